@@ -1,0 +1,123 @@
+"""The default estimators on real tables, as ratios to HistGradientBoosting.
+
+Everything runs on one thread. The slow peers are read from results/tabular_peers.csv; delete a
+row to measure it again. They are optional: pip install catboost pytabkit.
+"""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss, root_mean_squared_error
+from threadpoolctl import threadpool_limits
+
+import sknest
+from benchmarks._peers import PEERS
+from benchmarks._report import RESULTS, command_line, geometric_mean, print_table
+from benchmarks._tables import MAIN, UNSEEN
+
+TABLES = MAIN | UNSEEN
+BASELINE = "HistGradientBoosting"
+CACHE = RESULTS / "tabular_peers.csv"
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "height 1": {"height": 1},
+    "height 3": {"height": 3},
+    "no feature activations": {"feature_channels": 0},
+    "height 3, no feature activations": {"height": 3, "feature_channels": 0},
+    "activation fixed at ReLU": {"activation_init": "relu", "activation_lr_factor": 0.0},
+    "no bagging": {"n_estimators": 1},
+}
+
+
+def nestnet(classify: bool, X: pd.DataFrame, seed: int, **params: Any) -> Any:
+    kind = sknest.NestNetClassifier if classify else sknest.NestNetRegressor
+    return kind(device="cpu", random_state=seed, **params)
+
+
+def measure(label: str, build: Callable[..., Any], name: str, split: int) -> dict[str, Any]:
+    """Fit one model on one split. The loss is the log loss or the RMSE on the test rows."""
+    classify = TABLES[name].classify
+    X, X_test, y, y_test = TABLES[name].split(split)
+    model = build(classify, X, split)
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore" if label in PEERS else "error")
+        start = time.process_time()
+        model.fit(X, y)
+        seconds = time.process_time() - start
+        if classify:
+            proba = np.asarray(model.predict_proba(X_test), dtype=float)
+            loss = log_loss(y_test, proba / proba.sum(axis=1, keepdims=True))
+            error = np.mean(proba.argmax(axis=1) != y_test)
+        else:
+            loss, error = root_mean_squared_error(y_test, model.predict(X_test)), np.nan
+    row = {"model": label, "table": name, "split": split}
+    return row | {"loss": loss, "error": error, "seconds": seconds}
+
+
+def slow_peer(label: str, names: list[str], splits: range) -> Iterator[dict[str, Any]]:
+    """Yield a peer's rows, measuring those that the cache lacks if the peer is installed."""
+    rows = pd.read_csv(CACHE).to_dict("records") if CACHE.exists() else []
+    cached = {(row["model"], row["table"], row["split"]): row for row in rows}
+    for split in splits[:1] if label == "RealMLP" else splits:
+        for name in names:
+            row = cached.get((label, name, split))
+            if row is None:
+                try:
+                    row = measure(label, PEERS[label], name, split)
+                except ImportError:
+                    print(f"{label} is not installed, and is left out of {name}, split {split}.")
+                    continue
+                pd.DataFrame([row]).to_csv(
+                    CACHE, mode="a", header=not CACHE.exists(), index=False, float_format="%.6g"
+                )
+            yield row
+
+
+def report(results: pd.DataFrame) -> None:
+    figures = results.set_index(["model", "table", "split"])
+    ratios = figures.div(figures.loc[BASELINE]).reorder_levels(figures.index.names).reset_index()
+    models = list(results.model.unique())
+    by_table = ratios.pivot_table("loss", "table", "model", aggfunc=geometric_mean, sort=False)
+    shown = [model for model in models if model not in (BASELINE, *ABLATIONS)]
+    print_table(["Loss ratio", *shown], by_table[shown].round(3).itertuples())
+
+    def summary(label: str, rows: pd.DataFrame) -> list[object]:
+        classes, values = rows[rows.error.notna()], rows[rows.error.isna()]
+        columns = classes.loss, values.loss, rows.loss, classes.error, rows.seconds
+        return [label, rows.split.nunique(), *(round(geometric_mean(c), 3) for c in columns)]
+
+    lines = [summary(model, ratios[ratios.model == model]) for model in models]
+    lines.append(summary("NestNet, first split", ratios.query("model == 'NestNet' and split == 0")))
+    print_table(["Model", "Splits", "Log loss", "RMSE", "Both", "Error rate", "CPU time"], lines)
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--ablation", action="store_true", help="also vary the NestNet's parts")
+    parser.add_argument("--unseen", action="store_true", help="use tables that were not tuned on")
+    args = parser.parse_args()
+    names = ["chile", "concrete"] if args.quick else list(UNSEEN if args.unseen else MAIN)
+    splits = range(1 if args.quick else 3)
+
+    builders = {"NestNet": nestnet, BASELINE: PEERS[BASELINE]}
+    if args.ablation:
+        builders |= {label: partial(nestnet, **params) for label, params in ABLATIONS.items()}
+    for label, build in builders.items():
+        measure(label, build, "concrete", 0)  # Loads or compiles the kernels, untimed.
+    rows = [
+        measure(label, build, name, split)
+        for name in names
+        for split in splits
+        for label, build in builders.items()
+    ]
+    for label in ["MLP", "CatBoost"] if args.unseen else ["MLP", "CatBoost", "RealMLP"]:
+        rows += slow_peer(label, names, splits)
+    report(pd.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    main()

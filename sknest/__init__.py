@@ -1,0 +1,55 @@
+"""NestNets, networks whose activations are smaller networks, for scikit-learn."""
+
+import importlib
+import warnings
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sknest import datasets, exact, nn, plot, presets
+    from sknest._estimators.classifier import NestNetClassifier
+    from sknest._estimators.constructive import ConstructiveApproximator
+    from sknest._estimators.regressor import NestNetRegressor
+    from sknest._estimators.smooth import SmoothApproximator
+    from sknest._io.model_file import load, save
+    from sknest._io.onnx_export import to_onnx
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConstructiveApproximator",
+    "NestNetClassifier",
+    "NestNetRegressor",
+    "SmoothApproximator",
+    "datasets",
+    "exact",
+    "load",
+    "nn",
+    "plot",
+    "presets",
+    "save",
+    "to_onnx",
+]
+
+# Names load on first use, so that the exact estimators never pay for importing torch.
+_HOMES = {
+    "ConstructiveApproximator": "_estimators.constructive",
+    "NestNetClassifier": "_estimators.classifier",
+    "NestNetRegressor": "_estimators.regressor",
+    "SmoothApproximator": "_estimators.smooth",
+    "load": "_io.model_file",
+    "save": "_io.model_file",
+    "to_onnx": "_io.onnx_export",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'sknest' has no attribute {name!r}")
+    with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+        module = importlib.import_module(f"sknest.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

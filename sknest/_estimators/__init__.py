@@ -1,0 +1,1 @@
+"""The scikit-learn face: parameters, table input, targets and devices."""
