@@ -1,0 +1,192 @@
+"""What the two constructed estimators share: their methods, and the state around the network."""
+
+from fractions import Fraction
+from numbers import Integral, Rational
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sknest._approximation.progress import blocks
+from sknest._approximation.stored import read, read_array
+from sknest._estimators.state import PortableEstimator, State
+from sknest.exact import Network
+from sknest.exact._domain import MAX_VALUE, Target, check_box
+from sknest.exact._storage import network_from_arrays, network_to_arrays
+
+_ROWS_AT_A_TIME = 2**17  # Keeps a decoder's temporary arrays small enough to stay in cache.
+
+
+class Decoder(Protocol):
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        """Return what the network would, in float64 and without running it."""
+
+
+class Approximator(RegressorMixin, PortableEstimator):
+    """A regressor whose network is written down from a proof, and not trained."""
+
+    bounds: Any
+    verbose: Any
+    _decoder: Decoder
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Build the network from samples.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The points, which may lie anywhere.
+        y : array-like of shape (n_samples,)
+            The target's values there, which may be noisy.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        with self._all_or_nothing():
+            self._validate_params()
+            X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+            points, values = np.asarray(X), np.asarray(y, dtype=np.float64)
+            if (largest := np.abs(values).max()) > MAX_VALUE:
+                raise ValueError(
+                    f"y must be within {MAX_VALUE:g}, but has {largest:g}. Rescale it."
+                )
+            ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
+            self.bounds_ = check_box(ranges if self.bounds is None else self.bounds)
+            if len(self.bounds_) != points.shape[1]:
+                raise ValueError(
+                    f"bounds must hold one (low, high) pair for each of the {points.shape[1]} "
+                    f"features, but has {len(self.bounds_)}."
+                )
+            self._fit_samples(points, values)
+        return self
+
+    def fit_function(self, f: Target) -> Self:
+        """Build the network for a function on `bounds`, sampling it wherever the proof needs.
+
+        Parameters
+        ----------
+        f : callable
+            Maps an array of shape (n, n_features) to n values. It may be called several times.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        with self._all_or_nothing():
+            self._validate_params()
+            if not callable(f):
+                raise TypeError(f"f must be callable, but got {type(f).__name__}. Use fit(X, y).")
+            if self.bounds is None:
+                raise ValueError(
+                    "fit_function needs bounds, one (low, high) pair for each feature, but got "
+                    "None. For the unit square, pass bounds=[(0, 1), (0, 1)]."
+                )
+            self.__dict__.pop("feature_names_in_", None)
+            self.bounds_ = check_box(self.bounds)
+            self.n_features_in_ = len(self.bounds_)
+            self._fit_target(f)
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Compute the network's output in float64, without running its layers.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The points. One outside `bounds_` counts as the nearest point of the box.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The outputs.
+        """
+        points = self._check_points(X)
+        parts = blocks(len(points), _ROWS_AT_A_TIME)
+        return np.concatenate([self._decoder(points[rows]) for rows in parts])
+
+    def predict_exact(self, X: ArrayLike) -> list[Fraction]:
+        """Run the layers of `network_` in rational arithmetic. This is slow.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The points. A float is taken at its binary value, and a `Fraction` as it is.
+
+        Returns
+        -------
+        list of Fraction
+            The outputs.
+        """
+        points = self._check_points(X).astype(object)
+        for position, value in np.ndenumerate(np.asarray(X, dtype=object)):
+            if isinstance(value, Rational) and not isinstance(value, Integral):
+                points[position] = value
+        return [self.network_(point) for point in points]
+
+    def _check_points(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        with np.errstate(invalid="ignore"):  # The check for infinities adds the entries up.
+            return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _set_network(self, network: Network, error_bound: float, certified: bool) -> None:
+        self.network_ = network
+        self.error_bound_ = float(error_bound)
+        self.certified_ = bool(certified)
+        self.n_bits_ = network.n_bits
+        self.n_parameters_ = network.n_parameters
+
+    def _export_fitted(self) -> State:
+        names = getattr(self, "feature_names_in_", None)
+        return {
+            "feature_names": None if names is None else [str(name) for name in names],
+            "bounds": self.bounds_,
+            "network": network_to_arrays(self.network_),
+            "error_bound": self.error_bound_ if self.error_bound_ < np.inf else None,
+            "certified": self.certified_,
+            **self._export_decoder(),
+        }
+
+    def _import_fitted(self, fitted: State) -> None:
+        try:
+            with self._all_or_nothing():
+                self._import_checked(fitted)
+        except ValueError as error:
+            raise ValueError(f"The stored {type(self).__name__} is damaged: {error}") from None
+
+    def _import_checked(self, fitted: State) -> None:
+        self.bounds_ = check_box(read_array(fitted, "bounds", np.float64, None, 2))
+        self.n_features_in_ = len(self.bounds_)
+        if (names := read(fitted, "feature_names", list, type(None))) is not None:
+            if len(names) != self.n_features_in_ or any(type(name) is not str for name in names):
+                raise ValueError("'feature_names' does not hold one string for each feature")
+            self.feature_names_in_ = np.array(names, dtype=object)
+        error_bound = read(fitted, "error_bound", float, type(None))
+        if error_bound is not None and not error_bound >= 0:
+            raise ValueError("'error_bound' is negative or not a number")
+        self._import_decoder(fitted)
+        network = network_from_arrays(read(fitted, "network", dict))
+        if (network.n_inputs, network.n_outputs) != (self.n_features_in_, 1):
+            raise ValueError("the network does not map the features to one output")
+        certified = read(fitted, "certified", bool)
+        self._set_network(network, np.inf if error_bound is None else error_bound, certified)
+
+    def _fit_samples(self, X: np.ndarray, y: np.ndarray) -> None:
+        """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
+        raise NotImplementedError
+
+    def _fit_target(self, f: Target) -> None:
+        """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
+        raise NotImplementedError
+
+    def _export_decoder(self) -> State:
+        """Return the rest of the state: the decoder, and the subclass's own attributes."""
+        raise NotImplementedError
+
+    def _import_decoder(self, fitted: State) -> None:
+        """Undo `_export_decoder`, raising ValueError for anything inconsistent."""
+        raise NotImplementedError

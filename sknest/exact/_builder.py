@@ -1,0 +1,357 @@
+"""A notation for wiring networks, in which a construction reads like its proof."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sknest.exact._network import Activation, Network, Neuron
+from sknest.exact._numbers import ONE, ZERO, Number, Rational, check_count, rational
+
+
+class Expression:
+    """An affine function of the neurons in a `Builder`'s newest layer.
+
+    Expressions come from a builder. They add, subtract, and multiply or divide by numbers, all
+    exactly. None of that costs a neuron: it becomes the weights of whatever reads the result.
+
+    Examples
+    --------
+    >>> from sknest.exact import Builder
+    >>> builder = Builder(2)
+    >>> x, y = builder.inputs
+    >>> builder.build((x + y) / 3 - 1)(1, 1)
+    Fraction(-1, 3)
+    """
+
+    __module__ = "sknest.exact"
+    __slots__ = ("_constant", "_layer", "_weights")
+    __array_ufunc__ = None  # Makes `np.float64(2) * expression` come here.
+
+    def __init__(self, layer: object, weights: dict[int, Rational], constant: Rational) -> None:
+        self._layer = layer  # A token for the layer that is read; None for a constant.
+        self._weights = weights
+        self._constant = constant
+
+    def __add__(self, other: Any) -> Expression:
+        return weighted_sum((ONE, ONE), (self, other))
+
+    def __sub__(self, other: Any) -> Expression:
+        return weighted_sum((ONE, -ONE), (self, other))
+
+    def __rsub__(self, other: Any) -> Expression:
+        return weighted_sum((-ONE, ONE), (self, other))
+
+    def __mul__(self, factor: Number) -> Expression:
+        if isinstance(factor, Expression):
+            raise TypeError("The product of two expressions is not affine. Multiply by a number.")
+        return weighted_sum((factor,), (self,))
+
+    def __truediv__(self, divisor: Number) -> Expression:
+        return self * (ONE / rational(divisor))
+
+    def __neg__(self) -> Expression:
+        return self * -ONE
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"<Expression of {len(self._weights)} neuron(s)>"
+
+
+def _stale_expression() -> ValueError:
+    return ValueError(
+        "An expression can be used only in the layer after the one that made it. To use it "
+        "later, carry it: pass it to each Builder.layer in between, and take what comes back."
+    )
+
+
+def constant(value: Number) -> Expression:
+    return Expression(None, {}, rational(value))
+
+
+def is_constant(expression: Expression) -> bool:
+    return expression._layer is None
+
+
+def _as_expression(value: Expression | Number) -> Expression:
+    return value if isinstance(value, Expression) else constant(value)
+
+
+def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]) -> Expression:
+    """Return ``sum(weight * term)``, in linear time where repeated ``+`` takes quadratic time.
+
+    Parameters
+    ----------
+    weights : iterable of number
+        One for each term.
+    terms : iterable of Expression or number
+        Expressions of one layer.
+
+    Returns
+    -------
+    Expression
+        The sum.
+
+    Examples
+    --------
+    >>> from sknest.exact import Builder, weighted_sum
+    >>> builder = Builder(3)
+    >>> builder.build(weighted_sum([1, 2, 4], builder.inputs))(1, 0, 1)
+    Fraction(5, 1)
+    """
+    layer, offset = None, ZERO
+    total: dict[int, Rational] = {}
+    for weight, term in zip(map(rational, weights), map(_as_expression, terms), strict=True):
+        if term._constant:
+            offset = offset + weight * term._constant
+        if term._layer is None:
+            continue
+        if layer is not None and layer is not term._layer:
+            raise _stale_expression()
+        layer = term._layer
+        for i, inner in term._weights.items():
+            # Sharing the unchanged numbers saves most of the time and memory of a build.
+            scaled = inner if weight is ONE else weight if inner is ONE else weight * inner
+            total[i] = total[i] + scaled if i in total else scaled
+    return Expression(layer, total, offset)
+
+
+class _Unit(NamedTuple):
+    activation: Activation
+    arguments: tuple[Expression, ...]
+
+
+def relu(argument: Expression | Number) -> _Unit:
+    """Ask `Builder.layer` for the neuron ``max(argument, 0)``.
+
+    Examples
+    --------
+    >>> from sknest.exact import Builder, relu
+    >>> builder = Builder(1)
+    >>> (hinge,) = builder.layer(relu(builder.inputs[0] - 1))
+    >>> builder.build(hinge)(3)
+    Fraction(2, 1)
+    """
+    return _Unit("relu", (_as_expression(argument),))
+
+
+def step(argument: Expression | Number) -> _Unit:
+    """Ask `Builder.layer` for the neuron that is 1 if ``argument >= 0``, and 0 otherwise.
+
+    Examples
+    --------
+    >>> from sknest.exact import Builder, step
+    >>> builder = Builder(1)
+    >>> (gate,) = builder.layer(step(builder.inputs[0] - 1))
+    >>> builder.build(gate)(3)
+    Fraction(1, 1)
+    """
+    return _Unit("step", (_as_expression(argument),))
+
+
+def apply(network: Network, *arguments: Expression | Number) -> _Unit:
+    """Ask for ``network(*arguments)``.
+
+    `Builder.layer` makes it one neuron with `network` as its activation, which adds height and
+    is paid for once. `Builder.inline` copies the layers in, which adds depth and is paid each time.
+
+    Examples
+    --------
+    >>> from sknest.exact import Builder, apply
+    >>> inner = Builder(1)
+    >>> double = inner.build(2 * inner.inputs[0])
+    >>> builder = Builder(1)
+    >>> (y,) = builder.layer(apply(double, builder.inputs[0] + 1))
+    >>> nested = builder.build(y)
+    >>> nested(3), nested.height
+    (Fraction(8, 1), 2)
+    """
+    if not isinstance(network, Network):
+        raise TypeError(f"apply takes a Network and then its inputs, but got {network!r}.")
+    if len(arguments) != network.n_inputs:
+        raise ValueError(
+            f"This network takes {network.n_inputs} input(s), but got {len(arguments)}."
+        )
+    return _Unit(network, tuple(map(_as_expression, arguments)))
+
+
+class Builder:
+    """Wire a `Network`, one layer at a time.
+
+    Parameters
+    ----------
+    n_inputs : int
+        The number of inputs.
+
+    Attributes
+    ----------
+    inputs : tuple of Expression
+        The inputs, for the first layer to read.
+
+    Examples
+    --------
+    The larger of two numbers is ``y + relu(x - y)``:
+
+    >>> from sknest.exact import Builder, relu
+    >>> builder = Builder(2)
+    >>> x, y = builder.inputs
+    >>> excess, y = builder.layer(relu(x - y), y)
+    >>> maximum = builder.build(y + excess)
+    >>> maximum(-2, 0.5)
+    Fraction(1, 2)
+    """
+
+    __module__ = "sknest.exact"
+
+    def __init__(self, n_inputs: int) -> None:
+        self._newest = object()
+        self._layers: list[list[tuple[Expression, Activation]]] = []
+        self.inputs = tuple(map(self._read, range(check_count("n_inputs", n_inputs))))
+
+    def layer(self, *items: _Unit | Expression | Number) -> list[Expression]:
+        """Add a hidden layer, and return one expression for each item.
+
+        Parameters
+        ----------
+        *items : unit, Expression or number
+            A `relu`, `step` or `apply` becomes a neuron with that activation. An expression is
+            carried by an identity neuron. A number needs no neuron, and comes back as it is.
+
+        Returns
+        -------
+        list of Expression
+            The items' values, for the next layer to read.
+        """
+        units = [
+            u if isinstance(u, _Unit) else _Unit("identity", (_as_expression(u),)) for u in items
+        ]
+        for activation, arguments in units:
+            if len(arguments) != 1:
+                raise ValueError(
+                    f"An activation has one input, but {activation!r} has {len(arguments)}. "
+                    "Use Builder.inline for it."
+                )
+            self._check_fresh(arguments[0])
+        self._newest = object()
+        neurons: list[tuple[Expression, Activation]] = []
+        values = []
+        for activation, (argument,) in units:
+            if activation == "identity" and is_constant(argument):
+                values.append(argument)
+            else:
+                values.append(self._read(len(neurons)))
+                neurons.append((argument, activation))
+        self._layers.append(neurons)
+        return values
+
+    def inline(self, *items: _Unit | Expression | Number) -> list[Expression]:
+        """Copy in the layers of several networks, side by side, and return their outputs.
+
+        Each network's first and last affine maps merge with their neighbours. The shallower
+        networks are padded with identity neurons.
+
+        Parameters
+        ----------
+        *items : unit, Expression or number
+            An `apply` for each network. An expression is carried past them.
+
+        Returns
+        -------
+        list of Expression
+            The networks' outputs and the carried values, in the order of `items`.
+        """
+        lanes = [_Lane.start(item) for item in items]
+        while any(lane.hidden for lane in lanes):
+            values = iter(self.layer(*(unit for lane in lanes for unit in lane.units())))
+            lanes = [lane.advance([next(values) for _ in lane.values]) for lane in lanes]
+        return [value for lane in lanes for value in lane.values]
+
+    def build(self, *outputs: Expression | Number) -> Network:
+        """Return the network with these outputs, without the neurons that nothing reads.
+
+        Parameters
+        ----------
+        *outputs : Expression or number
+            Expressions of the newest layer.
+
+        Returns
+        -------
+        Network
+            The network.
+        """
+        if not outputs:
+            raise ValueError("A network needs at least one output, but got none.")
+        kept: list[tuple[Expression, Activation]] = [
+            (self._check_fresh(_as_expression(output)), "identity") for output in outputs
+        ]
+        layers = []
+        for before in reversed(self._layers):
+            # A weight that happens to be zero still counts as reading, so that the size of a
+            # network depends on its wiring alone, and not on the data that it stores.
+            read = sorted({i for argument, _ in kept for i in argument._weights})
+            if not read:
+                break
+            layers.append(_renumbered(kept, read))
+            kept = [before[i] for i in read]
+        layers.append(_renumbered(kept, range(len(self.inputs))))
+        return Network(len(self.inputs), reversed(layers))
+
+    def _read(self, position: int) -> Expression:
+        return Expression(self._newest, {position: ONE}, ZERO)
+
+    def _check_fresh(self, expression: Expression) -> Expression:
+        if not is_constant(expression) and expression._layer is not self._newest:
+            raise _stale_expression()
+        return expression
+
+
+def _renumbered(neurons: list[tuple[Expression, Activation]], read: Sequence[int]) -> list[Neuron]:
+    position = {old: new for new, old in enumerate(read)}
+    return [
+        Neuron({position[i]: w for i, w in z._weights.items()}, z._constant, activation)
+        for z, activation in neurons
+    ]
+
+
+class _Lane(NamedTuple):
+    """One item of `Builder.inline`, part of the way through its layers."""
+
+    values: list[Expression]  # What goes into the activations of layers[position].
+    layers: Sequence[Sequence[Neuron]] = ()
+    position: int = 0
+
+    @classmethod
+    def start(cls, item: _Unit | Expression | Number) -> _Lane:
+        if not isinstance(item, _Unit):
+            return cls([_as_expression(item)])
+        if not isinstance(item.activation, Network):
+            raise TypeError(f"Builder.inline copies networks. Use Builder.layer for a {item[0]}.")
+        return cls(_affine_map(item.activation.layers[0], item.arguments), item.activation.layers)
+
+    @property
+    def hidden(self) -> bool:
+        return self.position < len(self.layers) - 1
+
+    def units(self) -> Sequence[_Unit | Expression]:
+        if not self.hidden:
+            return self.values
+        neurons = self.layers[self.position]
+        return [_Unit(n.activation, (z,)) for n, z in zip(neurons, self.values, strict=True)]
+
+    def advance(self, outputs: list[Expression]) -> _Lane:
+        if not self.hidden:
+            return _Lane(outputs)
+        position = self.position + 1
+        return _Lane(_affine_map(self.layers[position], outputs), self.layers, position)
+
+
+def _affine_map(layer: Sequence[Neuron], inputs: Sequence[Expression]) -> list[Expression]:
+    return [
+        weighted_sum(
+            [ONE, *(weight for _, weight in neuron._terms)],
+            [neuron._bias, *(inputs[i] for i, _ in neuron._terms)],
+        )
+        for neuron in layer
+    ]

@@ -1,0 +1,284 @@
+"""The compact form of Theorem 2.1: the paper's idea, with far smaller constants.
+
+The cells are visited along a snake, so that each is a neighbour of the one before, and the table
+becomes a walk with steps of -1, 0 and +1. The steps are stored as the base-4 digits 0, 1 and 2 of
+a few long words. The network finds its cell's place on the snake, looks up the word, and adds up
+the digits before that place. Without the digit 3, a word's tail is at most 2/3, so every digit is
+read with a fixed margin.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from sknest.exact._blocks import clamp, median, ramp
+from sknest.exact._builder import Builder, Expression, apply, constant, relu, weighted_sum
+from sknest.exact._limits import check_size
+from sknest.exact._network import Network
+from sknest.exact._numbers import Rational, ceil_log2, pack_digits, power_of_two
+
+
+class Layout(NamedTuple):
+    """All that the wiring needs to know before it sees a value."""
+
+    shape: tuple[int, ...]  # The cells along each axis.
+    height: int
+    digits_per_cell: int  # Neighbours may differ by this many levels, so more gives finer levels.
+    everywhere: bool
+
+    @property
+    def n_digits(self) -> int:
+        return self.digits_per_cell * (math.prod(self.shape) - 1) + 1
+
+    @property
+    def n_copies(self) -> int:
+        """Each axis puts at most one shifted copy in a strip, so this leaves a good majority."""
+        return 2 * sum(k > 1 for k in self.shape) + 1 if self.everywhere else 1
+
+    @property
+    def repeats(self) -> list[int]:
+        """How often each level of the nesting uses the one below; their product is a word's length.
+
+        They are chosen from the parameters that one more repeat, or one more word, would cost.
+        """
+        copies, plain = self.n_copies, self.height == 1
+        costs = [56] if plain else [80] + [30] * (self.height - 1)
+        if copies > 1:
+            width = (7 if plain else 5) * copies
+            costs[-1] = width * (width + 1)
+        word_cost = 4 * copies**2 + 2 * copies if plain else 6
+        return _cheapest_factors(self.n_digits, [*costs, word_cost])[:-1]
+
+    def check_size(self, strip_bits: int, advice: str) -> None:
+        # At height 1 nothing can be shared, so every copy stores the words again.
+        stored = self.n_copies if self.height == 1 else 1
+        n_bits = 16 * stored * self.n_digits
+        check_size(n_weights=0, n_bits=n_bits, advice=advice)
+        repeats = self.repeats
+        n_words = self.n_digits // math.prod(repeats) + 1
+        n_ramps = self.n_copies * 3 * self.n_digits.bit_length()
+        n_weights = 4 * stored * n_words + 30 * self.n_copies * sum(repeats) + 30 * n_ramps
+        check_size(n_weights=n_weights, n_bits=n_bits + 10 * n_ramps * strip_bits, advice=advice)
+
+
+def _cheapest_factors(total: int, costs: Sequence[int]) -> list[int]:
+    """Return factors whose product is at least `total`, with ``sum(costs * factors)`` small.
+
+    Among real numbers the best choice makes all the terms equal. Factors are rounded one at a
+    time, and those still to come make up the difference.
+    """
+    factors = []
+    for i, cost in enumerate(costs[:-1]):
+        term = (total * math.prod(costs[i:])) ** (1 / (len(costs) - i))
+        factors.append(min(max(1, round(term / cost)), total))
+        total = -(-total // factors[-1])
+    return [*factors, total]
+
+
+def snake_order(shape: Sequence[int]) -> np.ndarray:
+    """List the cells' row-major indices so that each cell is a neighbour of the one before."""
+    order = np.zeros(1, dtype=np.int64)
+    for k in shape:
+        if k > 1:
+            rows = order[:, None] * k + np.arange(k)
+            rows[1::2] = rows[1::2, ::-1]
+            order = rows.ravel()
+    return order
+
+
+def quantise(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, float]:
+    """Round a row-major table to ``levels * quantum``, as finely as the layout can store it."""
+    largest = float(np.abs(values).max())
+    step = float(np.abs(np.diff(values[snake_order(layout.shape)])).max(initial=0))
+    # The levels stay under 2**50, so that they are exact as floats.
+    quantum = max(step / layout.digits_per_cell * (1 + 2**-50), largest * 2**-50, 2.0**-1000)
+    if step == 0:
+        quantum = largest or 1.0
+    # fmod is exact, where rounding values / quantum could put neighbours a level too far apart.
+    rest = np.fmod(values, quantum)
+    levels = np.rint((values - rest) / quantum).astype(np.int64)
+    return levels + (2 * rest >= quantum) - (2 * rest < -quantum), quantum
+
+
+class _Stripper(NamedTuple):
+    """A way to take fractional parts: with ramps alone, or `n_bits` at a time by a network."""
+
+    ramp_width: Rational
+    network: Network | None = None
+    n_bits: int = 1
+
+    @classmethod
+    def nested(cls, n_bits: int, height: int, ramp_width: Rational) -> "_Stripper":
+        """Nest `height` networks, each of which takes off a few blocks with the one below."""
+        stripper, reach = cls(ramp_width), 1
+        # A bit costs 12 parameters at the bottom, and a block costs 2 at each level above.
+        for count in _cheapest_factors(n_bits, [12] + [2] * (height - 1)) if height else ():
+            reach *= count
+            builder = Builder(1)
+            network = builder.build(*stripper.fraction(builder, builder.inputs[0], reach))
+            stripper = cls(ramp_width, network, reach)
+        return stripper
+
+    def fraction(
+        self, builder: Builder, x: Expression, n_bits: int, *carried: Expression
+    ) -> list[Expression]:
+        """Return the fractional part of ``0 <= x < 2**n_bits``, and the carried values."""
+        rest = list(carried)
+        for place in map(power_of_two, reversed(range(0, n_bits, self.n_bits))):
+            if self.network is None:
+                bit, x, *rest = ramp(builder, x / place, self.ramp_width, x, *rest)
+                x -= bit * place
+            else:
+                x, *rest = builder.layer(apply(self.network, x / place), *rest)
+                x *= place
+        return [x, *rest]
+
+
+def _block_stripper(repeats: Sequence[int], ramp_width: Rational) -> _Stripper:
+    """The stripper that takes a whole block off a word, for the top level of `repeats`."""
+    return _Stripper.nested(2 * math.prod(repeats[:-1]), len(repeats) - 1, ramp_width)
+
+
+def _add_digits(
+    builder: Builder, word: Expression, k: Expression, total: Expression, n_digits: int
+) -> Expression:
+    """Add the first k of a word's digits to `total`, with one layer of ReLUs for each digit."""
+    # k - relu(k - word) is the word while k >= 1, and 0 once k has run out.
+    masked, k, total = builder.layer(relu(k - word), k, total)
+    word = k - masked
+    for _ in range(n_digits):
+        y = 4 * word
+        *corners, masked, k, total = builder.layer(
+            *(relu(y - corner) for corner in (0.75, 1, 1.75, 2)),
+            relu(4 * (k - 1) - y),
+            relu(k - 1),
+            total,
+        )
+        digit = weighted_sum((4, -4, 4, -4), corners)
+        word, total = 4 * k - masked - digit, total + digit
+    return total
+
+
+def _add_blocks(
+    builder: Builder,
+    word: Expression,
+    k: Expression,
+    total: Expression,
+    repeats: Sequence[int],
+    stripper: _Stripper,
+) -> Expression:
+    """Add the first k of a word's digits to `total`, with one layer for each block of digits."""
+    if stripper.network is None:
+        return _add_digits(builder, word, k, total, repeats[0])
+    length = math.prod(repeats[:-1])
+    shift = power_of_two(2 * length)
+    block_sum = _block_sum(repeats[:-1], stripper.ramp_width)
+    pending: object = 0  # A block is summed in the layer that cuts off the next one.
+    for _ in range(repeats[-1]):
+        packed, word, k, total, summed = builder.layer(
+            word + k, apply(stripper.network, word * shift), relu(k - length), total, pending
+        )
+        pending, total = apply(block_sum, packed - word / shift - k), total + summed
+    summed, total = builder.layer(pending, total)
+    return total + summed
+
+
+def _block_sum(repeats: Sequence[int], ramp_width: Rational) -> Network:
+    """The activation that maps ``k + word`` to the sum of the word's first k digits."""
+    stripper = _block_stripper(repeats, ramp_width)
+    builder = Builder(1)
+    (z,) = builder.inputs
+    word, z = stripper.fraction(builder, z, math.prod(repeats).bit_length(), z)
+    return builder.build(_add_blocks(builder, word, z - word, constant(0), repeats, stripper))
+
+
+def _word_lookup(walk: np.ndarray, digits_per_cell: int, length: int) -> Network:
+    """Map the place ``i * length + k`` to ``scale * (word i's first level) + k + (word i)``.
+
+    The scale is the first power of two that is at least `length`.
+    """
+    rises = np.diff(walk).astype(np.int8)[:, None]
+    flat = (np.sign(rises) * (np.arange(digits_per_cell) < np.abs(rises))).ravel()
+    steps = np.pad(flat, (0, length - len(flat) % length)).reshape(-1, length)
+    firsts = walk[0] + np.cumsum([0, *steps[:-1].sum(axis=1, dtype=np.int64)])
+    scale = power_of_two(ceil_log2(length))
+    offsets = [
+        scale * first - i * length + pack_digits(row + 1, base=4)
+        for i, (first, row) in enumerate(zip(firsts.tolist(), steps, strict=True))
+    ]
+    builder = Builder(1)
+    (j,) = builder.inputs
+    starts = range(length, len(offsets) * length, length)
+    j, *hinges = builder.layer(j, *(relu(j - start + t) for start in starts for t in (1, 0)))
+    jumps = [sign * (after - before) for before, after in pairwise(offsets) for sign in (1, -1)]
+    return builder.build(j + offsets[0] + weighted_sum(jumps, hinges))
+
+
+def _snake_place(builder: Builder, shape: Sequence[int], stripper: _Stripper) -> Expression:
+    """Return the place on the snake of the cell that holds the inputs, which count in cells."""
+    counts = [k for k in shape if k > 1]
+    waiting = [u for u, k in zip(builder.inputs, shape, strict=True) if k > 1]
+    place, n_places = constant(0), 1
+    for k in counts:
+        u, place, *waiting = clamp(builder, waiting[0], 0, k - 1, place, *waiting[1:])
+        inside, u, place, *waiting = stripper.fraction(builder, u, ceil_log2(k), u, place, *waiting)
+        cell = u - inside
+        if n_places == 1:
+            place = cell
+        else:
+            half, cell, place, *waiting = stripper.fraction(
+                builder, place / 2, ceil_log2(n_places) - 1, cell, place, *waiting
+            )
+            # Odd rows run backwards, so the offset in the row is abs(t) = 2 relu(t) - t.
+            t = cell - half * (2 * (k - 1))
+            positive, place, *waiting = builder.layer(relu(t), place * k - t, *waiting)
+            place += 2 * positive
+        n_places *= k
+    return place
+
+
+def _level_reader(walk: np.ndarray, layout: Layout, strip_bits: int) -> Network:
+    """Map a point, counted in cells, to its cell's entry in a walk whose lowest level is 0."""
+    repeats, top = layout.repeats, int(walk.max())
+    place_bits = ceil_log2(math.prod(repeats))
+    scale = power_of_two(place_bits)
+    # One ramp is narrow enough for all three uses: cell edges, packed words and parities.
+    finest = max(
+        strip_bits + ceil_log2(max(layout.shape)),
+        top.bit_length() + place_bits,
+        ceil_log2(len(walk)),
+    )
+    stripper = _block_stripper(repeats, power_of_two(-finest - 3))
+    lookup = _word_lookup(walk, layout.digits_per_cell, math.prod(repeats))
+
+    builder = Builder(len(layout.shape))
+    j = _snake_place(builder, layout.shape, stripper) * layout.digits_per_cell
+    if layout.n_copies > 1 and layout.height > 1:
+        (z,) = builder.layer(apply(lookup, j))  # As an activation, all the copies share it.
+    else:
+        (z,) = builder.layer(*builder.inline(apply(lookup, *builder.layer(j))))
+    packed, z = stripper.fraction(builder, z / scale, top.bit_length(), z)
+    packed, first = packed * scale, z / scale - packed
+    word, packed, first = stripper.fraction(builder, packed, place_bits, packed, first)
+    k = packed - word
+    # Each digit is its step plus one, so k comes off the sum.
+    level = _add_blocks(builder, word, k, first - k, repeats, stripper)
+    return builder.build(*clamp(builder, level, 0, top))
+
+
+def compact_network(levels: np.ndarray, quantum: float, layout: Layout, strip_bits: int) -> Network:
+    """Return the network on the unit cube that equals ``levels * quantum`` in each cell.
+
+    It may differ only within ``layout.n_copies * 2**-strip_bits`` of a cell's width under an inner
+    edge. With ``layout.everywhere``, it lies between the values of the adjoining cells there.
+    """
+    lowest = int(levels.min())
+    reader = _level_reader(levels[snake_order(layout.shape)] - lowest, layout, strip_bits)
+    builder = Builder(len(layout.shape))
+    point = [x * k for x, k in zip(builder.inputs, layout.shape, strict=True)]
+    shifts = [i * power_of_two(-strip_bits) for i in range(layout.n_copies)]
+    copies = builder.inline(*(apply(reader, *(u + shift for u in point)) for shift in shifts))
+    return builder.build((median(builder, copies) + lowest) * quantum)

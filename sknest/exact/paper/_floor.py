@@ -1,0 +1,158 @@
+"""Appendix C: networks that compute the floor function, and Proposition B.1."""
+
+from sknest.exact._blocks import ramp
+from sknest.exact._builder import Builder, apply, constant, relu
+from sknest.exact._limits import MAX_HEIGHT, check_size
+from sknest.exact._network import Network
+from sknest.exact._numbers import Number, Rational, check_count, power_of_two, rational
+
+
+def floor(n: int, delta: Number) -> Network:
+    """Lemma C.2: a ReLU network of width 4 that finds the floor, one binary digit per layer.
+
+    Parameters
+    ----------
+    n : int
+        The number of digits. The depth is n, where the lemma allows 4n - 1.
+    delta : number
+        The width of the strips, in (0, 1).
+
+    Returns
+    -------
+    Network
+        Equal to ``l`` on ``[l, l + 1 - delta]``, for ``l = 0, ..., 2**n - 1``.
+
+    Examples
+    --------
+    >>> from sknest.exact import paper
+    >>> paper.floor(4, delta=0.125)(13.7)
+    Fraction(13, 1)
+    """
+    n, _ = check_scale(n, 1)
+    width = check_delta(delta) / power_of_two(n)
+    builder = Builder(1)
+    (x,), total = builder.inputs, constant(0)
+    for place in map(power_of_two, reversed(range(n))):
+        digit, x, total = ramp(builder, x / place, width, x, total)
+        x, total = x - digit * place, total + digit * place
+    return builder.build(total)
+
+
+def raise_floor(g: Network, n: int, s: int) -> Network:
+    """Lemma C.3: a floor for ``2**(n**(s + 1))`` values, from one for ``2**(n**s)``.
+
+    It finds n digits in base ``2**(n**s)``, each with a single neuron whose activation is `g`.
+
+    Parameters
+    ----------
+    g : Network
+        Equal to ``l`` on ``[l, l + 1 - delta]``, for ``l < 2**(n**s)``.
+    n, s : int
+        As above.
+
+    Returns
+    -------
+    Network
+        One level higher than `g`, with at most 12n - 7 more parameters. Its strips are
+        ``2**(n**(s + 1))`` times as wide.
+
+    Examples
+    --------
+    >>> from sknest.exact import paper
+    >>> paper.raise_floor(paper.floor(2, delta=2**-8), 2, 1)(13.7)
+    Fraction(13, 1)
+    """
+    n, s = check_scale(n, s)
+    builder = Builder(1)
+    (x,), total = builder.inputs, constant(0)
+    for j in reversed(range(n)):
+        place = power_of_two(j * n**s)
+        digit, x, total = builder.layer(apply(g, x / place), x, total)
+        x, total = x - digit * place, total + digit * place
+    return builder.build(total)
+
+
+def nested_floor(n: int, r: int, delta: Number) -> Network:
+    """Lemma C.1: a floor for ``2**(n**r)`` values, with height r and O(n) parameters.
+
+    Parameters
+    ----------
+    n, r : int
+        The size and the height.
+    delta : number
+        In (0, 1 / C), where ``C = 2**(n + n**2 + ... + n**r)``.
+
+    Returns
+    -------
+    Network
+        Equal to ``l`` on ``[l, l + 1 - C * delta]``, with at most (12r + 68) n parameters.
+
+    Examples
+    --------
+    >>> from sknest.exact import paper
+    >>> paper.nested_floor(3, 2, delta=2**-16)(500.5)
+    Fraction(500, 1)
+    """
+    n, r = check_scale(n, r)
+    check_delta(rational(delta) * _widening(n, r), name="delta * 2**(n + ... + n**r)")
+    network = floor(n, delta)
+    for s in range(1, r):
+        network = raise_floor(network, n, s)
+    return network
+
+
+def capped_floor(n: int, r: int, delta: Number, J: int) -> Network:
+    """Proposition B.1: the floor below J, and J from there on.
+
+    Parameters
+    ----------
+    n, r : int
+        The size and the height.
+    delta : number
+        The width of the strips, in (0, 1).
+    J : int
+        The cap, at most ``2**(n**r)``. It may be 0, which a grid of one cell needs.
+
+    Returns
+    -------
+    Network
+        Equal to ``j`` on ``[j, j + 1 - delta]`` for ``j < J``, to 0 below 0 and to J above J,
+        with at most 36 (r + 7) n parameters.
+
+    Examples
+    --------
+    >>> from sknest.exact import paper
+    >>> network = paper.capped_floor(2, 2, delta=0.125, J=9)
+    >>> network(4.5), network(9.99)
+    (Fraction(4, 1), Fraction(9, 1))
+    """
+    (n, r), delta, J = check_scale(n, r), check_delta(delta), check_count("J", J, least=0)
+    if power_of_two(n**r) < J:
+        raise ValueError(f"J must be at most 2**(n**r) = 2**{n**r}. Raise n or r.")
+    builder = Builder(1)
+    (x,) = builder.inputs
+    level, x = builder.inline(apply(nested_floor(n, r, delta / _widening(n, r)), x), x)
+    level, excess = builder.layer(level, relu(x - J + delta))
+    # The paper's slope M is a maximum with no recipe. As level >= 0, J / delta is steep enough.
+    (shortfall,) = builder.layer(relu(J - level - excess * (J / delta)))
+    return builder.build(J - shortfall)
+
+
+def _widening(n: int, r: int) -> Rational:
+    """The paper's C(r, n)."""
+    return power_of_two(sum(n**i for i in range(1, r + 1)))
+
+
+def check_scale(n: int, height: int) -> tuple[int, int]:
+    """Check the size and the height of a lemma that has O(n) weights of ``n**height`` bits."""
+    n, height = check_count("n", n), check_count("The height", height)
+    if height > MAX_HEIGHT:
+        raise ValueError(f"The height must be at most {MAX_HEIGHT}, but got {height}.")
+    check_size(n_weights=10 * n, n_bits=n ** (height + 1), advice="Lower n or the height.")
+    return n, height
+
+
+def check_delta(delta: Number, name: str = "delta") -> Rational:
+    if not 0 < delta < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, but got {delta}.")
+    return rational(delta)
