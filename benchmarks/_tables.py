@@ -65,5 +65,5 @@ UNSEEN = {
     "hitters": Table("ISLR", "Hitters", "Salary", False),
     "college": Table("ISLR", "College", "Outstate", False),
     "quakes": Table("datasets", "quakes", "depth", False),
-    "bikes": Table("ISLR2", "Bikeshare", "bikers", False, ("casual", "registered")),
+    "housing": Table("Ecdat", "Housing", "price", False),
 }

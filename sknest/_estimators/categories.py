@@ -1,0 +1,101 @@
+"""Decide which columns are categorical, and number their levels."""
+
+import numbers
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from sknest._estimators.table import Table, is_missing
+
+MAX_LEVELS = 4096
+_FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
+
+Level = str | int | float | bool | None
+
+
+def find_categorical(table: Table, chosen: Any) -> list[int]:
+    """Resolve ``categorical_features``. Strings and category dtypes count beside those listed."""
+    if chosen is None:
+        return []
+    listed = set() if isinstance(chosen, str) else _listed(table, chosen)
+    if table.is_sparse and listed:
+        raise ValueError(
+            f"A sparse X cannot have categorical_features; got {chosen!r}. Make X dense, or "
+            "one-hot encode those columns."
+        )
+    if table.matrix is not None:
+        return sorted(listed)
+    given = listed | table.declared
+    return [j for j in range(table.shape[1]) if j in given or _holds_strings(table, j)]
+
+
+def _listed(table: Table, chosen: Any) -> set[int]:
+    items, n_columns = list(chosen), table.shape[1]
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != n_columns:
+            raise ValueError(
+                f"A mask in categorical_features needs {n_columns} entries, one for each column "
+                f"of X; got {len(items)}."
+            )
+        return set(np.flatnonzero(items).tolist())
+    columns = set()
+    for item in items:
+        if isinstance(item, numbers.Integral) and 0 <= int(item) < n_columns:
+            columns.add(int(item))
+        elif isinstance(item, str) and item in (table.names or ()):
+            columns.add((table.names or []).index(item))
+        else:
+            raise ValueError(
+                f"categorical_features lists {item!r}, which is not a column of X. Give a position "
+                f"from 0 to {n_columns - 1}, or the name of a column of a data frame."
+            )
+    return columns
+
+
+def _holds_strings(table: Table, j: int) -> bool:
+    if table.column(j).dtype.kind not in "OUST":
+        return False
+    types = table.cell_types(j)
+    strings = {kind for kind in types if issubclass(kind, str | bytes)}
+    if strings and strings != types:
+        warnings.warn(
+            f"{table.label(j)} mixes strings with other values, so it is read as categories. If "
+            "it is numeric, replace the strings with NaN; if not, list it in categorical_features.",
+            stacklevel=2,
+        )
+    return bool(strings)
+
+
+def _level(cell: Any) -> Level:
+    """Reduce a cell to a built-in value. Missing is the level None."""
+    if is_missing(cell):
+        return None
+    if isinstance(cell, bool | np.bool_):
+        return bool(cell)
+    if isinstance(cell, numbers.Integral):
+        return int(cell)
+    return float(cell) if isinstance(cell, numbers.Real) else str(cell)
+
+
+def learn_levels(table: Table, j: int, rows: np.ndarray | slice) -> list[Level]:
+    """List a column's levels, the commonest first. An identifier has none worth learning."""
+    cells = table.column(j)[rows].tolist()
+    table.distinct(j, cells)
+    counts: Counter[Level] = Counter()
+    for cell, count in Counter(cells).items():
+        counts[_level(cell)] += count
+    least = 1 if len(counts) <= _FEW_LEVELS else 2
+    levels = [level for level, count in counts.items() if count >= least]
+    return sorted(levels, key=lambda level: (-counts[level], str(level)))[:MAX_LEVELS]
+
+
+def encode_levels(
+    table: Table, j: int, rows: np.ndarray | slice, levels: list[Level]
+) -> np.ndarray:
+    """Number the cells from 1 by their level. Any other value gets 0."""
+    cells = table.column(j)[rows].tolist()
+    known = {level: code for code, level in enumerate(levels, start=1)}
+    codes = {cell: known.get(_level(cell), 0) for cell in table.distinct(j, cells)}
+    return np.fromiter(map(codes.__getitem__, cells), dtype=np.int64, count=len(cells))

@@ -1,0 +1,117 @@
+"""Resolve the parameters that were left at "auto". The rules see only the size of the problem."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from sknest._estimators.encoder import Encoder
+from sknest._training.member import Architecture
+from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
+from sknest.nn import _checks
+from sknest.nn._activation import check_nesting, count_weights
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the first call to ``fit`` or ``partial_fit`` saw."""
+
+    n_rows: int
+    n_curved: int  # Numeric columns that could have feature activations.
+    loss: str
+    streamed: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: Architecture
+    settings: Settings
+    n_estimators: int
+    validation_fraction: float
+
+
+def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[str, Any]:
+    n_rows, stochastic = problem.n_rows, given["solver"] in STOCHASTIC_SOLVERS
+    batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
+    n_steps = math.ceil(n_rows / given.get("batch_size", batch_size))
+    max_iter = int(np.clip(1000 / n_steps, 10, 200)) if stochastic else 500
+    n_estimators = 5 if stochastic and not problem.streamed else 1
+    return {
+        "hidden_layer_sizes": (64, 64),
+        "feature_channels": 4 if stochastic and given["height"] > 1 else 0,
+        "dropout": 0.1 if stochastic else 0.0,
+        "max_iter": max_iter,
+        "batch_size": batch_size,
+        "learning_rate_init": 0.003 if one_pass else 0.01,
+        "weight_decay": 0.02 if stochastic else 0.0,
+        "early_stopping": stochastic and not one_pass and n_rows >= 50,
+        "validation_fraction": 1 / max(given.get("n_estimators", n_estimators), 5),
+        "n_iter_no_change": max(10, given.get("max_iter", max_iter) // 2),
+        "n_estimators": n_estimators,
+    }
+
+
+def _check_conflicts(given: dict[str, Any], problem: Problem, one_pass: bool) -> None:
+    solver, remedy = given["solver"], 'Leave it at "auto".'
+    if solver not in STOCHASTIC_SOLVERS:
+        for name in "dropout", "batch_norm", "batch_size":
+            if given.get(name):
+                raise ValueError(
+                    f"solver={solver!r} needs one fixed loss over all rows, so it cannot use "
+                    f'{name}={given[name]!r}. Leave {name} at its default, or use solver="adamw".'
+                )
+    if one_pass and given.get("early_stopping"):
+        raise ValueError(
+            f"partial_fit makes one pass, and cannot use early_stopping=True. {remedy}"
+        )
+    if given["batch_norm"] and given.get("batch_size") == 1:
+        raise ValueError("batch_norm=True needs a batch_size of at least 2; got 1. Raise it.")
+
+
+def resolve(
+    params: dict[str, Any],
+    problem: Problem,
+    encoder: Encoder,
+    output_bias: np.ndarray,
+    one_pass: bool,
+) -> Recipe:
+    """Make every choice for one call, and check the model's size before it is built."""
+    given = {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in params.items()
+        if not (isinstance(value, str) and value == "auto")
+    }
+    _check_conflicts(given, problem, one_pass)
+    chosen = _automatic(given, problem, one_pass) | given
+    for name in "hidden_layer_sizes", "activation_layer_sizes":
+        chosen[name] = _checks.layer_sizes(name, chosen[name])
+    if chosen["height"] == 1:
+        chosen["feature_channels"] = 0
+    if one_pass:
+        chosen |= {"max_iter": 1, "learning_rate": "constant"}
+    chosen |= {
+        "loss": problem.loss,
+        "quantile": float(chosen.get("quantile", 0.5)),
+        "dropout": float(chosen["dropout"]),
+        "n_plain": encoder.n_plain,
+        "knots": encoder.knots[: None if chosen["feature_channels"] else 0],
+        "n_levels": tuple(map(len, encoder.levels)),
+        "quiet": tuple(encoder.quiet.tolist()),
+        "output_bias": output_bias,
+        "dtype": "float32" if chosen["solver"] in STOCHASTIC_SOLVERS else "float64",
+    }
+    architecture = Architecture(
+        **{field.name: chosen[field.name] for field in fields(Architecture)}
+    )
+    settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
+    check_size(architecture, chosen["n_estimators"])
+    return Recipe(architecture, settings, chosen["n_estimators"], chosen["validation_fraction"])
+
+
+def check_size(a: Architecture, n_estimators: int) -> None:
+    check_nesting(a.activation_layer_sizes, a.height, a.n_functions * n_estimators)
+    _checks.affordable(
+        n_estimators * (count_weights(a.layer_sizes) + a.knots.size * a.feature_channels),
+        "Lower hidden_layer_sizes, feature_channels or n_estimators.",
+    )

@@ -1,0 +1,127 @@
+"""All that fitting a trained estimator makes, and how it predicts and is stored."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from sknest._estimators.defaults import Problem, check_size
+from sknest._estimators.encoder import Encoder
+from sknest._estimators.state import State
+from sknest._estimators.table import Table
+from sknest._estimators.targets import Classes, Values
+from sknest._training import inference, snapshot
+from sknest._training.batches import chunk_rows
+from sknest._training.layout import Layout, can_compile
+from sknest._training.member import Architecture
+from sknest._training.net import Net
+from sknest._training.settings import Settings
+
+
+@dataclass
+class Ensemble:
+    encoder: Encoder
+    targets: Classes | Values
+    problem: Problem
+    weight_unit: float  # The first call's mean weight. Later calls keep their weights on its scale.
+    seed: int
+    nets: list[Net] = field(default_factory=list)
+    engine: str = "torch"
+    _layouts: list[Layout] = field(default_factory=list, init=False, repr=False)
+
+    @property
+    def architecture(self) -> Architecture:
+        return self.nets[0].module_.architecture
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.nets[0].device)
+
+    def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Decode the members' outputs, of shape (members, rows, outputs), a chunk at a time."""
+        n_rows, forwards = table.shape[0], self._forwards(table.shape[0])
+        size, parts = chunk_rows(self.architecture), []
+        for start in range(0, n_rows, size):
+            X = self.encoder.dense(table, slice(start, start + size))
+            outputs = np.array([forward(X) for forward in forwards])
+            with np.errstate(all="ignore"):
+                parts.append(decode(outputs))
+            overflow = parts[-1].dtype.kind == "f" and not np.isfinite(parts[-1]).all()
+            if overflow or not np.isfinite(outputs).all():
+                raise ValueError(
+                    f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
+                    'outside the training data. Clip X, or fit with scaling="robust".'
+                )
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _forwards(self, n_rows: int) -> list[inference.Forward]:
+        members = [net.module_ for net in self.nets]
+        if self.engine != "compiled" or self.device.type != "cpu":
+            return [inference.torch_forward(member, self.device) for member in members]
+        if [layout.member for layout in self._layouts] != members:
+            self._layouts = [Layout(member) for member in members]
+        return [inference.compiled_forward(layout, n_rows) for layout in self._layouts]
+
+    def move(self, device: torch.device) -> None:
+        if device != self.device:
+            self._layouts = []
+            for net in self.nets:
+                net.move(device)
+
+    def curve(self, key: str) -> list[float] | None:
+        """Average a column of the histories over the members that have it at each epoch."""
+        epochs: dict[int, list[float]] = {}
+        for net in self.nets:
+            for index, epoch in enumerate(net.history):
+                if key in epoch:
+                    epochs.setdefault(index, []).append(epoch[key])
+        return [sum(values) / len(values) for _, values in sorted(epochs.items())] or None
+
+    def export(self) -> State:
+        targets = asdict(self.targets)
+        if isinstance(self.targets, Classes):
+            classes = self.targets.classes
+            targets["classes"] = {"labels": classes.tolist(), "dtype": classes.dtype.str}
+        members = [
+            {"seed": net.module__seed, "history": snapshot.export_history(net)}
+            | snapshot.export_tensors(net)
+            for net in self.nets
+        ]
+        architecture = asdict(self.architecture).items()
+        return {
+            "encoder": asdict(self.encoder),
+            "targets": targets,
+            "problem": asdict(self.problem),
+            "weight_unit": self.weight_unit,
+            "seed": self.seed,
+            "engine": self.engine,
+            "architecture": {k: list(v) if isinstance(v, tuple) else v for k, v in architecture},
+            "settings": asdict(self.nets[0].settings),
+            "members": members,
+        }
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        """Rebuild on the CPU."""
+        stored: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in state["architecture"].items()
+        }
+        architecture, settings = Architecture(**stored), Settings(**state["settings"])
+        check_size(architecture, len(state["members"]))
+        nets = []
+        for member in state["members"]:
+            nets.append(Net.build(architecture, settings, member["seed"]))
+            snapshot.import_tensors(nets[-1], member)
+            snapshot.import_history(nets[-1], member["history"])
+            nets[-1].module_.eval()
+        targets: Classes | Values
+        if classes := state["targets"].get("classes"):
+            labels = np.array(classes["labels"], dtype=classes["dtype"])
+            targets = Classes(**state["targets"] | {"classes": labels})
+        else:
+            targets = Values(**state["targets"])
+        encoder, problem = Encoder(**state["encoder"]), Problem(**state["problem"])
+        engine = state["engine"] if can_compile(architecture) else "torch"
+        return cls(encoder, targets, problem, state["weight_unit"], state["seed"], nets, engine)

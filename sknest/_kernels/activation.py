@@ -1,0 +1,130 @@
+"""Apply ReLU, or a tabulated activation, to a block of samples.
+
+A table is evaluated as the line of the piece at zero, plus one hinge for each knot, three at a
+time. Hinges open away from zero, so a distant knot adds exactly nothing and costs no precision.
+"""
+
+from numpy import ndarray
+
+from sknest._kernels.jit import entry_point, kernel
+from sknest._kernels.pieces import (
+    INTERCEPT,
+    INTERCEPT_GRADIENT,
+    KNOT,
+    SLOPE,
+    SLOPE_GRADIENT,
+    Pieces,
+    piece_at,
+    pull_back,
+    tabulate,
+)
+from sknest._kernels.simd import LANES, fill, load, maximum, store, total, where_positive
+
+_ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
+
+
+@kernel
+def relu_forward(x: ndarray, out: ndarray, n: int) -> None:
+    for row in range(len(x)):
+        for column in range(0, n, LANES):
+            store(out, row, column, maximum(load(x, row, column), 0.0))
+
+
+@kernel
+def relu_backward(x: ndarray, g: ndarray, out: ndarray, n: int) -> None:
+    for row in range(len(x)):
+        for column in range(0, n, LANES):
+            store(out, row, column, where_positive(load(x, row, column), load(g, row, column)))
+
+
+@kernel
+def _hinge(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
+    """Return knot ``k`` as ``gain * relu(side * x - distance)``, or as nothing past the end."""
+    if k >= n_knots:
+        return 0.0, 0.0, 0.0
+    knot = table[KNOT, k]
+    return table[SLOPE, k + 1] - table[SLOPE, k], -1.0 if knot < 0 else 1.0, abs(knot)
+
+
+@kernel
+def table_forward(table: ndarray, n_knots: int, x: ndarray, out: ndarray, n: int) -> None:
+    centre = piece_at(table, n_knots, 0.0)
+    slope, intercept = fill(x, table[SLOPE, centre]), fill(x, table[INTERCEPT, centre])
+    for k in range(0, max(n_knots, 1), 3):
+        gain0, side0, distance0 = _hinge(table, n_knots, k)
+        gain1, side1, distance1 = _hinge(table, n_knots, k + 1)
+        gain2, side2, distance2 = _hinge(table, n_knots, k + 2)
+        for row in range(len(x)):
+            for column in range(0, n, LANES):
+                v = load(x, row, column)
+                y = load(out, row, column) if k else v * slope + intercept
+                y += maximum(v * side0 - distance0, 0.0) * gain0
+                y += maximum(v * side1 - distance1, 0.0) * gain1
+                y += maximum(v * side2 - distance2, 0.0) * gain2
+                store(out, row, column, y)
+
+
+@kernel
+def _credit_outer_piece(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -> None:
+    """Move the sums of the samples beyond knot ``k`` from the piece inside it to the next."""
+    if k < n_knots:
+        inside, outside = (k + 1, k) if table[KNOT, k] < 0 else (k, k + 1)
+        table[SLOPE_GRADIENT, inside] -= sum_gx
+        table[SLOPE_GRADIENT, outside] += sum_gx
+        table[INTERCEPT_GRADIENT, inside] -= sum_g
+        table[INTERCEPT_GRADIENT, outside] += sum_g
+
+
+@kernel
+def table_backward(
+    table: ndarray, n_knots: int, x: ndarray, g: ndarray, out: ndarray, n: int
+) -> None:
+    """Set ``out`` to the gradient of ``x``, and add to the gradients of the table."""
+    centre = piece_at(table, n_knots, 0.0)
+    slope = fill(x, table[SLOPE, centre])
+    for k in range(0, max(n_knots, 1), 3):
+        gain0, side0, distance0 = _hinge(table, n_knots, k)
+        gain1, side1, distance1 = _hinge(table, n_knots, k + 1)
+        gain2, side2, distance2 = _hinge(table, n_knots, k + 2)
+        sum_g = sum_gx = g0 = gx0 = g1 = gx1 = g2 = gx2 = fill(x, 0.0)
+        for row in range(len(x)):
+            for column in range(0, n, LANES):
+                v, u = load(x, row, column), load(g, row, column)
+                u0 = where_positive(v * side0 - distance0, u)
+                u1 = where_positive(v * side1 - distance1, u)
+                u2 = where_positive(v * side2 - distance2, u)
+                sum_g, g0, g1, g2 = sum_g + u, g0 + u0, g1 + u1, g2 + u2
+                sum_gx, gx0, gx1, gx2 = sum_gx + u * v, gx0 + u0 * v, gx1 + u1 * v, gx2 + u2 * v
+                y = load(out, row, column) if k else u * slope
+                y = y + u0 * (gain0 * side0) + u1 * (gain1 * side1) + u2 * (gain2 * side2)
+                store(out, row, column, y)
+        if k == 0:
+            table[SLOPE_GRADIENT, centre] += total(sum_gx)
+            table[INTERCEPT_GRADIENT, centre] += total(sum_g)
+        _credit_outer_piece(table, n_knots, k, total(g0), total(gx0))
+        _credit_outer_piece(table, n_knots, k + 1, total(g1), total(gx1))
+        _credit_outer_piece(table, n_knots, k + 2, total(g2), total(gx2))
+
+
+@entry_point
+def fused_forward(pieces: Pieces, x: ndarray, out: ndarray) -> None:
+    """Apply function ``f`` to the matrix ``x[f]``."""
+    tabulate(pieces)
+    for f in range(len(x)):
+        for row in range(0, x.shape[1], _ROWS):
+            block, result = x[f][row : row + _ROWS], out[f][row : row + _ROWS]
+            table_forward(pieces.tables[f, -1], pieces.n_knots[f, -1], block, result, x.shape[2])
+
+
+@entry_point
+def fused_backward(pieces: Pieces, x: ndarray, g: ndarray, out: ndarray) -> None:
+    """Set ``out`` to the gradient of ``x``, and ``pieces.gradients`` to that of the weights."""
+    tabulate(pieces)
+    for f in range(len(x)):
+        table, n_knots = pieces.tables[f, -1], pieces.n_knots[f, -1]
+        for row in range(0, x.shape[1], _ROWS):
+            end = row + _ROWS
+            table_backward(
+                table, n_knots, x[f][row:end], g[f][row:end], out[f][row:end], x.shape[2]
+            )
+    pull_back(pieces)

@@ -1,0 +1,69 @@
+"""The losses, with their gradients."""
+
+import math
+
+from numpy import ndarray
+
+from sknest._kernels.jit import kernel
+
+LOSSES = ("softmax", "sigmoid", "squared_error", "absolute_error", "poisson", "quantile")
+_SOFTMAX, _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE = range(len(LOSSES))
+_NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
+
+
+@kernel
+def _elementwise(kind: int, quantile: float, output: float, y: float) -> tuple[float, float]:
+    """Return the loss of one output and its derivative."""
+    error = output - y
+    if kind == _SQUARED:
+        return 0.5 * error * error, error
+    if kind == _POISSON:
+        mean = math.exp(output)
+        return mean - y * output, mean - y
+    if kind == _SIGMOID:
+        odds = math.exp(max(-abs(output), _NEGLIGIBLE))
+        probability = (1.0 if output > 0 else odds) / (1.0 + odds)
+        return (output if output > 0 else 0.0) - output * y + math.log1p(odds), probability - y
+    below, above = (1.0, 1.0) if kind == _ABSOLUTE else (quantile, 1.0 - quantile)
+    slope = above if error > 0 else -below if error < 0 else 0.0
+    return slope * error, slope
+
+
+@kernel
+def _softmax(outputs: ndarray, label: int, share: float, g: ndarray, column: int) -> float:
+    top = outputs[0, column]
+    for i in range(1, len(outputs)):
+        top = max(top, outputs[i, column])
+    mass = 0.0
+    for i in range(len(outputs)):
+        gap = outputs[i, column] - top
+        g[i, column] = 0.0 if gap < _NEGLIGIBLE else math.exp(gap)
+        mass += g[i, column]
+    share_of_mass = share / mass
+    for i in range(len(outputs)):
+        g[i, column] *= share_of_mass
+    g[label, column] -= share
+    return math.log(mass) + top - outputs[label, column]
+
+
+@kernel
+def loss_and_gradient(
+    kind: int, quantile: float, outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray,
+    g: ndarray, n: int,
+) -> float:  # fmt: skip
+    """Return the weighted sum of the losses of ``rows``, and set ``g`` to its mean's gradient."""
+    loss, n_outputs = 0.0, len(outputs)
+    for column in range(len(rows)):
+        row = rows[column]
+        share = weight[row] / len(rows)
+        if kind == _SOFTMAX:
+            loss += weight[row] * _softmax(outputs, int(y[row, 0]), share, g, column)
+            continue
+        for i in range(n_outputs):
+            value, slope = _elementwise(kind, quantile, float(outputs[i, column]), float(y[row, i]))
+            loss += weight[row] * value / n_outputs
+            g[i, column] = share * slope / n_outputs
+    for i in range(n_outputs):
+        for column in range(len(rows), n):
+            g[i, column] = 0.0
+    return loss

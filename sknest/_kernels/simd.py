@@ -1,0 +1,173 @@
+"""Short vectors of floats as Numba values.
+
+The loop vectoriser cannot hold a tile of a matrix product in registers, and it vectorises sums only
+under fastmath. So kernels say what they mean: ``load`` a vector, combine it by ``+ - * /`` with
+vectors or scalars, and ``store`` it. LLVM maps these onto whatever registers the processor has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils, codegen, config
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+intrinsic: Any = extending.intrinsic  # Its stubs expect callers to pass the typing context.
+
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+if _FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features()
+LANES = 16 if "+avx512f" in _FEATURES else 8
+"""The float32 values in one register, and in one vector."""
+TILE = 2 * LANES
+"""The values in a wide vector. Its two registers make two independent chains of additions."""
+
+_INT = ir.IntType(32)
+
+
+def padded(size: int) -> int:
+    """Round up to whole tiles."""
+    return -(-size // TILE) * TILE
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: types.Float, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype} x {lanes})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_INT, len(lanes))(lanes))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vector) -> Any:
+    if source == vector:
+        return value
+    scalar = context.cast(builder, value, source, vector.dtype)
+    first = builder.insert_element(context.get_value_type(vector)(None), scalar, _INT(0))
+    return _shuffle(builder, first, [0] * vector.lanes)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
+    """Point at ``array[row, column]``, given as the first three arguments."""
+    kind = signature.args[0]
+    array = context.make_array(kind)(context, builder, args[0])
+    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(pointer, context.get_value_type(pointee).as_pointer())
+
+
+def _loader(kind: Callable[[Any], Any]) -> Any:
+    def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = _address(context, builder, signature, args, signature.return_type)
+            return builder.load(pointer, align=1)
+
+        return kind(array.dtype)(array, row, column), generate
+
+    return intrinsic(load)
+
+
+def _filler(lanes: int) -> Any:
+    def fill(typing: Any, like: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _broadcast(context, builder, args[1], signature.args[1], signature.return_type)
+
+        return _Vector(like.dtype, lanes)(like, value), generate
+
+    return intrinsic(fill)
+
+
+# load(array, row, column) reads a vector from a C-contiguous matrix, and item() one scalar, without
+# the test for a negative index. fill(like, value) repeats a scalar in the dtype of an array.
+load = _loader(lambda dtype: _Vector(dtype, LANES))
+load_wide = _loader(lambda dtype: _Vector(dtype, TILE))
+item = _loader(lambda dtype: dtype)
+fill = _filler(LANES)
+fill_wide = _filler(TILE)
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args, vector), align=1)
+
+    return (
+        (types.void(array, row, column, vector), generate) if array.dtype == vector.dtype else None
+    )
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """Add up the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, half = args[0], vector.lanes // 2
+        while half:
+            halves = list(range(half)), list(range(half, 2 * half))
+            value = builder.fadd(*(_shuffle(builder, value, lanes) for lanes in halves))
+            half //= 2
+        return builder.extract_element(value, _INT(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def sqrt(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return vector(vector), generate
+
+
+def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """Lower a function of two operands, of which one may be a scalar."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(
+            builder, *(_broadcast(context, builder, *p, signature.return_type) for p in pairs)
+        )
+
+    return generate
+
+
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    return intrinsic(lambda typing, a, b: (a(a, b), _lanewise(emit)))
+
+
+# maximum(a, b) and minimum(a, b) keep a NaN in a. where_positive(a, b) is b where a > 0, else 0.
+maximum = _binary(lambda ir, a, b: ir.select(ir.fcmp_ordered(">", b, a), b, a))
+minimum = _binary(lambda ir, a, b: ir.select(ir.fcmp_ordered("<", b, a), b, a))
+where_positive = _binary(
+    lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, a.type(None)), b, a.type(None))
+)
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    def result(a: Any, b: Any) -> Any:
+        return next((kind for kind in (a, b) if isinstance(kind, _Vector)), None)
+
+    # "contract" lets a product and a sum fuse, and assumes nothing about NaN or infinity.
+    generate = _lanewise(lambda ir, a, b: getattr(ir, instruction)(a, b, flags=["contract"]))
+    type_callable(function)(lambda typing: result)
+    for operands in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
+        lower_builtin(function, *operands)(generate)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+_define_operator(operator.iadd, "fadd")

@@ -1,0 +1,1 @@
+"""The skorch net: batches, losses, schedules, stopping, engines and solvers."""

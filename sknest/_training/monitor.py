@@ -1,0 +1,54 @@
+"""The link between a fit and the members that it is training."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm.auto import tqdm
+
+
+class Monitor:
+    """Shows progress, and stops the members in other threads when the fit is cut short."""
+
+    def __init__(self, n_epochs: int = 0, verbose: bool = False) -> None:
+        self.cancelled = False
+        self._threads: set[int] = set()
+        self._change = threading.Condition()
+        self._bar = tqdm(total=n_epochs, desc="Training", unit="epoch") if verbose else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Monitor, ()  # Another process can share neither the bar nor the flag.
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Mark this thread as training a member."""
+        with self._change:
+            self.check()
+            self._threads.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._change:
+                self._threads.discard(threading.get_ident())
+                self._change.notify_all()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise InterruptedError("The fit was cancelled.")
+
+    def advance(self, n_epochs: int, **figures: float) -> None:
+        if self._bar is not None:
+            if figures:
+                self._bar.set_postfix(figures, refresh=False)
+            self._bar.update(n_epochs)
+
+    def close(self, finished: bool) -> None:
+        """Return only when no other thread is still changing a member."""
+        with self._change:
+            self.cancelled = not finished
+            self._change.wait_for(lambda: self._threads <= {threading.get_ident()})
+        if self._bar is not None:
+            if finished:
+                self._bar.update(self._bar.total - self._bar.n)
+            self._bar.close()

@@ -1,0 +1,58 @@
+"""Synthetic data."""
+
+from numbers import Integral
+
+import numpy as np
+from sklearn.utils import check_random_state, check_scalar
+
+__all__ = ["make_spiral"]
+
+_RADIUS = 0.005
+_MAX_SAMPLES = 10**8
+
+
+def make_spiral(
+    n_samples: int = 10_000,
+    *,
+    half_turns: int = 30,
+    random_state: int | np.random.RandomState | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sample the two interleaved Archimedean spirals of the NestNet paper (its Section 3.1).
+
+    Arm ``i`` is ``r = i + theta / pi``, scaled into the unit square. A point is drawn uniformly
+    along an arm's length, then moved uniformly within a disc of radius 0.005.
+
+    Parameters
+    ----------
+    n_samples : int, default=10000
+        The points of both arms together, at most 10^8.
+    half_turns : int, default=30
+        From 1 to 47, where the arms nearly touch. The paper has 30; fewer make an easier task.
+    random_state : int, RandomState or None, default=None
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, 2)
+    y : ndarray of shape (n_samples,)
+        The arm, 0 or 1. The rows are shuffled.
+
+    Examples
+    --------
+    >>> from sknest.datasets import make_spiral
+    >>> X, y = make_spiral(1000, random_state=0)
+    >>> X.shape, int(y.sum())
+    ((1000, 2), 500)
+    """
+    check_scalar(n_samples, "n_samples", Integral, min_val=1, max_val=_MAX_SAMPLES)
+    check_scalar(half_turns, "half_turns", Integral, min_val=1, max_val=47)
+    rng = np.random.RandomState() if random_state is None else check_random_state(random_state)
+    y = rng.permutation(n_samples) % 2
+    angles = np.linspace(0, half_turns * np.pi, 100_000)
+    points = np.empty(n_samples, dtype=complex)
+    for arm in 0, 1:
+        curve = (arm + angles / np.pi) * np.exp(1j * angles) / (2 * half_turns + 4)
+        length = np.cumsum(np.abs(np.diff(curve, prepend=curve[0])))
+        points[y == arm] = np.interp(rng.uniform(0, length[-1], np.sum(y == arm)), length, curve)
+    distance, direction = rng.uniform(size=(2, n_samples))
+    points += _RADIUS * np.sqrt(distance) * np.exp(2j * np.pi * direction)
+    return np.column_stack([points.real, points.imag]) + 0.5, y

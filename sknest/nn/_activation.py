@@ -1,0 +1,156 @@
+"""The activation that is itself a network."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from sknest.nn import _checks, _functional
+from sknest.nn._maps import FixedMap, FreeMap, GridMap
+from sknest.nn._starts import STARTS, grid_spacing, starting_maps
+
+MAX_UNITS = 2**16
+
+
+class NestActivation(nn.Module):
+    """A trainable activation, computed by a small network: a drop-in for ``torch.nn.ReLU``.
+
+    At height 2 it is a scalar ReLU network, by default ``w1 @ relu(w0 * x + b0) + b1`` with three
+    units. Each further height activates that network's units by one shared network of the height
+    below. Use one instance in several places to share its weights.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, default=(3,)
+        The hidden layers of the sub-network, at every level.
+    height : int, default=2
+        The height of a network that uses this activation. Height 1 is ReLU itself. Written out,
+        the nesting may have at most 65,536 units.
+    init : {"paper", "zigzag", "relu", "grid"}, default="paper"
+        The function to start as. ``"paper"`` is ``relu(x - 0.2) + relu(x - 0.1) - relu(x)`` and
+        ``"zigzag"`` is ``abs(x) - 2 * relu(x - 0.5)``; both need three units to be exact.
+        ``"grid"`` starts as ReLU, fixes a knot for each unit of the first layer evenly over
+        [-4, 4], and trains the values at them.
+    n_functions : int, default=1
+        One function for all channels, or one for each (chosen) channel.
+    channels : sequence of int, default=None
+        The channels to apply it to. The others get ReLU. None means all.
+    dim : int, default=1
+        The axis of the channels.
+    generator : torch.Generator, default=None
+        A CPU generator for the spare units' weights. None uses torch's global one.
+    device, dtype : optional
+        As for any torch module.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sknest.nn import NestActivation
+    >>> NestActivation(init="zigzag")(torch.tensor([-1.0, 0.5, 2.0])).tolist()
+    [1.0, 0.5, -1.0]
+    >>> NestActivation(channels=[0])(torch.zeros(8, 12, 26, 26)).shape
+    torch.Size([8, 12, 26, 26])
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (3,),
+        *,
+        height: int = 2,
+        init: str = "paper",
+        n_functions: int = 1,
+        channels: Sequence[int] | None = None,
+        dim: int = 1,
+        generator: torch.Generator | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.hidden_layer_sizes = _checks.layer_sizes("the activation's layers", hidden_layer_sizes)
+        self.height = _checks.count("height", height)
+        self.init = _checks.choice("The activation's init", init, STARTS)
+        self.n_functions = _checks.count("n_functions", n_functions)
+        self.channels = None if channels is None else _distinct(channels)
+        self.dim = dim
+        check_nesting(self.hidden_layer_sizes, self.height, self.n_functions)
+
+        # Innermost first. One level takes the named shape, and the others start as ReLU, which
+        # leaves that shape as it is. Knots stay in place only in the level that ReLU activates.
+        starts = ["relu"] * (self.height - 1)
+        if starts:
+            starts[0 if init == "grid" else -1] = init
+        self.levels = nn.ModuleList(self._level(start, generator) for start in starts)
+        self.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
+
+    def _level(self, start: str, generator: torch.Generator | None) -> nn.ModuleList:
+        maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator)
+        level = nn.ModuleList(FreeMap(*weights) for weights in maps)
+        if start == "grid":
+            level[0] = FixedMap(*maps[0])
+            level[1] = GridMap(*maps[1], grid_spacing(self.hidden_layer_sizes[0]))
+        return level
+
+    def _weights(self) -> Tensor:
+        """Return all weights, with shape (n_functions, n_levels, size)."""
+        levels = [torch.cat([affine() for affine in level.children()], 1) for level in self.levels]
+        return torch.stack(levels, dim=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Apply the activation to each element of ``x``, of any shape."""
+        if self.height == 1:
+            return torch.relu(x)
+        if not x.is_floating_point():
+            raise TypeError(f"NestActivation takes floats; got {x.dtype}. Call .float() on it.")
+        if self.channels is None:
+            return self._apply_functions(x)
+        if max(self.channels) >= x.shape[self.dim]:
+            raise ValueError(
+                f"channels includes {max(self.channels)}, but axis {self.dim} of the input has "
+                f"size {x.shape[self.dim]}. Change channels or dim."
+            )
+        index = torch.tensor(self.channels, device=x.device)
+        chosen = self._apply_functions(x.index_select(self.dim, index))
+        return torch.relu(x).index_copy(self.dim, index, chosen)
+
+    def _apply_functions(self, x: Tensor) -> Tensor:
+        sizes = self.hidden_layer_sizes
+        if self.n_functions == 1:
+            y = _functional.evaluate(x.reshape(1, x.numel()), self._weights(), sizes)
+            return y.reshape(x.shape).to(x.dtype)
+        if x.shape[self.dim] != self.n_functions:
+            raise ValueError(
+                f"This activation has {self.n_functions} functions, one for each channel, but got "
+                f"{x.shape[self.dim]} channels on axis {self.dim}. Change n_functions or dim."
+            )
+        x = x.movedim(self.dim, 0)
+        y = _functional.evaluate(x.unsqueeze(-1).flatten(1), self._weights(), sizes)
+        return y.reshape(x.shape).movedim(0, self.dim).contiguous().to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.hidden_layer_sizes}, height={self.height}, init={self.init!r}"
+
+
+def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
+    chosen = tuple(_checks.count("Each of channels", channel, 0) for channel in channels)
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise ValueError(f"channels must name at least one channel, each once; got {channels!r}.")
+    return chosen
+
+
+def count_weights(sizes: Sequence[int]) -> int:
+    """Count the entries of the affine maps between layers of these sizes."""
+    return sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
+
+
+def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:
+    if not sizes:
+        raise ValueError("An activation needs at least one hidden layer; got (). Try (3,).")
+    if height > 64 or sum(sizes) ** (height - 1) > MAX_UNITS:
+        raise ValueError(
+            f"Written out, an activation may have {MAX_UNITS:,} units and a height of 64, but "
+            f"layers {sizes} at height {height} make {sum(sizes)}^{height - 1} units. "
+            "Lower the height or narrow the activation's layers."
+        )
+    n_parameters = n_functions * (height - 1) * count_weights((1, *sizes, 1))
+    _checks.affordable(n_parameters, "Narrow the activation's layers, or share it more widely.")

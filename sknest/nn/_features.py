@@ -1,0 +1,80 @@
+"""Learned activations for the input features."""
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from sknest.nn import _checks
+
+
+class FeatureActivation(nn.Module):
+    """Several learned piecewise linear functions of each input feature.
+
+    Each function is a weighted sum of ramps that climb by 1 from one knot to the next. A ramp is
+    the difference of two ReLUs, so this is a sub-network with a fixed first layer.
+
+    Parameters
+    ----------
+    knots : array-like of shape (n_features, n_knots)
+        At least two knots for each feature, in order; its quantiles work well. Equal neighbours
+        make no ramp. The functions are flat outside the knots.
+    n_channels : int, default=4
+        The number of functions of each feature.
+    generator : torch.Generator, default=None
+        A CPU generator for the weights. None uses torch's global one.
+    device, dtype : optional
+        As for any torch module.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sknest.nn import FeatureActivation
+    >>> X = torch.linspace(0, 1, 300).reshape(100, 3)
+    >>> knots = X.quantile(torch.linspace(0, 1, 9), dim=0).T
+    >>> FeatureActivation(knots, n_channels=4)(X).shape
+    torch.Size([100, 12])
+    """
+
+    lines: Tensor
+
+    def __init__(
+        self,
+        knots: ArrayLike | Tensor,
+        n_channels: int = 4,
+        *,
+        generator: torch.Generator | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.n_channels = _checks.count("n_channels", n_channels)
+        knots = torch.asarray(
+            knots, dtype=torch.float64, device="cpu", copy=True, requires_grad=False
+        )
+        if knots.ndim != 2 or knots.shape[1] < 2:
+            raise ValueError(
+                f"knots must have shape (n_features, n_knots >= 2); got {tuple(knots.shape)}."
+            )
+        gaps = knots.diff()
+        if not (knots.isfinite().all() and (gaps >= 0).all()):
+            raise ValueError("Each feature's knots must be finite and in order. Sort them.")
+        _checks.affordable(gaps.numel() * self.n_channels, "Use fewer channels or knots.")
+
+        # A ramp is clamp(slope * x + intercept, -1/2, 1/2), centred so that it acts as no bias.
+        slopes = torch.where(gaps > 0, 1 / gaps, 0.0)
+        self.register_buffer("lines", torch.stack([slopes, -slopes * (knots[:, :-1] + gaps / 2)]))
+        shape = (len(knots), self.n_channels, gaps.shape[1])
+        weight = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+        self.weight = nn.Parameter(weight / gaps.shape[1] ** 0.5)
+        self.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (..., n_features) to (..., n_features * n_channels), feature by feature."""
+        slopes, intercepts = self.lines[0], self.lines[1]
+        if x.shape[-1] != len(slopes):
+            raise ValueError(f"There are knots for {len(slopes)} features, but got {x.shape[-1]}.")
+        ramps = torch.addcmul(intercepts, x[..., None], slopes).clamp(-0.5, 0.5)
+        return torch.einsum("...ft,fct->...fc", ramps, self.weight).flatten(-2)
+
+    def extra_repr(self) -> str:
+        return f"n_features={len(self.weight)}, n_channels={self.n_channels}"

@@ -1,0 +1,101 @@
+"""Evaluate nested activations: plainly, as the formula reads, or fused through their pieces.
+
+Both take ``x`` of shape (n_functions, n), ``weights`` of shape (n_functions, n_levels, size) with
+the innermost level first, and the hidden layer sizes that the levels share.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sknest._kernels import pieces
+from sknest._kernels.activation import fused_backward, fused_forward
+from sknest._kernels.simd import TILE
+
+_ROW = 8 * TILE
+
+
+def plain(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """Hold one copy of ``x`` for each unit of each level. Works wherever torch does."""
+    if weights.shape[1] == 0:
+        return torch.relu(x)
+    hidden, rest = x[:, None], weights[:, -1]
+    for layer, (n_in, n_out) in enumerate(pairwise((1, *sizes, 1))):
+        if layer:
+            hidden = plain(hidden.flatten(1), weights[:, :-1], sizes).reshape(hidden.shape)
+        matrix, bias = rest[:, : n_out * n_in], rest[:, n_out * n_in : n_out * (n_in + 1)]
+        hidden = torch.baddbmm(bias[..., None], matrix.reshape(-1, n_out, n_in), hidden)
+        rest = rest[:, n_out * (n_in + 1) :]
+    return hidden[:, 0]
+
+
+def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """Use the fused form where it applies, and the plain form elsewhere."""
+    weights = weights.to(x.dtype)
+    if (
+        _is_ordinary(x)
+        and _is_ordinary(weights)
+        and x.numel()
+        and pieces.can_tabulate(sizes, weights.shape[1], len(weights))
+    ):
+        return _Fused.apply(x, weights, sizes)
+    return plain(x, weights, sizes)
+
+
+def _is_ordinary(tensor: Tensor) -> bool:
+    """Tell whether a kernel can read this tensor, with nothing tracing or transforming it."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and tensor.is_cpu
+        and tensor.dtype in (torch.float32, torch.float64)
+        and not torch.jit.is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        and not torch._C._len_torch_dispatch_stack()
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+    )
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    if spare := -x.shape[1] % _ROW:
+        x = torch.nn.functional.pad(x, (0, spare))
+    return x.detach().contiguous().view(len(x), -1, _ROW)
+
+
+def _allocate(weights: Tensor, sizes: tuple[int, ...]) -> pieces.Pieces:
+    return pieces.allocate(sizes, weights.detach().double().contiguous().numpy())
+
+
+class _Fused(torch.autograd.Function):
+    """Saves its input and nothing of the units in between."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        ctx.save_for_backward(x, weights)
+        ctx.sizes, rows = sizes, _as_rows(x)
+        out = torch.empty_like(rows)
+        fused_forward(_allocate(weights, sizes), rows.numpy(), out.numpy())
+        # Detached, because autograd forbids changing a view that a Function returns in place.
+        return out.flatten(1)[:, : x.shape[1]].detach()
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        x, weights = ctx.saved_tensors
+        twice = torch.is_grad_enabled()
+        if twice or not _is_ordinary(g):
+            with torch.enable_grad():
+                # Aliases keep the two derivatives partial when x itself came from these weights.
+                both = [
+                    t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
+                    for t in (x, weights)
+                ]
+                y = plain(both[0], both[1], ctx.sizes)
+            d_x, d_weights = torch.autograd.grad(y, both, g, create_graph=twice)
+            return d_x, d_weights, None
+        rows, tables = _as_rows(x), _allocate(weights, ctx.sizes)
+        out = torch.empty_like(rows)
+        fused_backward(tables, rows.numpy(), _as_rows(g).numpy(), out.numpy())
+        return out.flatten(1)[:, : x.shape[1]], torch.from_numpy(tables.gradients).to(x.dtype), None

@@ -1,0 +1,221 @@
+"""The fully connected NestNet."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sknest.nn import _checks
+from sknest.nn._activation import NestActivation, count_weights
+
+SHARINGS = ("network", "layer", "neuron")
+
+
+class NestNet(nn.Module):
+    """A fully connected network whose neurons are activated by smaller networks.
+
+    Each hidden layer is an affine map, the activation, then batch norm and dropout if asked for.
+    The output layer is affine.
+
+    Parameters
+    ----------
+    in_features : int
+    hidden_layer_sizes : int or sequence of int
+    out_features : int
+    height : int, default=2
+        1 is a plain ReLU network.
+    activation_layer_sizes : int or sequence of int, default=(3,)
+        The hidden layers of each sub-network.
+    activation_init : {"paper", "zigzag", "relu", "grid"}, default="paper"
+        See :class:`NestActivation`.
+    activation_sharing : {"network", "layer", "neuron"}, default="network"
+        What has an activation of its own.
+    activations : sequence, default=None
+        Explicit activations, in place of the four arguments above. For each hidden layer, give one
+        elementwise module or a sequence with one for each neuron. A ``NestNet`` with one input and
+        one output may serve as one. A module that appears twice is shared.
+    batch_norm : bool, default=False
+    dropout : float, default=0.0
+    generator : torch.Generator, default=None
+        A CPU generator for the weights. None uses torch's global one.
+    device, dtype : optional
+        As for any torch module.
+
+    Examples
+    --------
+    >>> from sknest.nn import NestNet
+    >>> NestNet(2, (20, 20, 20, 20), 2, batch_norm=True).n_parameters
+    1372
+
+    The paper's Figure 1, with two sub-networks among nine neurons:
+
+    >>> a, b = NestNet(1, 3, 1, height=1), NestNet(1, 2, 1, height=1)
+    >>> net = NestNet(2, (4, 5), 1, activations=[[a, b, a, a], [b, a, a, b, b]])
+    >>> net.height, net.n_parameters
+    (2, 60)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_layer_sizes: int | Sequence[int],
+        out_features: int,
+        *,
+        height: int = 2,
+        activation_layer_sizes: int | Sequence[int] = (3,),
+        activation_init: str = "paper",
+        activation_sharing: str = "network",
+        activations: Sequence[nn.Module | Sequence[nn.Module]] | None = None,
+        batch_norm: bool = False,
+        dropout: float = 0.0,
+        generator: torch.Generator | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features = _checks.count("in_features", in_features)
+        self.hidden_layer_sizes = hidden = _checks.layer_sizes(
+            "hidden_layer_sizes", hidden_layer_sizes
+        )
+        self.out_features = _checks.count("out_features", out_features)
+        _checks.count("height", height)
+        _checks.choice("activation_sharing", activation_sharing, SHARINGS)
+        if not 0 <= dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1; got {dropout!r}.")
+        sizes = (self.in_features, *hidden, self.out_features)
+        _checks.affordable(count_weights(sizes), "Narrow hidden_layer_sizes.")
+
+        where: dict[str, Any] = {
+            "device": device or torch.get_default_device(),
+            "dtype": dtype or torch.get_default_dtype(),
+        }
+        self.linears = nn.ModuleList(
+            _linear(*pair, generator).to(**where) for pair in pairwise(sizes)
+        )
+
+        def make(n_functions: int) -> NestActivation:
+            return NestActivation(
+                activation_layer_sizes,
+                height=height,
+                init=activation_init,
+                n_functions=n_functions,
+                dim=-1,
+                generator=generator,
+                **where,
+            )
+
+        if activations is not None:
+            self.activations = _explicit(activations, hidden).to(**where)
+        elif activation_sharing == "network":
+            self.activations = nn.ModuleList([make(1)] * len(hidden))
+        else:
+            counts = hidden if activation_sharing == "neuron" else [1] * len(hidden)
+            self.activations = nn.ModuleList(map(make, counts))
+        self.norms = nn.ModuleList(nn.BatchNorm1d(n, **where) for n in hidden if batch_norm)
+        self.dropout = _Dropout(dropout)
+
+    @property
+    def height(self) -> int:
+        """One more than the greatest height of a sub-network."""
+        return max(map(_height_with, self.activations), default=1)
+
+    @property
+    def n_parameters(self) -> int:
+        """The trainable numbers, without batch norm, which folds into the affine maps."""
+        norms = {p for m in self.modules() if isinstance(m, nn.BatchNorm1d) for p in m.parameters()}
+        return sum(p.numel() for p in self.parameters() if p not in norms)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map (..., in_features) to (..., out_features)."""
+        for layer, activation in enumerate(self.activations):
+            x = _elementwise(activation, self.linears[layer](x))
+            if self.norms:
+                x = self.norms[layer](x.reshape(-1, x.shape[-1])).reshape(x.shape)
+            x = self.dropout(x)
+        return self.linears[-1](x)
+
+
+class _Dropout(nn.Module):
+    """Dropout that can draw from a private generator, which torch's cannot."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = float(p)
+        self.generator: torch.Generator | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and self.generator):
+            return nn.functional.dropout(x, self.p, self.training)
+        keep = 1 - self.p
+        return x * torch.empty_like(x).bernoulli_(keep, generator=self.generator).div_(keep)
+
+
+class _PerNeuron(nn.Module):
+    """Applies each distinct function once, to all the neurons that use it."""
+
+    def __init__(self, functions: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.functions = nn.ModuleList(dict.fromkeys(functions))
+        self.groups = [[i for i, f in enumerate(functions) if f is g] for g in self.functions]
+        grouped = [i for group in self.groups for i in group]
+        self.order = sorted(range(len(grouped)), key=grouped.__getitem__)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = zip(self.functions, self.groups, strict=True)
+        return torch.cat([_elementwise(f, x[..., group]) for f, group in parts], -1)[
+            ..., self.order
+        ]
+
+
+def _linear(n_in: int, n_out: int, generator: torch.Generator | None) -> nn.Linear:
+    """Start as torch does, but from the given generator."""
+    linear = nn.Linear(n_in, n_out, device="meta")
+    for name, shape in ("weight", (n_out, n_in)), ("bias", (n_out,)):
+        draw = torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
+        setattr(linear, name, nn.Parameter((2 * draw - 1) / n_in**0.5))
+    return linear
+
+
+def _elementwise(function: nn.Module, x: Tensor) -> Tensor:
+    return function(x[..., None])[..., 0] if isinstance(function, NestNet) else function(x)
+
+
+def _height_with(function: nn.Module) -> int:
+    """Return the height of a network that uses this activation."""
+    if isinstance(function, NestNet):
+        return function.height + 1
+    if isinstance(function, NestActivation):
+        return function.height
+    return max(map(_height_with, function.children()), default=1)
+
+
+def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleList:
+    if len(activations) != len(hidden):
+        raise ValueError(
+            f"activations needs an entry for each of the {len(hidden)} hidden layers; "
+            f"got {len(activations)}."
+        )
+    layers = nn.ModuleList()
+    for given, width in zip(activations, hidden, strict=True):
+        per_neuron = isinstance(given, Sequence | nn.ModuleList)
+        if per_neuron and len(given) != width:
+            raise ValueError(
+                f"A layer of {width} neurons needs as many activations; got {len(given)}."
+            )
+        for function in given if per_neuron else [given]:
+            if not isinstance(function, nn.Module):
+                raise TypeError(
+                    f"An activation must be a module, such as nn.ReLU(); got {function!r}."
+                )
+            if isinstance(function, NestNet) and (function.in_features, function.out_features) != (
+                1,
+                1,
+            ):
+                raise ValueError(
+                    "A NestNet used as an activation needs one input and one output; got "
+                    f"{function.in_features} and {function.out_features}."
+                )
+        layers.append(_PerNeuron(given) if per_neuron else given)
+    return layers
