@@ -52,7 +52,7 @@ class Table:
             # NumPy would turn the numbers beside a string into strings.
             X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
         elif isinstance(X, np.ma.MaskedArray):
-            X = X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+            X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
         # Checking is most of the cost of predicting one row, and a plain matrix needs none.
         if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
             X = check_array(
