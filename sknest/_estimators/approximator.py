@@ -27,6 +27,9 @@ class Decoder(Protocol):
 class Approximator(RegressorMixin, PortableEstimator):
     """A regressor whose network is written down from a proof, and not trained."""
 
+    _fitted_attributes = PortableEstimator._fitted_attributes | {
+        *("_decoder", "bounds_", "network_", "error_bound_", "certified_", "n_bits_")
+    }
     bounds: Any
     verbose: Any
     _decoder: Decoder
@@ -55,12 +58,7 @@ class Approximator(RegressorMixin, PortableEstimator):
                     f"y must be within {MAX_VALUE:g}, but has {largest:g}. Rescale it."
                 )
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
-            self.bounds_ = check_box(ranges if self.bounds is None else self.bounds)
-            if len(self.bounds_) != points.shape[1]:
-                raise ValueError(
-                    f"bounds must hold one (low, high) pair for each of the {points.shape[1]} "
-                    f"features, but has {len(self.bounds_)}."
-                )
+            self.bounds_ = check_box(ranges if self.bounds is None else self.bounds, len(ranges))
             self._fit_samples(points, values)
         return self
 
@@ -141,9 +139,8 @@ class Approximator(RegressorMixin, PortableEstimator):
         self.n_parameters_ = network.n_parameters
 
     def _export_fitted(self) -> State:
-        names = getattr(self, "feature_names_in_", None)
         return {
-            "feature_names": None if names is None else [str(name) for name in names],
+            "feature_names": self._feature_names(),
             "bounds": self.bounds_,
             "network": network_to_arrays(self.network_),
             "error_bound": self.error_bound_ if self.error_bound_ < np.inf else None,
@@ -151,20 +148,10 @@ class Approximator(RegressorMixin, PortableEstimator):
             **self._export_decoder(),
         }
 
-    def _import_fitted(self, fitted: State) -> None:
-        try:
-            with self._all_or_nothing():
-                self._import_checked(fitted)
-        except ValueError as error:
-            raise ValueError(f"The stored {type(self).__name__} is damaged: {error}") from None
-
     def _import_checked(self, fitted: State) -> None:
         self.bounds_ = check_box(read_array(fitted, "bounds", np.float64, None, 2))
         self.n_features_in_ = len(self.bounds_)
-        if (names := read(fitted, "feature_names", list, type(None))) is not None:
-            if len(names) != self.n_features_in_ or any(type(name) is not str for name in names):
-                raise ValueError("'feature_names' does not hold one string for each feature")
-            self.feature_names_in_ = np.array(names, dtype=object)
+        self._import_feature_names(fitted)
         error_bound = read(fitted, "error_bound", float, type(None))
         if error_bound is not None and not error_bound >= 0:
             raise ValueError("'error_bound' is negative or not a number")

@@ -135,6 +135,9 @@ class ConstructiveApproximator(Approximator):
         "max_cells": [Interval(Integral, 1, None, closed="left")],
         "verbose": ["verbose"],
     }
+    _fitted_attributes = Approximator._fitted_attributes | {
+        *("_has_median", "n_", "theorem_error_bound_")
+    }
     _decoder: _Table
 
     def __init__(

@@ -1,13 +1,16 @@
 """All that fitting a trained estimator makes, and how it predicts and is stored."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import torch
 
-from sknest._estimators.defaults import Problem, check_size
+from sknest._approximation.stored import read
+from sknest._estimators import consistency
+from sknest._estimators.consistency import read_record, require, write_record
+from sknest._estimators.defaults import Problem
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.state import State
 from sknest._estimators.table import Table
@@ -80,48 +83,49 @@ class Ensemble:
         return [sum(values) / len(values) for _, values in sorted(epochs.items())] or None
 
     def export(self) -> State:
-        targets = asdict(self.targets)
-        if isinstance(self.targets, Classes):
-            classes = self.targets.classes
-            targets["classes"] = {"labels": classes.tolist(), "dtype": classes.dtype.str}
         members = [
             {"seed": net.module__seed, "history": snapshot.export_history(net)}
             | snapshot.export_tensors(net)
             for net in self.nets
         ]
-        architecture = asdict(self.architecture).items()
         return {
-            "encoder": asdict(self.encoder),
-            "targets": targets,
-            "problem": asdict(self.problem),
+            "encoder": write_record(self.encoder),
+            "targets": write_record(self.targets),
+            "problem": write_record(self.problem),
             "weight_unit": self.weight_unit,
             "seed": self.seed,
             "engine": self.engine,
-            "architecture": {k: list(v) if isinstance(v, tuple) else v for k, v in architecture},
-            "settings": asdict(self.nets[0].settings),
+            "architecture": write_record(self.architecture),
+            "settings": write_record(self.nets[0].settings),
             "members": members,
         }
 
     @classmethod
-    def restore(cls, state: State) -> Self:
-        """Rebuild on the CPU."""
-        stored: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in state["architecture"].items()
-        }
-        architecture, settings = Architecture(**stored), Settings(**state["settings"])
-        check_size(architecture, len(state["members"]))
-        nets = []
-        for member in state["members"]:
-            nets.append(Net.build(architecture, settings, member["seed"]))
-            snapshot.import_tensors(nets[-1], member)
-            snapshot.import_history(nets[-1], member["history"])
-            nets[-1].module_.eval()
-        targets: Classes | Values
-        if classes := state["targets"].get("classes"):
-            labels = np.array(classes["labels"], dtype=classes["dtype"])
-            targets = Classes(**state["targets"] | {"classes": labels})
-        else:
-            targets = Values(**state["targets"])
-        encoder, problem = Encoder(**state["encoder"]), Problem(**state["problem"])
-        engine = state["engine"] if can_compile(architecture) else "torch"
-        return cls(encoder, targets, problem, state["weight_unit"], state["seed"], nets, engine)
+    def restore(cls, state: State, n_features: int, classifies: bool) -> Self:
+        """Rebuild on the CPU, from a state that is not trusted."""
+        encoder = read_record(Encoder, state, "encoder")
+        kind: type[Classes | Values] = Classes if classifies else Values
+        targets: Classes | Values = read_record(kind, state, "targets")
+        problem = read_record(Problem, state, "problem")
+        architecture = read_record(Architecture, state, "architecture")
+        settings = read_record(Settings, state, "settings")
+        members, unit = read(state, "members", list), read(state, "weight_unit", float)
+        engine = read(state, "engine", str)
+
+        consistency.check_encoder(encoder, n_features)
+        consistency.check_targets(targets, architecture, settings.loss)
+        consistency.check_architecture(architecture, settings, encoder)
+        consistency.check_members(members, architecture)
+        consistency.check_seed(state)
+        require(problem.n_rows > 0 and 0 < unit < np.inf, "it was fitted on no rows or no weight")
+        require(problem.loss == settings.loss, "it names two different losses")
+        require(engine in ("torch", "compiled"), f"there is no engine {engine!r}")
+
+        nets = [Net.build(architecture, settings, member["seed"]) for member in members]
+        for net, member in zip(nets, members, strict=True):
+            snapshot.check_tensors(net, member)
+            snapshot.import_tensors(net, member)
+            snapshot.import_history(net, member["history"])
+            net.module_.eval()
+        engine = engine if can_compile(architecture) else "torch"
+        return cls(encoder, targets, problem, unit, state["seed"], nets, engine)

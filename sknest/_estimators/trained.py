@@ -5,10 +5,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
+from sklearn.base import is_classifier
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.callbacks import Callback
 
+from sknest._approximation.stored import read_count
 from sknest._estimators import defaults, devices
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.ensemble import Ensemble
@@ -19,7 +21,8 @@ from sknest._estimators.targets import Classes, Values, read_weights
 from sknest._estimators.whole_model import WholeModel
 from sknest._training import bagging, snapshot
 from sknest._training.batches import Data, Rows
-from sknest._training.net import Net
+from sknest._training.net import Net, steers_steps
+from sknest._training.settings import STOCHASTIC_SOLVERS
 
 _SHAPE = (
     "hidden_layer_sizes",
@@ -55,6 +58,10 @@ class NestNetEstimator(PortableEstimator):
     """Subclasses say how y is read. This class owns the members, and trains them."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = CONSTRAINTS
+    _fitted_attributes = PortableEstimator._fitted_attributes | {
+        *("_ensemble", "nets_", "engine_", "device_", "categories_", "classes_"),
+        *("n_iter_", "loss_curve_", "validation_loss_curve_", "validation_scores_"),
+    }
     _ensemble: Ensemble
 
     def _read_y(self, y: Any) -> np.ndarray:
@@ -125,6 +132,11 @@ class NestNetEstimator(PortableEstimator):
                     "skorch_callbacks takes skorch callbacks, or (name, callback) pairs; "
                     f"got {entry!r}. Derive it from skorch.callbacks.Callback."
                 )
+            if self.solver not in STOCHASTIC_SOLVERS and steers_steps(callback):
+                raise ValueError(
+                    f"solver={self.solver!r} chooses its own steps, so it cannot use {entry!r}, "
+                    'which sets rates or gradients. Remove the callback, or use solver="adamw".'
+                )
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         table = Table(X)
@@ -172,7 +184,7 @@ class NestNetEstimator(PortableEstimator):
     def _train(
         self, ensemble: Ensemble, sample: Sample, valid: Sample | None, one_pass: bool = False
     ) -> None:
-        params = self.get_params(deep=False)
+        params = self._all_params()
         if ensemble.nets:
             bias = ensemble.architecture.output_bias
         else:
@@ -193,9 +205,10 @@ class NestNetEstimator(PortableEstimator):
         seeds = np.random.SeedSequence(ensemble.seed).generate_state(recipe.n_estimators).tolist()
         with snapshot.undo_on_failure(ensemble.nets):
             nets = ensemble.nets or [Net.build(architecture, settings, seed) for seed in seeds]
-            for net in nets:
+            for index, net in enumerate(nets):
                 net.move(device)
-                net.configure(settings, self.skorch_callbacks)
+                prefix = f"member{index}_" if len(nets) > 1 else ""
+                net.configure(settings, self.skorch_callbacks, prefix)
             nets = bagging.train_members(nets, folds, engine, self.n_jobs, bool(self.verbose))
             self._adopt(dataclasses.replace(ensemble, nets=nets, engine=engine))
 
@@ -241,15 +254,13 @@ class NestNetEstimator(PortableEstimator):
         return self
 
     def _export_fitted(self) -> State:
-        names = getattr(self, "feature_names_in_", None)
-        names = None if names is None else names.tolist()
-        return {"n_features": self.n_features_in_, "feature_names": names} | self._ensemble.export()
+        columns = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
+        return columns | self._ensemble.export()
 
-    def _import_fitted(self, fitted: State) -> None:
-        self.n_features_in_: int = fitted["n_features"]
-        if fitted["feature_names"] is not None:
-            self.feature_names_in_ = np.array(fitted["feature_names"], dtype=object)
-        self._adopt(Ensemble.restore(fitted))
+    def _import_checked(self, fitted: State) -> None:
+        self.n_features_in_ = read_count(fitted, "n_features", 2**31)
+        self._import_feature_names(fitted)
+        self._adopt(Ensemble.restore(fitted, self.n_features_in_, is_classifier(self)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

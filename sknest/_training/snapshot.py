@@ -32,22 +32,35 @@ def export_tensors(net: Net) -> dict[str, Any]:
     }
 
 
-def import_tensors(net: Net, stored: dict[str, Any]) -> None:
-    def like(model: Tensor, array: np.ndarray, name: str) -> Tensor:
-        if array.shape != model.shape:
-            raise ValueError(f"{name} should have shape {tuple(model.shape)}; got {array.shape}.")
-        return torch.tensor(array, dtype=model.dtype, device=model.device)
+def check_tensors(net: Net, stored: dict[str, Any]) -> None:
+    """Raise ValueError unless ``stored`` is what `export_tensors` could return for this net."""
 
+    def check(array: Any, model: np.ndarray, name: str) -> None:
+        found = (array.dtype, array.shape) if isinstance(array, np.ndarray) else None
+        if found != (model.dtype, model.shape):
+            raise ValueError(f"{name} is not a {model.dtype} array of shape {model.shape}")
+
+    tensors, weights, moments = _tensors(net), stored["weights"], stored["optimizer"]
+    trained = dict(net.module_.named_parameters())
+    if strays := (weights.keys() ^ tensors.keys()) | (moments.keys() - trained.keys()):
+        raise ValueError(f"the tensor {strays.pop()!r} is missing, or does not belong")
+    for name, tensor in tensors.items():
+        check(weights[name], tensor.detach().numpy(), name)
+        if name in trained and not np.isfinite(weights[name]).all():
+            raise ValueError(f"{name} is not finite")
+    for name, kept in moments.items():
+        for key in _MOMENTS:
+            model = np.zeros((), np.float32) if key == "step" else weights[name]
+            check(kept.get(key) if isinstance(kept, dict) else None, model, f"{key} of {name}")
+
+
+def import_tensors(net: Net, stored: dict[str, Any]) -> None:
     with ordinary_torch(grad=False):
         net.optimizer_.state.clear()
         for name, tensor in _tensors(net).items():
-            tensor.copy_(like(tensor, stored["weights"][name], name))
+            tensor.copy_(torch.tensor(stored["weights"][name]))
             if moments := stored["optimizer"].get(name):
-                step = torch.zeros((), dtype=torch.float32)
-                net.optimizer_.state[tensor] = {
-                    key: like(step if key == "step" else tensor, moments[key], f"{key} of {name}")
-                    for key in _MOMENTS
-                }
+                net.optimizer_.state[tensor] = {key: torch.tensor(moments[key]) for key in _MOMENTS}
     net.move(torch.device(net.device))
 
 

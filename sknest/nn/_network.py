@@ -108,7 +108,7 @@ class NestNet(nn.Module):
 
         if activations is not None:
             self.activations = _explicit(activations, hidden).to(**where)
-        elif activation_sharing == "network":
+        elif activation_sharing == "network" and hidden:
             self.activations = nn.ModuleList([make(1)] * len(hidden))
         else:
             counts = hidden if activation_sharing == "neuron" else [1] * len(hidden)

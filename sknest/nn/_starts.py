@@ -67,7 +67,7 @@ def starting_maps(
         weight, bias = (2 * uniform(n_out, n_in) - 1) / n_in**0.5, uniform(n_out)
         used, handed_on = gains.nonzero()[:, 0], gains.new_zeros(n_out)
         if len(used) <= n_out:
-            weight[:, : len(used)] = torch.diag(gains.new_ones(n_in))[used]
+            weight[:, : len(used)] = torch.nn.functional.one_hot(used, n_in)
             bias[:, : len(used)], handed_on[: len(used)] = 0.0, gains[used]
         else:
             weight[:, 0], bias[:, 0], handed_on[0], offset = gains, _LIFT, 1.0, -_LIFT
