@@ -1,6 +1,6 @@
 """The box that a target function lives on, and checked samples of the function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from sknest.exact._builder import Builder, Expression, apply, constant
 from sknest.exact._network import Network
 from sknest.exact._numbers import rational
 
+Bounds = Sequence[tuple[float, float]]
 Target = Callable[[np.ndarray], Any]
 
 # Leaves room for the sums and differences of values, which must not overflow.
 MAX_VALUE = 1e290
 
 
-def check_box(bounds: Any) -> np.ndarray:
+def check_box(bounds: Any, n_features: int | None = None) -> np.ndarray:
     """Return `bounds` as a new array of shape (n_features, 2)."""
     rule = "bounds must hold one (low, high) pair for each feature, such as [(0, 1)]"
     try:
@@ -24,6 +25,11 @@ def check_box(bounds: Any) -> np.ndarray:
         raise ValueError(f"{rule}, but got {bounds!r}.") from None
     if box.ndim != 2 or box.shape[1] != 2 or len(box) == 0:
         raise ValueError(f"{rule}, but got {bounds!r}.")
+    if n_features not in (None, len(box)):
+        raise ValueError(
+            f"bounds must hold one (low, high) pair for each of the {n_features} features, "
+            f"but has {len(box)}."
+        )
     for feature, (low, high) in enumerate(box.tolist()):
         if not 0 <= high - low < np.inf:
             raise ValueError(
@@ -31,6 +37,11 @@ def check_box(bounds: Any) -> np.ndarray:
                 f"({low}, {high}). Correct or rescale it."
             )
     return box
+
+
+def box_or_cube(bounds: Bounds | None, n_features: int | None) -> np.ndarray:
+    """Return the checked box, or by default the unit cube. None allows any number of features."""
+    return check_box([(0, 1)] * (n_features or 1) if bounds is None else bounds, n_features)
 
 
 def unit_coordinates(builder: Builder, box: np.ndarray) -> list[Expression]:

@@ -382,7 +382,7 @@ def test_the_gmpy2_context_does_not_matter():
 def test_the_approximators_import_neither_torch_nor_numba():
     script = (
         "import sys, sknest\n"
-        "for cls in (sknest.ConstructiveApproximator,):\n"
+        "for cls in (sknest.ConstructiveApproximator, sknest.SmoothApproximator):\n"
         "    cls().fit([[0], [1], [2]], [0, 1, 4]).predict_exact([[1]])\n"
         "assert not {'torch', 'numba', 'skorch'} & set(sys.modules)"
     )

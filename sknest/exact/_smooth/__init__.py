@@ -1,0 +1,1 @@
+"""Liang and Srikant, *Why Deep Neural Networks for Function Approximation?*"""

@@ -1,0 +1,269 @@
+"""Section 3: the deep networks for polynomials and smooth functions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sknest.exact._builder import Builder, weighted_sum
+from sknest.exact._domain import Bounds, Target, box_or_cube
+from sknest.exact._limits import check_size
+from sknest.exact._numbers import ZERO, Number, Rational, check_count, check_positive, rational
+from sknest.exact._smooth import interpolation
+from sknest.exact._smooth.approximation import Approximation, proved
+from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for
+from sknest.exact._smooth.series import ADVICE, Index, Series
+
+
+def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
+    """Figure 1: truncate a number to its leading binary digits, with one step unit for each.
+
+    Parameters
+    ----------
+    n_digits : int
+        The number of digits, which is also the depth.
+    bounds : sequence of one (low, high), default=None
+        The interval, by default [0, 1]. The digits are those of ``(x - low) / (high - low)``, and
+        are all ones at `high`.
+
+    Returns
+    -------
+    Approximation
+        Of x itself, within ``(high - low) / 2**n_digits``.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> exact.digits(4).network(0.7)
+    Fraction(11, 16)
+    """
+    n_digits, box = check_count("n_digits", n_digits), box_or_cube(bounds, 1)
+    check_size(n_weights=count_weights(1, n_digits, 0, 0), advice="Lower n_digits.")
+    series = Series.of_powers(box, {(1,): rational(1)})
+    error = series.truncation_error(n_digits)
+    return proved(series.network(n_digits), error, box, series.magnitude, 1)
+
+
+def polynomial(
+    coefficients: Sequence[Number] | Mapping[tuple[int, ...], Number],
+    *,
+    tol: Number,
+    bounds: Bounds | None = None,
+) -> Approximation:
+    """Theorems 1, 2 and 9: a polynomial in any number of variables.
+
+    For degree p, and with ``v = log(p / tol)``, the depth is O(p + v). Each variable takes O(v)
+    step units, and each multiplication O(v) ReLU units.
+
+    Parameters
+    ----------
+    coefficients : sequence of number, or mapping of tuple to number
+        For one variable, the coefficients from the constant upwards. For several, a mapping from
+        exponents to coefficients: ``{(2, 1): 3}`` is ``3 * x**2 * y``.
+    tol : number
+        The error to guarantee.
+    bounds : sequence of (low, high), default=None
+        The box, by default the unit cube.
+
+    Returns
+    -------
+    Approximation
+        Its network is the polynomial, exactly, at the truncated input.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> network = exact.polynomial([0, 0, 1], tol=1e-12).network
+    >>> network.n_step_units, network.n_relu_units
+    (41, 41)
+    >>> exact.polynomial({(2, 1): 3}, tol=1e-6, bounds=[(-1, 1)] * 2).network(0.5, -0.5)
+    Fraction(-3, 8)
+    """
+    tol, terms = check_positive("tol", tol), _terms(coefficients)
+    box = box_or_cube(bounds, len(next(iter(terms))))
+    # Each coefficient is about to be scaled by powers of the box's ends, which can be long.
+    degrees = list(map(sum, terms))
+    n_weights = count_weights(len(box), 32, max(degrees), max(degrees))
+    check_size(n_weights=n_weights, n_bits=128 * sum(degrees), advice=ADVICE)
+    series = Series.of_powers(box, {index: c for index, c in terms.items() if c})
+    n_digits = digits_for(sum(series.slopes), tol)
+    error, lipschitz = series.truncation_error(n_digits), _per_unit_length(series.slopes, box)
+    return proved(series.network(n_digits), error, box, series.magnitude, lipschitz)
+
+
+def _terms(coefficients: Any) -> dict[Index, Rational]:
+    if not isinstance(coefficients, Mapping):
+        coefficients = {(k,): c for k, c in enumerate(coefficients)}
+    lengths = {len(index) if isinstance(index, tuple) else 0 for index in coefficients}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ValueError(
+            "coefficients must be a non-empty sequence, or a mapping whose keys are tuples of one "
+            f"length such as {{(2, 1): 3}}, but got the keys {list(coefficients)[:5]}."
+        )
+    return {
+        tuple(check_count("An exponent", k, least=0) for k in index): rational(c)
+        for index, c in coefficients.items()
+    }
+
+
+def _per_unit_length(slopes: Sequence[Rational], box: np.ndarray) -> Rational:
+    """Turn slopes in the unit cube into a Lipschitz constant in the box."""
+    widths = [rational(high) - rational(low) for low, high in box.tolist()]
+    return sum((slope / w for slope, w in zip(slopes, widths, strict=True) if w), ZERO)
+
+
+def chebyshev(
+    f: Target,
+    derivative_bound: interpolation.DerivativeBound,
+    *,
+    tol: Number,
+    bounds: Bounds | None = None,
+) -> Approximation:
+    """Theorem 4 and Corollaries 5 and 6: a smooth function, through its Chebyshev interpolant.
+
+    In one variable, with ``v = log(1 / tol)``, it takes O(v) layers, O(v) step units and O(v**2)
+    ReLU units.
+
+    Parameters
+    ----------
+    f : callable
+        Maps an array of shape (n, d) to n values, which the bound takes to be right to ``2**-51``
+        times the largest of them.
+    derivative_bound : callable
+        Maps k >= 1 to a bound on the k-th derivative of f along any axis, over the box. The
+        paper's smooth functions are those with ``math.factorial``. It is not checked.
+    tol : number
+        The error to guarantee.
+    bounds : sequence of (low, high), default=None
+        The box, by default [0, 1].
+
+    Returns
+    -------
+    Approximation
+        Of f.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import exact
+    >>> decay = exact.chebyshev(lambda X: np.exp(-X[:, 0]), lambda k: 1, tol=1e-9)
+    >>> round(float(decay.network(1)), 8)
+    0.36787944
+    """
+    tol, box = check_positive("tol", tol), box_or_cube(bounds, None)
+    derivatives = interpolation.checked_derivatives(derivative_bound)
+    counts = interpolation.plan_counts(box, derivatives, tol)
+    interpolant = interpolation.proved_interpolant(f, box, derivatives, counts)
+    interpolation.check_resolved(interpolant, tol)
+    series, n_digits, error = interpolation.to_piece(interpolant, tol)
+    lipschitz = rational(derivatives(1)) * len(box)
+    return proved(series.network(n_digits), error, box, series.magnitude, lipschitz)
+
+
+def linear(
+    weights: Sequence[Number], bias: Number = 0, *, bounds: Bounds | None = None
+) -> Approximation:
+    """An affine function, which needs no units. With `compose`, it gives Corollary 14's ridges.
+
+    Parameters
+    ----------
+    weights : sequence of number
+        One for each variable.
+    bias : number, default=0
+        The constant term.
+    bounds : sequence of (low, high), default=None
+        The box, by default the unit cube.
+
+    Returns
+    -------
+    Approximation
+        Of ``weights @ x + bias``, with no error.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> exact.linear([0.5, -1], 2).network(1, 1)
+    Fraction(3, 2)
+    """
+    box = box_or_cube(bounds, len(weights))
+    builder = Builder(len(box))
+    network = builder.build(weighted_sum(weights, builder.inputs) + bias)
+    lipschitz = sum(abs(rational(weight)) for weight in weights)
+    return proved(network, ZERO, box, _largest(_form(weights, bias, box)), lipschitz)
+
+
+def linear_product(
+    weights: Sequence[Sequence[Number]],
+    biases: Sequence[Number] | None = None,
+    *,
+    tol: Number,
+    bounds: Bounds | None = None,
+) -> Approximation:
+    """Theorem 8: a product of p affine functions of d variables, of any signs.
+
+    With ``v = log(p / tol)``, it takes O(p + v) layers, O(d v) step units and O(p d v) ReLU units.
+
+    Parameters
+    ----------
+    weights : array-like of shape (p, d)
+        One row for each factor.
+    biases : sequence of p numbers, default=None
+        The factors' constant terms, by default zero.
+    tol : number
+        The error to guarantee.
+    bounds : sequence of (low, high), default=None
+        The box, by default the unit cube.
+
+    Returns
+    -------
+    Approximation
+        Its network is the product, exactly, at the truncated input.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> exact.linear_product([[1, 1], [1, -1]], tol=1e-6).network(0.25, 0.5)
+    Fraction(-3, 16)
+    """
+    tol, shape = check_positive("tol", tol), np.array(weights, dtype=object).shape
+    if len(shape) != 2 or 0 in shape or (biases is not None and len(biases) != shape[0]):
+        raise ValueError(
+            f"weights must have shape (p, d) and biases length p, but weights has shape {shape}."
+        )
+    (p, d), box = shape, box_or_cube(bounds, shape[1])
+    check_size(n_weights=count_weights(d, 1, p, p * d), advice="Use fewer factors.")
+    offsets = [0] * p if biases is None else biases
+    forms = [_form(row, bias, box) for row, bias in zip(weights, offsets, strict=True)]
+    sizes = [_largest(form) or rational(1) for form in forms]
+    total = math.prod(sizes)
+    slopes = [
+        total * sum(abs(form.slopes.get(i, ZERO)) / s for form, s in zip(forms, sizes, strict=True))
+        for i in range(d)
+    ]
+    n_digits = digits_for(sum(slopes), tol)
+    check_size(n_weights=count_weights(d, n_digits, p, p * d), advice=ADVICE)
+
+    wiring = Digits(box, n_digits)
+    product, limit = wiring.value(forms[0]), sizes[0]
+    for form, size in zip(forms[1:], sizes[1:], strict=True):
+        (product,), _ = wiring.multiply([(form, product)], limit)
+        limit *= size
+    error = sum(slopes) / 2**n_digits
+    return proved(wiring.builder.build(product), error, box, total, _per_unit_length(slopes, box))
+
+
+def _form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Form:
+    """Restate ``weights @ x + bias`` for the box's unit coordinates."""
+    slopes, offset = {}, rational(bias)
+    for axis, (weight, (low, high)) in enumerate(zip(weights, box.tolist(), strict=True)):
+        offset += rational(weight) * rational(low)
+        if weight:
+            slopes[axis] = rational(weight) * (rational(high) - rational(low))
+    return Form(slopes, offset)
+
+
+def _largest(form: Form) -> Rational:
+    """The largest absolute value of a form in the unit cube."""
+    slopes = form.slopes.values()
+    return abs(form.offset + sum(slopes, ZERO) / 2) + sum(map(abs, slopes), ZERO) / 2

@@ -1,0 +1,119 @@
+"""Section 4: how large a network must be, and the shallow network to compare with."""
+
+import math
+
+import numpy as np
+from gmpy2 import iroot
+
+from sknest.exact._domain import Bounds, Target, box_or_cube, sample
+from sknest.exact._limits import check_size
+from sknest.exact._numbers import (
+    Number,
+    Rational,
+    ceil_log2,
+    check_count,
+    check_positive,
+    power_of_two,
+    rational,
+    to_float,
+)
+from sknest.exact._smooth.approximation import Approximation, proved
+from sknest.exact.paper import piecewise_linear
+
+
+def shallow(
+    f: Target, curvature: Number, *, tol: Number, bounds: Bounds | None = None
+) -> Approximation:
+    """Interpolate linearly between equally spaced knots, with one hidden layer of ReLU units.
+
+    It takes about ``(high - low) * sqrt(curvature / (8 * tol))`` units.
+
+    Parameters
+    ----------
+    f : callable
+        Maps an array of shape (n, 1) to n values, which the bound takes to be right to ``2**-51``
+        times the largest of them.
+    curvature : number
+        A bound on the absolute second derivative of f. It is not checked.
+    tol : number
+        The error to guarantee.
+    bounds : sequence of one (low, high), default=None
+        The interval, by default [0, 1].
+
+    Returns
+    -------
+    Approximation
+        Of f.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> exact.shallow(lambda X: X[:, 0] ** 2, curvature=2, tol=1e-4).network.n_relu_units
+    52
+    """
+    curvature, tol = check_positive("curvature", curvature), check_positive("tol", tol)
+    box = box_or_cube(bounds, 1)
+    width = rational(box[0, 1]) - rational(box[0, 0])
+    # A hundredth of tol is left for rounding.
+    n_pieces = _ceil_root(curvature * width**2 / (8 * tol * 99 / 100), 2)
+    check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
+    knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1))
+    values = sample(f, knots[:, None])
+
+    up = 1 + power_of_two(-50)  # Covers the rounding in the differences and quotients.
+    gap, largest = rational(np.diff(knots).max(initial=0)) * up, rational(np.abs(values).max())
+    rounding = largest * power_of_two(-51)
+    error = curvature * gap**2 / 8 + rounding
+    if error > tol:
+        raise ValueError(
+            f"tol={to_float(tol):g} cannot be proved in float64, whose rounding leaves an error of "
+            f"{to_float(error):.3g}. Raise tol, or rescale f."
+        )
+    # Between two knots the derivative equals the chord's slope somewhere, and stays near it.
+    chords = (np.abs(np.diff(values)) + 2 * to_float(rounding)) / np.diff(knots)
+    lipschitz = rational(chords.max(initial=0)) * up + curvature * gap
+    return proved(piecewise_linear(knots.tolist(), values.tolist()), error, box, largest, lipschitz)
+
+
+def size_lower_bound(
+    convexity: Number, *, tol: Number, depth: int | None = None, length: Number = 1
+) -> int:
+    """Theorem 11, corrected: the fewest ReLU and step units that can fit a strongly convex target.
+
+    Along a line, N units in L layers make at most ``(N / L + 1)**L <= 2**N`` affine pieces, and a
+    piece that is within `tol` of the target is at most ``4 * sqrt(tol / convexity)`` long. The
+    paper omits the 1, which makes its bound slightly too strong to be true.
+
+    Parameters
+    ----------
+    convexity : number
+        The constant mu of strong convexity: a lower bound on the second derivative along a line.
+    tol : number
+        The network's greatest error.
+    depth : int, default=None
+        The most hidden layers that the network may have. None allows any number.
+    length : number, default=1
+        The length of that line within the domain.
+
+    Returns
+    -------
+    int
+        No network of height 1 with fewer units is within `tol` of the target.
+
+    Examples
+    --------
+    >>> from sknest import exact
+    >>> [exact.size_lower_bound(2, tol=1e-12, depth=depth) for depth in (1, 2, None)]
+    [353553, 1188, 19]
+    """
+    curve = check_positive("convexity", convexity) * check_positive("length", length) ** 2
+    squared_pieces = curve / (16 * check_positive("tol", tol))
+    at_any_depth = max((ceil_log2(squared_pieces) + 1) // 2, 0)
+    if depth is None or (L := check_count("depth", depth)) >= at_any_depth:
+        return at_any_depth
+    return _ceil_root(squared_pieces * L ** (2 * L), 2 * L) - L
+
+
+def _ceil_root(value: Rational, order: int) -> int:
+    root, is_exact = iroot(math.ceil(value), order)
+    return int(root) + (not is_exact)
