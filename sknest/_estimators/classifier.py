@@ -122,7 +122,8 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         Parameters
         ----------
         X, y, sample_weight
-            As for :meth:`fit`.
+            As for :meth:`fit`. An X that is a Dask array or a ``numpy.memmap`` is read a block at
+            a time, and may be larger than memory; see :doc:`/scaling_out`.
         classes : array-like, default=None
             Every label that will ever occur. The first call needs it, unless y is multilabel.
 

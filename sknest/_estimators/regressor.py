@@ -125,7 +125,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         Parameters
         ----------
         X, y, sample_weight
-            As for :meth:`fit`.
+            As for :meth:`fit`. An X that is a Dask array or a ``numpy.memmap`` is read a block at
+            a time, and may be larger than memory; see :doc:`/scaling_out`.
 
         Returns
         -------

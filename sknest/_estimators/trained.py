@@ -12,10 +12,12 @@ from skorch.callbacks import Callback
 
 from sknest._approximation.stored import read_count
 from sknest._estimators import defaults, devices
+from sknest._estimators.blocks import Blocks, needs_streaming
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.ensemble import Ensemble
 from sknest._estimators.parameters import CONSTRAINTS
 from sknest._estimators.state import PortableEstimator, State
+from sknest._estimators.streaming import stream
 from sknest._estimators.table import Table
 from sknest._estimators.targets import Classes, Values, read_weights
 from sknest._estimators.whole_model import WholeModel
@@ -115,6 +117,9 @@ class NestNetEstimator(PortableEstimator):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         self._check_params()
         with self._all_or_nothing():
+            if y is not None and needs_streaming(X):
+                stream(self, Blocks(X, y, sample_weight), classes)
+                return self
             resume = self.__sklearn_is_fitted__()
             sample = self._read(X, y, sample_weight, reset=not resume)
             ensemble = self._ensemble if resume else self._begin(sample, classes, streamed=True)
@@ -148,8 +153,9 @@ class NestNetEstimator(PortableEstimator):
         return table
 
     def _read(
-        self, X: Any, y: Any, weight: Any, reset: bool, reference: Sample | None = None
-    ) -> Sample:
+        self, X: Any, y: Any, weight: Any, reset: bool,
+        reference: Sample | None = None, may_be_empty: bool = False,
+    ) -> Sample:  # fmt: skip
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -159,7 +165,7 @@ class NestNetEstimator(PortableEstimator):
         name = "sample_weight" if reference is None else "sample_weight_val"
         given = read_weights(weight, len(y), name)
         weight = self._weigh(y, given, reference)
-        if not weight.any():
+        if not (weight.any() or may_be_empty):
             raise ValueError(
                 f"All weights are zero: {name} must contain at least one non-zero number."
             )
@@ -182,8 +188,9 @@ class NestNetEstimator(PortableEstimator):
         return Ensemble(encoder, targets, problem, unit, int(rng.randint(2**31 - 1)))
 
     def _train(
-        self, ensemble: Ensemble, sample: Sample, valid: Sample | None, one_pass: bool = False
-    ) -> None:
+        self, ensemble: Ensemble, sample: Sample, valid: Sample | None,
+        one_pass: bool = False, quiet: bool = False,
+    ) -> None:  # fmt: skip
         params = self._all_params()
         if ensemble.nets:
             bias = ensemble.architecture.output_bias
@@ -209,7 +216,8 @@ class NestNetEstimator(PortableEstimator):
                 net.move(device)
                 prefix = f"member{index}_" if len(nets) > 1 else ""
                 net.configure(settings, self.skorch_callbacks, prefix)
-            nets = bagging.train_members(nets, folds, engine, self.n_jobs, bool(self.verbose))
+            verbose = bool(self.verbose) and not quiet
+            nets = bagging.train_members(nets, folds, engine, self.n_jobs, verbose)
             self._adopt(dataclasses.replace(ensemble, nets=nets, engine=engine))
 
     def _adopt(self, ensemble: Ensemble) -> None:

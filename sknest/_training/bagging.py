@@ -1,6 +1,7 @@
 """Share the rows among the members, and train them side by side."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
@@ -43,7 +44,8 @@ def train_members(
     """Return the trained nets. They are copies if joblib was set to use other processes."""
     monitor = Monitor(len(nets) * nets[0].settings.max_iter, verbose)
     tasks = [
-        delayed(_train)(net, fold, engine, monitor) for net, fold in zip(nets, folds, strict=True)
+        delayed(_train)(net, engine, monitor, *_apart(train), *_apart(valid))
+        for net, (train, valid) in zip(nets, folds, strict=True)
     ]
     finished = False
     try:
@@ -54,6 +56,11 @@ def train_members(
     return nets
 
 
-def _train(net: Net, fold: Fold, engine: str, monitor: Monitor) -> Net:
+def _apart(rows: Rows | None) -> tuple[Data, np.ndarray] | tuple[()]:
+    """Dask sends a large argument once for all members, but only if it stands on its own."""
+    return () if rows is None else (rows.data, rows.index)
+
+
+def _train(net: Net, engine: str, monitor: Monitor, data: Data, index: Any, *valid: Any) -> Net:
     with monitor.running():
-        return net.train_on(*fold, engine, monitor)
+        return net.train_on(Rows(data, index), Rows(*valid) if valid else None, engine, monitor)

@@ -32,6 +32,11 @@ class Data:
     weight: np.ndarray
     _resident: dict[torch.device, list[Tensor] | None] = field(default_factory=dict, repr=False)
 
+    def __sizeof__(self) -> int:
+        """Dask asks this to tell data from small arguments."""
+        values = self.X.data if sparse.issparse(self.X) else self.X
+        return values.nbytes + self.y.nbytes + self.weight.nbytes
+
     def dense(self, rows: np.ndarray) -> list[np.ndarray]:
         X = self.X[rows]
         return [X.toarray() if sparse.issparse(X) else X, self.y[rows], self.weight[rows]]
@@ -68,7 +73,8 @@ class Rows(Dataset):
 
     @property
     def X(self) -> Any:
-        return self.data.X[self.index]
+        X = self.data.X[self.index]
+        return sparse.csr_matrix(X) if sparse.issparse(X) else X  # skorch expects 2-D rows.
 
     @property
     def y(self) -> np.ndarray:

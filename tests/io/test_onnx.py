@@ -1,0 +1,194 @@
+"""Exported graphs in the real onnxruntime, against the estimator's own predictions."""
+
+import itertools
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from sknest import NestNetClassifier, NestNetRegressor, to_onnx
+
+TINY = {"hidden_layer_sizes": (5, 4), "max_iter": 2, "n_estimators": 1, "random_state": 0}
+TOLERANCE = 1e-6  # The promise is 1e-4.
+X = np.random.default_rng(0).normal(size=(60, 3))
+y = X[:, 0] * X[:, 1]
+
+
+@pytest.fixture
+def export(tmp_path):
+    def session(model, **options):
+        to_onnx(model, path := tmp_path / "model.onnx", **options)
+        onnx.checker.check_model(path, full_check=True)
+        threads = onnxruntime.SessionOptions()
+        threads.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(path, threads, providers=["CPUExecutionProvider"])
+
+    return session
+
+
+def feed(session, frame, missing=""):
+    return {
+        each.name: frame[each.name].fillna(missing).to_numpy(object)
+        if each.type == "tensor(string)"
+        else frame[each.name].to_numpy(float)
+        for each in session.get_inputs()
+    }
+
+
+def assert_predicts_alike(session, inputs, model, rows):
+    (found,) = session.run(["prediction"], inputs)
+    expected = model.predict(rows)
+    assert found.shape == expected.shape
+    assert np.all(np.abs(found - expected) <= TOLERANCE * expected.std(axis=0))
+
+
+def shaken(model):
+    """Move every weight, so that spare units and starting symmetries hide no mistake."""
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for tensor in model.module_.parameters():
+            tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
+    return model
+
+
+SHAPES = [
+    *(
+        {"height": height, "activation_init": init, "activation_sharing": sharing}
+        for (init, sharing), height in zip(
+            itertools.product(["paper", "zigzag", "relu", "grid"], ["network", "layer", "neuron"]),
+            itertools.cycle([2, 3, 4, 2, 3]),
+        )
+    ),
+    {"height": 1, "activation_sharing": "neuron"},
+    {"height": 3, "activation_layer_sizes": (4, 2), "activation_sharing": "neuron"},
+    {"activation_init": "grid", "activation_layer_sizes": (8, 3), "solver": "lbfgs"},
+    {"hidden_layer_sizes": (), "scaling": None},
+    {"hidden_layer_sizes": (1, 3), "activation_sharing": "neuron", "scaling": "standard"},
+    {"batch_norm": True, "n_estimators": 3, "feature_channels": 0},
+]
+
+
+@pytest.mark.parametrize("params", SHAPES, ids=lambda params: "-".join(map(str, params.values())))
+def test_every_shape_of_network(params, export):
+    model = shaken(NestNetRegressor(**TINY | params).fit(X, y))
+    assert_predicts_alike(export(model), {"X": 3 * X}, model, 3 * X)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "quantile"])
+@pytest.mark.parametrize("shape", [(), (1,), (2,)], ids=str)
+def test_every_loss_and_shape_of_y(loss, shape, export):
+    targets = (X[:, :2] ** 2 * [1, 1e4])[:, : int(np.prod(shape))].reshape(-1, *shape)
+    model = NestNetRegressor(**TINY | {"n_estimators": 2}, loss=loss).fit(X, targets)
+    assert_predicts_alike(export(model), {"X": X}, model, X)
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-60), (0, 1e60)])
+def test_one_feature_and_a_target_on_extreme_scales(offset, scale, export):
+    rows = offset + scale * X[:, :1]
+    model = NestNetRegressor(**TINY, scaling="standard", height=1).fit(rows, offset + scale * y)
+    assert_predicts_alike(export(model), {"X": rows}, model, rows)
+
+
+def test_a_messy_table_with_values_never_seen(regressor, export):
+    model, frame = regressor
+    frame = frame.astype({"code": float})
+    frame.loc[:9, ["colour", "code", "size", "constant"]] = "mauve", 99, 1e308, 100
+    frame.loc[10:19, ["colour", "code", "size", "gaps"]] = None, np.nan, np.nan, -1e12
+    session = export(model)
+    assert [each.name for each in session.get_inputs()] == list(frame.columns)
+    assert_predicts_alike(session, feed(session, frame), model, frame)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 120])
+def test_a_classifier_takes_any_number_of_rows(n_rows, classifier, export):
+    model, frame = classifier
+    session = export(model)
+    labels, probabilities = session.run(None, feed(session, frame[:n_rows]))
+    assert_array_equal(labels, model.predict(frame)[:n_rows])
+    assert_allclose(probabilities, model.predict_proba(frame)[:n_rows], atol=TOLERANCE, strict=True)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [y > 0, np.where(y > 0, 7, -2).astype(np.int16), np.sign(y), (X > 0).astype(int), y * 0],
+    ids=["bool", "int16", "float", "multilabel", "one class"],
+)
+def test_labels_keep_their_type(labels, export):
+    model = shaken(NestNetClassifier(**TINY | {"n_estimators": 2}).fit(X, labels))
+    model._classes.temperature = 1.7
+    found, probabilities = export(model).run(["label", "probabilities"], {"X": X})
+    assert_array_equal(found, model.predict(X), strict=True)
+    assert_allclose(probabilities, model.predict_proba(X), atol=TOLERANCE)
+
+
+def test_dates_as_labels_come_out_as_strings(export):
+    model = NestNetClassifier(**TINY).fit(X, np.datetime64("2020-01-01") + (y > 0).astype(int))
+    assert_array_equal(export(model).run(["label"], {"X": X})[0], model.predict(X).astype(str))
+
+
+@pytest.mark.parametrize("columns", [[0], [0, 1, 2]], ids=str)
+def test_numeric_categories_stay_in_the_matrix(columns, export):
+    rows = np.where(X > 1, np.nan, X.round())
+    model = NestNetRegressor(**TINY, categorical_features=columns).fit(rows, y)
+    assert_predicts_alike(export(model), {"X": 2 * rows}, model, 2 * rows)
+
+
+def test_a_model_fitted_on_sparse_rows_takes_dense_ones(export):
+    rows = np.maximum(X, 0)
+    model = NestNetRegressor(**TINY).fit(sparse.csr_array(rows), y)
+    assert_predicts_alike(export(model), {"X": rows}, model, rows)
+
+
+def test_inputs_are_named_for_the_columns_in_use(export):
+    frame = pd.DataFrame({"id": [f"row {i}" for i in range(60)], "label": X[:, 0], "b": X[:, 1]})
+    named, unnamed = (NestNetRegressor(**TINY).fit(t, y) for t in (frame, frame.to_numpy()))
+    assert [each.name for each in export(named).get_inputs()] == ["label_", "b"]
+    assert_predicts_alike(
+        export(unnamed), {"x1": X[:, 0], "x2": X[:, 1]}, unnamed, frame.to_numpy()
+    )
+
+
+def test_the_empty_string_can_be_a_category(export):
+    frame = pd.DataFrame({"text": ["", "a", None] * 20})
+    model = NestNetRegressor(**TINY).fit(frame, y)
+    with pytest.raises(ValueError, match="missing_string must not be a category"):
+        export(model)
+    session = export(model, missing_string="?")
+    assert_predicts_alike(session, feed(session, frame, "?"), model, frame)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"), [([2**60, 2**60 + 1], "are the same"), (["a", "a"], "uses none")]
+)
+def test_columns_that_onnx_cannot_read_are_refused(cells, message, export, tmp_path):
+    model = NestNetRegressor(**TINY).fit(pd.DataFrame({"c": pd.Categorical(cells * 30)}), y)
+    with pytest.raises(ValueError, match=message):
+        export(model)
+    assert not any(tmp_path.iterdir())
+
+
+def test_other_models_are_refused(constructive, export):
+    with pytest.raises(TypeError, match=r"use sknest\.save"):
+        export(constructive[0])
+    with pytest.raises(NotFittedError):
+        export(NestNetRegressor())
+
+
+@pytest.mark.parametrize("limit", ["_MAX_NUMBERS", "_MAX_MAPS"])
+def test_a_model_over_a_limit_is_refused(limit, regressor, export, monkeypatch):
+    monkeypatch.setattr(f"sknest._io.onnx_export.{limit}", 10)
+    with pytest.raises(ValueError, match="An ONNX file may hold"):
+        export(regressor[0])
+
+
+def test_the_missing_package_is_named(regressor, export, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match=r"sknest\[onnx\]"):
+        export(regressor[0])
