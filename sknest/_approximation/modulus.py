@@ -42,7 +42,13 @@ class Modulus:
         flat = t.ravel() * MARGIN
         # Formulas such as 1 / log(1 / t) reach their limit at zero by way of a division by zero.
         with np.errstate(over="ignore", divide="ignore"):
-            values = np.asarray(self._function(flat), dtype=np.float64) * MARGIN
+            try:
+                values = np.asarray(self._function(flat), dtype=np.float64) * MARGIN
+            except (TypeError, ValueError) as error:
+                raise ValueError(
+                    f"modulus must accept an array of distances, but raised {error!r}. Write it "
+                    "with NumPy functions, as in lambda t: np.minimum(np.sqrt(t), 1)."
+                ) from error
         if values.shape != flat.shape or not values.min(initial=0) >= 0:
             raise ValueError(
                 "modulus must map an array of distances to as many non-negative values, with no "

@@ -12,6 +12,7 @@ from sknest._approximation.progress import blocks
 
 # Past this, the samples rather than the cells limit the accuracy of almost any data set.
 MAX_AUTOMATIC_CELLS = 2**18
+_MAX_SEARCH_VALUES = 2_000_000  # Rows times features. A larger table chooses its grid on a sample.
 
 
 def envelopes(
@@ -71,6 +72,9 @@ def dense_shape(widths: np.ndarray, n_samples: int, max_cells: int) -> tuple[int
 def greedy_shape(box: np.ndarray, X: np.ndarray, y: np.ndarray, max_cells: int) -> tuple[int, ...]:
     """Refine the grid one move at a time, while the leave-one-out error of the cell means falls."""
     shape = (1,) * len(box)
+    if len(y) > (affordable := max(_MAX_SEARCH_VALUES // len(box), 2000)):
+        rows = np.random.default_rng(0).choice(len(y), affordable, replace=False)
+        X, y = X[rows], y[rows]
     if len(y) < 2 or np.ptp(y) == 0:
         return shape
     positions = [unit_position(x, *ends) for x, ends in zip(X.T, box.tolist(), strict=True)]

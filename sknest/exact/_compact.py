@@ -103,7 +103,7 @@ def quantise(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, float]:
     return levels + (2 * rest >= quantum) - (2 * rest < -quantum), quantum
 
 
-class _Stripper(NamedTuple):
+class _Modulo(NamedTuple):
     """A way to take fractional parts: with ramps alone, or `n_bits` at a time by a network."""
 
     ramp_width: Rational
@@ -111,16 +111,16 @@ class _Stripper(NamedTuple):
     n_bits: int = 1
 
     @classmethod
-    def nested(cls, n_bits: int, height: int, ramp_width: Rational) -> "_Stripper":
+    def nested(cls, n_bits: int, height: int, ramp_width: Rational) -> "_Modulo":
         """Nest `height` networks, each of which takes off a few blocks with the one below."""
-        stripper, reach = cls(ramp_width), 1
+        modulo, reach = cls(ramp_width), 1
         # A bit costs 12 parameters at the bottom, and a block costs 2 at each level above.
         for count in _cheapest_factors(n_bits, [12] + [2] * (height - 1)) if height else ():
             reach *= count
             builder = Builder(1)
-            network = builder.build(*stripper.fraction(builder, builder.inputs[0], reach))
-            stripper = cls(ramp_width, network, reach)
-        return stripper
+            network = builder.build(*modulo.fraction(builder, builder.inputs[0], reach))
+            modulo = cls(ramp_width, network, reach)
+        return modulo
 
     def fraction(
         self, builder: Builder, x: Expression, n_bits: int, *carried: Expression
@@ -137,9 +137,9 @@ class _Stripper(NamedTuple):
         return [x, *rest]
 
 
-def _block_stripper(repeats: Sequence[int], ramp_width: Rational) -> _Stripper:
-    """The stripper that takes a whole block off a word, for the top level of `repeats`."""
-    return _Stripper.nested(2 * math.prod(repeats[:-1]), len(repeats) - 1, ramp_width)
+def _block_modulo(repeats: Sequence[int], ramp_width: Rational) -> _Modulo:
+    """The fractional part that takes a whole block off a word, at the top level of `repeats`."""
+    return _Modulo.nested(2 * math.prod(repeats[:-1]), len(repeats) - 1, ramp_width)
 
 
 def _add_digits(
@@ -168,18 +168,18 @@ def _add_blocks(
     k: Expression,
     total: Expression,
     repeats: Sequence[int],
-    stripper: _Stripper,
+    modulo: _Modulo,
 ) -> Expression:
     """Add the first k of a word's digits to `total`, with one layer for each block of digits."""
-    if stripper.network is None:
+    if modulo.network is None:
         return _add_digits(builder, word, k, total, repeats[0])
     length = math.prod(repeats[:-1])
     shift = power_of_two(2 * length)
-    block_sum = _block_sum(repeats[:-1], stripper.ramp_width)
+    block_sum = _block_sum(repeats[:-1], modulo.ramp_width)
     pending: object = 0  # A block is summed in the layer that cuts off the next one.
     for _ in range(repeats[-1]):
         packed, word, k, total, summed = builder.layer(
-            word + k, apply(stripper.network, word * shift), relu(k - length), total, pending
+            word + k, apply(modulo.network, word * shift), relu(k - length), total, pending
         )
         pending, total = apply(block_sum, packed - word / shift - k), total + summed
     summed, total = builder.layer(pending, total)
@@ -188,11 +188,11 @@ def _add_blocks(
 
 def _block_sum(repeats: Sequence[int], ramp_width: Rational) -> Network:
     """The activation that maps ``k + word`` to the sum of the word's first k digits."""
-    stripper = _block_stripper(repeats, ramp_width)
+    modulo = _block_modulo(repeats, ramp_width)
     builder = Builder(1)
     (z,) = builder.inputs
-    word, z = stripper.fraction(builder, z, math.prod(repeats).bit_length(), z)
-    return builder.build(_add_blocks(builder, word, z - word, constant(0), repeats, stripper))
+    word, z = modulo.fraction(builder, z, math.prod(repeats).bit_length(), z)
+    return builder.build(_add_blocks(builder, word, z - word, constant(0), repeats, modulo))
 
 
 def _word_lookup(walk: np.ndarray, digits_per_cell: int, length: int) -> Network:
@@ -217,19 +217,19 @@ def _word_lookup(walk: np.ndarray, digits_per_cell: int, length: int) -> Network
     return builder.build(j + offsets[0] + weighted_sum(jumps, hinges))
 
 
-def _snake_place(builder: Builder, shape: Sequence[int], stripper: _Stripper) -> Expression:
+def _snake_place(builder: Builder, shape: Sequence[int], modulo: _Modulo) -> Expression:
     """Return the place on the snake of the cell that holds the inputs, which count in cells."""
     counts = [k for k in shape if k > 1]
     waiting = [u for u, k in zip(builder.inputs, shape, strict=True) if k > 1]
     place, n_places = constant(0), 1
     for k in counts:
         u, place, *waiting = clamp(builder, waiting[0], 0, k - 1, place, *waiting[1:])
-        inside, u, place, *waiting = stripper.fraction(builder, u, ceil_log2(k), u, place, *waiting)
+        inside, u, place, *waiting = modulo.fraction(builder, u, ceil_log2(k), u, place, *waiting)
         cell = u - inside
         if n_places == 1:
             place = cell
         else:
-            half, cell, place, *waiting = stripper.fraction(
+            half, cell, place, *waiting = modulo.fraction(
                 builder, place / 2, ceil_log2(n_places) - 1, cell, place, *waiting
             )
             # Odd rows run backwards, so the offset in the row is abs(t) = 2 relu(t) - t.
@@ -251,21 +251,21 @@ def _level_reader(walk: np.ndarray, layout: Layout, strip_bits: int) -> Network:
         top.bit_length() + place_bits,
         ceil_log2(len(walk)),
     )
-    stripper = _block_stripper(repeats, power_of_two(-finest - 3))
+    modulo = _block_modulo(repeats, power_of_two(-finest - 3))
     lookup = _word_lookup(walk, layout.digits_per_cell, math.prod(repeats))
 
     builder = Builder(len(layout.shape))
-    j = _snake_place(builder, layout.shape, stripper) * layout.digits_per_cell
+    j = _snake_place(builder, layout.shape, modulo) * layout.digits_per_cell
     if layout.n_copies > 1 and layout.height > 1:
         (z,) = builder.layer(apply(lookup, j))  # As an activation, all the copies share it.
     else:
         (z,) = builder.layer(*builder.inline(apply(lookup, *builder.layer(j))))
-    packed, z = stripper.fraction(builder, z / scale, top.bit_length(), z)
+    packed, z = modulo.fraction(builder, z / scale, top.bit_length(), z)
     packed, first = packed * scale, z / scale - packed
-    word, packed, first = stripper.fraction(builder, packed, place_bits, packed, first)
+    word, packed, first = modulo.fraction(builder, packed, place_bits, packed, first)
     k = packed - word
     # Each digit is its step plus one, so k comes off the sum.
-    level = _add_blocks(builder, word, k, first - k, repeats, stripper)
+    level = _add_blocks(builder, word, k, first - k, repeats, modulo)
     return builder.build(*clamp(builder, level, 0, top))
 
 

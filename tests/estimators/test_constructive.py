@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
-    parametrize_with_checks,
+    check_estimator,
 )
 
 from sknest import ConstructiveApproximator
@@ -61,9 +61,8 @@ def edge_floats(low, high, count):
     return np.concatenate([edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)])
 
 
-@parametrize_with_checks([ConstructiveApproximator()])
-def test_estimator_checks(estimator, check):
-    check(estimator)
+def test_estimator_checks():
+    check_estimator(ConstructiveApproximator(), on_skip=None)
 
 
 def test_column_names_are_checked():
@@ -232,6 +231,7 @@ class TestFitFunction:
             ({"n": 2, "lipschitz": np.nan}, "lipschitz"),
             ({"n": 2, "modulus": lambda t: -t}, "non-negative"),
             ({"n": 2, "modulus": lambda t: 1 / t}, "not decrease"),
+            ({"n": 2, "modulus": math.sqrt}, "accept an array"),
             ({"n": 2, "bounds": None}, "needs bounds"),
             ({"n": 2, "bounds": (0, 1)}, "pair for each feature"),
             ({"n": 2, "bounds": [(1, 0)]}, "low <= high"),

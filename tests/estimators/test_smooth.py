@@ -10,7 +10,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
-    parametrize_with_checks,
+    check_estimator,
 )
 
 from sknest import SmoothApproximator
@@ -47,9 +47,8 @@ def broken(X):
     return np.where(x < 0.3, np.sin(x), np.abs(x - 0.7) - 2)
 
 
-@parametrize_with_checks([SmoothApproximator()])
-def test_estimator_checks(estimator, check):
-    check(estimator)
+def test_estimator_checks():
+    check_estimator(SmoothApproximator(), on_skip=None)
 
 
 def test_column_names_are_checked():
