@@ -2,7 +2,7 @@
 
 from typing import Any
 
-__all__ = ["paper"]
+__all__ = ["function_fitting", "paper"]
 
 
 def paper(**overrides: Any) -> dict[str, Any]:
@@ -38,6 +38,43 @@ def paper(**overrides: Any) -> dict[str, Any]:
         "learning_rate_init": 0.002,
         "learning_rate": "step",
         "activation_lr_factor": 0.2,
+        "weight_decay": 0.0,
+        "early_stopping": False,
+        "n_estimators": 1,
+        "scaling": "standard",
+    } | overrides
+
+
+def function_fitting(**overrides: Any) -> dict[str, Any]:
+    """Return the parameters of a regressor that fits a noise-free function of a few inputs.
+
+    Levenberg-Marquardt trains three layers of 12, each with a smooth activation of its own. For up
+    to four inputs and one output, that is at most 490 trainable parameters. Give it a few thousand
+    points: nothing regularises it, so it follows noise, and can stray between sparse points.
+
+    Parameters
+    ----------
+    **overrides
+        Parameters to change or add. A larger ``max_iter`` usually buys more digits.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import NestNetRegressor, presets
+    >>> X = np.linspace(-3, 3, 300)[:, None]
+    >>> model = NestNetRegressor(**presets.function_fitting(max_iter=30, random_state=0))
+    >>> model.fit(X, np.sin(X[:, 0])).predict([[np.pi / 6]]).round(3).tolist()
+    [0.5]
+    """
+    return {
+        "hidden_layer_sizes": (12, 12, 12),
+        "height": 2,
+        "activation_layer_sizes": (1024,),
+        "activation_init": "grid",
+        "activation_sharing": "layer",
+        "feature_channels": 0,
+        "solver": "lm",
+        "max_iter": 150,
         "weight_decay": 0.0,
         "early_stopping": False,
         "n_estimators": 1,

@@ -47,7 +47,8 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = CONSTRAINTS | {
-        "class_weight": [dict, StrOptions({"balanced"}), None]
+        "solver": [StrOptions({"adamw", "radam", "lbfgs"})],
+        "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
     def __init__(

@@ -4,7 +4,6 @@ The kernels check no bounds, so a size or an index that is wrong here would be r
 """
 
 import dataclasses
-import functools
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -21,11 +20,10 @@ from sknest._estimators.targets import Classes, Values
 from sknest._kernels.losses import LOSSES
 from sknest._training.member import EMBEDDING_WIDTH, Architecture
 from sknest._training.settings import Settings
-from sknest.nn._activation import count_weights
+from sknest.nn._activation import count_parameters, count_weights
 
 _Record = TypeVar("_Record")
 _ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, bool: bool | np.bool_}
-_annotations = functools.cache(get_type_hints)
 
 
 def require(holds: Any, rule: str) -> None:
@@ -40,7 +38,7 @@ def write_record(record: Any) -> State:
 
 def read_record(kind: type[_Record], state: State, key: str) -> _Record:
     """Undo `write_record`, checking each field against its annotation."""
-    stored, annotations = dict(read(state, key, dict)), _annotations(kind)
+    stored, annotations = dict(read(state, key, dict)), get_type_hints(kind)
     for name, value in stored.items():
         require(name in annotations, f"{key!r} has the unknown entry {name!r}")
         require(_conforms(value, annotations[name]), f"{name!r} has the wrong type")
@@ -116,9 +114,12 @@ def check_members(members: list[Any], a: Architecture) -> None:
     """Refuse to build more than was stored, so that a small file cannot claim much memory."""
     require(members, "there are no members")
     check_size(a, len(members))
+    per_function = count_parameters(a.activation_layer_sizes, a.height, a.activation_init)
+    if a.activation_init == "grid":  # Its fixed knots are stored too.
+        per_function += count_weights((1, a.activation_layer_sizes[0]))
     n_numbers = (
         count_weights(a.layer_sizes)
-        + a.n_functions * (a.height - 1) * count_weights((1, *a.activation_layer_sizes, 1))
+        + a.n_functions * per_function
         + a.n_channels * (a.knots.shape[1] - 1)
         + sum(n * min(n, EMBEDDING_WIDTH) for n in a.n_levels)
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sknest._estimators.encoder import Encoder
+from sknest._training import levenberg
 from sknest._training.member import Architecture
 from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
 from sknest.nn import _checks
@@ -61,6 +62,11 @@ def _check_conflicts(given: dict[str, Any], problem: Problem, one_pass: bool) ->
                     f"solver={solver!r} needs one fixed loss over all rows, so it cannot use "
                     f'{name}={given[name]!r}. Leave {name} at its default, or use solver="adamw".'
                 )
+    if solver == "lm" and problem.loss != "squared_error":
+        raise ValueError(
+            f'solver="lm" minimises squares, so it cannot use loss={problem.loss!r}. '
+            'Use loss="squared_error", or solver="lbfgs".'
+        )
     if one_pass and given.get("early_stopping"):
         raise ValueError(
             f"partial_fit makes one pass, and cannot use early_stopping=True. {remedy}"
@@ -83,6 +89,9 @@ def resolve(
         if not (isinstance(value, str) and value == "auto")
     }
     _check_conflicts(given, problem, one_pass)
+    if given["solver"] == "lm":
+        n_columns = encoder.n_plain + sum(map(len, encoder.levels))
+        given = levenberg.automatic_sizes(problem.n_rows, n_columns, len(output_bias)) | given
     chosen = _automatic(given, problem, one_pass) | given
     for name in "hidden_layer_sizes", "activation_layer_sizes":
         chosen[name] = _checks.layer_sizes(name, chosen[name])
@@ -106,6 +115,8 @@ def resolve(
     )
     settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
     check_size(architecture, chosen["n_estimators"])
+    if settings.solver == "lm":
+        levenberg.check_unknowns(architecture)
     return Recipe(architecture, settings, chosen["n_estimators"], chosen["validation_fraction"])
 
 

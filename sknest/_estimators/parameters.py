@@ -22,7 +22,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "feature_channels": [_AUTO, Interval(Integral, 0, None, closed="left")],
     "batch_norm": ["boolean"],
     "dropout": [_AUTO, Interval(Real, 0, 1, closed="left")],
-    "solver": [StrOptions({"adamw", "radam", "lbfgs"})],
+    "solver": [StrOptions({"adamw", "radam", "lbfgs", "lm"})],
     "max_iter": [_AUTO, _COUNT],
     "batch_size": [_AUTO, _COUNT],
     "learning_rate_init": [_AUTO, Interval(Real, 0, None, closed="neither")],
@@ -64,6 +64,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     solver : str, default="adamw"
         ``"adamw"`` and ``"radam"`` take steps on batches, in float32. ``"lbfgs"`` uses all rows at
         once, in float64; it suits small, clean data, and has no learning rate or ``partial_fit``.
+        ``"lm"`` (Levenberg-Marquardt) is like it, for the regressor's squared error alone. It fits
+        far more precisely, and takes at most 4,096 parameters in a member.
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
     batch_size : int or "auto", default="auto"

@@ -12,6 +12,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sknest._training.member import Architecture
+from sknest.nn._activation import is_lookup
 
 _CHUNK_CELLS = 2**21
 
@@ -19,6 +20,8 @@ _CHUNK_CELLS = 2**21
 def chunk_rows(a: Architecture) -> int:
     """Return how many rows to evaluate at once, so that the widest step takes a few megabytes."""
     units = max(a.activation_layer_sizes) ** (a.height - 1)
+    if is_lookup(a.activation_layer_sizes, a.height, a.activation_init):
+        units = 4
     widest = max(*a.layer_sizes, units * max(a.hidden_layer_sizes, default=0), a.knots.size)
     return max(1, _CHUNK_CELLS // widest)
 

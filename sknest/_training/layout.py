@@ -146,32 +146,30 @@ class Layout:
                     if isinstance(affine, FixedMap):
                         fixed.flat[target] = affine.packed.numpy()
                     elif isinstance(affine, GridMap):
-                        terms += self._grid_terms(affine, target)
+                        terms.append(self._grid_terms(affine, target))
                     else:
                         n_weights = affine.get_parameter("weight")[0].numel()
                         terms.append(_terms(target[:, :n_weights], self._places(affine.weight), 1))
                         terms.append(_terms(target[:, n_weights:], self._places(affine.bias), 1))
         return np.concatenate(terms), fixed.ravel()
 
-    def _grid_terms(self, grid: GridMap, target: np.ndarray) -> list[np.ndarray]:
-        """The bias is the first value, and a hinge's weight the change of slope at its knot."""
+    def _grid_terms(self, grid: GridMap, target: np.ndarray) -> np.ndarray:
+        """Find what each value adds to the hinges' weights and the bias, by trying it alone."""
         values = self._places(grid.values).reshape(grid.values.shape)
-        n_units, step = values.shape[1], 1 / grid.spacing
-        weights = target[:, :-n_units].reshape(len(values), n_units, -1)
-        return [
-            _terms(target[:, -n_units:], values[..., 0], 1),
-            _terms(weights, values[..., 1:], step),
-            _terms(weights, values[..., :-1], -step),
-            _terms(weights[..., 1:], values[..., 1:-1], -step),
-            _terms(weights[..., 1:], values[..., :-2], step),
-        ]
+        n_functions, n_units, n_values = values.shape
+        matrix = torch.column_stack(grid.hinges(torch.from_numpy(np.eye(n_values)))).numpy()
+        weights = target[:, :-n_units].reshape(n_functions, n_units, -1)
+        entries = np.concatenate([weights, target[:, -n_units:, None]], axis=2)
+        value, entry = matrix.nonzero()
+        coefficients = np.tile(matrix[value, entry], n_functions * n_units)
+        return _terms(entries[..., entry], values[..., value], coefficients)
 
     def _places(self, tensor: object) -> np.ndarray:
         assert isinstance(tensor, torch.Tensor)
         return self.start(tensor) + np.arange(tensor.numel())
 
 
-def _terms(targets: np.ndarray, params: np.ndarray, coefficient: float) -> np.ndarray:
+def _terms(targets: np.ndarray, params: np.ndarray, coefficient: np.typing.ArrayLike) -> np.ndarray:
     terms = np.empty(targets.size, dtype=network.SOURCE)
     terms["target"], terms["param"], terms["coefficient"] = (
         targets.ravel(),

@@ -93,7 +93,8 @@ class Member(nn.Module):
         tables = [*self.embeddings, *([self.features.weight] if self.features else [])]
         return self.network.n_parameters + sum(table.numel() for table in tables)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def expand(self, x: Tensor) -> Tensor:
+        """Return the input layer's result, before the gains."""
         a = self.architecture
         parts = [x[:, : a.n_plain]]
         if self.features is not None:
@@ -101,7 +102,10 @@ class Member(nn.Module):
         for table, codes in zip(self.embeddings, x[:, a.n_plain :].long().T, strict=True):
             # Code 0 is an unknown level, and gives zeros.
             parts.append(nn.functional.embedding(codes, nn.functional.pad(table, (0, 0, 1, 0))))
-        x = torch.cat(parts, dim=1)
+        return torch.cat(parts, dim=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.expand(x)
         return self.network(x if self.gain is None else x * self.gain)
 
 

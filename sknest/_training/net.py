@@ -2,20 +2,32 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.metrics import accuracy_score, r2_score
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, EpochTimer, LRScheduler
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EarlyStopping,
+    EpochTimer,
+    LoadInitState,
+    LRScheduler,
+    TrainEndCheckpoint,
+)
 from skorch.helper import predefined_split
 from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sknest._training.batches import Batches, Rows, chunk_rows
 from sknest._training.compiled_engine import CompiledEngine
 from sknest._training.isolation import ordinary_torch
 from sknest._training.lbfgs import LBFGSEngine
+from sknest._training.levenberg import LevenbergEngine
 from sknest._training.member import Architecture, Member
 from sknest._training.monitor import Monitor
 from sknest._training.objective import Objective
@@ -24,7 +36,7 @@ from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
 from sknest._training.stopping import BestEpoch, StopTraining
 from sknest._training.torch_engine import TorchEngine
 
-_FULL_BATCH_ENGINES: dict[str, type[TorchEngine]] = {"lbfgs": LBFGSEngine}
+_FULL_BATCH_ENGINES: dict[str, type[TorchEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
 
 
 def needs_batches(callback: Any) -> bool:
@@ -36,6 +48,30 @@ def needs_batches(callback: Any) -> bool:
     kind = callback if isinstance(callback, type) else type(callback)
     hooks = "on_batch_begin", "on_batch_end", "on_grad_computed"
     return any(getattr(kind, hook) is not getattr(Callback, hook) for hook in hooks)
+
+
+def steers_steps(callback: Any) -> bool:
+    """Tell whether a callback, given likewise, sets the rate or the gradient of each step."""
+    if isinstance(callback, tuple | list):
+        callback = callback[1]
+    kind = callback if isinstance(callback, type) else type(callback)
+    return issubclass(kind, LRScheduler) or kind.on_grad_computed is not Callback.on_grad_computed
+
+
+def _keep_last_batch(epoch: dict[str, Any]) -> None:
+    """Batch records would outgrow the weights, but checkpoints expect one in every epoch."""
+    epoch["batches"] = epoch["batches"][-1:] or [{}]
+
+
+def _prefix_files(callbacks: list[Any], prefix: str) -> None:
+    """Give a member checkpoint files of its own, so that it never loads another's weights."""
+    given = [entry[1] if isinstance(entry, tuple | list) else entry for entry in callbacks]
+    for callback in {c.checkpoint if isinstance(c, LoadInitState) else c for c in given}:
+        if isinstance(callback, Checkpoint | TrainEndCheckpoint):
+            for name, file in vars(callback).items():
+                if name.startswith("f_") and isinstance(file, str | os.PathLike):
+                    folder, base = os.path.split(file)
+                    setattr(callback, name, os.path.join(folder, prefix + base))
 
 
 class Net(NeuralNet):
@@ -61,12 +97,18 @@ class Net(NeuralNet):
                 verbose=0,
             ).initialize()
 
-    def configure(self, settings: Settings, callbacks: Iterable[Any] | None) -> None:
+    def configure(
+        self, settings: Settings, callbacks: Iterable[Any] | None, file_prefix: str = ""
+    ) -> None:
         """Take new settings and fresh copies of the callbacks. The optimiser keeps its moments."""
         self.settings, state = settings, self.optimizer_.state
         self.initialize_optimizer().optimizer_.state.update(state)
         self.callbacks = copy.deepcopy(list(callbacks or ()))
-        self.initialize_callbacks()
+        if file_prefix:
+            _prefix_files(self.callbacks, file_prefix)
+        for _, callback in self.initialize_callbacks().callbacks_:
+            if isinstance(callback, LRScheduler) and callback.policy_ is not ReduceLROnPlateau:
+                vars(callback).setdefault("last_epoch", -1)  # The rates start afresh, so it must.
 
     def move(self, device: torch.device) -> None:
         with ordinary_torch():
@@ -98,6 +140,9 @@ class Net(NeuralNet):
         return self
 
     def _loop(self, train: Rows) -> None:
+        if self.callbacks:  # A stored history comes back with no batch records.
+            for epoch in self.history:
+                _keep_last_batch(epoch)
         self.notify("on_train_begin", X=train, y=None)
         try:
             self.fit_loop(train)
@@ -107,7 +152,7 @@ class Net(NeuralNet):
             stoppers = [c for _, c in self.callbacks_ if isinstance(c, EarlyStopping)]
             if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
                 raise
-        self.history[-1]["batches"] = []
+        _keep_last_batch(self.history[-1])
         if self._best is not None:
             self._best.restore()
         self.notify("on_train_end", X=train, y=None)
@@ -129,6 +174,11 @@ class Net(NeuralNet):
             earlier = self._earlier_epochs
             factors = self.settings.rate_factors(epoch - earlier, earlier, len(iterator))
             self._record("train", self._engine.train_epoch(iterator, factors, rng), len(iterator))
+            if self.settings.solver not in STOCHASTIC_SOLVERS and self.has_batch_callbacks():
+                # A full-batch solver tries many points. Show the callbacks the one that it took.
+                TorchEngine(self).outputs(iterator, training=True)
+            if not self.history[-1]["batches"]:
+                self.history.new_batch()
         else:
             loss, score = self._assess(iterator)
             self._record("valid", loss, len(iterator))
@@ -162,12 +212,15 @@ class Net(NeuralNet):
         super().notify(method_name, **cb_kwargs)
         if method_name == "on_epoch_end" and hasattr(self, "_engine"):
             epoch = self.history[-1]
-            epoch[
-                "batches"
-            ] = []  # They would outgrow the weights, and the callbacks have seen them.
+            _keep_last_batch(epoch)
             self.monitor.advance(1, loss=epoch["train_loss"])
             if self._engine.converged or (self._best is not None and self._best.exhausted):
                 raise StopTraining
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint pickles the net in the middle of a fit. Leave out the fit and its data."""
+        state = super().__getstate__() | {"train_split": None}
+        return {k: v for k, v in state.items() if k not in ("_engine", "_best", "monitor")}
 
     def has_batch_callbacks(self) -> bool:
         return any(map(needs_batches, self.callbacks_))
@@ -186,7 +239,10 @@ class Net(NeuralNet):
 
     def get_iterator(self, dataset: Any, training: bool = False) -> Any:
         if not isinstance(dataset, Rows):
-            return super().get_iterator(dataset, training)
+            loader = super().get_iterator(dataset, training)
+            if not training:  # Even without shuffling, it would draw from the global generator.
+                loader.generator = torch.Generator()
+            return loader
         architecture, device = self.module_.architecture, torch.device(self.device)
         if training and self.settings.solver in STOCHASTIC_SOLVERS:
             return Batches(dataset, self.batch_size, device, 2 if architecture.batch_norm else 1)
@@ -215,6 +271,10 @@ class Net(NeuralNet):
         if self.settings.loss == "sigmoid":
             return (values > 0.5).astype(int)
         return values[:, 0] if values.shape[1] == 1 else values
+
+    def score(self, X: Any, y: Any) -> float:
+        metric = accuracy_score if self.settings.loss in ("softmax", "sigmoid") else r2_score
+        return metric(y, self.predict(X))
 
     @property
     def classes_(self) -> np.ndarray:

@@ -1,13 +1,14 @@
 """The activation that is itself a network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from sknest.nn import _checks, _functional
-from sknest.nn._maps import FixedMap, FreeMap, GridMap
+from sknest.nn._maps import FixedMap, FreeMap, GridMap, count_values
 from sknest.nn._starts import STARTS, grid_spacing, starting_maps
 
 MAX_UNITS = 2**16
@@ -31,7 +32,8 @@ class NestActivation(nn.Module):
         The function to start as. ``"paper"`` is ``relu(x - 0.2) + relu(x - 0.1) - relu(x)`` and
         ``"zigzag"`` is ``abs(x) - 2 * relu(x - 0.5)``; both need three units to be exact.
         ``"grid"`` starts as ReLU, fixes a knot for each unit of the first layer evenly over
-        [-4, 4], and trains the values at them.
+        [-4, 4], and trains the values at them. With more than 32 knots, those values follow a
+        cubic spline with at most 35 trained coefficients, and the starting corner is rounded.
     n_functions : int, default=1
         One function for all channels, or one for each (chosen) channel.
     channels : sequence of int, default=None
@@ -73,6 +75,11 @@ class NestActivation(nn.Module):
         self.n_functions = _checks.count("n_functions", n_functions)
         self.channels = None if channels is None else _distinct(channels)
         self.dim = dim
+        if self.channels and self.n_functions not in (1, len(self.channels)):
+            raise ValueError(
+                f"n_functions must be 1 or {len(self.channels)}, one for each of channels; "
+                f"got {n_functions}."
+            )
         check_nesting(self.hidden_layer_sizes, self.height, self.n_functions)
 
         # Innermost first. One level takes the named shape, and the others start as ReLU, which
@@ -96,12 +103,29 @@ class NestActivation(nn.Module):
         levels = [torch.cat([affine() for affine in level.children()], 1) for level in self.levels]
         return torch.stack(levels, dim=1)
 
+    @property
+    def _lookup(self) -> GridMap | None:
+        """The grid, if it is the whole activation."""
+        if is_lookup(self.hidden_layer_sizes, self.height, self.init):
+            return cast(GridMap, self.get_submodule("levels.0.1"))
+        return None
+
+    def _evaluate(self, x: Tensor) -> Tensor:
+        if (grid := self._lookup) is not None:
+            return grid.look_up(x)
+        return _functional.evaluate(x, self._weights(), self.hidden_layer_sizes)
+
     def forward(self, x: Tensor) -> Tensor:
         """Apply the activation to each element of ``x``, of any shape."""
         if self.height == 1:
             return torch.relu(x)
         if not x.is_floating_point():
             raise TypeError(f"NestActivation takes floats; got {x.dtype}. Call .float() on it.")
+        if (self.channels or self.n_functions > 1) and not -x.ndim <= self.dim < x.ndim:
+            raise ValueError(
+                f"This activation looks for its channels on axis {self.dim}, but the input has "
+                f"shape {tuple(x.shape)}. Add a batch axis, or change dim."
+            )
         if self.channels is None:
             return self._apply_functions(x)
         if max(self.channels) >= x.shape[self.dim]:
@@ -114,9 +138,8 @@ class NestActivation(nn.Module):
         return torch.relu(x).index_copy(self.dim, index, chosen)
 
     def _apply_functions(self, x: Tensor) -> Tensor:
-        sizes = self.hidden_layer_sizes
         if self.n_functions == 1:
-            y = _functional.evaluate(x.reshape(1, x.numel()), self._weights(), sizes)
+            y = self._evaluate(x.reshape(1, x.numel()))
             return y.reshape(x.shape).to(x.dtype)
         if x.shape[self.dim] != self.n_functions:
             raise ValueError(
@@ -124,7 +147,7 @@ class NestActivation(nn.Module):
                 f"{x.shape[self.dim]} channels on axis {self.dim}. Change n_functions or dim."
             )
         x = x.movedim(self.dim, 0)
-        y = _functional.evaluate(x.unsqueeze(-1).flatten(1), self._weights(), sizes)
+        y = self._evaluate(x.unsqueeze(-1).flatten(1))
         return y.reshape(x.shape).movedim(0, self.dim).contiguous().to(x.dtype)
 
     def extra_repr(self) -> str:
@@ -132,6 +155,11 @@ class NestActivation(nn.Module):
 
 
 def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(channels, Iterable):
+        raise ValueError(
+            f"channels must be a sequence of positions; got {channels!r}. For the first n, pass "
+            "range(n)."
+        )
     chosen = tuple(_checks.count("Each of channels", channel, 0) for channel in channels)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"channels must name at least one channel, each once; got {channels!r}.")
@@ -141,6 +169,20 @@ def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
 def count_weights(sizes: Sequence[int]) -> int:
     """Count the entries of the affine maps between layers of these sizes."""
     return sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
+
+
+def is_lookup(sizes: tuple[int, ...], height: int, init: str) -> bool:
+    """Tell whether an activation is one grid, whose cost need not grow with its knots."""
+    return init == "grid" and height == 2 and len(sizes) == 1
+
+
+def count_parameters(sizes: tuple[int, ...], height: int, init: str) -> int:
+    """Count the trained numbers of one function."""
+    count = (height - 1) * count_weights((1, *sizes, 1))
+    if init == "grid" and height > 1:
+        n_knots, n_units = (*sizes, 1)[:2]
+        count += count_values(n_knots) * n_units - count_weights((1, n_knots, n_units))
+    return count
 
 
 def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:

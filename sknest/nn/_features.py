@@ -70,11 +70,13 @@ class FeatureActivation(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., n_features) to (..., n_features * n_channels), feature by feature."""
+        return torch.einsum("...ft,fct->...fc", self._ramps(x), self.weight).flatten(-2)
+
+    def _ramps(self, x: Tensor) -> Tensor:
         slopes, intercepts = self.lines[0], self.lines[1]
         if x.shape[-1] != len(slopes):
             raise ValueError(f"There are knots for {len(slopes)} features, but got {x.shape[-1]}.")
-        ramps = torch.addcmul(intercepts, x[..., None], slopes).clamp(-0.5, 0.5)
-        return torch.einsum("...ft,fct->...fc", ramps, self.weight).flatten(-2)
+        return torch.addcmul(intercepts, x[..., None], slopes).clamp(-0.5, 0.5)
 
     def extra_repr(self) -> str:
         return f"n_features={len(self.weight)}, n_channels={self.n_channels}"

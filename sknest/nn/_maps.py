@@ -7,6 +7,8 @@ row and then the bias.
 import torch
 from torch import Tensor, nn
 
+_MOST_SPANS = 32
+
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:
     return torch.cat([weight.flatten(1), bias], dim=1)
@@ -36,19 +38,82 @@ class FixedMap(nn.Module):
         return self.packed
 
 
+def _stride(n_knots: int) -> int:
+    """Return the knots from one of a grid's trained values to the next."""
+    return -(-n_knots // _MOST_SPANS)
+
+
+def count_values(n_knots: int) -> int:
+    stride = _stride(n_knots)
+    return -(-n_knots // stride) + (1 if stride == 1 else 3)
+
+
 class GridMap(nn.Module):
     """A map from evenly spaced hinges, trained through its values at their knots.
 
     A hinge's weight moves everything to its right, but a value acts only between its neighbours,
     which is far better conditioned. One value past the last knot sets the final slope.
+
+    On a grid of more than 32 knots, the values are the coefficients of a cubic B-spline that the
+    function meets at every knot. More knots then bring smoothness, and no more parameters.
     """
+
+    blend: Tensor  # For each knot of a span, ends included, the shares of the values around it.
 
     def __init__(self, weight: Tensor, bias: Tensor, spacing: float) -> None:
         super().__init__()
-        self.spacing = spacing
-        rises = torch.cat([bias[..., None], spacing * weight.cumsum(-1)], dim=-1)
-        self.values = nn.Parameter(rises.cumsum(-1))
+        self.spacing, self.n_knots = spacing, weight.shape[-1]
+        self.stride = _stride(self.n_knots)
+        steps = torch.arange(self.n_knots + 4 * self.stride, dtype=weight.dtype, device="cpu")
+        t = steps[: self.stride + 1] / self.stride
+        s, places = 1 - t, steps[:: self.stride][: count_values(self.n_knots)]
+        if self.stride == 1:
+            blend = torch.stack([s, t], dim=1)
+        else:
+            cubics = s**3, 4 - 6 * t**2 + 3 * t**3, 4 - 6 * s**2 + 3 * s**3, t**3
+            blend, places = torch.stack(cubics, dim=1) / 6, places - self.stride
+        self.register_buffer("blend", blend)
+        hinges = spacing * torch.relu(places - steps[: self.n_knots, None])
+        self.values = nn.Parameter(weight @ hinges + bias[..., None])
+
+    def heights(self, values: Tensor) -> Tensor:
+        """Return the function at each knot, and one step past the last."""
+        blend = self.blend.to(values.dtype)
+        n_spans = values.shape[-1] - blend.shape[1] + 1
+        spans = torch.stack([values[..., k : k + n_spans] for k in range(blend.shape[1])], dim=-1)
+        spans = spans @ blend.T
+        heights = torch.cat([spans[..., :-1].flatten(-2), spans[..., -1, -1:]], dim=-1)
+        return heights[..., : self.n_knots + 1]
+
+    def hinges(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weights and the bias that these values stand for. Both are linear in them."""
+        heights = self.heights(values)
+        slopes = heights.diff() / self.spacing
+        return torch.cat([slopes[..., :1], slopes.diff()], dim=-1), heights[..., 0]
 
     def forward(self) -> Tensor:
-        slopes = self.values.diff() / self.spacing
-        return _pack(torch.cat([slopes[..., :1], slopes.diff()], dim=-1), self.values[..., 0])
+        return _pack(*self.hinges(self.values))
+
+    def locate(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the knot before each ``x``, and how many steps ``x`` lies past it."""
+        steps = torch.relu(x / self.spacing + self.n_knots // 2)
+        # The second clamp catches NaN, which turns into an arbitrary integer.
+        knot = (steps.detach().clamp(max=self.n_knots).ceil().long() - 1).clamp(0, self.n_knots - 1)
+        return knot, steps - knot
+
+    def look_up(self, x: Tensor) -> Tensor:
+        """Apply the hinges and a map with one output to ``x`` of shape (n_functions, n)."""
+        # Half precision cannot count the knots.
+        knot, past = self.locate(x.to(torch.promote_types(x.dtype, torch.float32)))
+        heights = self.heights(self.values[:, 0].to(past.dtype))
+        return torch.addcmul(heights.gather(1, knot), past, heights.diff().gather(1, knot))
+
+    def shares(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the first value that acts at each ``x``, and its share and the next ones'."""
+        knot, past = self.locate(x)
+        first = knot // self.stride
+        within = knot - first * self.stride
+        start, rise = (
+            nn.functional.embedding(within, t) for t in (self.blend, self.blend.diff(dim=0))
+        )
+        return first, torch.addcmul(start, past[..., None], rise)
