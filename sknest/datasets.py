@@ -1,9 +1,11 @@
 """Synthetic data."""
 
+import warnings
 from numbers import Integral
 
-import numpy as np
-from sklearn.utils import check_random_state, check_scalar
+with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+    import numpy as np
+    from sklearn.utils import check_random_state, check_scalar
 
 __all__ = ["make_spiral"]
 

@@ -1,16 +1,18 @@
 """Decide which columns are categorical, and number their levels."""
 
 import numbers
+import re
 import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from sknest._estimators.table import Table, is_missing
+from sknest._estimators.table import TIMES, Table, is_missing, second
 
 MAX_LEVELS = 4096
 _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
+_DECIMAL = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
 
 Level = str | int | float | bool | None
 
@@ -27,7 +29,7 @@ def find_categorical(table: Table, chosen: Any) -> list[int]:
         )
     if table.matrix is not None:
         return sorted(listed)
-    given = listed | table.declared
+    given = listed.union(table.declared)
     return [j for j in range(table.shape[1]) if j in given or _holds_strings(table, j)]
 
 
@@ -57,9 +59,16 @@ def _listed(table: Table, chosen: Any) -> set[int]:
 def _holds_strings(table: Table, j: int) -> bool:
     if table.column(j).dtype.kind not in "OUST":
         return False
-    types = table.cell_types(j)
-    strings = {kind for kind in types if issubclass(kind, str | bytes)}
-    if strings and strings != types:
+    present = [cell for cell in table.distinct(j, table.cells(j)) if not is_missing(cell)]
+    strings = [cell for cell in present if isinstance(cell, str | bytes)]
+    decimals = [cell for cell in strings[: 2 * _FEW_LEVELS] if _DECIMAL.fullmatch(str(cell))]
+    if len(decimals) > _FEW_LEVELS:
+        warnings.warn(
+            f"{table.label(j)} holds numbers as strings, such as {decimals[0]!r}, so it is read as "
+            "categories. If it is numeric, convert it; if not, list it in categorical_features.",
+            stacklevel=2,
+        )
+    elif 0 < len(strings) < len(present):
         warnings.warn(
             f"{table.label(j)} mixes strings with other values, so it is read as categories. If "
             "it is numeric, replace the strings with NaN; if not, list it in categorical_features.",
@@ -72,6 +81,8 @@ def _level(cell: Any) -> Level:
     """Reduce a cell to a built-in value. Missing is the level None."""
     if is_missing(cell):
         return None
+    if isinstance(cell, TIMES):
+        return second(cell)
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
     if isinstance(cell, numbers.Integral):
@@ -79,23 +90,42 @@ def _level(cell: Any) -> Level:
     return float(cell) if isinstance(cell, numbers.Real) else str(cell)
 
 
-def learn_levels(table: Table, j: int, rows: np.ndarray | slice) -> list[Level]:
-    """List a column's levels, the commonest first. An identifier has none worth learning."""
-    cells = table.column(j)[rows].tolist()
+def _retyped(level: Level) -> Level:
+    """Return what a level becomes if a CSV reader guesses the other type for its column."""
+    if not isinstance(level, str):
+        return None if level is None else str(level).removesuffix(".0")
+    try:
+        return float(level)
+    except ValueError:
+        return level
+
+
+def learn_levels(table: Table, j: int, rows: np.ndarray | slice, more_to_come: bool) -> list[Level]:
+    """List a column's levels, the commonest first. An identifier has none worth learning.
+
+    With more rows to come, the other levels that the column's dtype lists follow.
+    """
+    cells = table.cells(j, rows)
     table.distinct(j, cells)
     counts: Counter[Level] = Counter()
     for cell, count in Counter(cells).items():
         counts[_level(cell)] += count
     least = 1 if len(counts) <= _FEW_LEVELS else 2
     levels = [level for level, count in counts.items() if count >= least]
-    return sorted(levels, key=lambda level: (-counts[level], str(level)))[:MAX_LEVELS]
+    levels.sort(key=lambda level: (-counts[level], str(level)))
+    if more_to_come:
+        levels += map(_level, table.declared.get(j, ()))
+    return list(dict.fromkeys(levels))[:MAX_LEVELS]
 
 
 def encode_levels(
     table: Table, j: int, rows: np.ndarray | slice, levels: list[Level]
 ) -> np.ndarray:
     """Number the cells from 1 by their level. Any other value gets 0."""
-    cells = table.column(j)[rows].tolist()
+    cells = table.cells(j, rows)
+    found = {cell: _level(cell) for cell in table.distinct(j, cells)}
     known = {level: code for code, level in enumerate(levels, start=1)}
-    codes = {cell: known.get(_level(cell), 0) for cell in table.distinct(j, cells)}
+    if not known.keys() >= set(found.values()):
+        known = {_retyped(level): code for level, code in known.items()} | known
+    codes = {cell: known.get(level, 0) for cell, level in found.items()}
     return np.fromiter(map(codes.__getitem__, cells), dtype=np.int64, count=len(cells))

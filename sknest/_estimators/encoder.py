@@ -48,12 +48,14 @@ class Encoder:
             for place, j in enumerate(numeric.tolist()):
                 found[place] = _summarize(table, j, rows, weight, scaling)
         order = np.argsort(~found["curved"], kind="stable")
+        if not more_to_come:  # An empty column is never read again, so it may hold anything.
+            order = order[~found["empty"][order]]
         found, numeric = found[order], numeric[order]
 
         constant = found["spread"] == 0
         spread = np.where(constant, np.maximum(np.abs(found["centre"]), 1), found["spread"])
-        levels = [learn_levels(table, j, rows) for j in categorical]
-        useful = [i for i, known in enumerate(levels) if len(known) > 1]
+        levels = [learn_levels(table, j, rows, more_to_come) for j in categorical]
+        useful = [i for i, known in enumerate(levels) if len(known) + more_to_come > 1]
         encoder = cls(
             scaling=scaling,
             numeric=numeric,
@@ -101,7 +103,8 @@ class Encoder:
         self, table: Table, rows: np.ndarray | slice, dtype: str
     ) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
-        if table.is_sparse and not (self.centre.any() or self.categorical or len(self.knots)):
+        all_numeric = len(self.numeric) == table.shape[1]
+        if table.is_sparse and all_numeric and not (self.centre.any() or len(self.knots)):
             return self._sparse(table, rows, dtype)
         index = np.arange(table.shape[0])[rows]
         out = np.empty((len(index), self.n_plain + len(self.categorical)), dtype=dtype)
@@ -134,7 +137,7 @@ def _narrow(values: np.ndarray, dtype: str) -> np.ndarray:
 _SUMMARY = np.dtype(
     [
         *((name, np.float64) for name in ("centre", "spread", "fill")),
-        *((name, np.bool_) for name in ("missing", "curved")),
+        *((name, np.bool_) for name in ("empty", "missing", "curved")),
         ("quantiles", np.float64, N_RAMPS + 1),
     ]
 )
@@ -148,18 +151,18 @@ def _summarize(
         raise table.infinite(j)
     present = ~np.isnan(values)
     if not present.any():
-        return 0.0, 0.0, 0.0, False, False, 0.0
+        return 0.0, 0.0, 0.0, True, False, False, 0.0
     if missing := not present.all():
         values, weight = values[present], None if weight is None else weight[present]
     knots = stats.quantiles(values, weight, np.linspace(0, 1, N_RAMPS + 1))
     low, median, high = knots[0], knots[N_RAMPS // 2], knots[-1]
     if stats.is_constant(low, high):
-        return median, 0.0, median, missing, False, 0.0
+        return median, 0.0, median, False, missing, False, 0.0
     if scaling == "robust":
         centre, spread = stats.median_and_spread(values, weight)
     else:
         centre, spread = stats.mean_and_deviation(values, weight) if scaling else (0.0, 1.0)
-    return centre, spread, median, missing, ((low < values) & (values < high)).any(), knots
+    return centre, spread, median, False, missing, ((low < values) & (values < high)).any(), knots
 
 
 def _canonical(table: Table, rows: np.ndarray | slice) -> sparse.csr_array:

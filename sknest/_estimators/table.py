@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
-_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -19,7 +19,15 @@ def is_missing(cell: Any) -> bool:
     """Recognise None, NaN, NaT and pandas' NA."""
     if cell is None or type(cell).__name__ == "NAType":
         return True
-    return isinstance(cell, _NUMBERS + _TIMES) and bool(cell != cell)
+    return isinstance(cell, _NUMBERS + TIMES) and bool(cell != cell)
+
+
+def as_array(cells: Any) -> np.ndarray:
+    """Make an array. NumPy alone would turn the numbers and NaNs beside a string into strings."""
+    array = np.asarray(cells)
+    if isinstance(cells, list | tuple) and array.dtype.kind in "US":
+        return np.asarray(cells, dtype=object)
+    return array
 
 
 class Table:
@@ -27,7 +35,7 @@ class Table:
 
     def __init__(self, X: Any) -> None:
         self.names: list[Any] | None = None
-        self.declared: set[int] = set()  # Columns whose dtype says that they hold categories.
+        self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
         self._columns: list[np.ndarray] = []
         if library := _frame_library(X):
@@ -44,13 +52,13 @@ class Table:
         else:
             read = [_polars_column(series) for series in frame.get_columns()]
         self._columns = [values for values, _ in read]
-        self.declared = {j for j, (_, is_category) in enumerate(read) if is_category}
+        self.declared = {j: levels for j, (_, levels) in enumerate(read) if levels is not None}
 
     def _read_array(self, X: Any) -> None:
         if isinstance(X, list | tuple):
-            array = np.asarray(X)
-            # NumPy would turn the numbers beside a string into strings.
-            X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+            X = as_array(X)
+        elif type(X).__name__ == "LazyFrame":
+            raise TypeError("X must hold its rows; got a LazyFrame. Call .collect() on it.")
         elif isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
         # Checking is most of the cost of predicting one row, and a plain matrix needs none.
@@ -76,10 +84,11 @@ class Table:
             return self._columns[j]
         return self.matrix[:, [j]].toarray()[:, 0] if self.is_sparse else self.matrix[:, j]
 
-    def cell_types(self, j: int) -> set[type]:
-        """Return the types of the cells that are present, in a column of objects or strings."""
-        values = self.column(j)
-        return {type(cell) for cell in self.distinct(j, values.tolist()) if not is_missing(cell)}
+    def cells(self, j: int, rows: slice | np.ndarray = slice(None)) -> list[Any]:
+        """Return some cells as Python objects. NumPy's times come in seconds, whatever the unit."""
+        return (self.numbers(j) if self.column(j).dtype.kind in "mM" else self.column(j))[
+            rows
+        ].tolist()
 
     def distinct(self, j: int, cells: list[Any]) -> dict[Any, Any]:
         try:
@@ -118,8 +127,8 @@ class Table:
     def _number(self, j: int, cell: Any) -> float:
         if is_missing(cell):
             return np.nan
-        if isinstance(cell, _TIMES):
-            return _second(cell)
+        if isinstance(cell, TIMES):
+            return second(cell)
         if isinstance(cell, _NUMBERS):
             return float(cell)
         if isinstance(cell, str | bytes):
@@ -144,23 +153,27 @@ def _frame_library(X: Any) -> str | None:
     return None
 
 
-def _pandas_column(series: Any) -> tuple[np.ndarray, bool]:
+def _pandas_column(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     dtype = series.dtype
     if dtype.name == "category" or dtype.name.startswith("dictionary"):
-        return series.astype(object).to_numpy(), True
+        return series.astype(object).to_numpy(), list(getattr(dtype, "categories", ()))
     if dtype.name.startswith("period"):
-        return series.dt.to_timestamp().to_numpy(), False
+        return series.dt.to_timestamp().to_numpy(), None
     if isinstance(dtype, np.dtype):
-        return series.to_numpy(), False
+        return series.to_numpy(), None
     if dtype.kind in "biuf":
-        return series.to_numpy(dtype=np.float64, na_value=np.nan), False
-    return series.to_numpy(dtype=object), False
+        return series.to_numpy(dtype=np.float64, na_value=np.nan), None
+    return series.to_numpy(dtype=object), None
 
 
-def _polars_column(series: Any) -> tuple[np.ndarray, bool]:
+def _polars_column(series: Any) -> tuple[np.ndarray, list[Any] | None]:
+    kind = str(series.dtype.base_type())
     if series.dtype.is_nested():
-        return np.fromiter(series.to_list(), dtype=object), False
-    return series.to_numpy(), str(series.dtype.base_type()) in ("Categorical", "Enum")
+        return np.fromiter(series.to_list(), dtype=object), None
+    if kind in ("Categorical", "Enum"):
+        return series.to_numpy(), list(series.dtype.categories) if kind == "Enum" else []
+    # NumPy has no 128-bit integers.
+    return (series.cast(float) if kind.endswith("Int128") else series).to_numpy(), None
 
 
 def _seconds(times: Any) -> Any:
@@ -169,12 +182,14 @@ def _seconds(times: Any) -> Any:
     return times / np.timedelta64(1, "s")
 
 
-def _second(time: Any) -> float:
-    """Count from 1970. A time without a zone is taken as UTC."""
+def second(time: Any) -> float:
+    """Count from 1970, or a time of day from midnight. A time without a zone is taken as UTC."""
     if isinstance(time, np.generic):
         return float(_seconds(time))
     if isinstance(time, datetime.timedelta):
         return time.total_seconds()
-    if not isinstance(time, datetime.datetime):
+    if isinstance(time, datetime.time):
+        time = datetime.datetime.combine(_EPOCH, time)
+    elif not isinstance(time, datetime.datetime):
         time = datetime.datetime.combine(time, datetime.time())
     return (time.replace(tzinfo=time.tzinfo or datetime.UTC) - _EPOCH).total_seconds()

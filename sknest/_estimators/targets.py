@@ -9,7 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 
 from sknest._estimators import scaling as stats
-from sknest._estimators.table import is_missing
+from sknest._estimators.table import as_array, is_missing
 
 MAX_CLASSES = 100_000
 
@@ -33,15 +33,16 @@ def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
 
 def read_labels(y: Any) -> np.ndarray:
     """Return a vector of labels, or an indicator matrix."""
-    y = y.toarray() if sparse.issparse(y) else np.asarray(y)
-    if y.dtype == object:
-        cells = y.ravel().tolist()
+    y = y.toarray() if sparse.issparse(y) else y
+    if (given := as_array(y)).dtype.kind in "OT":
+        cells = given.ravel().tolist()
         if any(map(is_missing, cells)):
             raise ValueError("y has missing labels, but every row needs one. Drop those rows.")
-        if not any(isinstance(cell, str) for cell in cells):
-            y = np.array(y.tolist())
-        elif not all(isinstance(cell, str) for cell in cells):
+        if len({isinstance(cell, str) for cell in cells}) > 1:
             raise ValueError("y mixes strings with other labels. Convert them to one type.")
+    y = np.asarray(y)
+    if y.dtype.kind == "T" or (y.dtype == object and y.size and not isinstance(y.flat[0], str)):
+        y = np.array(y.tolist())
     y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
     if y.ndim == 1 or y.shape[1] == 1:
         y = column_or_1d(y, warn=True)
@@ -80,6 +81,11 @@ def class_weights(
 
 
 def read_values(y: Any) -> np.ndarray:
+    if (dtype := np.asarray(y).dtype).kind in "mM":
+        raise ValueError(
+            f"y must hold numbers; got times of dtype {dtype}. Convert them to the unit that you "
+            'want predicted, as in y / np.timedelta64(1, "D").'
+        )
     return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 

@@ -44,18 +44,21 @@ class TorchEngine:
             dropout.generator = None
         return float(total) / len(batches.order)
 
-    def outputs(self, batches: Batches) -> np.ndarray:
-        """Return the network's outputs, as it predicts."""
+    def outputs(self, batches: Batches, training: bool = False) -> np.ndarray:
+        """Return the network's outputs, as it predicts. ``training`` tells callbacks which rows."""
         parts: list[Tensor] = []
         for batch in batches:
-            self._begin(batch, training=False)
+            self._begin(batch, training)
             step = self.net.validation_step(batch)
             parts.append(step["y_pred"])
-            self._end(batch, step, training=False)
+            self._end(batch, step, training)
         return torch.cat(parts).cpu().numpy()
 
     def close(self) -> None:
         self.net.optimizer_.zero_grad()
+        for state in self.net.optimizer_.state.values():
+            if "step" in state:  # RAdam counts in whatever default dtype the caller has set.
+                state["step"] = state["step"].float()
 
     def _begin(self, batch: Any, training: bool) -> None:
         self.net.monitor.check()

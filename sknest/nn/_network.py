@@ -164,9 +164,8 @@ class _PerNeuron(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         parts = zip(self.functions, self.groups, strict=True)
-        return torch.cat([_elementwise(f, x[..., group]) for f, group in parts], -1)[
-            ..., self.order
-        ]
+        grouped = torch.cat([_elementwise(f, x[..., group]) for f, group in parts], dim=-1)
+        return grouped[..., self.order]
 
 
 def _linear(n_in: int, n_out: int, generator: torch.Generator | None) -> nn.Linear:
@@ -192,6 +191,11 @@ def _height_with(function: nn.Module) -> int:
 
 
 def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleList:
+    if not isinstance(activations, Sequence | nn.ModuleList):
+        raise TypeError(
+            f"activations must be a sequence with an entry for each hidden layer; got "
+            f"{activations!r}. To share one module, repeat it in a list."
+        )
     if len(activations) != len(hidden):
         raise ValueError(
             f"activations needs an entry for each of the {len(hidden)} hidden layers; "
@@ -209,10 +213,7 @@ def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleL
                 raise TypeError(
                     f"An activation must be a module, such as nn.ReLU(); got {function!r}."
                 )
-            if isinstance(function, NestNet) and (function.in_features, function.out_features) != (
-                1,
-                1,
-            ):
+            if isinstance(function, NestNet) and function.in_features * function.out_features > 1:
                 raise ValueError(
                     "A NestNet used as an activation needs one input and one output; got "
                     f"{function.in_features} and {function.out_features}."
