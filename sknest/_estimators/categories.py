@@ -79,6 +79,8 @@ def _holds_strings(table: Table, j: int) -> bool:
 
 def _level(cell: Any) -> Level:
     """Reduce a cell to a built-in value. Missing is the level None."""
+    if isinstance(cell, str):
+        return str(cell)
     if is_missing(cell):
         return None
     if isinstance(cell, TIMES):

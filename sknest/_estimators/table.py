@@ -17,6 +17,8 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 def is_missing(cell: Any) -> bool:
     """Recognise None, NaN, NaT and pandas' NA."""
+    if isinstance(cell, str):  # The commonest case, and the tests for numbers are slow.
+        return False
     if cell is None or type(cell).__name__ == "NAType":
         return True
     return isinstance(cell, _NUMBERS + TIMES) and bool(cell != cell)
@@ -161,6 +163,8 @@ def _pandas_column(series: Any) -> tuple[np.ndarray, list[Any] | None]:
         return series.dt.to_timestamp().to_numpy(), None
     if isinstance(dtype, np.dtype):
         return series.to_numpy(), None
+    if dtype.name.startswith("datetime64"):  # It has a time zone.
+        return series.dt.tz_convert(None).to_numpy(), None
     if dtype.kind in "biuf":
         return series.to_numpy(dtype=np.float64, na_value=np.nan), None
     return series.to_numpy(dtype=object), None
