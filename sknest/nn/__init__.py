@@ -6,6 +6,6 @@ with warnings.catch_warnings():  # Some dependencies add warning filters as they
     from sknest.nn._activation import NestActivation
     from sknest.nn._features import FeatureActivation
     from sknest.nn._from_exact import from_exact
-from sknest.nn._network import NestNet
+    from sknest.nn._network import NestNet
 
 __all__ = ["FeatureActivation", "NestActivation", "NestNet", "from_exact"]

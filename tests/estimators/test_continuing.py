@@ -124,7 +124,7 @@ def test_later_levels_are_told_from_the_first_and_apart_if_declared(frame, dtype
     model = classifier(engine=engine).partial_fit(table[:30], target[:30], classes=[0, 1, 2])
     for _ in range(15):
         model.partial_fit(table, target)
-    assert len(set(model.predict(table))) == n_found
+    assert len(set(pickle.loads(pickle.dumps(model)).predict(table))) == n_found
 
 
 def test_later_chunks_keep_their_weights_relative_to_the_first():
