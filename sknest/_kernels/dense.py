@@ -22,6 +22,8 @@ from sknest._kernels.simd import (
 VALUE, GRADIENT, MEAN, SQUARE = range(4)
 """The rows of ``params``: each parameter, its gradient, and the optimiser's two moments."""
 
+_BLOCK = 66  # The rows of x that stay in the second-level cache while all of g goes by.
+
 
 @kernel
 def multiply(
@@ -69,8 +71,9 @@ def multiply(
 @kernel
 def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int) -> None:
     """Set the gradient of the matrix at ``start`` to ``g @ x.T``, in tiles of four by three."""
-    out, width = params[GRADIENT], len(x)
-    for i0 in range(0, len(g), 4):
+    out, width, n_tiles = params[GRADIENT], len(x), -(-len(g) // 4)
+    for task in range(n_tiles * -(-width // _BLOCK)):
+        first, i0 = task // n_tiles * _BLOCK, task % n_tiles * 4
         i1, i2, i3 = min(i0 + 1, len(g) - 1), min(i0 + 2, len(g) - 1), min(i0 + 3, len(g) - 1)
         r0, r1, r2, r3 = (
             start + i0 * width,
@@ -78,7 +81,7 @@ def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int)
             start + i2 * width,
             start + i3 * width,
         )
-        for a in range(0, width, 3):
+        for a in range(first, min(first + _BLOCK, width), 3):
             b, c = min(a + 1, width - 1), min(a + 2, width - 1)
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = fill(x, 0.0)
             for column in range(0, n, LANES):

@@ -28,6 +28,15 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """Splice a function into its one caller.
+
+    LLVM optimises and compiles a kernel again inside every kernel above it, so each level of calls
+    that is spliced away shortens the first fit.
+    """
+    return _njit(function, inline="always", no_cpython_wrapper=True, **_OPTIONS)
+
+
 def entry_point(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     # Numba's cache watches only the function's own file, and would miss a change to a callee.

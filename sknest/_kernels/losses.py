@@ -47,12 +47,35 @@ def _softmax(outputs: ndarray, label: int, share: float, g: ndarray, column: int
 
 
 @kernel
+def _two_classes(outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray, g: ndarray) -> float:
+    """Softmax again, with one exponential. Each short loop lets the processor overlap its rows."""
+    real, loss, share = g.dtype.type, 0.0, 1 / len(rows)
+    for column in range(len(rows)):
+        g[0, column] = 1 - 2 * y[rows[column], 0]  # The sign that makes a wrong answer positive.
+        g[1, column] = weight[rows[column]]
+    for column in range(len(rows)):
+        sign, row_weight = g[0, column], g[1, column]
+        margin = sign * (outputs[1, column] - outputs[0, column])
+        odds = math.exp(max(-abs(margin), real(_NEGLIGIBLE)))
+        loss += row_weight * ((margin + abs(margin)) / 2 + math.log(real(1) + odds))
+        wrong = max(odds, real(margin > 0)) / (real(1) + odds)
+        g[1, column] = sign * wrong * row_weight * real(share)
+        g[0, column] = -g[1, column]
+    return loss
+
+
+@kernel
 def loss_and_gradient(
     kind: int, quantile: float, outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray,
     g: ndarray, n: int,
 ) -> float:  # fmt: skip
     """Return the weighted sum of the losses of ``rows``, and set ``g`` to its mean's gradient."""
     loss, n_outputs = 0.0, len(outputs)
+    for i in range(n_outputs):
+        for column in range(len(rows), n):
+            g[i, column] = 0.0
+    if kind == _SOFTMAX and n_outputs == 2:
+        return _two_classes(outputs, y, weight, rows, g)
     for column in range(len(rows)):
         row = rows[column]
         share = weight[row] / len(rows)
@@ -63,7 +86,4 @@ def loss_and_gradient(
             value, slope = _elementwise(kind, quantile, float(outputs[i, column]), float(y[row, i]))
             loss += weight[row] * value / n_outputs
             g[i, column] = share * slope / n_outputs
-    for i in range(n_outputs):
-        for column in range(len(rows), n):
-            g[i, column] = 0.0
     return loss

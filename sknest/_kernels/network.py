@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from sknest._kernels import activation, dense, inputs, regularize
 from sknest._kernels.dense import GRADIENT, VALUE
-from sknest._kernels.jit import Record, entry_point, kernel
+from sknest._kernels.jit import Record, entry_point, inlined
 from sknest._kernels.losses import loss_and_gradient
 from sknest._kernels.optimizers import update
 from sknest._kernels.pieces import Pieces, pull_back, tabulate
@@ -54,7 +54,7 @@ class Work(NamedTuple):
     weight_gradients: ndarray
 
 
-@kernel
+@inlined
 def _tabulate(params: ndarray, plan: Plan, pieces: Pieces, work: Work) -> None:
     for k in range(len(work.weights)):
         work.weights[k] = plan.fixed_weights[k]
@@ -63,7 +63,7 @@ def _tabulate(params: ndarray, plan: Plan, pieces: Pieces, work: Work) -> None:
     tabulate(pieces)
 
 
-@kernel
+@inlined
 def _inputs_forward(params: ndarray, plan: Plan, work: Work, n: int) -> None:
     values, first = work.values, plan.layers[0]
     channels = values[plan.n_plain : plan.n_plain + plan.n_channels]
@@ -76,7 +76,7 @@ def _inputs_forward(params: ndarray, plan: Plan, work: Work, n: int) -> None:
         inputs.gain_forward(params, plan.input_gain, values[: first.n_in], values[first.input :], n)
 
 
-@kernel
+@inlined
 def _inputs_backward(params: ndarray, plan: Plan, work: Work, g: ndarray, n: int) -> None:
     if plan.input_gain >= 0:
         inputs.gain_backward(params, plan.input_gain, work.values[: len(g)], g, n)
@@ -87,7 +87,7 @@ def _inputs_backward(params: ndarray, plan: Plan, work: Work, g: ndarray, n: int
     inputs.embed_backward(params, plan.embeddings, work.columns, g, n)
 
 
-@kernel
+@inlined
 def _activate(pieces: Pieces, layer: Record, z: ndarray, out: ndarray, n: int) -> None:
     if layer.function < 0:
         activation.relu_forward(z, out, n)
@@ -101,7 +101,7 @@ def _activate(pieces: Pieces, layer: Record, z: ndarray, out: ndarray, n: int) -
         activation.table_forward(table, n_knots, z[i : i + size], out[i : i + size], n)
 
 
-@kernel
+@inlined
 def _activate_backward(
     pieces: Pieces, layer: Record, values: ndarray, g: ndarray, out: ndarray, n: int
 ) -> None:
@@ -148,7 +148,7 @@ def forward(
     return n
 
 
-@kernel
+@inlined
 def _backward(
     params: ndarray, plan: Plan, pieces: Pieces, work: Work, size: int, n: int,
     mask: ndarray, windows: ndarray,

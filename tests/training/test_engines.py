@@ -55,7 +55,7 @@ def make_data(architecture, loss):
     codes = [rng.integers(n + 1, size=N_ROWS) for n in architecture.n_levels]
     X = np.column_stack([rng.normal(size=(N_ROWS, architecture.n_plain)), *codes])
     y = {
-        "softmax": rng.integers(3, size=(N_ROWS, 1)),
+        "softmax": rng.integers(len(architecture.output_bias), size=(N_ROWS, 1)),
         "sigmoid": rng.integers(2, size=(N_ROWS, 3)),
     }.get(loss, rng.exponential(size=(N_ROWS, 3)))
     return Data(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
@@ -97,6 +97,11 @@ def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
         assert_engines_agree(loss=loss, solver=solver, **shape)
 
 
+@pytest.mark.parametrize("logit", [0.0, 100.0])
+def test_two_classes(logit):
+    assert_engines_agree(loss="softmax", output_bias=np.array([0, logit]))
+
+
 @pytest.mark.parametrize("init", ["paper", "zigzag", "relu", "grid"])
 @pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
 def test_every_activation(init, sharing):
@@ -109,7 +114,7 @@ def test_every_activation(init, sharing):
 def test_random_shapes_batches_and_schedules(seed):
     rng = np.random.default_rng(seed)
     assert_engines_agree(
-        hidden_layer_sizes=tuple(rng.integers(1, 40, size=rng.integers(4)).tolist()),
+        hidden_layer_sizes=tuple(rng.integers(1, 90, size=rng.integers(4)).tolist()),
         n_levels=tuple(rng.integers(2, 20, size=rng.integers(3)).tolist()),
         feature_channels=int(rng.integers(8)),
         activation_sharing=str(rng.choice(["network", "layer", "neuron"])),
