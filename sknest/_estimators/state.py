@@ -79,6 +79,10 @@ class PortableEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", None)
         return None if names is None else [str(name) for name in names]
 
+    def _column_names(self) -> list[str]:
+        """Return the features' names, or those that scikit-learn would give them."""
+        return self._feature_names() or [f"x{j}" for j in range(self.n_features_in_)]
+
     def _import_feature_names(self, fitted: State) -> None:
         if (names := read(fitted, "feature_names", list, type(None))) is not None:
             if len(names) != self.n_features_in_ or any(type(name) is not str for name in names):

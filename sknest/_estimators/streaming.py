@@ -13,7 +13,7 @@ from sknest._training import snapshot
 from sknest._training.net import Net
 
 if TYPE_CHECKING:
-    from sknest._estimators.trained import NestNetEstimator
+    from sknest._estimators.trained import NestNetEstimator, Sample
 
 
 def stream(model: "NestNetEstimator", blocks: Blocks, classes: Any) -> None:
@@ -24,7 +24,7 @@ def stream(model: "NestNetEstimator", blocks: Blocks, classes: Any) -> None:
     sizes = []
     with snapshot.undo_on_failure(ensemble.nets):
         for block in tqdm(plan, "Training", unit="block", disable=not model.verbose):
-            sample = model._read(*blocks.read(block), reset=False, may_be_empty=True)
+            sample = _read(model, blocks.read(block), reset=False)
             if len(sample.y):
                 model._train(ensemble, sample, None, one_pass=True, quiet=True)
                 ensemble = model._ensemble
@@ -37,12 +37,18 @@ def stream(model: "NestNetEstimator", blocks: Blocks, classes: Any) -> None:
         model._adopt(ensemble)
 
 
+def _read(model: "NestNetEstimator", arrays: list[Any], reset: bool) -> "Sample":
+    """A block may have no weight at all, as long as another has some."""
+    X, y, weight = arrays
+    return model._read(X, y, weight, reset, may_be_empty=True)
+
+
 def _survey(model: "NestNetEstimator", blocks: Blocks, classes: Any) -> Ensemble:
     """Learn the encoding from a block's worth of rows, drawn from all over the data."""
     rng, share = np.random.default_rng(0), blocks.size / blocks.n_rows
 
     def draw(arrays: list[Any]) -> list[Any]:
-        rows = model._read(*arrays, reset=True, may_be_empty=True).rows
+        rows = _read(model, arrays, reset=True).rows
         usable = np.arange(len(arrays[-1]))[rows]
         chosen = rng.choice(usable, math.ceil(share * len(usable)), replace=False)
         return [array[chosen] for array in arrays]

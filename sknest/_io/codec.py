@@ -99,8 +99,8 @@ def decode(node: Any, tensors: Tensors) -> Any:
             if np.dtype(dtype).kind in _RAW_KINDS:
                 return np.frombuffer(raw, dtype).reshape(shape).copy()
         # NumPy does not check the position, and would read memory at it.
-        case "$random_state", [words, int(position), *normal] if 0 <= position <= _TWISTER_WORDS:
+        case "$random_state", [words, int(at), has_normal, normal] if 0 <= at <= _TWISTER_WORDS:
             generator = np.random.RandomState(0)
-            generator.set_state(("MT19937", words, position, *normal))
+            generator.set_state(("MT19937", words, at, has_normal, normal))
             return generator
     raise ValueError(f"the entry {tag!r:.40} is unknown or malformed")

@@ -67,8 +67,7 @@ def to_onnx(model: NestNetEstimator, path: FilePath, *, missing_string: str = ""
     ensemble = model._ensemble
     _check_size(ensemble)
     graph = Graph(reserved={"label", "probabilities", "prediction"})
-    names = model._feature_names() or [f"x{j}" for j in range(model.n_features_in_)]
-    encoded = encode_table(graph, ensemble.encoder, names, missing_string)
+    encoded = encode_table(graph, ensemble.encoder, model._column_names(), missing_string)
     outputs = [member_outputs(graph, net.module_, *encoded) for net in ensemble.nets]
     if isinstance(ensemble.targets, Classes):
         _decode_classes(graph, ensemble.targets, outputs)

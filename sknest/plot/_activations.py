@@ -1,0 +1,122 @@
+"""The hidden layers' activations, before and after training."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sknest.plot._axes import panels, shade_density
+from sknest.plot._curves import density, span
+
+
+class ActivationDisplay:
+    """The learned activations against their starting shapes, over the inputs that they see.
+
+    A shared activation gets one panel. Otherwise each layer gets one, with a curve for each of its
+    functions. Each parameter is a sequence with an entry for each panel, and is kept as an
+    attribute.
+
+    Parameters
+    ----------
+    x, learned, initial : sequence of ndarray of shape (n_points, n_functions)
+        The inputs, and each function's values there after and before training.
+    counts : sequence of ndarray of shape (n_bins,)
+        How many of the real inputs fall in equal bins across the range of ``x``.
+    titles : sequence of str
+        The panels' titles.
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib Axes
+        The panels.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> from sknest import NestNetClassifier
+    >>> from sknest.datasets import make_spiral
+    >>> from sknest.plot import ActivationDisplay
+    >>> X, y = make_spiral(500, random_state=0)
+    >>> model = NestNetClassifier((8, 8), activation_sharing="layer", max_iter=5).fit(X, y)
+    >>> ActivationDisplay.from_estimator(model, X).titles
+    ['Layer 1', 'Layer 2']
+    """
+
+    def __init__(
+        self,
+        *,
+        x: Sequence[np.ndarray],
+        learned: Sequence[np.ndarray],
+        initial: Sequence[np.ndarray],
+        counts: Sequence[np.ndarray],
+        titles: Sequence[str],
+    ) -> None:
+        self.x, self.learned, self.initial = x, learned, initial
+        self.counts, self.titles = counts, titles
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, X: Any, *, member: int = 0, ax: Any = None) -> Self:
+        """Draw the activations of a fitted classifier or regressor.
+
+        Parameters
+        ----------
+        estimator : NestNetClassifier or NestNetRegressor
+            A fitted model with a hidden layer.
+        X : array-like or data frame of shape (n_samples, n_features)
+            Up to 2,000 of these rows are run, and each curve spans 99% of the inputs they give it.
+        member : int, default=0
+            Which member to draw. Each learns its own activations.
+        ax : Axes or sequence of Axes, default=None
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        ActivationDisplay
+        """
+        from sknest.plot._trained import Probe
+
+        probe = Probe(estimator, X, member)
+        if not (seen := probe.activation_inputs()):
+            raise ValueError("This model has no activations, as hidden_layer_sizes is empty.")
+        titles = [f"Layer {layer + 1}" for layer in range(len(seen))]
+        sharing = probe.architecture.activation_sharing
+        if sharing == "network":
+            seen, titles = [np.hstack(seen)], ["All layers"]
+        if sharing != "neuron":
+            seen = [values.reshape(-1, 1) for values in seen]
+        x = [span(values) for values in seen]
+        learned, initial = (
+            [probe.run(module.network.activations[i], points) for i, points in enumerate(x)]
+            for module in (probe.learned, probe.initial)
+        )
+        counts = list(map(density, seen, x))
+        return cls(x=x, learned=learned, initial=initial, counts=counts, titles=titles).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the curves.
+
+        Parameters
+        ----------
+        ax : Axes or sequence of Axes, default=None
+            One for each panel, or a single one whose place they share. None makes a figure.
+
+        Returns
+        -------
+        self
+        """
+        self.axes_ = panels(ax, len(self.x))
+        self.figure_ = self.axes_[0].figure
+        for index, panel in enumerate(self.axes_):
+            x = self.x[index]
+            style = {"linewidth": 2} if x.shape[1] == 1 else {"linewidth": 0.8, "alpha": 0.6}
+            panel.plot(x, self.learned[index], color="C0", **style)[0].set_label("Learned")
+            # All functions start alike, so one line through all their points shows the start.
+            order = np.argsort(x, axis=None)
+            start = x.flat[order], self.initial[index].flat[order]
+            panel.plot(*start, color="C1", linestyle="--", label="At the start")
+            shade_density(panel, self.counts[index], x.min(), x.max(), "Inputs seen")
+            panel.set(title=self.titles[index], xlabel="Input")
+        self.axes_[0].set_ylabel("Output")
+        self.axes_[0].legend(frameon=False)
+        return self

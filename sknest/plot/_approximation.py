@@ -1,0 +1,158 @@
+"""A constructed network beside its target."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sknest._estimators.approximator import Approximator
+from sknest.exact._domain import sample
+from sknest.plot._axes import one_panel
+from sknest.plot._columns import find_column
+
+_N_POINTS = 2001
+
+
+class ApproximationDisplay:
+    """An approximator along one feature, against its target, within the band of its error bound.
+
+    Each parameter is kept as an attribute.
+
+    Parameters
+    ----------
+    x, prediction : ndarray of shape (n_points,)
+        Values of the feature, and the network's output there.
+    target : ndarray of shape (n_points,), default=None
+        The target's values there.
+    error_bound : float
+        Half the height of the band. An infinite one is not drawn.
+    certified : bool
+        Whether the legend calls the bound certified, or estimated.
+    feature_name : str, default="x"
+        The label of the horizontal axis.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes with the curves.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import ConstructiveApproximator
+    >>> from sknest.plot import ApproximationDisplay
+    >>> model = ConstructiveApproximator(tol=0.2, lipschitz=1, bounds=[(0, 6)]).fit_function(np.sin)
+    >>> display = ApproximationDisplay.from_estimator(model, np.sin)
+    >>> bool(np.abs(display.target - display.prediction).max() <= display.error_bound)
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        x: np.ndarray,
+        prediction: np.ndarray,
+        target: np.ndarray | None = None,
+        error_bound: float,
+        certified: bool,
+        feature_name: str = "x",
+    ) -> None:
+        self.x, self.prediction, self.target = x, prediction, target
+        self.error_bound, self.certified, self.feature_name = error_bound, certified, feature_name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        f: Callable[[np.ndarray], Any] | None = None,
+        *,
+        feature: int | str = 0,
+        through: Any = None,
+        kind: str = "values",
+        ax: Any = None,
+    ) -> Self:
+        """Draw a fitted approximator across its bounds, at 2,001 points.
+
+        Parameters
+        ----------
+        estimator : ConstructiveApproximator or SmoothApproximator
+            A fitted model.
+        f : callable, default=None
+            The target, as for ``fit_function``. None draws the network and its band alone.
+        feature : int or str, default=0
+            The feature that varies, by position or name.
+        through : array-like of shape (n_features,), default=None
+            A point within the bounds, which fixes the other features. None is the centre.
+        kind : {"values", "error"}, default="values"
+            As for :meth:`plot`.
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        ApproximationDisplay
+        """
+        if not isinstance(estimator, Approximator):
+            raise TypeError(
+                "This display takes a ConstructiveApproximator or a SmoothApproximator; got a "
+                f"{type(estimator).__name__}. For others, use PartialDependenceDisplay."
+            )
+        check_is_fitted(estimator)
+        (low, high), names = estimator.bounds_.T, estimator._column_names()
+        point = (low + high) / 2 if through is None else np.asarray(through, dtype=float)
+        if point.shape != low.shape or not np.all((low <= point) & (point <= high)):
+            raise ValueError(
+                f"through must be a point within the bounds, {estimator.bounds_.tolist()}; "
+                f"got {through!r}."
+            )
+        j, points = find_column(feature, names), np.tile(point, (_N_POINTS, 1))
+        points[:, j] = np.linspace(low[j], high[j], _N_POINTS)
+        return cls(
+            x=points[:, j].copy(),
+            prediction=estimator._decoder(points),
+            target=None if f is None else sample(f, points),
+            error_bound=estimator.error_bound_,
+            certified=estimator.certified_,
+            feature_name=names[j],
+        ).plot(ax, kind=kind)
+
+    def plot(self, ax: Any = None, *, kind: str = "values") -> Self:
+        """Draw the curves and the band.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+        kind : {"values", "error"}, default="values"
+            ``"error"`` draws the target minus the network, for a band too thin to see otherwise.
+
+        Returns
+        -------
+        self
+        """
+        if kind not in ("values", "error"):
+            raise ValueError(f'kind must be "values" or "error"; got {kind!r}.')
+        if kind == "error" and self.target is None:
+            raise ValueError('kind="error" needs the target. Pass f to from_estimator.')
+        self.ax_ = ax = one_panel(ax)
+        self.figure_ = ax.figure
+        if kind == "values":
+            middle = self.prediction
+            ax.plot(self.x, middle, color="C0", label="Network")
+            if self.target is not None:
+                ax.plot(self.x, self.target, color="C1", linestyle="--", label="Target")
+        else:
+            middle = np.zeros(len(self.x))
+            error = self.target - self.prediction
+            ax.plot(self.x, error, color="C1", linewidth=0.7, label="Target minus network")
+        if np.isfinite(bound := self.error_bound):
+            label = f"{'Certified' if self.certified else 'Estimated'} bound, ±{bound:.2g}"
+            style = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": label}
+            ax.fill_between(self.x, middle - bound, middle + bound, **style)
+        ax.set_xlabel(self.feature_name, parse_math=False)
+        ax.set_ylabel("Value" if kind == "values" else "Error")
+        ax.legend(loc="best" if kind == "values" else "upper right")
+        return self

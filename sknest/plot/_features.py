@@ -1,0 +1,149 @@
+"""The learned activations of the input features."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sknest.plot._axes import panels, shade_density
+from sknest.plot._columns import find_column
+from sknest.plot._curves import density, span
+
+_DEFAULT_PANELS = 12
+
+
+class FeatureActivationDisplay:
+    """The functions that a model has learned of each numeric feature, in the feature's own units.
+
+    They are what the first layer reads, so they show where the model resolves a feature finely.
+    For a feature's effect on the prediction, use scikit-learn's ``PartialDependenceDisplay``. Each
+    parameter is a sequence with an entry for each panel, and is kept as an attribute.
+
+    Parameters
+    ----------
+    x : sequence of ndarray of shape (n_points,)
+        Values of the feature.
+    channels : sequence of ndarray of shape (n_points, n_channels)
+        The feature's activations there.
+    counts : sequence of ndarray of shape (n_bins,)
+        How many rows fall in equal bins across the range of ``x``.
+    feature_names : sequence of str
+        The panels' labels.
+
+    Attributes
+    ----------
+    axes_ : ndarray of matplotlib Axes
+        The panels.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sknest import NestNetRegressor
+    >>> from sknest.plot import FeatureActivationDisplay
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = NestNetRegressor(8, max_iter=5).fit(X, y)
+    >>> FeatureActivationDisplay.from_estimator(model, X, features=["bmi", 0]).feature_names
+    ['bmi', 'age']
+    """
+
+    def __init__(
+        self,
+        *,
+        x: Sequence[np.ndarray],
+        channels: Sequence[np.ndarray],
+        counts: Sequence[np.ndarray],
+        feature_names: Sequence[str],
+    ) -> None:
+        self.x, self.channels, self.counts, self.feature_names = x, channels, counts, feature_names
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, *, features: Any = None, member: int = 0, ax: Any = None
+    ) -> Self:
+        """Draw the feature activations of a fitted classifier or regressor.
+
+        Parameters
+        ----------
+        estimator : NestNetClassifier or NestNetRegressor
+            A fitted model that has feature activations.
+        X : array-like or data frame of shape (n_samples, n_features)
+            Each panel spans 99% of its column, as judged from up to 2,000 rows.
+        features : sequence of str or int, default=None
+            Columns, by name or position. None takes the first 12 that have activations.
+        member : int, default=0
+            Which member to draw. Each learns its own activations.
+        ax : Axes or sequence of Axes, default=None
+            As for :meth:`plot`.
+
+        Returns
+        -------
+        FeatureActivationDisplay
+        """
+        from sknest.plot._trained import Probe
+
+        probe = Probe(estimator, X, member)
+        if not probe.architecture.n_channels:
+            raise ValueError(
+                "This model has no feature activations. They need feature_channels above 0, a "
+                "height above 1, and a dense numeric column with more than two values."
+            )
+        curved, names = (
+            probe.encoder.numeric[: len(probe.architecture.knots)].tolist(),
+            estimator._column_names(),
+        )
+        chosen = _choose(features, curved, names)
+        x, channels, counts = [], [], []
+        for j in chosen:
+            is_date = probe.table.column(j).dtype.kind == "M"
+            values = probe.table.block(probe.rows, np.array([j]))[:, 0]
+            if not len(values := values[np.isfinite(values)]):
+                raise ValueError(
+                    f"X has no values in column {names[j]!r}. Leave it out of features."
+                )
+            points = span(values)
+            channels.append(probe.feature_channels(curved.index(j), points))
+            counts.append(density(values, points))
+            x.append((points * 1e6).astype("M8[us]") if is_date else points)
+        labels = [names[j] for j in chosen]
+        return cls(x=x, channels=channels, counts=counts, feature_names=labels).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw a panel for each feature, all on one scale, with a curve for each channel.
+
+        Parameters
+        ----------
+        ax : Axes or sequence of Axes, default=None
+            One for each feature, or a single one whose place they share. None makes a figure.
+
+        Returns
+        -------
+        self
+        """
+        self.axes_ = panels(ax, len(self.feature_names))
+        self.figure_ = self.axes_[0].figure
+        reach = 1.05 * max(np.abs(channels).max() for channels in self.channels) or 1
+        parts = zip(self.axes_, self.x, self.channels, self.counts, self.feature_names, strict=True)
+        for panel, x, channels, counts, name in parts:
+            panel.plot(x, channels)
+            shade_density(panel, counts, x[0], x[-1], label=None)
+            panel.set_xlabel(name, parse_math=False)
+            panel.set_ylim(-reach, reach)
+            if x.dtype.kind == "M":
+                panel.tick_params(axis="x", labelrotation=90)
+        self.axes_[0].set_ylabel("Activation")
+        return self
+
+
+def _choose(features: Any, curved: list[int], names: list[str]) -> list[int]:
+    if features is None:
+        return sorted(curved)[:_DEFAULT_PANELS]
+    listed = features if np.ndim(features) else [features]
+    chosen = [find_column(feature, names) for feature in listed]
+    if not chosen or not set(chosen) <= set(curved):
+        raise ValueError(
+            f"features must list numeric columns with more than two values; got {features!r}. "
+            f"Choose from {[names[j] for j in sorted(curved)]!r:.300}."
+        )
+    return chosen

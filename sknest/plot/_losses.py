@@ -1,0 +1,106 @@
+"""The course of training."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from sknest.plot._axes import one_panel
+
+
+class LossCurveDisplay:
+    """The training and validation loss by epoch. Each parameter is kept as an attribute.
+
+    Parameters
+    ----------
+    train_loss : sequence of float
+        The loss of each epoch.
+    validation_loss : sequence of float, default=None
+        The same on held-out rows. NaN marks an epoch that had none.
+    name : str, default=None
+        Goes into the legend, to tell apart models on the same axes.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes with the curves.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> from sknest import NestNetClassifier
+    >>> from sknest.datasets import make_spiral
+    >>> from sknest.plot import LossCurveDisplay
+    >>> model = NestNetClassifier(8, max_iter=5).fit(*make_spiral(500, random_state=0))
+    >>> len(LossCurveDisplay.from_estimator(model).validation_loss)
+    5
+    """
+
+    def __init__(
+        self,
+        *,
+        train_loss: Sequence[float],
+        validation_loss: Sequence[float] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.train_loss, self.validation_loss, self.name = train_loss, validation_loss, name
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, name: str | None = None, ax: Any = None) -> Self:
+        """Draw the curves of a fitted classifier or regressor, averaged over its members.
+
+        Parameters
+        ----------
+        estimator : NestNetClassifier or NestNetRegressor
+            A fitted model.
+        name : str, default=None
+            The model's name in the legend.
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        LossCurveDisplay
+        """
+        from sknest.plot._trained import check_trained
+
+        nets, validation = check_trained(estimator).nets_, estimator.validation_loss_curve_
+        if validation is not None:  # partial_fit adds epochs without validation, at any point.
+            epochs = {
+                i for net in nets for i, each in enumerate(net.history) if "valid_loss" in each
+            }
+            by_epoch = dict(zip(sorted(epochs), validation, strict=True))
+            validation = [by_epoch.get(epoch, np.nan) for epoch in range(estimator.n_iter_)]
+        return cls(train_loss=estimator.loss_curve_, validation_loss=validation, name=name).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the curves in one colour, on a logarithmic scale if they fall more than tenfold.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        self
+        """
+        self.ax_ = ax = one_panel(ax)
+        self.figure_ = ax.figure
+        epochs = np.arange(1, len(self.train_loss) + 1)
+        training, validation = (
+            kind.capitalize() if self.name is None else f"{self.name}, {kind}"
+            for kind in ("training", "validation")
+        )
+        marker = "." if len(epochs) < 20 else None
+        (line,) = ax.plot(epochs, self.train_loss, marker=marker, label=training)
+        if self.validation_loss is not None:
+            style = {"color": line.get_color(), "linestyle": "--", "marker": marker}
+            ax.plot(epochs, self.validation_loss, label=validation, **style)
+        if 0 < 10 * min(self.train_loss) < max(self.train_loss):
+            ax.set_yscale("log")
+        ax.set(xlabel="Epoch", ylabel="Loss")
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        ax.legend(frameon=False)
+        return self

@@ -1,0 +1,173 @@
+"""A diagram of which network activates which."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, product
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sknest._estimators.approximator import Approximator
+from sknest.exact import Network
+from sknest.plot._axes import one_panel
+from sknest.plot._outline import outline_exact, outline_trained
+
+_MAX_NETWORKS, _MAX_LAYERS, _MAX_NEURONS = 6, 10, 5
+_PLAIN = {"identity": ("Linear", "white"), "relu": ("ReLU", "0.65"), "step": ("Step", "0.15")}
+_UNSHOWN = "C6"
+
+
+class NestingDisplay:
+    """A row for each network of a model. A neuron has the colour of the row that activates it.
+
+    The diagram is a sketch: it draws at most 6 networks, 10 layers of each and 5 neurons of a
+    layer, and joins all neighbours. The number under a layer is its true width.
+
+    Parameters
+    ----------
+    networks : mapping of str to sequence of sequence of str
+        Each network's layers by its name, the outermost network first and the inputs as the first
+        layer. A layer lists its neurons' activations: ``"identity"``, ``"relu"``, ``"step"`` or
+        the name of a network. It is kept as an attribute.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes with the diagram.
+    figure_ : matplotlib Figure
+        The figure that holds it.
+
+    Examples
+    --------
+    >>> from sknest import NestNetRegressor
+    >>> from sknest.plot import NestingDisplay
+    >>> model = NestNetRegressor(8, height=3, max_iter=1).fit([[0], [1]], [0, 1])
+    >>> networks = NestingDisplay.from_estimator(model).networks
+    >>> [list(map(len, layers)) for layers in networks.values()]
+    [[1, 8, 1], [1, 3, 1], [1, 3, 1]]
+    """
+
+    def __init__(self, *, networks: Mapping[str, Sequence[Sequence[str]]]) -> None:
+        self.networks = networks
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Draw any of the four estimators. A model's members all have the same diagram.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted model.
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        NestingDisplay
+        """
+        if isinstance(estimator, Approximator):
+            check_is_fitted(estimator)
+            return cls.from_network(estimator.network_, ax=ax)
+        from sknest.plot._trained import check_trained
+
+        architecture = check_trained(estimator)._ensemble.architecture
+        return cls(networks=outline_trained(architecture)).plot(ax)
+
+    @classmethod
+    def from_network(cls, network: Network, *, ax: Any = None) -> Self:
+        """Draw a network with rational weights.
+
+        Parameters
+        ----------
+        network : sknest.exact.Network
+            The network.
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        NestingDisplay
+        """
+        if not isinstance(network, Network):
+            raise TypeError(
+                f"network must be an sknest.exact.Network; got a {type(network).__name__}. For an "
+                "estimator, use from_estimator."
+            )
+        return cls(networks=outline_exact(network)).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the diagram.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        self
+        """
+        names = list(self.networks)[:_MAX_NETWORKS]
+        self.ax_ = ax = one_panel(ax, size=(7, 0.5 + 1.35 * len(names)))
+        self.figure_ = ax.figure
+        colours = {name: f"C{row}" for row, name in enumerate(names[1:])}
+        colours |= {kind: colour for kind, (_, colour) in _PLAIN.items()}
+        drawn: set[str] = set()
+        for row, name in enumerate(names):
+            colour = colours.get(name, "black")
+            ax.axhspan(-row - 0.5, -row + 0.45, color=colour, alpha=0.07, linewidth=0)
+            ax.text(-0.45, -row, name, color=colour, verticalalignment="center")
+            drawn |= _draw_network(ax, self.networks[name], -row, colours)
+
+        key = [entry for kind, entry in _PLAIN.items() if kind in drawn]
+        if n_more := len(self.networks) - len(names):
+            key.append((f"{n_more} more, not drawn", _UNSHOWN))
+        dots = [ax.scatter([], [], c=colour, edgecolors="0.2", label=text) for text, colour in key]
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": len(key) or 1}
+        ax.legend(handles=dots, frameon=False, **place)
+        ax.set(xlim=(-0.48, 1.06), ylim=(0.5 - len(names), 0.45))
+        ax.set_axis_off()
+        return self
+
+
+def _draw_network(
+    ax: Any, layers: Sequence[Sequence[str]], level: float, colours: dict[str, str]
+) -> set[str]:
+    """Draw across the unit interval at this level, and return the activations that appear."""
+    chosen = _choose_layers(layers)
+    columns = {}
+    for index, x in zip(chosen, np.linspace(0, 1, len(chosen)), strict=True):
+        shown = _choose_neurons(layers[index])
+        heights = level + 0.06 + 0.15 * ((len(shown) - 1) / 2 - np.arange(len(shown)))
+        fills = [colours.get(activation, _UNSHOWN) for activation in shown]
+        ax.scatter([x] * len(shown), heights, s=70, c=fills, edgecolors="0.2", zorder=3)
+        ax.text(x, level - 0.47, f"{len(layers[index]):,}", ha="center", va="bottom", size="small")
+        columns[index] = x, heights
+    for before, after in pairwise(chosen):
+        (left, starts), (right, ends) = columns[before], columns[after]
+        if skipped := after - before - 1:
+            note = f"+{skipped:,}\nlayer{'s' * (skipped > 1)}"
+            ax.text(
+                (left + right) / 2, level + 0.06, note, ha="center", va="center", size="x-small"
+            )
+        else:
+            links = np.array(list(product(starts, ends))).T
+            ax.plot([left, right], links, color="0.7", linewidth=0.5)
+    return {activation for index in chosen for activation in layers[index]}
+
+
+def _choose_neurons(layer: Sequence[str]) -> list[str]:
+    """Take one neuron of each activation in turn, and keep those that are alike together."""
+    counts = Counter(layer)
+    turns = [kind for turn in range(_MAX_NEURONS) for kind in counts if turn < counts[kind]]
+    return sorted(turns[:_MAX_NEURONS], key=turns.index)
+
+
+def _choose_layers(layers: Sequence[Sequence[str]]) -> list[int]:
+    """Prefer the two ends, then the first layer to use each activation, then the earliest."""
+    first_uses: dict[str, int] = {}
+    for index, layer in enumerate(layers):
+        first_uses = dict.fromkeys(layer, index) | first_uses
+    ranked = [0, len(layers) - 1, *sorted(first_uses.values()), *range(len(layers))]
+    return sorted(list(dict.fromkeys(ranked))[:_MAX_LAYERS])

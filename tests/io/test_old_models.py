@@ -1,0 +1,46 @@
+"""Models that earlier releases stored must open, and predict what they predicted then."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sknest
+from sknest._estimators.state import FORMAT_VERSION, PUBLIC_ESTIMATORS
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STORED = sorted([*FIXTURES.glob("*/*.safetensors"), *FIXTURES.glob("*/*.pickle")])
+
+
+def opened(path):
+    return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else sknest.load(path)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("ending", ["safetensors", "pickle"])
+def test_every_format_has_a_fixture_of_every_estimator(version, ending):
+    paths = FIXTURES.glob(f"format_{version}/*.{ending}")
+    assert {type(opened(path)).__name__ for path in paths} == set(PUBLIC_ESTIMATORS)
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
+    model, record = opened(path), json.loads(path.with_suffix(".json").read_text())
+    X = pd.DataFrame(record["X"]) if isinstance(record["X"], dict) else np.array(record["X"])
+    assert model.n_parameters_ == record["n_parameters"]
+    for method, expected in record["results"].items():
+        if (found := getattr(model, method)(X)).dtype.kind == "f":
+            assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+        else:
+            assert_array_equal(found, expected)
+
+    if hasattr(model, "partial_fit"):
+        n_iter = model.n_iter_
+        assert model.partial_fit(X, model.predict(X)).n_iter_ == n_iter + 1
+    elif hasattr(model, "predict_exact"):
+        exact = np.array(model.predict_exact(X), dtype=float)
+        assert_allclose(exact, record["results"]["predict"], atol=1e-12)
