@@ -69,7 +69,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
     return {
         "hidden_layer_sizes": (12, 12, 12),
         "height": 2,
-        "activation_layer_sizes": (1024,),
+        "activation_layer_sizes": (4096,),
         "activation_init": "grid",
         "activation_sharing": "layer",
         "feature_channels": 0,

@@ -25,7 +25,6 @@ _JACOBIAN_CELLS = 2**21
 _BAND = 128  # Rows of the normal matrix that are multiplied out at once.
 _FIRST_DAMPING, _LEAST_DAMPING = 1.0, 1e-15
 _TRIALS = 12  # They multiply the damping by 2^66 in all, which leaves no step worth taking.
-_STIFFNESS = 0.1
 _STALL = 1e-9  # A relative fall in the loss that counts as none.
 
 
@@ -157,7 +156,7 @@ class LevenbergEngine(TorchEngine):
                 gap, n_values = grid.spacing * grid.stride, weight.shape[-1]
                 identity = torch.diag(weight.new_ones(n_values))
                 bends = identity.diff(n=2, dim=0) / gap**2
-                block = gap * (identity + _STIFFNESS * bends.T @ bends)
+                block = gap * (identity + bends.T @ bends)
                 blocks += [block] * (weight.numel() // n_values)
             else:
                 blocks.append(torch.diag(weight.new_ones(weight.numel())))
