@@ -112,7 +112,7 @@ class PortableEstimator(BaseEstimator):
             "requests": {
                 method: dict(request.requests)
                 for method, request in methods.items()
-                if method != "owner" and request.requests
+                if getattr(request, "requests", None)
             },
             "attributes": {k: v for k, v in rest.items() if k not in self._fitted_attributes},
             "fitted": self._export_fitted() if self.__sklearn_is_fitted__() else None,

@@ -18,6 +18,8 @@ from sknest._io import codec
 from sknest._io.files import FilePath, write_atomically
 
 _MAX_HEADER = 100_000_000  # The bytes of JSON that safetensors will read.
+# What JSON of the wrong shape can raise on its way into an estimator.
+_MALFORMED = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError
 
 
 def save(model: BaseEstimator, path: FilePath) -> None:
@@ -157,7 +159,7 @@ def load(path: FilePath, device: Any = "cpu") -> Any:
         state |= {"format_version": int(metadata["format_version"]), "attributes": {}}
         model.__setstate__(state)
         check_is_fitted(model)
-    except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
+    except _MALFORMED as error:
         raise _damaged(os.fspath(path), f"{type(error).__name__}: {error}") from error
     if hasattr(model, "to"):
         return model.to(device)

@@ -7,7 +7,8 @@ _N_POINTS, _N_BINS = 400, 40
 
 def span(values: np.ndarray) -> np.ndarray:
     """Return even steps across the middle 99% of each column, so that outliers take no room."""
-    return np.linspace(*np.quantile(values, [0.005, 0.995], axis=0), _N_POINTS)
+    low, high = np.quantile(values, [0.005, 0.995], axis=0)
+    return np.linspace(low, high, _N_POINTS)
 
 
 def density(values: np.ndarray, x: np.ndarray) -> np.ndarray:

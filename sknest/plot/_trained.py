@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
+from sknest._estimators.encoder import Encoder
 from sknest._estimators.table import Table
 from sknest._estimators.trained import NestNetEstimator
 from sknest._training.batches import chunk_rows
 from sknest._training.isolation import ordinary_torch
-from sknest._training.member import Member
+from sknest._training.member import Architecture, Member
 
 _MAX_ROWS = 2000
 
@@ -31,15 +32,22 @@ def check_trained(estimator: Any) -> NestNetEstimator:
 class Probe:
     """A copy of one member to run on some rows of X, and the same member as it started."""
 
+    encoder: Encoder
+    architecture: Architecture
+    table: Table
+    rows: np.ndarray
+    learned: Member
+    initial: Member
+
     def __init__(self, estimator: Any, X: Any, member: int) -> None:
         nets = check_trained(estimator).nets_
-        if not isinstance(member, Integral) or not 0 <= member < len(nets):
+        if not isinstance(member, Integral) or not 0 <= int(member) < len(nets):
             raise ValueError(
                 f"member must be an integer from 0 to {len(nets) - 1}; got {member!r}."
             )
         self.encoder = estimator._ensemble.encoder
         self.architecture = estimator._ensemble.architecture
-        self.table: Table = estimator._fitted_table(X)
+        self.table = estimator._fitted_table(X)
         n_rows = self.table.shape[0]
         self.rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ROWS), replace=False)
         with ordinary_torch(grad=False):
