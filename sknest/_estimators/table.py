@@ -4,11 +4,13 @@ import datetime
 import decimal
 import numbers
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
+from sklearn.utils.validation import _get_feature_names
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -77,6 +79,16 @@ class Table:
     @property
     def is_sparse(self) -> bool:
         return sparse.issparse(self.matrix)
+
+    def outline(self, X: Any) -> Any:
+        """Return something from which scikit-learn can read the number and names of X's columns."""
+        if self.names is None:
+            return self
+        if _frame_library(X) == "polars" and _get_feature_names(X) is None:
+            # Older releases of scikit-learn read names through a protocol that polars 2 lacks.
+            protocol = SimpleNamespace(column_names=lambda: self.names)
+            return SimpleNamespace(shape=self.shape, __dataframe__=lambda: protocol)
+        return X
 
     def label(self, j: int) -> str:
         return f"Column {j}" if self.names is None else f"Column {self.names[j]!r}"

@@ -147,9 +147,7 @@ class NestNetEstimator(PortableEstimator):
         table = Table(X)
         is_plain = table.names is None and not reset and not hasattr(self, "feature_names_in_")
         if not (is_plain and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
-            validate_data(
-                self, table if table.names is None else X, reset=reset, skip_check_array=True
-            )
+            validate_data(self, table.outline(X), reset=reset, skip_check_array=True)
         return table
 
     def _read(
