@@ -39,23 +39,27 @@ from sknest._training.torch_engine import TorchEngine
 _FULL_BATCH_ENGINES: dict[str, type[TorchEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
 
 
-def needs_batches(callback: Any) -> bool:
-    """Tell whether a callback (an instance, a class or a named pair) acts inside an epoch."""
-    if isinstance(callback, tuple | list):
-        callback = callback[1]
-    if type(callback) is LRScheduler and callback.step_every == "epoch":
-        return False
+def _unnamed(entry: Any) -> Any:
+    return entry[1] if isinstance(entry, tuple | list) else entry
+
+
+def _overrides(callback: Any, *hooks: str) -> bool:
     kind = callback if isinstance(callback, type) else type(callback)
-    hooks = "on_batch_begin", "on_batch_end", "on_grad_computed"
     return any(getattr(kind, hook) is not getattr(Callback, hook) for hook in hooks)
 
 
+def needs_batches(callback: Any) -> bool:
+    """Tell whether a callback (an instance, a class or a named pair) acts inside an epoch."""
+    callback = _unnamed(callback)
+    if type(callback) is LRScheduler and callback.step_every == "epoch":
+        return False
+    return _overrides(callback, "on_batch_begin", "on_batch_end", "on_grad_computed")
+
+
 def steers_steps(callback: Any) -> bool:
-    """Tell whether a callback, given likewise, sets the rate or the gradient of each step."""
-    if isinstance(callback, tuple | list):
-        callback = callback[1]
-    kind = callback if isinstance(callback, type) else type(callback)
-    return issubclass(kind, LRScheduler) or kind.on_grad_computed is not Callback.on_grad_computed
+    """Tell whether a callback (an instance or a class) sets the rate or the gradient of each step."""
+    schedules = callback is LRScheduler or isinstance(callback, LRScheduler)
+    return schedules or _overrides(callback, "on_grad_computed")
 
 
 def _keep_last_batch(epoch: dict[str, Any]) -> None:
@@ -65,7 +69,7 @@ def _keep_last_batch(epoch: dict[str, Any]) -> None:
 
 def _prefix_files(callbacks: list[Any], prefix: str) -> None:
     """Give a member checkpoint files of its own, so that it never loads another's weights."""
-    given = [entry[1] if isinstance(entry, tuple | list) else entry for entry in callbacks]
+    given = map(_unnamed, callbacks)
     for callback in {c.checkpoint if isinstance(c, LoadInitState) else c for c in given}:
         if isinstance(callback, Checkpoint | TrainEndCheckpoint):
             for name, file in vars(callback).items():
