@@ -57,7 +57,7 @@ def needs_batches(callback: Any) -> bool:
 
 
 def steers_steps(callback: Any) -> bool:
-    """Tell whether a callback (an instance or a class) sets the rate or the gradient of each step."""
+    """Tell whether a callback (an instance or a class) sets the steps' rates or gradients."""
     schedules = callback is LRScheduler or isinstance(callback, LRScheduler)
     return schedules or _overrides(callback, "on_grad_computed")
 
