@@ -68,12 +68,13 @@ class LevenbergEngine(TorchEngine):
         earlier = net.history[-1] if net.history else {}
         self.damping = min(earlier.get("damping", math.inf), _FIRST_DAMPING)
         self.stalls = 0
+        self.weights: list[Tensor] = []  # Listed at each step, as a callback may freeze some.
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         member = self.net.module_.train()
         self.weights = [p for p in member.parameters() if p.requires_grad]
-        self.sizes = [weight.numel() for weight in self.weights]
-        size = min(chunk_rows(member.architecture), _JACOBIAN_CELLS // sum(self.sizes))
+        n_unknowns = sum(weight.numel() for weight in self.weights)
+        size = min(chunk_rows(member.architecture), _JACOBIAN_CELLS // n_unknowns)
         chunks = Batches(batches.rows, size, batches.device)
 
         before, gradient, curvature = self._linearize(chunks)
@@ -122,7 +123,8 @@ class LevenbergEngine(TorchEngine):
         return loss
 
     def _move_to(self, point: Tensor) -> None:
-        for weight, values in zip(self.weights, point.split(self.sizes), strict=True):
+        parts = point.split([weight.numel() for weight in self.weights])
+        for weight, values in zip(self.weights, parts, strict=True):
             weight.copy_(values.view_as(weight))
 
     def _loss(self, chunks: Batches) -> float:

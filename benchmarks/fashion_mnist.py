@@ -1,0 +1,187 @@
+"""Table 4 of the NestNet paper: CNN1 (ReLU) against CNN2 (a NestNet) on Fashion-MNIST.
+
+By default it runs the first epochs of the paper's schedule with three seeds. The full protocol is
+--epochs 500 --seeds 18. Each finished run is kept in results/, so the script can be stopped and
+started again; delete a run's row to repeat it.
+"""
+
+import gzip
+import math
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from skorch import NeuralNetClassifier
+from skorch.callbacks import LRScheduler
+from skorch.dataset import Dataset
+from skorch.helper import predefined_split
+from threadpoolctl import threadpool_limits
+from torch import nn
+
+from benchmarks._report import RESULTS, command_line, destination, print_table
+from sknest.nn import NestActivation
+
+DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
+HEIGHTS = {"CNN1": 1, "CNN2": 2}
+PAPER = {"CNN1": (0.925290, 0.924796, 0.924447), "CNN2": (0.926620, 0.926287, 0.926032)}
+RATE = 0.002
+
+
+class Images(NamedTuple):
+    X: np.ndarray
+    y: np.ndarray
+
+
+class Run(NamedTuple):
+    seconds: int
+    accuracy: np.ndarray  # On the test set, after each epoch.
+
+
+def read_idx(path: Path) -> np.ndarray:
+    """Read an IDX file of bytes: 0, 0, 8, the number of axes, their sizes, and then the array."""
+    content = path.read_bytes()
+    content = gzip.decompress(content) if path.suffix == ".gz" else content
+    if len(content) < 4 or content[:3] != b"\0\0\x08":
+        raise ValueError(
+            f"An IDX file of bytes starts with 00 00 08, but {path} starts with "
+            f"{content[:4].hex(' ')!r}. Fetch it again."
+        )
+    start = 4 + 4 * content[3]
+    shape = [int.from_bytes(content[at : at + 4], "big") for at in range(4, start, 4)]
+    if len(content) != start + math.prod(shape):
+        raise ValueError(
+            f"By its header, {path} should hold {start + math.prod(shape):,} bytes; "
+            f"it holds {len(content):,}. Fetch it again."
+        )
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+
+
+def load(folder: Path, most: int | None = None) -> tuple[Images, Images]:
+    """Return the training and test sets, standardised by the training set's pixels."""
+
+    def read(name: str) -> np.ndarray:
+        for path in folder / name, folder / f"{name}.gz":
+            if path.exists():
+                return read_idx(path)
+        raise FileNotFoundError(
+            f"{folder} has no {name} or {name}.gz. Name the folder of Fashion-MNIST's four IDX "
+            "files; Debian's package dataset-fashion-mnist has them."
+        )
+
+    parts = []
+    for part in "train", "t10k":
+        X, y = read(f"{part}-images-idx3-ubyte"), read(f"{part}-labels-idx1-ubyte")
+        if y.ndim != 1 or X.shape != (len(y), 28, 28):
+            raise ValueError(
+                f"The {part} files must hold a 28 x 28 image for each label; got shapes {X.shape} "
+                f"and {y.shape}. Check that {folder} holds Fashion-MNIST."
+            )
+        parts.append(Images(X[:most, None].astype(np.float32), y[:most].astype(np.int64)))
+    mean, deviation = parts[0].X.mean(), parts[0].X.std()
+    train, test = (Images((X - mean) / deviation, y) for X, y in parts)
+    return train, test
+
+
+def cnn(height: int) -> nn.Module:
+    """The paper's Table 3. One shared sub-network activates the first channel of each layer."""
+    # With a generator of its own, the activation leaves both heights the same random weights.
+    activation = NestActivation(height=height, channels=[0], generator=torch.Generator())
+    layers = nn.Sequential(
+        *(nn.Conv2d(1, 12, 3), activation, nn.BatchNorm2d(12)),
+        *(nn.Conv2d(12, 12, 3), activation, nn.MaxPool2d(2), nn.Dropout(0.25)),
+        *(nn.Flatten(), nn.BatchNorm1d(1728)),
+        *(nn.Linear(1728, 48), activation, nn.Dropout(0.5), nn.BatchNorm1d(48)),
+        *(nn.Linear(48, 10), nn.BatchNorm1d(10)),
+    )
+    return layers.to(memory_format=torch.channels_last)
+
+
+def train(height: int, seed: int, epochs: int, data: tuple[Images, Images]) -> NeuralNetClassifier:
+    torch.manual_seed(seed)
+    net = NeuralNetClassifier(
+        cnn(height),
+        criterion=nn.CrossEntropyLoss,
+        optimizer=torch.optim.RAdam,
+        lr=RATE,
+        optimizer__weight_decay=1e-4,
+        optimizer__param_groups=[("*.levels.*", {"lr": 0.2 * RATE})],
+        callbacks=[LRScheduler("StepLR", step_size=5, gamma=0.9)],
+        max_epochs=epochs,
+        batch_size=128,
+        iterator_train__shuffle=True,
+        train_split=predefined_split(Dataset(*data[1])),  # Only recorded: nothing stops early.
+        verbose=0,
+    ).fit(*data[0])
+    if len(net.history[:, "valid_acc"]) < epochs:  # skorch swallows Ctrl-C.
+        raise KeyboardInterrupt
+    return net
+
+
+def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> Run:
+    key = name, epochs, seed
+    if not (cache.exists() and key in pd.read_csv(cache, index_col=[0, 1, 2]).index):
+        with threadpool_limits(1):
+            start = time.process_time()
+            history = train(HEIGHTS[name], seed, epochs, data).history
+            seconds = round(time.process_time() - start)
+        row = {"name": name, "epochs": epochs, "seed": seed, "seconds": seconds}
+        row["accuracy"] = " ".join(f"{score:.4f}" for score in history[:, "valid_acc"])
+        pd.DataFrame([row]).to_csv(cache, mode="a", header=not cache.exists(), index=False)
+    found = pd.read_csv(cache, index_col=[0, 1, 2], dtype={"accuracy": str}).loc[key]
+    return Run(found.seconds, np.array(found.accuracy.split(), dtype=float))
+
+
+def summarize(curves: np.ndarray) -> tuple[list[float], np.ndarray]:
+    """Return Table 4's three accuracies, and each kept run's mean over the last epochs.
+
+    The paper's 100 epochs of 500 become a fifth of them, and its 3 runs of 18 dropped at either
+    end become a sixth.
+    """
+    n_last, n_dropped = math.ceil(curves.shape[1] / 5), len(curves) // 6
+    final = curves[:, -n_last:].mean(axis=1)
+    kept = np.sort(np.argsort(final)[n_dropped : len(curves) - n_dropped])
+    mean = curves[kept].mean(axis=0)
+    return [mean.max(), np.sort(mean)[-n_last:].mean(), mean[-n_last:].mean()], final[kept]
+
+
+def report(runs: dict[str, list[Run]]) -> None:
+    rows, finals = [], {}
+    for name, found in runs.items():
+        accuracies, finals[name] = summarize(np.array([one.accuracy for one in found]))
+        seconds = round(np.mean([one.seconds for one in found]))
+        rows.append([name, *(f"{a:.4f}" for a in accuracies), seconds])
+        rows.append([f"{name}, paper", *(f"{a:.4f}" for a in PAPER[name]), ""])
+    print_table(["Network", "Largest", "Best fifth", "Last fifth", "CPU seconds"], rows)
+
+    spreads = {name: final.std(ddof=1) for name, final in finals.items()}
+    rows = [[n, ", ".join(f"{a:.4f}" for a in f), f"{spreads[n]:.4f}"] for n, f in finals.items()]
+    print_table(["Network", "Last fifth, by seed", "Standard deviation"], rows)
+    difference, spread = finals["CNN2"].mean() - finals["CNN1"].mean(), max(spreads.values())
+    verdict = "exceeds" if abs(difference) > spread else "does not exceed"
+    print(f"CNN2 - CNN1 = {difference:+.4f}, which {verdict} the larger spread, {spread:.4f}.")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=DEBIAN_FOLDER, help="where the four IDX files are"
+    )
+    parser.add_argument("--epochs", type=int, default=2, help="the paper has 500")
+    parser.add_argument("--seeds", type=int, default=3, help="the paper has 18")
+    args = parser.parse_args(argv)
+    if args.epochs < 1 or args.seeds < 2:
+        parser.error(f"it takes at least 1 epoch and 2 seeds; got {args.epochs} and {args.seeds}.")
+    try:
+        data = load(args.folder, 256 if args.quick else None)
+    except (OSError, EOFError, ValueError) as error:
+        parser.error(str(error))
+    cache = destination(RESULTS, "fashion_mnist.csv", args.quick)
+    seeds = range(args.seeds)
+    report({name: [run(name, s, args.epochs, data, cache) for s in seeds] for name in HEIGHTS})
+
+
+if __name__ == "__main__":
+    main()
