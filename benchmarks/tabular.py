@@ -23,12 +23,14 @@ from benchmarks._tables import MAIN, UNSEEN
 TABLES = MAIN | UNSEEN
 BASELINE = "HistGradientBoosting"
 CACHE = RESULTS / "tabular_peers.csv"
+FIXED_RELU: dict[str, Any] = {"activation_init": "relu", "activation_lr_factor": 0.0}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "height 1": {"height": 1},
     "height 3": {"height": 3},
     "no feature activations": {"feature_channels": 0},
     "height 3, no feature activations": {"height": 3, "feature_channels": 0},
-    "activation fixed at ReLU": {"activation_init": "relu", "activation_lr_factor": 0.0},
+    "fixed ReLU": FIXED_RELU,
+    "fixed ReLU, no feature activations": FIXED_RELU | {"feature_channels": 0},
     "no bagging": {"n_estimators": 1},
 }
 

@@ -85,7 +85,6 @@ def check_targets(targets: Classes | Values, architecture: Architecture, loss: s
     require(n_outputs, "the network has no outputs")
     if isinstance(targets, Classes):
         require(targets.classes.shape == (n_outputs,), "there is not one class for each output")
-        require(0 < targets.temperature < np.inf, "'temperature' is not a positive number")
         names = {np.dtype(code).name for code in np.typecodes["All"]}
         require(targets.indicator_dtype in {*names, None}, "'indicator_dtype' is not a dtype")
     else:
@@ -120,6 +119,7 @@ def check_members(members: list[Any], a: Architecture) -> None:
     n_numbers = (
         count_weights(a.layer_sizes)
         + a.n_functions * per_function
+        + a.shortcut * a.n_plain * len(a.output_bias)
         + a.n_channels * (a.knots.shape[1] - 1)
         + sum(n * min(n, EMBEDDING_WIDTH) for n in a.n_levels)
     )

@@ -32,24 +32,49 @@ class Recipe:
     validation_fraction: float
 
 
+_FULL_BATCH = {
+    "hidden_layer_sizes": (64, 64),
+    "feature_channels": 0,
+    "dropout": 0.0,
+    "max_iter": 500,
+    "weight_decay": 0.0,
+    "early_stopping": False,
+    "n_estimators": 1,
+}
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
 def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[str, Any]:
-    n_rows, stochastic = problem.n_rows, given["solver"] in STOCHASTIC_SOLVERS
+    """The rules, as docs/tuning.md states them."""
+    n_rows, classifies = problem.n_rows, problem.loss in ("softmax", "sigmoid")
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
-    n_steps = math.ceil(n_rows / given.get("batch_size", batch_size))
-    max_iter = int(np.clip(1000 / n_steps, 10, 200)) if stochastic else 500
-    n_estimators = 5 if stochastic and not problem.streamed else 1
-    return {
-        "hidden_layer_sizes": (64, 64),
-        "feature_channels": 4 if stochastic and given["height"] > 1 else 0,
-        "dropout": 0.1 if stochastic else 0.0,
-        "max_iter": max_iter,
+    steps_per_epoch = math.ceil(n_rows / batch_size)
+    n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
+    rate = 0.003 if one_pass else 0.02 if classifies else 0.01
+    decay = min(5.0, math.sqrt((2000 if classifies else 200) / n_rows))
+    rules = {
+        "hidden_layer_sizes": (64, 64) if n_rows < 20_000 else (128, 128),
+        "feature_channels": int(np.clip(1000 // max(problem.n_curved, 1), 1, 4)),
+        "dropout": 0.1 if classifies and n_rows < 20_000 else 0.0,
+        "max_iter": int(np.clip(n_steps / steps_per_epoch, 10, 100)),
         "batch_size": batch_size,
-        "learning_rate_init": 0.003 if one_pass else 0.01,
-        "weight_decay": 0.02 if stochastic else 0.0,
-        "early_stopping": stochastic and not one_pass and n_rows >= 50,
-        "validation_fraction": 1 / max(given.get("n_estimators", n_estimators), 5),
-        "n_iter_no_change": max(10, given.get("max_iter", max_iter) // 2),
-        "n_estimators": n_estimators,
+        "learning_rate_init": rate,
+        "weight_decay": 0.01
+        if one_pass
+        else min(decay, 0.1 / given.get("learning_rate_init", rate)),
+        "early_stopping": not one_pass and n_rows >= 20,
+        "n_estimators": 1 if problem.streamed else 6 if n_rows < 200_000 else 4,
+    }
+    if given["solver"] not in STOCHASTIC_SOLVERS:
+        rules |= _FULL_BATCH
+    so_far: dict[str, Any] = rules | given
+    n_folds = 3 if n_rows < 100 else max(so_far["n_estimators"], 5)
+    return rules | {
+        "validation_fraction": min(1 / n_folds, 20_000 / n_rows),
+        "n_iter_no_change": max(10, so_far["max_iter"] // 2),
     }
 
 
@@ -86,7 +111,7 @@ def resolve(
     given = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in params.items()
-        if not (isinstance(value, str) and value == "auto")
+        if not is_auto(value)
     }
     _check_conflicts(given, problem, one_pass)
     if given["solver"] == "lm":
@@ -97,6 +122,8 @@ def resolve(
         chosen[name] = _checks.layer_sizes(name, chosen[name])
     if chosen["height"] == 1:
         chosen["feature_channels"] = 0
+    stochastic = chosen["solver"] in STOCHASTIC_SOLVERS
+    shortcut = stochastic and bool(chosen["feature_channels"] and problem.n_curved)
     if one_pass:
         chosen |= {"max_iter": 1, "learning_rate": "constant"}
     chosen |= {
@@ -108,7 +135,10 @@ def resolve(
         "n_levels": tuple(map(len, encoder.levels)),
         "quiet": tuple(encoder.quiet.tolist()),
         "output_bias": output_bias,
-        "dtype": "float32" if chosen["solver"] in STOCHASTIC_SOLVERS else "float64",
+        # Height 1, and "radam" without feature activations, train the paper's networks as they are.
+        "input_gains": shortcut or (chosen["solver"] == "adamw" and chosen["height"] > 1),
+        "shortcut": shortcut,
+        "dtype": "float32" if stochastic else "float64",
     }
     architecture = Architecture(
         **{field.name: chosen[field.name] for field in fields(Architecture)}

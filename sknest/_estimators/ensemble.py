@@ -43,13 +43,13 @@ class Ensemble:
         return torch.device(self.nets[0].device)
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Decode the members' outputs, of shape (members, rows, outputs), a chunk at a time."""
+        """Decode the mean of the members' outputs, a chunk of rows at a time."""
         n_rows, forwards = table.shape[0], self._forwards(table.shape[0])
         size, parts = chunk_rows(self.architecture), []
         for start in range(0, n_rows, size):
             X = self.encoder.dense(table, slice(start, start + size))
-            outputs = np.array([forward(X) for forward in forwards])
             with np.errstate(all="ignore"):
+                outputs = np.add.reduce([forward(X) for forward in forwards]) / len(forwards)
                 parts.append(decode(outputs))
             overflow = parts[-1].dtype.kind == "f" and not np.isfinite(parts[-1]).all()
             if overflow or not np.isfinite(outputs).all():

@@ -56,7 +56,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         What has an activation of its own.
     feature_channels : int or "auto", default="auto"
         The learned activations of each numeric feature with more than two values. 0 is off.
-        Sparse input has none.
+        They come with a linear shortcut from the inputs to the outputs. Sparse input has neither.
     batch_norm : bool, default=False
         Whether to normalise after each hidden activation.
     dropout : float or "auto", default="auto"
@@ -75,7 +75,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     learning_rate : {"cosine", "step", "constant"}, default="cosine"
         ``"cosine"`` warms up, then falls to zero at ``max_iter``. ``"step"`` multiplies the rate by
         0.9 every 5 epochs. ``partial_fit`` always keeps it constant.
-    activation_lr_factor : float, default=0.2
+    activation_lr_factor : float, default=0.5
         The hidden activations' rate, as a multiple of the weights'.
     weight_decay : float or "auto", default="auto"
         Decoupled decay of the weights. A full-batch solver adds ``weight_decay / 2`` times the
@@ -87,7 +87,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     n_iter_no_change : int or "auto", default="auto"
         With early stopping, a member stops after this many epochs without a new best.
     n_estimators : int or "auto", default="auto"
-        The members to average, at most 1000. Each has its own start and its own held-out rows.
+        The members, at most 1000, each with its own start and held-out rows. Their outputs are
+        averaged before any softmax, sigmoid or exponential.
     warm_start : bool, default=False
         Whether ``fit`` continues the same members, on the same folds, for ``max_iter`` more epochs.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"

@@ -67,7 +67,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         batch_size: int | str = "auto",
         learning_rate_init: float | str = "auto",
         learning_rate: str = "cosine",
-        activation_lr_factor: float = 0.2,
+        activation_lr_factor: float = 0.5,
         weight_decay: float | str = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float | str = "auto",

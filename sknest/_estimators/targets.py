@@ -95,7 +95,6 @@ class Classes:
 
     classes: np.ndarray
     indicator_dtype: str | None  # That of y, if it is multilabel.
-    temperature: float = 1.0
 
     @classmethod
     def learn(cls, y: np.ndarray, classes: Any) -> Self:
@@ -143,20 +142,15 @@ class Classes:
         return logits - logits.mean()
 
     def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        """Average the members' probabilities, from outputs of shape (members, rows, classes)."""
-        logits = outputs / self.temperature
         if self.loss == "sigmoid":
-            logs = special.log_expit(logits)
-        else:
-            logs = logits - logits.max(axis=2, keepdims=True)
-            logs -= np.log(np.exp(logs).sum(axis=2, keepdims=True))
-        return logs[0] if len(logs) == 1 else np.logaddexp.reduce(logs) - np.log(len(logs))
+            return special.log_expit(outputs)
+        logs = outputs - outputs.max(axis=1, keepdims=True)
+        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        logs = self.log_probabilities(outputs)
         if self.indicator_dtype is None:
-            return self.classes[logs.argmax(axis=1)]
-        return (np.exp(logs) > 0.5).astype(self.indicator_dtype)
+            return self.classes[outputs.argmax(axis=1)]
+        return (outputs > 0).astype(self.indicator_dtype)
 
 
 @dataclass
@@ -185,8 +179,7 @@ class Values:
         return np.zeros(self.centre.size)
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        """Average the members, from outputs of shape (members, rows, targets)."""
-        values = (np.exp(outputs) if self.loss == "poisson" else outputs).sum(axis=0) / len(outputs)
+        values = np.exp(outputs) if self.loss == "poisson" else outputs
         return values.reshape(-1, *self.centre.shape) * self.spread + self.centre
 
 

@@ -192,6 +192,9 @@ class NestNetEstimator(PortableEstimator):
         params = self._all_params()
         if ensemble.nets:
             bias = ensemble.architecture.output_bias
+            # What was automatic stays as it was chosen, even if a later release would choose anew.
+            chosen = vars(ensemble.architecture) | {"n_estimators": len(ensemble.nets)}
+            params |= {k: v for k, v in chosen.items() if defaults.is_auto(params.get(k))}
         else:
             encoded = ensemble.targets.encode(sample.y)
             bias = ensemble.targets.starting_outputs(encoded, sample.weight / ensemble.weight_unit)
@@ -211,6 +214,8 @@ class NestNetEstimator(PortableEstimator):
         with snapshot.undo_on_failure(ensemble.nets):
             nets = ensemble.nets or [Net.build(architecture, settings, seed) for seed in seeds]
             for index, net in enumerate(nets):
+                if not ensemble.nets and isinstance(ensemble.targets, Values):
+                    net.module_.silence(np.ptp(sample.y.reshape(len(sample.y), -1), axis=0) == 0)
                 net.move(device)
                 prefix = f"member{index}_" if len(nets) > 1 else ""
                 net.configure(settings, self.skorch_callbacks, prefix)

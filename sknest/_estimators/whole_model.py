@@ -27,7 +27,6 @@ class WholeModel(nn.Module):
         super().__init__()
         self.members = nn.ModuleList(net.module_ for net in nets)
         self.objective, self.encoder = nets[0].criterion_, encoder
-        self.temperature = targets.temperature if isinstance(targets, Classes) else 1.0
         arrays = {"centre": encoder.centre, "multiplier": encoder.multiplier, "fill": encoder.fill}
         if isinstance(targets, Values):
             arrays |= {"target_centre": targets.centre, "target_spread": targets.spread}
@@ -51,6 +50,6 @@ class WholeModel(nn.Module):
         plain = nn.functional.pad(plain, (0, encoder.n_plain - plain.shape[1]))
         encoded = torch.cat([plain, raw[:, encoder.categorical]], dim=1)
         encoded = encoded.to(next(self.members.parameters()).dtype)
-        outputs = torch.stack([member(encoded) for member in self.members]) / self.temperature
-        mean = self.objective.link(outputs).mean(dim=0).reshape(-1, *self.target_centre.shape)
+        outputs = torch.stack([member(encoded) for member in self.members]).mean(dim=0)
+        mean = self.objective.link(outputs).reshape(-1, *self.target_centre.shape)
         return (mean.to(raw.dtype) * self.target_spread + self.target_centre).to(x.dtype)

@@ -59,7 +59,7 @@ def to_onnx(model: NestNetEstimator, path: FilePath, *, missing_string: str = ""
         raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
     check_is_fitted(model)
     if importlib.util.find_spec("onnx") is None:
-        raise ImportError("to_onnx needs the onnx package. Run: pip install 'sknest[onnx]'")
+        raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
     from sknest._io.onnx_graph import Graph
     from sknest._io.onnx_member import member_outputs
     from sknest._io.onnx_table import encode_table
@@ -68,7 +68,8 @@ def to_onnx(model: NestNetEstimator, path: FilePath, *, missing_string: str = ""
     _check_size(ensemble)
     graph = Graph(reserved={"label", "probabilities", "prediction"})
     encoded = encode_table(graph, ensemble.encoder, model._column_names(), missing_string)
-    outputs = [member_outputs(graph, net.module_, *encoded) for net in ensemble.nets]
+    each = [member_outputs(graph, net.module_, *encoded) for net in ensemble.nets]
+    outputs = graph("Div", graph("Sum", *each), float(len(each)))
     if isinstance(ensemble.targets, Classes):
         _decode_classes(graph, ensemble.targets, outputs)
     else:
@@ -91,14 +92,9 @@ def _check_size(ensemble: Ensemble) -> None:
         )
 
 
-def _mean(graph: "Graph", values: list[str]) -> str:
-    return graph("Div", graph("Sum", *values), float(len(values)))
-
-
-def _decode_classes(graph: "Graph", targets: Classes, outputs: list[str]) -> None:
+def _decode_classes(graph: "Graph", targets: Classes, outputs: str) -> None:
     link, n_classes = "Softmax" if targets.loss == "softmax" else "Sigmoid", len(targets.classes)
-    logits = [graph("Div", each, float(targets.temperature)) for each in outputs]
-    probabilities = _mean(graph, [graph(link, each) for each in logits])
+    probabilities = graph(link, outputs)
     if targets.loss == "softmax":
         labels = targets.classes
         if labels.dtype.kind not in "biuf":
@@ -111,9 +107,9 @@ def _decode_classes(graph: "Graph", targets: Classes, outputs: list[str]) -> Non
     graph.output("probabilities", probabilities, np.float64, n_classes)
 
 
-def _decode_values(graph: "Graph", targets: Values, outputs: list[str]) -> None:
+def _decode_values(graph: "Graph", targets: Values, outputs: str) -> None:
     if targets.loss == "poisson":
-        outputs = [graph("Exp", each) for each in outputs]
-    mean = graph("Reshape", _mean(graph, outputs), [-1, *targets.centre.shape])
+        outputs = graph("Exp", outputs)
+    mean = graph("Reshape", outputs, [-1, *targets.centre.shape])
     prediction = graph("Sum", graph("Mul", mean, targets.spread), targets.centre)
     graph.output("prediction", prediction, np.float64, *targets.centre.shape)

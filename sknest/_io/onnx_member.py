@@ -26,7 +26,10 @@ def member_outputs(graph: Graph, member: Member, plain: str, codes: list[str]) -
             x = _activate(graph, x, activation.n_functions, levels[activation])
             if network.norms:
                 x = _normalize(graph, network.norms[layer], x)
-        return _affine(graph, network.linears[-1], x)
+        x = _affine(graph, network.linears[-1], x)
+        if member.shortcut is None:
+            return x
+        return graph("Gemm", plain, member.shortcut.numpy(), x, transB=1)
 
 
 def _input_layer(graph: Graph, member: Member, plain: str, codes: list[str]) -> str:

@@ -69,6 +69,13 @@ def multiply(
 
 
 @kernel
+def add(x: ndarray, out: ndarray, n: int) -> None:
+    for i in range(len(x)):
+        for column in range(0, n, TILE):
+            store(out, i, column, load_wide(out, i, column) + load_wide(x, i, column))
+
+
+@kernel
 def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int) -> None:
     """Set the gradient of the matrix at ``start`` to ``g @ x.T``, in tiles of four by three."""
     out, width, n_tiles = params[GRADIENT], len(x), -(-len(g) // 4)

@@ -37,6 +37,7 @@ class Plan(NamedTuple):
     feature_weight: int
     embeddings: ndarray  # of inputs.EMBEDDING
     input_gain: int
+    shortcut: int  # the linear map from the plain columns to the outputs
     sources: ndarray  # of SOURCE
     fixed_weights: ndarray  # the part of the activations' weights that is not trained, flat
 
@@ -118,6 +119,13 @@ def _activate_backward(
         activation.table_backward(table, n_knots, z[i : i + size], g[i:], out[i:], n)
 
 
+@inlined
+def _add_shortcut(params: ndarray, plan: Plan, work: Work, outputs: ndarray, n: int) -> None:
+    x, linear = work.columns[: plan.n_plain], work.gradients[0][: len(outputs)]
+    dense.multiply(params, plan.shortcut, plan.n_plain, np.int64(1), np.int64(-1), x, linear, n)
+    dense.add(linear, outputs, n)
+
+
 @entry_point
 def forward(
     params: ndarray, plan: Plan, pieces: Pieces, work: Work, X: ndarray, rows: ndarray,
@@ -133,6 +141,8 @@ def forward(
         x, z = work.values[layer.input :][: layer.n_in], work.values[layer.linear :][: layer.n_out]
         dense.multiply(params, layer.weight, layer.n_in, np.int64(1), layer.bias, x, z, n)
         if index == len(plan.layers) - 1:
+            if plan.shortcut >= 0:
+                _add_shortcut(params, plan, work, z, n)
             break
         h, out = work.values[layer.activated :][: len(z)], work.values[layer.output :][: len(z)]
         _activate(pieces, layer, z, h, n)
@@ -154,7 +164,10 @@ def _backward(
     mask: ndarray, windows: ndarray,
 ) -> None:  # fmt: skip
     """Set every gradient, from that of the outputs in ``work.gradients[0]``."""
-    values, inputs_learn = work.values, plan.n_channels or len(plan.embeddings)
+    values, inputs_learn = (
+        work.values,
+        plan.n_channels or len(plan.embeddings) or plan.input_gain >= 0,
+    )
     for index in range(len(plan.layers) - 1, -1, -1):
         layer = plan.layers[index]
         g, g_output = work.gradients[0][: layer.n_out], work.gradients[1][: layer.n_out]
@@ -165,6 +178,8 @@ def _backward(
                 h, moments = values[layer.activated :][: layer.n_out], work.moments[layer.unit :]
                 regularize.normalize_backward(params, layer, moments, h, g_output, work.live, size)
             _activate_backward(pieces, layer, values, g_output, g, n)
+        elif plan.shortcut >= 0:
+            dense.weight_gradient(params, plan.shortcut, g, work.columns[: plan.n_plain], n)
         dense.weight_gradient(params, layer.weight, g, values[layer.input :][: layer.n_in], n)
         dense.bias_gradient(params, layer.bias, g, n)
         if index > 0 or inputs_learn:

@@ -54,7 +54,7 @@ def _trace(member: Member, x: Tensor) -> tuple[Tensor, list[tuple[nn.Module, Ten
         for layer in member.modules():
             if isinstance(layer, nn.Linear | NestActivation | FeatureActivation):
                 hooks.enter_context(layer.register_forward_hook(record))
-        if member.gain is not None or member.embeddings:
+        if member.embeddings:
             hooks.enter_context(member.network.register_forward_pre_hook(record_input))
         return member(x), calls
 
@@ -69,18 +69,15 @@ def _blocks(member: Member, layer: nn.Module, rows: Tensor, x: Tensor, g: Tensor
         g = g.T.unflatten(0, (-1, layer.n_channels, 1))
         yield layer.weight, g * layer._ramps(x).permute(1, 2, 0)[:, None]
     elif isinstance(layer, NestNet):
-        yield from _input_layer(member, rows, g.T)
+        yield from _embeddings(member, rows, g.T)
     elif isinstance(layer, NestActivation) and layer.height > 1:
         # Each function, each of its neurons, and each row.
         x, g = (t.T.reshape(layer.n_functions, -1, len(t)) for t in (x, g))
         yield from _nested(layer, x, g) if layer._lookup is None else _grid(layer._lookup, x, g)
 
 
-def _input_layer(member: Member, rows: Tensor, g: Tensor) -> _Blocks:
+def _embeddings(member: Member, rows: Tensor, g: Tensor) -> _Blocks:
     a = member.architecture
-    if member.gain is not None:
-        yield member.gain, g * member.expand(rows).T
-        g = g * member.gain[:, None]
     widths = [table.shape[1] for table in member.embeddings]
     parts, all_codes = g[a.n_plain + a.n_channels :].split(widths), rows[:, a.n_plain :].T
     for table, codes, part in zip(member.embeddings, all_codes, parts, strict=False):

@@ -47,6 +47,7 @@ class Layout:
             feature_weight=self.start(features.weight if features else None),
             embeddings=self._embeddings(),
             input_gain=self.start(member.gain),
+            shortcut=self.start(member.shortcut),
             sources=sources,
             fixed_weights=fixed_weights,
         )

@@ -43,7 +43,7 @@ def count_unknowns(a: Architecture) -> int:
     count = count_weights(a.layer_sizes) + sum(n * min(n, EMBEDDING_WIDTH) for n in a.n_levels)
     count += a.n_functions * count_parameters(a.activation_layer_sizes, a.height, a.activation_init)
     if a.n_channels:
-        count += a.n_channels * (a.knots.shape[1] - 1) + a.n_inputs
+        count += a.n_channels * (a.knots.shape[1] - 1)
     return count
 
 

@@ -31,6 +31,8 @@ class Architecture:
     activation_init: str
     activation_sharing: str
     batch_norm: bool
+    input_gains: bool
+    shortcut: bool  # A linear map from the plain columns, added to the outputs.
     dtype: str
 
     @property
@@ -62,13 +64,20 @@ class Member(nn.Module):
         self.architecture = a = architecture
         generator = torch.Generator().manual_seed(seed)
         dtype = getattr(torch, a.dtype)
-        self.features = self.gain = None
+        self.features = self.gain = self.shortcut = None
         if a.n_channels:
             self.features = FeatureActivation(
                 a.knots, a.feature_channels, generator=generator, dtype=dtype
             )
+        if a.input_gains:
             # A gain learns faster than a column of weights, so the network can select its inputs.
-            self.gain = nn.Parameter(torch.ones(a.n_inputs, dtype=dtype))
+            # The feature activations start as noise, and so start quietly.
+            gain = torch.full((a.n_inputs,), 1.0, dtype=dtype)
+            gain[a.n_plain : a.n_plain + a.n_channels] = 0.3
+            self.gain = nn.Parameter(gain)
+        if a.shortcut:
+            # Feature activations are flat beyond the data. This path carries a trend on.
+            self.shortcut = nn.Parameter(torch.zeros(len(a.output_bias), a.n_plain, dtype=dtype))
         self.embeddings = nn.ParameterList(_embedding(n, generator).to(dtype) for n in a.n_levels)
         self.network = NestNet(
             a.n_inputs,
@@ -90,10 +99,14 @@ class Member(nn.Module):
     @property
     def n_parameters(self) -> int:
         """The trainable numbers, without the gains, which fold into the first affine map."""
-        tables = [*self.embeddings, *([self.features.weight] if self.features else [])]
-        return self.network.n_parameters + sum(table.numel() for table in tables)
+        others = *self.embeddings, self.features.weight if self.features else None, self.shortcut
+        return self.network.n_parameters + sum(p.numel() for p in others if p is not None)
 
-    def expand(self, x: Tensor) -> Tensor:
+    def silence(self, outputs: np.ndarray) -> None:
+        """Start the masked outputs at their bias alone, which is exact for a constant target."""
+        self.network.linears[-1].get_parameter("weight").detach().numpy()[outputs] = 0
+
+    def _inputs(self, x: Tensor) -> Tensor:
         """Return the input layer's result, before the gains."""
         a = self.architecture
         parts = [x[:, : a.n_plain]]
@@ -105,8 +118,11 @@ class Member(nn.Module):
         return torch.cat(parts, dim=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.expand(x)
-        return self.network(x if self.gain is None else x * self.gain)
+        inputs = self._inputs(x)
+        outputs = self.network(inputs if self.gain is None else inputs * self.gain)
+        if self.shortcut is None:
+            return outputs
+        return outputs + x[:, : self.architecture.n_plain] @ self.shortcut.T
 
 
 def _embedding(n_levels: int, generator: torch.Generator) -> Tensor:

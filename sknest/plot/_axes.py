@@ -13,7 +13,7 @@ def _pyplot() -> Any:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError(
-            "sknest.plot needs matplotlib. Run: pip install 'sknest[plot]'"
+            "sknest.plot needs matplotlib. Run: pip install matplotlib"
         ) from error
     return plt
 

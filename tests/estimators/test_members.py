@@ -60,11 +60,11 @@ def test_the_prediction_is_the_mean_of_members_that_differ(engine):
     assert_allclose(model.predict(X), each.mean(axis=0), atol=1e-5)
 
 
-def test_probabilities_are_averaged_and_not_logits():
+def test_logits_are_averaged():
     X, y = halves()
     model = classifier(n_estimators=3, max_iter=2, scaling=None).fit(X, y)
-    each = [net.module_(torch.tensor(X).float()).softmax(dim=1).detach() for net in model.nets_]
-    assert_allclose(model.predict_proba(X), np.mean(each, axis=0), atol=1e-6)
+    each = [net.module_(torch.tensor(X).float()).detach() for net in model.nets_]
+    assert_allclose(model.predict_proba(X), torch.stack(each).mean(0).softmax(dim=1), atol=1e-6)
 
 
 def test_curves_average_the_members_that_are_still_training():

@@ -111,7 +111,8 @@ def test_weight_decay_shrinks_the_weights(engine):
 
 
 def test_dropout_acts_in_training_only(engine):
-    free, dropped = (regressor(dropout=p, engine=engine).fit(X, y) for p in (0, 0.5))
+    # The linear shortcut, which dropout spares, would fit a plane by itself.
+    free, dropped = (regressor(dropout=p, engine=engine).fit(X, abs(y)) for p in (0, 0.5))
     assert dropped.loss_curve_[-1] > 3 * free.loss_curve_[-1]
     assert_array_equal(dropped.predict(X), dropped.predict(X))
 

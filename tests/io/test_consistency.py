@@ -20,7 +20,6 @@ DAMAGES = {
     "encoder/scaling": lambda _: "other",
     "encoder/levels": lambda levels: [[*each, "more"] for each in levels],
     "targets/classes": lambda classes: classes[1:],
-    "targets/temperature": lambda _: 0.0,
     "targets/indicator_dtype": lambda _: "int64",
     "settings/loss": lambda _: "poisson",
     "settings/dropout": lambda _: 1.0,

@@ -87,7 +87,8 @@ class TestActivations:
         model = NestNetRegressor(3, feature_channels=0, scaling=None, max_iter=1).fit(
             rows, total(rows)
         )
-        seen = model.nets_[0].module_.network.linears[0](torch.tensor(rows).float()).detach()
+        member = model.nets_[0].module_
+        seen = member.network.linears[0](torch.tensor(rows).float() * member.gain).detach()
         display = ActivationDisplay.from_estimator(model, rows)
         assert_allclose(display.x[0][[0, -1], 0], np.quantile(seen, [0.005, 0.995]), atol=1e-5)
         assert display.counts[0].sum() == pytest.approx(0.99 * seen.numel(), abs=2)
@@ -230,7 +231,7 @@ class TestAllDisplays:
 
     def test_the_missing_package_is_named(self, model, monkeypatch):
         monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
-        with pytest.raises(ImportError, match=r"sknest\[plot\]"):
+        with pytest.raises(ImportError, match="pip install matplotlib"):
             LossCurveDisplay.from_estimator(model)
 
     def test_importing_needs_neither_matplotlib_nor_torch(self):

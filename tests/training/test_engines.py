@@ -32,6 +32,8 @@ ARCHITECTURE = Architecture(
     activation_init="paper",
     activation_sharing="network",
     batch_norm=False,
+    input_gains=True,
+    shortcut=True,
     dtype="float64",
 )
 SETTINGS = Settings(
@@ -70,6 +72,10 @@ def train(engines, callbacks=(), as_sparse=False, **options):
     if as_sparse:
         data.X = sparse.csr_array(data.X)
     net = Net.build(architecture, settings, seed=1)
+    # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
+    generator = torch.Generator().manual_seed(0)
+    for weights in net.module_.network.activations.parameters():
+        weights.data += 0.01 * torch.randn(weights.shape, generator=generator)
     for engine in engines.split():
         net.configure(settings, callbacks)
         net.train_on(
@@ -122,6 +128,8 @@ def test_random_shapes_batches_and_schedules(seed):
         learning_rate=str(rng.choice(["cosine", "step", "constant"])),
         max_iter=int(rng.integers(1, 7)),
         early_stopping=bool(rng.integers(2)),
+        input_gains=bool(rng.integers(2)),
+        shortcut=bool(rng.integers(2)),
         as_sparse=bool(rng.integers(2)),
     )
 

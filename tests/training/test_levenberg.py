@@ -43,6 +43,8 @@ def member(height=2, sizes=(3,), init="paper", sharing="network", channels=2, le
         activation_init=init,
         activation_sharing=sharing,
         batch_norm=False,
+        input_gains=False,
+        shortcut=False,
         dtype="float64",
     )
     return disturbed(Member(architecture, seed=0))
