@@ -151,7 +151,8 @@ class LevenbergEngine(TorchEngine):
         Grids then take their rough shape first and their detail as the damping falls, and a value
         that no row reaches follows its neighbours.
         """
-        grids = {m.values: m for m in self.net.module_.modules() if isinstance(m, GridMap)}
+        modules = self.net.module_.modules()
+        grids: dict[Tensor, GridMap] = {m.values: m for m in modules if isinstance(m, GridMap)}
         blocks = []
         for weight in self.weights:
             if grid := grids.get(weight):
