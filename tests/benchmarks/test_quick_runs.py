@@ -1,0 +1,25 @@
+"""The benchmarks of the trained estimators run, and print their tables."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("command", "row"),
+    [
+        ("tabular --ablation", "| no bagging"),
+        ("extremes", "| 30 rows, two classes"),
+        ("spiral", "| NestNet | 50    | 7912"),
+        ("speed", "| Microseconds to predict one row"),
+        ("gpu --device cpu", "| 20 "),
+    ],
+)
+def test_a_quick_run_prints_its_rows(command, row):
+    name, *options = command.split()
+    arguments = [sys.executable, "-m", f"benchmarks.{name}", "--quick", *options]
+    done = subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert row in done.stdout

@@ -1,0 +1,33 @@
+"""Ctrl-C in the middle of an epoch."""
+
+import _thread
+import itertools
+import time
+
+import numpy as np
+import pytest
+
+from sknest import NestNetRegressor
+from sknest._training import compiled_engine
+from sknest._training.monitor import Monitor
+
+
+@pytest.mark.parametrize("engine", ["compiled", "torch"])
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_signal_stops_every_member_inside_its_epoch(monkeypatch, engine, n_jobs):
+    steps, check = itertools.count(), Monitor.check
+
+    def interrupt_soon(self):
+        if next(steps) == 6:
+            _thread.interrupt_main()
+        time.sleep(0.01)  # Makes the epoch as long as a huge one, at no cost.
+        check(self)
+
+    monkeypatch.setattr(Monitor, "check", interrupt_soon)
+    monkeypatch.setattr(compiled_engine, "_WORK_PER_CALL", 1)
+    X = np.random.default_rng(0).normal(size=(10_000, 1))
+    model = NestNetRegressor(2, batch_size=2, max_iter=1, n_estimators=2, engine=engine)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(n_jobs=n_jobs).fit(X, X[:, 0])
+    assert next(steps) < 4000  # The steps of one member's epoch.
+    assert not hasattr(model, "nets_")
