@@ -10,8 +10,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._approximation.progress import blocks
-from sknest._approximation.stored import read, read_array
 from sknest._estimators.state import PortableEstimator, State
+from sknest._estimators.stored import read, read_array
 from sknest.exact import Network
 from sknest.exact._domain import MAX_VALUE, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays

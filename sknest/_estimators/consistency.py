@@ -11,11 +11,11 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 import numpy as np
 from sklearn.utils._param_validation import validate_parameter_constraints
 
-from sknest._approximation.stored import read, read_array
 from sknest._estimators.defaults import check_size
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.parameters import CONSTRAINTS
 from sknest._estimators.state import State
+from sknest._estimators.stored import read, read_array
 from sknest._estimators.targets import Classes, Values
 from sknest._kernels.losses import LOSSES
 from sknest._training.member import EMBEDDING_WIDTH, Architecture

@@ -14,9 +14,9 @@ from sknest._approximation.grid import Grid
 from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pairs, steepest_slope
 from sknest._approximation.neighbours import sample_pairs
 from sknest._approximation.progress import blocks, stage
-from sknest._approximation.stored import read, read_array, read_count
 from sknest._estimators.approximator import Approximator
 from sknest._estimators.state import State
+from sknest._estimators.stored import read, read_array, read_count
 from sknest.exact import Network
 from sknest.exact._domain import Target, sample
 from sknest.exact._limits import MAX_HEIGHT

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import torch
 
-from sknest._approximation.stored import read
 from sknest._estimators import consistency
 from sknest._estimators.consistency import read_record, require, write_record
 from sknest._estimators.defaults import Problem
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.state import State
+from sknest._estimators.stored import read
 from sknest._estimators.table import Table
 from sknest._estimators.targets import Classes, Values
 from sknest._training import inference, snapshot

@@ -15,9 +15,9 @@ from sknest._approximation import chebyshev, least_squares
 from sknest._approximation.chebyshev import SeriesDecoder
 from sknest._approximation.grid import unit_position
 from sknest._approximation.progress import stage
-from sknest._approximation.stored import read, read_array, read_count
 from sknest._estimators.approximator import Approximator
 from sknest._estimators.state import State
+from sknest._estimators.stored import read, read_array, read_count
 from sknest.exact import piecewise
 from sknest.exact._domain import Target
 from sknest.exact._limits import check_size

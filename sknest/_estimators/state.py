@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sknest._approximation.stored import read
+from sknest._estimators.stored import read
 
 FORMAT_VERSION = 1
 PUBLIC_ESTIMATORS = (

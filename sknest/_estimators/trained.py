@@ -10,13 +10,13 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.callbacks import Callback
 
-from sknest._approximation.stored import read_count
 from sknest._estimators import defaults, devices
 from sknest._estimators.blocks import Blocks, needs_streaming
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.ensemble import Ensemble
 from sknest._estimators.parameters import CONSTRAINTS
 from sknest._estimators.state import PortableEstimator, State
+from sknest._estimators.stored import read_count
 from sknest._estimators.streaming import stream
 from sknest._estimators.table import Table
 from sknest._estimators.targets import Classes, Values, read_weights
