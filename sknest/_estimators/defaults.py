@@ -11,7 +11,7 @@ from sknest._training import levenberg
 from sknest._training.member import Architecture
 from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
 from sknest.nn import _checks
-from sknest.nn._activation import check_nesting, count_weights
+from sknest.nn._activation import check_nesting
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
     steps_per_epoch = math.ceil(n_rows / batch_size)
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
     rate = 0.003 if one_pass else 0.02 if classifies else 0.01
-    decay = min(5.0, math.sqrt((2000 if classifies else 200) / n_rows))
+    decay = min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
     rules = {
         "hidden_layer_sizes": (64, 64) if n_rows < 20_000 else (128, 128),
         "feature_channels": int(np.clip(1000 // max(problem.n_curved, 1), 1, 4)),
@@ -66,7 +66,7 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
         if one_pass
         else min(decay, 0.1 / given.get("learning_rate_init", rate)),
         "early_stopping": not one_pass and n_rows >= 20,
-        "n_estimators": 1 if problem.streamed else 6 if n_rows < 200_000 else 4,
+        "n_estimators": 1 if problem.streamed else 8 if n_rows < 20_000 else 4,
     }
     if given["solver"] not in STOCHASTIC_SOLVERS:
         rules |= _FULL_BATCH
@@ -153,6 +153,5 @@ def resolve(
 def check_size(a: Architecture, n_estimators: int) -> None:
     check_nesting(a.activation_layer_sizes, a.height, a.n_functions * n_estimators)
     _checks.affordable(
-        n_estimators * (count_weights(a.layer_sizes) + a.knots.size * a.feature_channels),
-        "Lower hidden_layer_sizes, feature_channels or n_estimators.",
+        n_estimators * a.n_parameters, "Lower hidden_layer_sizes, feature_channels or n_estimators."
     )

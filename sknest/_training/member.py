@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest.nn import FeatureActivation, NestNet
+from sknest.nn._activation import count_parameters, count_weights
 
 EMBEDDING_WIDTH = 8
 
@@ -55,6 +56,18 @@ class Architecture:
         counts = {"network": min(len(hidden), 1), "layer": len(hidden), "neuron": sum(hidden)}
         return counts[self.activation_sharing] if self.height > 1 else 0
 
+    @property
+    def n_parameters(self) -> int:
+        """A member's trainable numbers, but for the gains and batch norm, which fold into maps."""
+        function = self.activation_layer_sizes, self.height, self.activation_init
+        return (
+            count_weights(self.layer_sizes)
+            + self.n_functions * count_parameters(*function)
+            + self.n_channels * (self.knots.shape[1] - 1)
+            + sum(n * min(n, EMBEDDING_WIDTH) for n in self.n_levels)
+            + self.shortcut * self.n_plain * len(self.output_bias)
+        )
+
 
 class Member(nn.Module):
     """Maps an encoded table to logits, or to standardised targets."""
@@ -73,7 +86,7 @@ class Member(nn.Module):
             # A gain learns faster than a column of weights, so the network can select its inputs.
             # The feature activations start as noise, and so start quietly.
             gain = torch.full((a.n_inputs,), 1.0, dtype=dtype)
-            gain[a.n_plain : a.n_plain + a.n_channels] = 0.3
+            gain[a.n_plain : a.n_plain + a.n_channels] = 0.5
             self.gain = nn.Parameter(gain)
         if a.shortcut:
             # Feature activations are flat beyond the data. This path carries a trend on.
@@ -95,12 +108,6 @@ class Member(nn.Module):
         with torch.no_grad():
             weights[0][:, list(a.quiet)] = 0
             self.network.linears[-1].get_parameter("bias").copy_(torch.tensor(a.output_bias))
-
-    @property
-    def n_parameters(self) -> int:
-        """The trainable numbers, without the gains, which fold into the first affine map."""
-        others = *self.embeddings, self.features.weight if self.features else None, self.shortcut
-        return self.network.n_parameters + sum(p.numel() for p in others if p is not None)
 
     def silence(self, outputs: np.ndarray) -> None:
         """Start the masked outputs at their bias alone, which is exact for a constant target."""

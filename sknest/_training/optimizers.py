@@ -15,7 +15,7 @@ _GAIN_RATE = 6.0
 _FEATURE_RATE = 0.5
 # The shortcut learns ahead of the layers, so that a linear trend ends up in it. Adam moves every
 # weight by about the rate, so many columns have to share it, or they would fit the noise at once.
-_SHORTCUT_RATE, _SHORTCUT_COLUMNS = 4.0, 6
+_SHORTCUT_RATE, _SHORTCUT_COLUMNS = 4.0, 3
 
 
 def make_optimizer(member: Member, settings: Settings) -> torch.optim.Optimizer:
