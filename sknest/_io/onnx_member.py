@@ -1,6 +1,8 @@
 """One member as ONNX operators, in float64 as the estimator predicts."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +12,7 @@ from sknest._io.onnx_graph import Graph
 from sknest._training.isolation import ordinary_torch
 from sknest._training.member import Member
 from sknest.nn import FeatureActivation, NestActivation
+from sknest.nn._maps import GridMap
 
 _Level = list[tuple[str, str]]  # The matrix and the bias of each affine map.
 
@@ -20,10 +23,9 @@ def member_outputs(graph: Graph, member: Member, plain: str, codes: list[str]) -
         member = copy.deepcopy(member).cpu().double().requires_grad_(False)
         x, network = _input_layer(graph, member, plain, codes), member.network
         activations: list[Any] = list(network.activations)
-        levels = {each: _levels(graph, each) for each in dict.fromkeys(activations)}
+        functions = {each: _function(graph, each) for each in dict.fromkeys(activations)}
         for layer, activation in enumerate(activations):
-            x = _affine(graph, network.linears[layer], x)
-            x = _activate(graph, x, activation.n_functions, levels[activation])
+            x = functions[activation](_affine(graph, network.linears[layer], x))
             if network.norms:
                 x = _normalize(graph, network.norms[layer], x)
         x = _affine(graph, network.linears[-1], x)
@@ -60,8 +62,33 @@ def _normalize(graph: Graph, norm: Any, x: str) -> str:
     return graph("Add", graph("Mul", x, gain.numpy()), shift.numpy())
 
 
+def _function(graph: Graph, activation: NestActivation) -> Callable[[str], str]:
+    """Store an activation's weights once, and return what applies it to a layer."""
+    if (grid := activation._lookup) is not None:
+        return _look_up(graph, grid)
+    return partial(_activate, graph, activation.n_functions, _levels(graph, activation))
+
+
+def _look_up(graph: Graph, grid: GridMap) -> Callable[[str], str]:
+    """Follow `GridMap.look_up`, whose cost does not grow with the knots."""
+    table = grid.heights(grid.values[:, 0]).numpy()
+    heights, rises = graph.constant(table[:, :-1].ravel()), graph.constant(np.diff(table).ravel())
+    starts = graph.constant(grid.n_knots * np.arange(len(table), dtype=np.int64))
+    middle, last = float(grid.n_knots // 2), grid.n_knots - 1
+
+    def apply(x: str) -> str:
+        steps = graph("Relu", graph("Add", graph("Div", x, grid.spacing), middle))
+        # The cast rounds down. Clip catches NaN, which turns into an arbitrary integer.
+        knot = graph("Clip", graph("CastLike", graph("Min", steps, float(last)), 0), 0, last)
+        past, place = graph("Sub", steps, graph("CastLike", knot, 0.0)), graph("Add", knot, starts)
+        climb = graph("Mul", past, graph("Gather", rises, place))
+        return graph("Add", graph("Gather", heights, place), climb)
+
+    return apply
+
+
 def _levels(graph: Graph, activation: NestActivation) -> list[_Level]:
-    """Store the sub-networks' weights once, however often they are used. The innermost is first."""
+    """Return the sub-networks' weights as constants. The innermost is first."""
     levels: list[_Level] = []
     sizes = list(pairwise((1, *activation.hidden_layer_sizes, 1)))
     for maps in activation.levels:
@@ -73,7 +100,7 @@ def _levels(graph: Graph, activation: NestActivation) -> list[_Level]:
     return levels
 
 
-def _activate(graph: Graph, x: str, n_functions: int, levels: list[_Level]) -> str:
+def _activate(graph: Graph, n_functions: int, levels: list[_Level], x: str) -> str:
     """Apply one function to all columns of ``x``, or one to each."""
 
     def nested(x: str, levels: list[_Level]) -> str:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from sknest import NestNetClassifier, NestNetRegressor, to_onnx
+from sknest import NestNetClassifier, NestNetRegressor, presets, to_onnx
 
 TINY = {"hidden_layer_sizes": (5, 4), "max_iter": 2, "n_estimators": 1, "random_state": 0}
 TOLERANCE = 1e-6  # The promise is 1e-4.
@@ -79,6 +79,26 @@ SHAPES = [
 def test_every_shape_of_network(params, export):
     model = shaken(NestNetRegressor(**TINY | params).fit(X, y))
     assert_predicts_alike(export(model), {"X": 3 * X}, model, 3 * X)
+
+
+@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
+@pytest.mark.parametrize("n_knots", [1, 7, 8, 101, 4096])
+def test_a_grid_is_looked_up_within_and_beyond_its_knots(n_knots, sharing, export):
+    grid = {"activation_layer_sizes": n_knots, "activation_sharing": sharing}
+    model = shaken(NestNetRegressor(**presets.function_fitting(**TINY | grid)).fit(X, y))
+    session = export(model)
+    for rows in X, 30 * X, 1e30 * X:
+        assert_predicts_alike(session, {"X": rows}, model, rows)
+    for rows in X[:0], np.full((2, 3), np.inf):  # No index may leave the table.
+        assert session.run(None, {"X": rows})[0].shape == (len(rows),)
+
+
+def test_the_work_for_a_row_does_not_grow_with_a_grids_knots(tmp_path):
+    model = NestNetRegressor(**presets.function_fitting(max_iter=1)).fit(X, y)
+    to_onnx(model, path := tmp_path / "model.onnx")
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    widths = [d.dim_value for each in graph.value_info for d in each.type.tensor_type.shape.dim]
+    assert max(widths) == max(model.hidden_layer_sizes)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "quantile"])
