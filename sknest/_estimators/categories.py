@@ -15,13 +15,21 @@ _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
 _DECIMAL = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
 
 Level = str | int | float | bool | None
+Choice = str | list[int] | None
 
 
-def find_categorical(table: Table, chosen: Any) -> list[int]:
-    """Resolve ``categorical_features``. Strings and category dtypes count beside those listed."""
+def by_position(chosen: Any, n_columns: int, names: list[Any] | None) -> Choice:
+    """Write ``categorical_features`` one way, whether it gave positions, names or a mask."""
+    if chosen is None or isinstance(chosen, str):
+        return chosen
+    return sorted(_listed(list(chosen), n_columns, names or [])) or "from_dtype"
+
+
+def find_categorical(table: Table, chosen: Choice) -> list[int]:
+    """Strings and category dtypes count beside the columns that are listed."""
     if chosen is None:
         return []
-    listed = set() if isinstance(chosen, str) else _listed(table, chosen)
+    listed = set() if isinstance(chosen, str) else set(chosen)
     if table.is_sparse and listed:
         raise ValueError(
             f"A sparse X cannot have categorical_features; got {chosen!r}. Make X dense, or "
@@ -33,8 +41,7 @@ def find_categorical(table: Table, chosen: Any) -> list[int]:
     return [j for j in range(table.shape[1]) if j in given or _holds_strings(table, j)]
 
 
-def _listed(table: Table, chosen: Any) -> set[int]:
-    items, n_columns = list(chosen), table.shape[1]
+def _listed(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
             raise ValueError(
@@ -46,8 +53,8 @@ def _listed(table: Table, chosen: Any) -> set[int]:
     for item in items:
         if isinstance(item, numbers.Integral) and 0 <= int(item) < n_columns:
             columns.add(int(item))
-        elif isinstance(item, str) and item in (table.names or ()):
-            columns.add((table.names or []).index(item))
+        elif isinstance(item, str) and item in names:
+            columns.add(names.index(item))
         else:
             raise ValueError(
                 f"categorical_features lists {item!r}, which is not a column of X. Give a position "

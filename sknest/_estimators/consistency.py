@@ -18,9 +18,9 @@ from sknest._estimators.state import State
 from sknest._estimators.stored import read, read_array
 from sknest._estimators.targets import Classes, Values
 from sknest._kernels.losses import LOSSES
-from sknest._training.member import EMBEDDING_WIDTH, Architecture
+from sknest._training.member import Architecture
 from sknest._training.settings import Settings
-from sknest.nn._activation import count_parameters, count_weights
+from sknest.nn._activation import count_weights
 
 _Record = TypeVar("_Record")
 _ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, bool: bool | np.bool_}
@@ -113,16 +113,9 @@ def check_members(members: list[Any], a: Architecture) -> None:
     """Refuse to build more than was stored, so that a small file cannot claim much memory."""
     require(members, "there are no members")
     check_size(a, len(members))
-    per_function = count_parameters(a.activation_layer_sizes, a.height, a.activation_init)
+    n_numbers = a.n_parameters
     if a.activation_init == "grid":  # Its fixed knots are stored too.
-        per_function += count_weights((1, a.activation_layer_sizes[0]))
-    n_numbers = (
-        count_weights(a.layer_sizes)
-        + a.n_functions * per_function
-        + a.shortcut * a.n_plain * len(a.output_bias)
-        + a.n_channels * (a.knots.shape[1] - 1)
-        + sum(n * min(n, EMBEDDING_WIDTH) for n in a.n_levels)
-    )
+        n_numbers += a.n_functions * count_weights((1, a.activation_layer_sizes[0]))
     for member in members:
         check_seed(member)
         _check_history(read(member, "history", dict))

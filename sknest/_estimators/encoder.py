@@ -7,7 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from sknest._estimators import scaling as stats
-from sknest._estimators.categories import Level, encode_levels, find_categorical, learn_levels
+from sknest._estimators.categories import (
+    Choice,
+    Level,
+    by_position,
+    encode_levels,
+    find_categorical,
+    learn_levels,
+)
 from sknest._estimators.table import Table
 
 N_RAMPS = 16
@@ -23,6 +30,7 @@ class Encoder:
     """
 
     scaling: str | None
+    categorical_features: Choice
     numeric: np.ndarray  # Positions in the table. Those that have knots come first.
     centre: np.ndarray
     multiplier: np.ndarray  # Zero for a constant column.
@@ -39,7 +47,8 @@ class Encoder:
         categorical_features: Any, scaling: str | None, more_to_come: bool,
     ) -> Self:  # fmt: skip
         """Learn from some rows. With more to come, a column that has not varied stays in use."""
-        categorical = find_categorical(table, categorical_features)
+        chosen = by_position(categorical_features, table.shape[1], table.names)
+        categorical = find_categorical(table, chosen)
         numeric = np.setdiff1d(np.arange(table.shape[1]), categorical).astype(np.int64)
         if table.is_sparse:
             found = _summarize_sparse(table, rows, weight, scaling)
@@ -58,6 +67,7 @@ class Encoder:
         useful = [i for i, known in enumerate(levels) if len(known) + more_to_come > 1]
         encoder = cls(
             scaling=scaling,
+            categorical_features=chosen,
             numeric=numeric,
             centre=found["centre"].copy(),
             multiplier=(more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny),

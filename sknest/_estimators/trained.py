@@ -12,6 +12,7 @@ from skorch.callbacks import Callback
 
 from sknest._estimators import defaults, devices
 from sknest._estimators.blocks import Blocks, needs_streaming
+from sknest._estimators.categories import by_position
 from sknest._estimators.encoder import Encoder
 from sknest._estimators.ensemble import Ensemble
 from sknest._estimators.parameters import CONSTRAINTS
@@ -201,6 +202,8 @@ class NestNetEstimator(PortableEstimator):
         recipe = defaults.resolve(params, ensemble.problem, ensemble.encoder, bias, one_pass)
         architecture, settings = recipe.architecture, recipe.settings
         if ensemble.nets:
+            columns = self.n_features_in_, sample.table.names or self._feature_names()
+            params["categorical_features"] = by_position(self.categorical_features, *columns)
             _check_unchanged(ensemble, recipe, params)
         device = devices.choose_device(
             self.device, self.engine, architecture, settings, len(sample.y)
@@ -232,7 +235,7 @@ class NestNetEstimator(PortableEstimator):
         self.validation_scores_ = ensemble.curve("valid_score")
         encoder = ensemble.encoder
         self.categories_ = dict(zip(encoder.categorical, encoder.levels, strict=True))
-        self.n_parameters_ = sum(net.module_.n_parameters for net in ensemble.nets)
+        self.n_parameters_ = len(ensemble.nets) * ensemble.architecture.n_parameters
 
     def _fitted_table(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():
@@ -314,10 +317,11 @@ def _check_unchanged(ensemble: Ensemble, recipe: defaults.Recipe, params: dict[s
         name: (getattr(ensemble.architecture, name), getattr(recipe.architecture, name))
         for name in _SHAPE
     }
+    for name in "scaling", "categorical_features":
+        pairs[name] = getattr(ensemble.encoder, name), params[name]
     pairs |= {
         "solver": (settings.solver, recipe.settings.solver),
         "n_estimators": (len(ensemble.nets), recipe.n_estimators),
-        "scaling": (ensemble.encoder.scaling, params["scaling"]),
         "loss": (settings.loss, params.get("loss", settings.loss)),
         "quantile": (settings.quantile, recipe.settings.quantile),
     }

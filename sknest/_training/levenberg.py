@@ -10,9 +10,9 @@ from torch.nn.utils import parameters_to_vector
 
 from sknest._training.batches import Batches, chunk_rows
 from sknest._training.jacobian import jacobians
-from sknest._training.member import EMBEDDING_WIDTH, Architecture
+from sknest._training.member import Architecture
 from sknest._training.torch_engine import TorchEngine
-from sknest.nn._activation import count_parameters, count_weights
+from sknest.nn._activation import count_weights
 from sknest.nn._maps import GridMap
 
 if TYPE_CHECKING:
@@ -38,17 +38,8 @@ def automatic_sizes(n_rows: int, n_columns: int, n_outputs: int) -> dict[str, An
     return {"hidden_layer_sizes": (next(fitting, 4),) * 2, "max_iter": 100}
 
 
-def count_unknowns(a: Architecture) -> int:
-    """Count the numbers that a member trains, without building it."""
-    count = count_weights(a.layer_sizes) + sum(n * min(n, EMBEDDING_WIDTH) for n in a.n_levels)
-    count += a.n_functions * count_parameters(a.activation_layer_sizes, a.height, a.activation_init)
-    if a.n_channels:
-        count += a.n_channels * (a.knots.shape[1] - 1)
-    return count
-
-
 def check_unknowns(architecture: Architecture) -> None:
-    if (count := count_unknowns(architecture)) > MAX_UNKNOWNS:
+    if (count := architecture.n_parameters) > MAX_UNKNOWNS:
         raise ValueError(
             f'solver="lm" trains at most {MAX_UNKNOWNS:,} parameters in a member, as its memory '
             f"grows with their square; this one has {count:,}. Lower hidden_layer_sizes, "

@@ -53,6 +53,8 @@ def test_a_warm_start_with_early_stopping_never_ends_worse():
         {"batch_norm": True},
         {"solver": "radam"},
         {"scaling": None},
+        {"categorical_features": [0]},
+        {"categorical_features": None},
         {"loss": "absolute_error"},
     ],
     ids=str,
@@ -61,6 +63,18 @@ def test_a_warm_start_refuses_other_members(change):
     model = regressor(max_iter=1, warm_start=True, scaling="robust").fit(X, y)
     with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
         model.set_params(**change).fit(X, y)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_categorical_features_may_be_respelt_but_not_withdrawn(method):
+    table = pd.DataFrame({"size": X[:, 0], "code": np.sign(X[:, 1])})
+    model = regressor(max_iter=1, warm_start=True, categorical_features=["code"]).fit(table, y)
+    model = pickle.loads(pickle.dumps(model))
+    for same in [1], np.array([False, True]):
+        getattr(model.set_params(categorical_features=same), method)(table, y)
+    with pytest.raises(ValueError, match=r"categorical_features has changed from \[1\] to"):
+        getattr(model.set_params(categorical_features="from_dtype"), method)(table, y)
+    assert model.n_iter_ == 3
 
 
 @pytest.mark.parametrize("solver", ["adamw", "radam"])

@@ -50,6 +50,15 @@ def test_a_constant_target_is_predicted_exactly(value):
     np.testing.assert_allclose(model.predict(X + 1), value, rtol=1e-12)
 
 
+@pytest.mark.parametrize("height", [1, 2, 3])
+def test_the_count_of_parameters_is_that_of_the_members_less_their_gains(height):
+    X, y = make_regression(50, 3, n_targets=2, random_state=0)
+    X[:, 0] = np.arange(50) % 10
+    model = NestNetRegressor(height=height, max_iter=1, categorical_features=[0]).fit(X, y)
+    tensors = [p for name, p in model.module_.named_parameters() if not name.endswith("gain")]
+    assert model.n_parameters_ == sum(p.numel() for p in tensors)
+
+
 def test_a_model_goes_on_training_when_the_automatic_rules_have_changed(monkeypatch):
     X, y = make_regression(50, 2, random_state=0)
     model, rules = NestNetRegressor(max_iter=1).fit(X, y), defaults._automatic

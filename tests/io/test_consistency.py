@@ -18,6 +18,7 @@ DAMAGES = {
     "encoder/centre": lambda values: values[1:],
     "encoder/fill": lambda values: values * np.nan,
     "encoder/scaling": lambda _: "other",
+    "encoder/categorical_features": lambda _: "other",
     "encoder/levels": lambda levels: [[*each, "more"] for each in levels],
     "targets/classes": lambda classes: classes[1:],
     "targets/indicator_dtype": lambda _: "int64",

@@ -99,7 +99,7 @@ def test_jacobian_leaves_out_frozen_weights():
 def test_unknowns_are_counted_without_building(height, sizes, init, sharing):
     module = member(height, sizes, init, sharing)
     built = sum(p.numel() for p in module.parameters())
-    assert levenberg.count_unknowns(module.architecture) == built
+    assert module.architecture.n_parameters == built
 
 
 @pytest.mark.parametrize("n_knots", [1, 2, 7, 32, 33, 101, 1024])
