@@ -12,7 +12,11 @@ from sknest._estimators.table import TIMES, Table, is_missing, second
 
 MAX_LEVELS = 4096
 _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
-_DECIMAL = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
+# What a CSV reader leaves as strings, and a user hardly means as categories.
+_UNPARSED = {
+    "numbers": re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*"),
+    "dates": re.compile(r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*"),
+}
 
 Level = str | int | float | bool | None
 Choice = str | list[int] | None
@@ -68,14 +72,16 @@ def _holds_strings(table: Table, j: int) -> bool:
         return False
     present = [cell for cell in table.distinct(j, table.cells(j)) if not is_missing(cell)]
     strings = [cell for cell in present if isinstance(cell, str | bytes)]
-    decimals = [cell for cell in strings[: 2 * _FEW_LEVELS] if _DECIMAL.fullmatch(str(cell))]
-    if len(decimals) > _FEW_LEVELS:
-        warnings.warn(
-            f"{table.label(j)} holds numbers as strings, such as {decimals[0]!r}, so it is read as "
-            "categories. If it is numeric, convert it; if not, list it in categorical_features.",
-            stacklevel=2,
-        )
-    elif 0 < len(strings) < len(present):
+    for kind, pattern in _UNPARSED.items():
+        found = [cell for cell in strings[: 2 * _FEW_LEVELS] if pattern.fullmatch(str(cell))]
+        if len(found) > _FEW_LEVELS:
+            warnings.warn(
+                f"{table.label(j)} holds {kind} as strings, such as {found[0]!r}, so it is read as "
+                f"categories. Convert it to {kind}, or list it in categorical_features.",
+                stacklevel=2,
+            )
+            return True
+    if 0 < len(strings) < len(present):
         warnings.warn(
             f"{table.label(j)} mixes strings with other values, so it is read as categories. If "
             "it is numeric, replace the strings with NaN; if not, list it in categorical_features.",
@@ -103,6 +109,8 @@ def _retyped(level: Level) -> Level:
     """Return what a level becomes if a CSV reader guesses the other type for its column."""
     if not isinstance(level, str):
         return None if level is None else str(level).removesuffix(".0")
+    if level.lower() in ("true", "false"):
+        return level.lower() == "true"
     try:
         return float(level)
     except ValueError:

@@ -148,7 +148,7 @@ class Table:
         if isinstance(cell, str | bytes):
             raise ValueError(
                 f"{self.label(j)} is numeric in this model, but holds the string {cell!r}. Convert "
-                "it to numbers, or list the column in categorical_features and fit again."
+                "it to numbers or times, or list the column in categorical_features and fit again."
             )
         raise self._unusable(j, f"it holds {cell!r:.60}")
 

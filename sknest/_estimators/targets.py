@@ -86,7 +86,14 @@ def read_values(y: Any) -> np.ndarray:
             f"y must hold numbers; got times of dtype {dtype}. Convert them to the unit that you "
             'want predicted, as in y / np.timedelta64(1, "D").'
         )
-    return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    try:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+    except ValueError as error:
+        if "could not convert string" not in str(error):
+            raise
+        raise ValueError(
+            f"y must hold numbers ({error}). Convert it, or for labels use NestNetClassifier."
+        ) from None
 
 
 @dataclass

@@ -60,7 +60,14 @@ def onto_box(network: Network, box: np.ndarray) -> Network:
 
 def sample(f: Target, points: np.ndarray) -> np.ndarray:
     """Return ``f(points)`` as one finite float64 for each row."""
-    values = np.asarray(f(points.copy()))
+    try:
+        values = np.asarray(f(points.copy()))
+    except (TypeError, ValueError) as error:  # As from math.sin, or from an `if` on the input.
+        error.add_note(
+            f"f is called on many points at once, here an array of shape {points.shape}. Write it "
+            "with NumPy functions, as in lambda X: np.sin(X[:, 0])."
+        )
+        raise
     if values.shape not in ((len(points),), (len(points), 1)):
         raise ValueError(
             f"f must map an array of shape (n, d) to n values, but for shape {points.shape} it "

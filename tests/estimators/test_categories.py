@@ -76,6 +76,13 @@ def test_levels_are_found_when_a_csv_reader_guesses_another_type():
     assert_array_equal(model.predict(strings[:1]), model.predict(numbers[:1]))
 
 
+def test_levels_are_found_when_a_csv_reader_takes_them_for_booleans():
+    strings = pd.read_csv(io.StringIO("insured\n" + "TRUE\nFALSE\nunsure\nTRUE\n" * 50))
+    booleans = pd.read_csv(io.StringIO("insured\nTRUE\nFALSE\n"))
+    model = regressor(max_iter=2).fit(strings, y)
+    assert_array_equal(model.predict(booleans), model.predict(strings[:2]))
+
+
 def test_times_as_levels_do_not_depend_on_their_unit():
     days = pd.DataFrame({"day": pd.to_datetime(CODES, unit="D")}, dtype="datetime64[ns]")
     model = regressor(max_iter=2, categorical_features=["day"]).fit(days, y)
@@ -145,6 +152,8 @@ def test_bad_categorical_features_are_refused(table, chosen, message):
     [
         ([*y[1:], "?"], "mixes strings with other values"),
         (y.astype(str), "holds numbers as strings"),
+        (pd.date_range("2024-01-01", periods=N).astype(str), "holds dates as strings"),
+        (pd.date_range("2024-01-01", periods=N, freq="h").astype(str), "holds dates as strings"),
     ],
 )
 def test_a_numeric_column_spoilt_by_strings_warns_unless_it_is_listed(cells, message):

@@ -387,3 +387,8 @@ def test_the_approximators_import_neither_torch_nor_numba():
         "assert not {'torch', 'numba', 'skorch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_function_of_one_number_is_told_that_it_gets_an_array():
+    with pytest.raises(TypeError, match="many points at once"):
+        ConstructiveApproximator(n=2, bounds=SQUARE).fit_function(math.sin)

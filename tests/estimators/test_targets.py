@@ -162,3 +162,9 @@ def test_validation_targets_must_be_like_the_training_ones():
         classifier().fit(X, labels, X_val=X, y_val=labels + 1)
     with pytest.raises(ValueError, match="y of shape"):
         regressor().fit(X, y, X_val=X, y_val=X)
+
+
+@pytest.mark.parametrize("container", [list, np.array, pd.Series])
+def test_labels_given_to_the_regressor_point_to_the_classifier(container):
+    with pytest.raises(ValueError, match=r"'yes'.* use NestNetClassifier"):
+        regressor().fit(X, container(["yes"] * len(X)))
