@@ -52,11 +52,13 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         The hidden layers of the sub-network that computes an activation.
     activation_init : {"paper", "zigzag", "relu", "grid"}, default="paper"
         The function that an activation starts as; see :class:`sknest.nn.NestActivation`.
+        ``"grid"`` trains the values at fixed knots. Beyond 32 knots, they follow a cubic spline.
     activation_sharing : {"network", "layer", "neuron"}, default="network"
         What has an activation of its own.
     feature_channels : int or "auto", default="auto"
         The learned activations of each numeric feature with more than two values. 0 is off.
-        They come with a linear shortcut from the inputs to the outputs. Sparse input has neither.
+        With a stochastic solver they come with a linear shortcut from the inputs to the outputs.
+        Sparse input has neither.
     batch_norm : bool, default=False
         Whether to normalise after each hidden activation.
     dropout : float or "auto", default="auto"
@@ -65,7 +67,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         ``"adamw"`` and ``"radam"`` take steps on batches, in float32. ``"lbfgs"`` uses all rows at
         once, in float64; it suits small, clean data, and has no learning rate or ``partial_fit``.
         ``"lm"`` (Levenberg-Marquardt) is like it, for the regressor's squared error alone. It fits
-        far more precisely, and takes at most 4,096 parameters in a member.
+        far more precisely, and takes at most 4,096 parameters in a member. Above height 1,
+        ``"adamw"`` also learns a gain for each input, as ``"radam"`` does with feature activations.
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
     batch_size : int or "auto", default="auto"

@@ -135,7 +135,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the members' mean, of shape (n_samples,) or (n_samples, n_outputs) as y was."""
+        """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was."""
         table = self._fitted_table(X)
         return self._ensemble.predict(table, self._ensemble.targets.decide)
 

@@ -12,9 +12,7 @@ def _pyplot() -> Any:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
-        raise ImportError(
-            "sknest.plot needs matplotlib. Run: pip install matplotlib"
-        ) from error
+        raise ImportError("sknest.plot needs matplotlib. Run: pip install matplotlib") from error
     return plt
 
 
