@@ -1,6 +1,6 @@
 """Table 2 and Figure 6 of the NestNet paper: 600,000 spiral points, 500 epochs, six networks.
 
-With --beyond, networks of four layers of 20 try to do better than the paper in 100 epochs.
+With --beyond, networks of four layers of 20 try to do better than the paper in 200 epochs.
 Each finished run is kept in results/, so the script can be stopped and started again; delete a
 run's row to repeat it.
 """
@@ -27,7 +27,12 @@ PAPER = {
     (50, 2): 0.999984,
 }
 NAMES = {1: "ReLU", 2: "NestNet"}
-SCHEDULE = {"learning_rate": "cosine", "learning_rate_init": 0.008, "max_iter": 100}
+TRAINING = {
+    "batch_norm": False,
+    "learning_rate": "cosine",
+    "learning_rate_init": 0.004,
+    "max_iter": 200,
+}
 # The last three are of nearly equal size: a wider, a higher and a deeper sub-network.
 BEYOND: dict[str, dict[str, Any]] = {
     "ReLU": {"height": 1},
@@ -82,7 +87,7 @@ def reproduce(cache: Path, quick: bool) -> None:
 def go_beyond(cache: Path, quick: bool) -> None:
     rows = []
     for name, overrides in BEYOND.items():
-        params = presets.paper(**SCHEDULE, **overrides)
+        params = presets.paper(**TRAINING, **overrides)
         runs = [run(name, seed, params, cache, quick) for seed in range(3)]
         final = [found.accuracy[-1] for found in runs]
         size = runs[0].parameters, len(runs[0].accuracy)

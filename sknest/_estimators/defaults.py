@@ -53,8 +53,8 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
-    rate = 0.003 if one_pass else 0.02 if classifies else 0.01
-    decay = min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
+    rate = 0.003 if one_pass else 0.02 if classifies or n_rows < 100 else 0.01
+    decay = 0.01 if one_pass else min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
     rules = {
         "hidden_layer_sizes": (64, 64) if n_rows < 20_000 else (128, 128),
         "feature_channels": int(np.clip(1000 // max(problem.n_curved, 1), 1, 4)),
@@ -62,9 +62,8 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
         "max_iter": int(np.clip(n_steps / steps_per_epoch, 10, 100)),
         "batch_size": batch_size,
         "learning_rate_init": rate,
-        "weight_decay": 0.01
-        if one_pass
-        else min(decay, 0.1 / given.get("learning_rate_init", rate)),
+        # At most a tenth of a weight goes in one step, however high a rate was asked for.
+        "weight_decay": min(decay, 0.1 / given.get("learning_rate_init", rate)),
         "early_stopping": not one_pass and n_rows >= 20,
         "n_estimators": 1 if problem.streamed else 8 if n_rows < 20_000 else 4,
     }

@@ -18,7 +18,7 @@ from sknest._kernels.pieces import (
     pull_back,
     tabulate,
 )
-from sknest._kernels.simd import LANES, fill, load, maximum, store, total, where_positive
+from sknest._kernels.simd import LANES, fill, fma, load, maximum, store, total, where_positive
 
 _ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
 
@@ -57,10 +57,10 @@ def table_forward(table: ndarray, n_knots: int, x: ndarray, out: ndarray, n: int
         for row in range(len(x)):
             for column in range(0, n, LANES):
                 v = load(x, row, column)
-                y = load(out, row, column) if k else v * slope + intercept
-                y += maximum(v * side0 - distance0, 0.0) * gain0
-                y += maximum(v * side1 - distance1, 0.0) * gain1
-                y += maximum(v * side2 - distance2, 0.0) * gain2
+                y = load(out, row, column) if k else fma(v, slope, intercept)
+                y = fma(maximum(fma(v, side0, -distance0), 0.0), gain0, y)
+                y = fma(maximum(fma(v, side1, -distance1), 0.0), gain1, y)
+                y = fma(maximum(fma(v, side2, -distance2), 0.0), gain2, y)
                 store(out, row, column, y)
 
 
@@ -90,13 +90,14 @@ def table_backward(
         for row in range(len(x)):
             for column in range(0, n, LANES):
                 v, u = load(x, row, column), load(g, row, column)
-                u0 = where_positive(v * side0 - distance0, u)
-                u1 = where_positive(v * side1 - distance1, u)
-                u2 = where_positive(v * side2 - distance2, u)
+                u0 = where_positive(fma(v, side0, -distance0), u)
+                u1 = where_positive(fma(v, side1, -distance1), u)
+                u2 = where_positive(fma(v, side2, -distance2), u)
                 sum_g, g0, g1, g2 = sum_g + u, g0 + u0, g1 + u1, g2 + u2
-                sum_gx, gx0, gx1, gx2 = sum_gx + u * v, gx0 + u0 * v, gx1 + u1 * v, gx2 + u2 * v
+                sum_gx = fma(u, v, sum_gx)
+                gx0, gx1, gx2 = fma(u0, v, gx0), fma(u1, v, gx1), fma(u2, v, gx2)
                 y = load(out, row, column) if k else u * slope
-                y = y + u0 * (gain0 * side0) + u1 * (gain1 * side1) + u2 * (gain2 * side2)
+                y = fma(u2, gain2 * side2, fma(u1, gain1 * side1, fma(u0, gain0 * side0, y)))
                 store(out, row, column, y)
         if k == 0:
             table[SLOPE_GRADIENT, centre] += total(sum_gx)

@@ -12,6 +12,7 @@ from sknest._kernels.simd import (
     TILE,
     fill,
     fill_wide,
+    fma,
     item,
     load,
     load_wide,
@@ -56,11 +57,11 @@ def multiply(
                 s4 = fill_wide(x, item(params, VALUE, bias + i4))
             for k in range(len(x)):
                 at, inputs = start + k * step, load_wide(x, k, column)
-                s0 += inputs * item(params, VALUE, at + i0 * row_step)
-                s1 += inputs * item(params, VALUE, at + i1 * row_step)
-                s2 += inputs * item(params, VALUE, at + i2 * row_step)
-                s3 += inputs * item(params, VALUE, at + i3 * row_step)
-                s4 += inputs * item(params, VALUE, at + i4 * row_step)
+                s0 = fma(inputs, item(params, VALUE, at + i0 * row_step), s0)
+                s1 = fma(inputs, item(params, VALUE, at + i1 * row_step), s1)
+                s2 = fma(inputs, item(params, VALUE, at + i2 * row_step), s2)
+                s3 = fma(inputs, item(params, VALUE, at + i3 * row_step), s3)
+                s4 = fma(inputs, item(params, VALUE, at + i4 * row_step), s4)
             store(out, i0, column, s0)
             store(out, i1, column, s1)
             store(out, i2, column, s2)
@@ -94,13 +95,13 @@ def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int)
             for column in range(0, n, LANES):
                 xa, xb, xc = load(x, a, column), load(x, b, column), load(x, c, column)
                 v = load(g, i0, column)
-                a0, b0, c0 = a0 + v * xa, b0 + v * xb, c0 + v * xc
+                a0, b0, c0 = fma(v, xa, a0), fma(v, xb, b0), fma(v, xc, c0)
                 v = load(g, i1, column)
-                a1, b1, c1 = a1 + v * xa, b1 + v * xb, c1 + v * xc
+                a1, b1, c1 = fma(v, xa, a1), fma(v, xb, b1), fma(v, xc, c1)
                 v = load(g, i2, column)
-                a2, b2, c2 = a2 + v * xa, b2 + v * xb, c2 + v * xc
+                a2, b2, c2 = fma(v, xa, a2), fma(v, xb, b2), fma(v, xc, c2)
                 v = load(g, i3, column)
-                a3, b3, c3 = a3 + v * xa, b3 + v * xb, c3 + v * xc
+                a3, b3, c3 = fma(v, xa, a3), fma(v, xb, b3), fma(v, xc, c3)
             out[r0 + a], out[r0 + b], out[r0 + c] = total(a0), total(b0), total(c0)
             out[r1 + a], out[r1 + b], out[r1 + c] = total(a1), total(b1), total(c1)
             out[r2 + a], out[r2 + b], out[r2 + c] = total(a2), total(b2), total(c2)

@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from sknest._kernels.dense import GRADIENT, VALUE, multiply, weight_gradient
 from sknest._kernels.jit import kernel
-from sknest._kernels.simd import TILE, fill_wide, load_wide, maximum, minimum, store, total
+from sknest._kernels.simd import TILE, fill_wide, fma, load_wide, maximum, minimum, store, total
 
 EMBEDDING = np.dtype([(name, np.int64) for name in ("column", "table", "width", "row")])
 """A column of codes, the start and width of its table in ``params``, and its first output row."""
@@ -26,7 +26,7 @@ def _fill_ramps(lines: ndarray, x: ndarray, feature: int, ramps: ndarray, n: int
     for t in range(len(ramps)):
         slope, intercept = lines[0, feature, t], lines[1, feature, t]
         for column in range(0, n, TILE):
-            line = load_wide(x, feature, column) * slope + intercept
+            line = fma(load_wide(x, feature, column), slope, intercept)
             store(ramps, t, column, minimum(maximum(line, -0.5), 0.5))
 
 

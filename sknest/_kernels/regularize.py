@@ -6,7 +6,7 @@ from numpy import ndarray
 
 from sknest._kernels.dense import GRADIENT, VALUE
 from sknest._kernels.jit import Record, kernel
-from sknest._kernels.simd import TILE, fill_wide, load_wide, store, total
+from sknest._kernels.simd import TILE, fill_wide, fma, load_wide, store, total
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # The defaults of torch.nn.BatchNorm1d.
 
@@ -21,7 +21,7 @@ def measure_batch(
         sums = squares = fill_wide(x, 0.0)
         for column in range(0, size, TILE):
             v = (load_wide(x, i, column) - pivot) * load_wide(live, 0, column)
-            sums, squares = sums + v, squares + v * v
+            sums, squares = sums + v, fma(v, v, squares)
         offset = total(sums) / size
         mean, variance = pivot + offset, abs(total(squares) / size - offset * offset)
         moments[i, 0], moments[i, 1] = mean, 1 / math.sqrt(variance + EPSILON)
@@ -45,7 +45,7 @@ def normalize_forward(
         mean, gain = moments[i, 0], moments[i, 1] * params[VALUE, norm.gain + i]
         shift = params[VALUE, norm.shift + i]
         for column in range(0, n, TILE):
-            store(out, i, column, (load_wide(x, i, column) - mean) * gain + shift)
+            store(out, i, column, fma(load_wide(x, i, column) - mean, gain, shift))
 
 
 @kernel
@@ -64,14 +64,14 @@ def normalize_backward(
         sums = products = fill_wide(x, 0.0)
         for column in range(0, size, TILE):
             u = load_wide(g, i, column)
-            sums, products = sums + u, products + u * (load_wide(x, i, column) - mean)
+            sums, products = sums + u, fma(u, load_wide(x, i, column) - mean, products)
         d_shift, d_gain = total(sums), total(products) * inverse
         params[GRADIENT, norm.shift + i], params[GRADIENT, norm.gain + i] = d_shift, d_gain
         gain = params[VALUE, norm.gain + i] * inverse
         level, tilt = gain * d_shift / size, gain * d_gain * inverse / size
         for column in range(0, size, TILE):
-            drift = (load_wide(x, i, column) - mean) * tilt + level
-            u = load_wide(g, i, column) * gain - drift * load_wide(live, 0, column)
+            drift = fma(load_wide(x, i, column) - mean, -tilt, -level)
+            u = fma(load_wide(g, i, column), gain, drift * load_wide(live, 0, column))
             store(g, i, column, u)
 
 

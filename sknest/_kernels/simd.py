@@ -121,18 +121,8 @@ def total(typing: Any, vector: Any) -> Any:
     return vector.dtype(vector), generate
 
 
-@intrinsic
-def sqrt(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        name = f"llvm.sqrt.v{vector.lanes}f{vector.dtype.bitwidth}"
-        kind = ir.FunctionType(args[0].type, [args[0].type])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return vector(vector), generate
-
-
-def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Lower a function of two operands, of which one may be a scalar."""
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Lower a function whose operands are vectors, or scalars to repeat."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
@@ -141,6 +131,22 @@ def _lanewise(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
         )
 
     return generate
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, *operands: Any) -> Any:
+        vector = operands[0].type
+        symbol = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
+        kind = ir.FunctionType(vector, [vector] * len(operands))
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), operands)
+
+    return _lanewise(emit)
+
+
+# fma(a, b, c) is a * b + c in one instruction. Operators never fuse: if LLVM could choose, a
+# freshly compiled kernel and its cached copy could round differently.
+fma = intrinsic(lambda typing, a, b, c: (a(a, b, c), _llvm("fmuladd")))
+sqrt = intrinsic(lambda typing, a: (a(a), _llvm("sqrt")))
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -159,8 +165,7 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     def result(a: Any, b: Any) -> Any:
         return next((kind for kind in (a, b) if isinstance(kind, _Vector)), None)
 
-    # "contract" lets a product and a sum fuse, and assumes nothing about NaN or infinity.
-    generate = _lanewise(lambda ir, a, b: getattr(ir, instruction)(a, b, flags=["contract"]))
+    generate = _lanewise(lambda ir, a, b: getattr(ir, instruction)(a, b))
     type_callable(function)(lambda typing: result)
     for operands in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
         lower_builtin(function, *operands)(generate)

@@ -15,6 +15,8 @@ def ordinary_torch(grad: bool = True) -> Iterator[None]:
         for device in "cpu", "cuda", "mps":
             if torch.is_autocast_enabled(device):
                 stack.enter_context(torch.autocast(device, enabled=False))
-        if torch.get_default_device().type != "cpu":  # Asked first, as this mode slows every call.
+        # Asked first, as this mode slows every call. In torch 2.6, get_default_device would miss
+        # a device set by a with statement.
+        if not torch.empty(0).is_cpu:
             stack.enter_context(torch.device("cpu"))
         yield

@@ -88,7 +88,7 @@ class NestActivation(nn.Module):
         if starts:
             starts[0 if init == "grid" else -1] = init
         self.levels = nn.ModuleList(self._level(start, generator) for start in starts)
-        self.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
+        self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def _level(self, start: str, generator: torch.Generator | None) -> nn.ModuleList:
         maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator)

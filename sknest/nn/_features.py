@@ -66,7 +66,7 @@ class FeatureActivation(nn.Module):
         shape = (len(knots), self.n_channels, gaps.shape[1])
         weight = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
         self.weight = nn.Parameter(weight / gaps.shape[1] ** 0.5)
-        self.to(device or torch.get_default_device(), dtype or torch.get_default_dtype())
+        self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., n_features) to (..., n_features * n_channels), feature by feature."""

@@ -88,7 +88,7 @@ class NestNet(nn.Module):
         _checks.affordable(count_weights(sizes), "Narrow hidden_layer_sizes.")
 
         where: dict[str, Any] = {
-            "device": device or torch.get_default_device(),
+            "device": device or torch.empty(0).device,
             "dtype": dtype or torch.get_default_dtype(),
         }
         self.linears = nn.ModuleList(

@@ -22,14 +22,18 @@ def test_importing_compiles_nothing():
     )
 
 
-def test_a_second_process_loads_the_kernels_from_the_cache():
+def test_a_second_process_loads_the_cache_and_rounds_as_the_first_did(tmp_path):
     fit = (
-        "from sknest import NestNetRegressor\n"
+        "import numpy as np, os, sknest\n"
         "from sknest._kernels.network import train\n"
-        "NestNetRegressor(max_iter=1).fit([[0], [1]], [0, 1])\n"
+        "X = np.random.default_rng(0).normal(size=(200, 4))\n"
+        "model = sknest.NestNetRegressor(height=3, batch_norm=True, max_iter=3, random_state=0)\n"
+        "result = model.fit(X, X[:, 0] * X[:, 1]).predict(X)\n"
+        "path = os.environ['NUMBA_CACHE_DIR'] + '/result.npy'\n"
     )
-    exec(fit, {})
-    run(fit + "assert train.stats.cache_hits and not train.stats.cache_misses")
+    run(fit + "np.save(path, result)", NUMBA_CACHE_DIR=str(tmp_path))
+    check = "assert not train.stats.cache_misses and (np.load(path) == result).all()"
+    run(fit + check, NUMBA_CACHE_DIR=str(tmp_path))
 
 
 def test_a_kernel_runs_when_no_cache_can_be_written(monkeypatch):

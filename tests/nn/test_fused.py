@@ -136,6 +136,7 @@ def test_transforms_give_the_same_derivative(derivative):
     torch.testing.assert_close(derivative(activation, x), slope, atol=1e-6, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:torch.(export|fx)")  # 2.6 warns of any constant.
 @pytest.mark.parametrize(
     "capture",
     [
