@@ -19,7 +19,7 @@ from sknest._estimators.stored import read, read_array
 from sknest._estimators.targets import Classes, Values
 from sknest._kernels.losses import LOSSES
 from sknest._training.member import Architecture
-from sknest._training.settings import Settings
+from sknest._training.settings import CLASS_LOSSES, Settings
 from sknest.nn._activation import count_weights
 
 _Record = TypeVar("_Record")
@@ -88,7 +88,7 @@ def check_targets(targets: Classes | Values, architecture: Architecture, loss: s
         names = {np.dtype(code).name for code in np.typecodes["All"]}
         require(targets.indicator_dtype in {*names, None}, "'indicator_dtype' is not a dtype")
     else:
-        require(loss not in ("softmax", "sigmoid"), f"a regressor cannot have the loss {loss!r}")
+        require(loss not in CLASS_LOSSES, f"a regressor cannot have the loss {loss!r}")
         shape = () if n_outputs == 1 and not targets.centre.ndim else (n_outputs,)
         for name in "centre", "spread":
             read_array(vars(targets), name, np.float64, *shape)

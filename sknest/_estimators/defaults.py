@@ -9,7 +9,7 @@ import numpy as np
 from sknest._estimators.encoder import Encoder
 from sknest._training import levenberg
 from sknest._training.member import Architecture
-from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._training.settings import CLASS_LOSSES, STOCHASTIC_SOLVERS, Settings
 from sknest.nn import _checks
 from sknest.nn._activation import check_nesting
 
@@ -49,7 +49,7 @@ def is_auto(value: Any) -> bool:
 
 def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[str, Any]:
     """The rules, as docs/tuning.md states them."""
-    n_rows, classifies = problem.n_rows, problem.loss in ("softmax", "sigmoid")
+    n_rows, classifies = problem.n_rows, problem.loss in CLASS_LOSSES
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6

@@ -24,7 +24,7 @@ from sknest._estimators.targets import Classes, Values, read_weights
 from sknest._estimators.whole_model import WholeModel
 from sknest._training import bagging, snapshot
 from sknest._training.batches import Data, Rows
-from sknest._training.net import Net, steers_steps
+from sknest._training.net import Net, steers_steps, unnamed
 from sknest._training.settings import STOCHASTIC_SOLVERS
 
 _SHAPE = (
@@ -132,7 +132,7 @@ class NestNetEstimator(PortableEstimator):
         if self.device != "auto":
             devices.read_device(self.device)
         for entry in self.skorch_callbacks or ():
-            callback = entry[-1] if isinstance(entry, tuple | list) else entry
+            callback = unnamed(entry)
             if not issubclass(callback if isinstance(callback, type) else type(callback), Callback):
                 raise TypeError(
                     "skorch_callbacks takes skorch callbacks, or (name, callback) pairs; "

@@ -32,15 +32,16 @@ from sknest._training.member import Architecture, Member
 from sknest._training.monitor import Monitor
 from sknest._training.objective import Objective
 from sknest._training.optimizers import make_optimizer
-from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._training.settings import CLASS_LOSSES, STOCHASTIC_SOLVERS, Settings
 from sknest._training.stopping import BestEpoch, StopTraining
 from sknest._training.torch_engine import TorchEngine
 
 _FULL_BATCH_ENGINES: dict[str, type[TorchEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
 
 
-def _unnamed(entry: Any) -> Any:
-    return entry[1] if isinstance(entry, tuple | list) else entry
+def unnamed(entry: Any) -> Any:
+    """Return the callback of an entry, which may be a (name, callback) pair."""
+    return entry[-1] if isinstance(entry, tuple | list) else entry
 
 
 def _overrides(callback: Any, *hooks: str) -> bool:
@@ -50,7 +51,7 @@ def _overrides(callback: Any, *hooks: str) -> bool:
 
 def needs_batches(callback: Any) -> bool:
     """Tell whether a callback (an instance, a class or a named pair) acts inside an epoch."""
-    callback = _unnamed(callback)
+    callback = unnamed(callback)
     if type(callback) is LRScheduler and callback.step_every == "epoch":
         return False
     return _overrides(callback, "on_batch_begin", "on_batch_end", "on_grad_computed")
@@ -69,7 +70,7 @@ def _keep_last_batch(epoch: dict[str, Any]) -> None:
 
 def _prefix_files(callbacks: list[Any], prefix: str) -> None:
     """Give a member checkpoint files of its own, so that it never loads another's weights."""
-    given = map(_unnamed, callbacks)
+    given = map(unnamed, callbacks)
     for callback in {c.checkpoint if isinstance(c, LoadInitState) else c for c in given}:
         if isinstance(callback, Checkpoint | TrainEndCheckpoint):
             for name, file in vars(callback).items():
@@ -277,7 +278,7 @@ class Net(NeuralNet):
         return values[:, 0] if values.shape[1] == 1 else values
 
     def score(self, X: Any, y: Any) -> float:
-        metric = accuracy_score if self.settings.loss in ("softmax", "sigmoid") else r2_score
+        metric = accuracy_score if self.settings.loss in CLASS_LOSSES else r2_score
         return metric(y, self.predict(X))
 
     @property
@@ -286,6 +287,6 @@ class Net(NeuralNet):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        classifies = self.settings.loss in ("softmax", "sigmoid")
+        classifies = self.settings.loss in CLASS_LOSSES
         tags.estimator_type = "classifier" if classifies else "regressor"
         return tags

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 STOCHASTIC_SOLVERS = ("adamw", "radam")
+CLASS_LOSSES = ("softmax", "sigmoid")
 _WARM_UP = 0.05
 
 
