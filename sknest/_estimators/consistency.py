@@ -18,9 +18,9 @@ from sknest._estimators.state import State
 from sknest._estimators.stored import read, read_array
 from sknest._estimators.targets import Classes, Values
 from sknest._kernels.losses import LOSSES
+from sknest._shapes import count_weights
 from sknest._training.member import Architecture
 from sknest._training.settings import CLASS_LOSSES, Settings
-from sknest.nn._activation import count_weights
 
 _Record = TypeVar("_Record")
 _ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, bool: bool | np.bool_}

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from sknest import _shapes
 from sknest._estimators.encoder import Encoder
+from sknest._shapes import check_nesting
 from sknest._training import levenberg
 from sknest._training.member import Architecture
 from sknest._training.settings import CLASS_LOSSES, STOCHASTIC_SOLVERS, Settings
-from sknest.nn import _checks
-from sknest.nn._activation import check_nesting
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def resolve(
         given = levenberg.automatic_sizes(problem.n_rows, n_columns, len(output_bias)) | given
     chosen = _automatic(given, problem, one_pass) | given
     for name in "hidden_layer_sizes", "activation_layer_sizes":
-        chosen[name] = _checks.layer_sizes(name, chosen[name])
+        chosen[name] = _shapes.layer_sizes(name, chosen[name])
     if chosen["height"] == 1:
         chosen["feature_channels"] = 0
     stochastic = chosen["solver"] in STOCHASTIC_SOLVERS
@@ -151,6 +151,6 @@ def resolve(
 
 def check_size(a: Architecture, n_estimators: int) -> None:
     check_nesting(a.activation_layer_sizes, a.height, a.n_functions * n_estimators)
-    _checks.affordable(
+    _shapes.affordable(
         n_estimators * a.n_parameters, "Lower hidden_layer_sizes, feature_channels or n_estimators."
     )

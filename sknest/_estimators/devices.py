@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
+from sknest._shapes import count_weights
 from sknest._training.layout import can_compile
 from sknest._training.member import Architecture
 from sknest._training.net import needs_batches
 from sknest._training.settings import STOCHASTIC_SOLVERS, Settings
-from sknest.nn._activation import count_weights
 
 # A step on a GPU is taken to cost a millisecond of launches, in which the compiled engine gets
 # through about 2^23 products of a weight and a row. The GPU is chosen from twice that, if an epoch

@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 import torch
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from sknest.nn._network import SHARINGS
-from sknest.nn._starts import STARTS
+from sknest._shapes import SHARINGS, STARTS
 
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")

@@ -11,8 +11,8 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
+from sknest._shapes import is_lookup
 from sknest._training.member import Architecture
-from sknest.nn._activation import is_lookup
 
 _CHUNK_CELLS = 2**21
 

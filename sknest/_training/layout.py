@@ -7,9 +7,9 @@ from torch import Tensor
 from sknest._kernels import network, pieces
 from sknest._kernels.inputs import EMBEDDING
 from sknest._kernels.simd import TILE, padded
+from sknest._shapes import count_weights
 from sknest._training.member import Architecture, Member
 from sknest.nn import NestActivation
-from sknest.nn._activation import count_weights
 from sknest.nn._maps import FixedMap, GridMap
 
 _NO_WINDOWS = np.zeros(0, dtype=np.int64)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from sknest._shapes import count_weights
 from sknest._training.batches import Batches, chunk_rows
 from sknest._training.jacobian import jacobians
 from sknest._training.member import Architecture
 from sknest._training.torch_engine import TorchEngine
-from sknest.nn._activation import count_weights
 from sknest.nn._maps import GridMap
 
 if TYPE_CHECKING:

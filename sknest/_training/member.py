@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sknest._shapes import count_parameters, count_weights
 from sknest.nn import FeatureActivation, NestNet
-from sknest.nn._activation import count_parameters, count_weights
 
 EMBEDDING_WIDTH = 8
 

@@ -1,17 +1,16 @@
 """The activation that is itself a network."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from sknest.nn import _checks, _functional
-from sknest.nn._maps import FixedMap, FreeMap, GridMap, count_values
-from sknest.nn._starts import STARTS, grid_spacing, starting_maps
-
-MAX_UNITS = 2**16
+from sknest import _shapes
+from sknest._shapes import GRID, STARTS, Grid, check_nesting, is_lookup
+from sknest.nn import _functional
+from sknest.nn._maps import FixedMap, FreeMap, GridMap
+from sknest.nn._starts import starting_maps
 
 
 class NestActivation(nn.Module):
@@ -69,10 +68,10 @@ class NestActivation(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.hidden_layer_sizes = _checks.layer_sizes("the activation's layers", hidden_layer_sizes)
-        self.height = _checks.count("height", height)
-        self.init = _checks.choice("The activation's init", init, STARTS)
-        self.n_functions = _checks.count("n_functions", n_functions)
+        self.hidden_layer_sizes = _shapes.layer_sizes("the activation's layers", hidden_layer_sizes)
+        self.height = _shapes.count("height", height)
+        self.init = _shapes.choice("The activation's init", init, STARTS)
+        self.n_functions = _shapes.count("n_functions", n_functions)
         self.channels = None if channels is None else _distinct(channels)
         self.dim = dim
         if self.channels and self.n_functions not in (1, len(self.channels)):
@@ -90,12 +89,14 @@ class NestActivation(nn.Module):
         self.levels = nn.ModuleList(self._level(start, generator) for start in starts)
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
-    def _level(self, start: str, generator: torch.Generator | None) -> nn.ModuleList:
-        maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator)
+    def _level(
+        self, start: str, generator: torch.Generator | None, grid: Grid = GRID
+    ) -> nn.ModuleList:
+        maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator, grid)
         level = nn.ModuleList(FreeMap(*weights) for weights in maps)
         if start == "grid":
             level[0] = FixedMap(*maps[0])
-            level[1] = GridMap(*maps[1], grid_spacing(self.hidden_layer_sizes[0]))
+            level[1] = GridMap(*maps[1], grid)
         return level
 
     def _weights(self) -> Tensor:
@@ -160,39 +161,7 @@ def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
             f"channels must be a sequence of positions; got {channels!r}. For the first n, pass "
             "range(n)."
         )
-    chosen = tuple(_checks.count("Each of channels", channel, 0) for channel in channels)
+    chosen = tuple(_shapes.count("Each of channels", channel, 0) for channel in channels)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"channels must name at least one channel, each once; got {channels!r}.")
     return chosen
-
-
-def count_weights(sizes: Sequence[int]) -> int:
-    """Count the entries of the affine maps between layers of these sizes."""
-    return sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
-
-
-def is_lookup(sizes: tuple[int, ...], height: int, init: str) -> bool:
-    """Tell whether an activation is one grid, whose cost need not grow with its knots."""
-    return init == "grid" and height == 2 and len(sizes) == 1
-
-
-def count_parameters(sizes: tuple[int, ...], height: int, init: str) -> int:
-    """Count the trained numbers of one function."""
-    count = (height - 1) * count_weights((1, *sizes, 1))
-    if init == "grid" and height > 1:
-        n_knots, n_units = (*sizes, 1)[:2]
-        count += count_values(n_knots) * n_units - count_weights((1, n_knots, n_units))
-    return count
-
-
-def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:
-    if not sizes:
-        raise ValueError("An activation needs at least one hidden layer; got (). Try (3,).")
-    if height > 64 or sum(sizes) ** (height - 1) > MAX_UNITS:
-        raise ValueError(
-            f"Written out, an activation may have {MAX_UNITS:,} units and a height of 64, but "
-            f"layers {sizes} at height {height} make {sum(sizes)}^{height - 1} units. "
-            "Lower the height or narrow the activation's layers."
-        )
-    n_parameters = n_functions * (height - 1) * count_weights((1, *sizes, 1))
-    _checks.affordable(n_parameters, "Narrow the activation's layers, or share it more widely.")

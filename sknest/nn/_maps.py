@@ -7,7 +7,7 @@ row and then the bias.
 import torch
 from torch import Tensor, nn
 
-_MOST_SPANS = 32
+from sknest._shapes import Grid, grid_heights, grid_hinges
 
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:
@@ -38,16 +38,6 @@ class FixedMap(nn.Module):
         return self.packed
 
 
-def _stride(n_knots: int) -> int:
-    """Return the knots from one of a grid's trained values to the next."""
-    return -(-n_knots // _MOST_SPANS)
-
-
-def count_values(n_knots: int) -> int:
-    stride = _stride(n_knots)
-    return -(-n_knots // stride) + (1 if stride == 1 else 3)
-
-
 class GridMap(nn.Module):
     """A map from evenly spaced hinges, trained through its values at their knots.
 
@@ -60,36 +50,29 @@ class GridMap(nn.Module):
 
     blend: Tensor  # For each knot of a span, ends included, the shares of the values around it.
 
-    def __init__(self, weight: Tensor, bias: Tensor, spacing: float) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, grid: Grid) -> None:
         super().__init__()
-        self.spacing, self.n_knots = spacing, weight.shape[-1]
-        self.stride = _stride(self.n_knots)
+        self.n_knots = weight.shape[-1]
+        self.spacing, self.stride = grid.spacing(self.n_knots), grid.stride(self.n_knots)
         steps = torch.arange(self.n_knots + 4 * self.stride, dtype=weight.dtype, device="cpu")
         t = steps[: self.stride + 1] / self.stride
-        s, places = 1 - t, steps[:: self.stride][: count_values(self.n_knots)]
+        s, places = 1 - t, steps[:: self.stride][: grid.count_values(self.n_knots)]
         if self.stride == 1:
             blend = torch.stack([s, t], dim=1)
         else:
             cubics = s**3, 4 - 6 * t**2 + 3 * t**3, 4 - 6 * s**2 + 3 * s**3, t**3
             blend, places = torch.stack(cubics, dim=1) / 6, places - self.stride
         self.register_buffer("blend", blend)
-        hinges = spacing * torch.relu(places - steps[: self.n_knots, None])
+        hinges = self.spacing * torch.relu(places - steps[: self.n_knots, None])
         self.values = nn.Parameter(weight @ hinges + bias[..., None])
 
     def heights(self, values: Tensor) -> Tensor:
         """Return the function at each knot, and one step past the last."""
-        blend = self.blend.to(values.dtype)
-        n_spans = values.shape[-1] - blend.shape[1] + 1
-        spans = torch.stack([values[..., k : k + n_spans] for k in range(blend.shape[1])], dim=-1)
-        spans = spans @ blend.T
-        heights = torch.cat([spans[..., :-1].flatten(-2), spans[..., -1, -1:]], dim=-1)
-        return heights[..., : self.n_knots + 1]
+        return grid_heights(torch, values, self.blend.to(values.dtype), self.n_knots)
 
     def hinges(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the weights and the bias that these values stand for. Both are linear in them."""
-        heights = self.heights(values)
-        slopes = heights.diff() / self.spacing
-        return torch.cat([slopes[..., :1], slopes.diff()], dim=-1), heights[..., 0]
+        return grid_hinges(torch, self.heights(values), self.spacing)
 
     def forward(self) -> Tensor:
         return _pack(*self.hinges(self.values))

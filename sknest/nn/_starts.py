@@ -6,10 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-STARTS = ("paper", "zigzag", "relu", "grid")
-
-GRID_RADIUS = 4.0
-"""The grid covers this much on either side of zero, where standardised inputs fall."""
+from sknest._shapes import Grid
 
 # A start is a sum of hinges, each (slope, shift, gain) for gain * relu(slope * x + shift). The
 # first form is exact; the others are the nearest that a narrower layer can come.
@@ -30,19 +27,19 @@ _FORMS: dict[str, list[_Hinges]] = {
 _LIFT = 16.0  # Lets a negative value pass through a single ReLU.
 
 
-def grid_spacing(n_knots: int) -> float:
-    return 2 * GRID_RADIUS / n_knots
-
-
-def _hinges(start: str, width: int) -> _Hinges:
+def _hinges(start: str, width: int, grid: Grid) -> _Hinges:
     if start == "grid":
         steps = range(-(width // 2), width - width // 2)
-        return [(1, -step * grid_spacing(width), float(step == 0)) for step in steps]
+        return [(1, -step * grid.spacing(width), float(step == 0)) for step in steps]
     return next(form for form in _FORMS[start] if len(form) <= width)
 
 
 def starting_maps(
-    start: str, sizes: Sequence[int], n_functions: int, generator: torch.Generator | None
+    start: str,
+    sizes: Sequence[int],
+    n_functions: int,
+    generator: torch.Generator | None,
+    grid: Grid,
 ) -> list[tuple[Tensor, Tensor]]:
     """Return the weights and biases of ReLU networks that all compute the named function.
 
@@ -55,7 +52,7 @@ def starting_maps(
             n_functions, *shape, generator=generator, dtype=torch.float64, device="cpu"
         )
 
-    hinges = torch.tensor(_hinges(start, sizes[0]), dtype=torch.float64, device="cpu")
+    hinges = torch.tensor(_hinges(start, sizes[0], grid), dtype=torch.float64, device="cpu")
     weight, bias = (uniform(sizes[0], 1) - 0.5).sign(), 3 * uniform(sizes[0]) - 1.5
     weight[:, : len(hinges), 0], bias[:, : len(hinges)] = hinges[:, 0], hinges[:, 1]
     maps = [(weight, bias)]

@@ -1,0 +1,104 @@
+"""The shapes that a network may have, and their arithmetic. Nothing here needs torch."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, NamedTuple
+
+MAX_PARAMETERS = 2**30
+MAX_UNITS = 2**16
+STARTS = ("paper", "zigzag", "relu", "grid")
+SHARINGS = ("network", "layer", "neuron")
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
+    return int(value)
+
+
+def layer_sizes(name: str, value: Any) -> tuple[int, ...]:
+    """Read one width, or a sequence of them."""
+    sizes = value if isinstance(value, Iterable) else [value]
+    return tuple(count(f"Each width in {name}", size) for size in sizes)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def affordable(n_parameters: int, remedy: str) -> None:
+    if n_parameters > MAX_PARAMETERS:
+        raise ValueError(
+            f"This model needs {n_parameters:,} parameters, and the limit is "
+            f"{MAX_PARAMETERS:,}. {remedy}"
+        )
+
+
+def count_weights(sizes: Sequence[int]) -> int:
+    """Count the entries of the affine maps between layers of these sizes."""
+    return sum((n_in + 1) * n_out for n_in, n_out in pairwise(sizes))
+
+
+def is_lookup(sizes: tuple[int, ...], height: int, init: str) -> bool:
+    """Tell whether an activation is one grid, whose cost need not grow with its knots."""
+    return init == "grid" and height == 2 and len(sizes) == 1
+
+
+def count_parameters(sizes: tuple[int, ...], height: int, init: str) -> int:
+    """Count the trained numbers of one function."""
+    count = (height - 1) * count_weights((1, *sizes, 1))
+    if init == "grid" and height > 1:
+        n_knots, n_units = (*sizes, 1)[:2]
+        count += GRID.count_values(n_knots) * n_units - count_weights((1, n_knots, n_units))
+    return count
+
+
+def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:
+    if not sizes:
+        raise ValueError("An activation needs at least one hidden layer; got (). Try (3,).")
+    if height > 64 or sum(sizes) ** (height - 1) > MAX_UNITS:
+        raise ValueError(
+            f"Written out, an activation may have {MAX_UNITS:,} units and a height of 64, but "
+            f"layers {sizes} at height {height} make {sum(sizes)}^{height - 1} units. "
+            "Lower the height or narrow the activation's layers."
+        )
+    n_parameters = n_functions * (height - 1) * count_weights((1, *sizes, 1))
+    affordable(n_parameters, "Narrow the activation's layers, or share it more widely.")
+
+
+class Grid(NamedTuple):
+    """How a grid activation spreads its knots and its trained values."""
+
+    radius: float  # The knots cover this much on either side of zero.
+    most_spans: int  # With more knots than this, the values are the coefficients of a spline.
+
+    def spacing(self, n_knots: int) -> float:
+        return 2 * self.radius / n_knots
+
+    def stride(self, n_knots: int) -> int:
+        """Return the knots from one trained value to the next."""
+        return -(-n_knots // self.most_spans)
+
+    def count_values(self, n_knots: int) -> int:
+        stride = self.stride(n_knots)
+        return -(-n_knots // stride) + (1 if stride == 1 else 3)
+
+
+GRID = Grid(radius=4.0, most_spans=32)
+
+
+def grid_heights(xp: Any, values: Any, blend: Any, n_knots: int) -> Any:
+    """Return a grid's function at each knot, and one step past the last, in NumPy or torch."""
+    n_spans = values.shape[-1] - blend.shape[1] + 1
+    spans = xp.stack([values[..., k : k + n_spans] for k in range(blend.shape[1])], -1) @ blend.T
+    starts = spans[..., :-1].reshape(*values.shape[:-1], -1)
+    return xp.concatenate([starts, spans[..., -1, -1:]], -1)[..., : n_knots + 1]
+
+
+def grid_hinges(xp: Any, heights: Any, spacing: float) -> tuple[Any, Any]:
+    """Return the weights and the bias of the hinges that pass through these heights."""
+    slopes = xp.diff(heights) / spacing
+    return xp.concatenate([slopes[..., :1], xp.diff(slopes)], -1), heights[..., 0]
