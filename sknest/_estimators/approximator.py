@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from numbers import Integral, Rational
-from typing import Any, Protocol, Self
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sknest._approximation.progress import blocks
 from sknest._estimators.state import PortableEstimator, State
 from sknest._estimators.stored import read, read_array
+from sknest._rules import check_parameters
 from sknest.exact import Network
 from sknest.exact._domain import MAX_VALUE, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
@@ -24,7 +25,10 @@ class Decoder(Protocol):
         """Return what the network would, in float64 and without running it."""
 
 
-class Approximator(RegressorMixin, PortableEstimator):
+_Decoder = TypeVar("_Decoder", bound=Decoder)
+
+
+class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
     """A regressor whose network is written down from a proof, and not trained."""
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
@@ -32,7 +36,7 @@ class Approximator(RegressorMixin, PortableEstimator):
     }
     bounds: Any
     verbose: Any
-    _decoder: Decoder
+    _decoder: _Decoder
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Build the network from samples.
@@ -50,7 +54,7 @@ class Approximator(RegressorMixin, PortableEstimator):
             The fitted estimator.
         """
         with self._all_or_nothing():
-            self._validate_params()
+            check_parameters(self)
             X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
             points, values = np.asarray(X), np.asarray(y, dtype=np.float64)
             if (largest := np.abs(values).max()) > MAX_VALUE:
@@ -76,7 +80,7 @@ class Approximator(RegressorMixin, PortableEstimator):
             The fitted estimator.
         """
         with self._all_or_nothing():
-            self._validate_params()
+            check_parameters(self)
             if not callable(f):
                 raise TypeError(f"f must be callable, but got {type(f).__name__}. Use fit(X, y).")
             if self.bounds is None:

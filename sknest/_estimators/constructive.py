@@ -3,12 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from sknest import _rules as rules
 from sknest._approximation import forms, scattered
 from sknest._approximation.grid import Grid
 from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pairs, steepest_slope
@@ -17,6 +17,7 @@ from sknest._approximation.progress import blocks, stage
 from sknest._estimators.approximator import Approximator
 from sknest._estimators.state import State
 from sknest._estimators.stored import read, read_array, read_count
+from sknest._rules import parameter
 from sknest.exact import Network
 from sknest.exact._domain import Target, sample
 from sknest.exact._limits import MAX_HEIGHT
@@ -36,7 +37,8 @@ class _Table(NamedTuple):
         return self.values[self.grid.locate(X)]
 
 
-class ConstructiveApproximator(Approximator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class ConstructiveApproximator(Approximator[_Table]):
     """The NestNet of Shen, Yang and Zhang's Theorem 2.1, with exact weights and a proved error.
 
     The network is constant on each cell of a grid, and holds the ``n**(height + 1)`` cell values
@@ -121,53 +123,22 @@ class ConstructiveApproximator(Approximator):
     array([0.5])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "height": [Interval(Integral, 1, MAX_HEIGHT, closed="both")],
-        "n": [Interval(Integral, 1, None, closed="left"), None],
-        "tol": [Interval(Real, 0, None, closed="neither"), None],
-        "lipschitz": [Interval(Real, 0, None, closed="neither"), None],
-        "holder_exponent": [Interval(Real, 0, 1, closed="right")],
-        "modulus": [callable, None],
-        "noise": [Interval(Real, 0, None, closed="left")],
-        "bounds": ["array-like", None],
-        "construction": [StrOptions({"compact", "paper"})],
-        "everywhere": ["boolean"],
-        "max_cells": [Interval(Integral, 1, None, closed="left")],
-        "verbose": ["verbose"],
-    }
+    height: int = parameter(2, rules.integer(1, MAX_HEIGHT))
+    n: int | None = parameter(None, rules.COUNT | rules.NONE)
+    tol: float | None = parameter(None, rules.POSITIVE | rules.NONE)
+    lipschitz: float | None = parameter(None, rules.POSITIVE | rules.NONE)
+    holder_exponent: float = parameter(1.0, rules.number("in (0, 1]", lambda v: 0 < v <= 1))
+    modulus: Callable[[np.ndarray], Any] | None = parameter(None, rules.CALLABLE | rules.NONE)
+    noise: float = parameter(0.0, rules.NON_NEGATIVE)
+    bounds: Sequence[tuple[float, float]] | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    construction: str = parameter("compact", rules.one_of("compact", "paper"))
+    everywhere: bool = parameter(False, rules.BOOLEAN)
+    max_cells: int = parameter(4_194_304, rules.COUNT)
+    verbose: bool = parameter(False, rules.VERBOSE)
+
     _fitted_attributes = Approximator._fitted_attributes | {
         *("_has_median", "n_", "theorem_error_bound_")
     }
-    _decoder: _Table
-
-    def __init__(
-        self,
-        *,
-        height: int = 2,
-        n: int | None = None,
-        tol: float | None = None,
-        lipschitz: float | None = None,
-        holder_exponent: float = 1.0,
-        modulus: Callable[[np.ndarray], Any] | None = None,
-        noise: float = 0.0,
-        bounds: Sequence[tuple[float, float]] | None = None,
-        construction: str = "compact",
-        everywhere: bool = False,
-        max_cells: int = 4_194_304,
-        verbose: bool = False,
-    ) -> None:
-        self.height = height
-        self.n = n
-        self.tol = tol
-        self.lipschitz = lipschitz
-        self.holder_exponent = holder_exponent
-        self.modulus = modulus
-        self.noise = noise
-        self.bounds = bounds
-        self.construction = construction
-        self.everywhere = everywhere
-        self.max_cells = max_cells
-        self.verbose = verbose
 
     @property
     def grid_shape_(self) -> tuple[int, ...]:

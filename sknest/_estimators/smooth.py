@@ -3,14 +3,14 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 
+from sknest import _rules as rules
 from sknest._approximation import chebyshev, least_squares
 from sknest._approximation.chebyshev import SeriesDecoder
 from sknest._approximation.grid import unit_position
@@ -18,6 +18,7 @@ from sknest._approximation.progress import stage
 from sknest._estimators.approximator import Approximator
 from sknest._estimators.state import State
 from sknest._estimators.stored import read, read_array, read_count
+from sknest._rules import parameter
 from sknest.exact import piecewise
 from sknest.exact._domain import Target
 from sknest.exact._limits import check_size
@@ -65,7 +66,8 @@ def _owners(boxes: Sequence[np.ndarray], X: np.ndarray) -> np.ndarray:
     return np.searchsorted([box[0, 0] for box in boxes[1:]], X[:, 0], side="right")
 
 
-class SmoothApproximator(Approximator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class SmoothApproximator(Approximator[_Pieces]):
     """Liang and Srikant's network of ReLU and step units, whose size is polylog(1 / tol).
 
     The network reads the leading binary digits of its inputs, and evaluates a polynomial at the
@@ -133,32 +135,12 @@ class SmoothApproximator(Approximator):
     array([0.36787944])
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "degree": [Interval(Integral, 0, None, closed="left"), None],
-        "bounds": ["array-like", None],
-        "derivative_bound": [callable, None],
-        "breakpoints": ["array-like", None],
-        "verbose": ["verbose"],
-    }
-    _decoder: _Pieces
-
-    def __init__(
-        self,
-        *,
-        tol: float = 1e-6,
-        degree: int | None = None,
-        bounds: Sequence[tuple[float, float]] | None = None,
-        derivative_bound: Callable[[int], Any] | None = None,
-        breakpoints: Sequence[float] | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.tol = tol
-        self.degree = degree
-        self.bounds = bounds
-        self.derivative_bound = derivative_bound
-        self.breakpoints = breakpoints
-        self.verbose = verbose
+    tol: float = parameter(1e-6, rules.POSITIVE)
+    degree: int | None = parameter(None, rules.integer(0) | rules.NONE)
+    bounds: Sequence[tuple[float, float]] | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    derivative_bound: Callable[[int], Any] | None = parameter(None, rules.CALLABLE | rules.NONE)
+    breakpoints: Sequence[float] | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    verbose: bool = parameter(False, rules.VERBOSE)
 
     @property
     def degree_(self) -> int:

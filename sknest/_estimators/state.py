@@ -137,7 +137,7 @@ class PortableEstimator(BaseEstimator):
         for name, default in _defaults(type(self)).items():
             if name in params:
                 self.__dict__[name] = params.pop(name)
-            elif default is not inspect.Parameter.empty and not hasattr(type(self), name):
+            elif default is not inspect.Parameter.empty and not _overrides(type(self), name):
                 self.__dict__[name] = default
         if params:
             warnings.warn(
@@ -165,6 +165,11 @@ def _defaults(cls: type) -> State:
         for parameter in list(inspect.signature(constructor).parameters.values())[1:]
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
+
+
+def _overrides(cls: type, name: str) -> bool:
+    """Tell whether a subclass supplies a parameter itself, as a property or a constant."""
+    return getattr(cls, name, _defaults(cls)[name]) is not _defaults(cls)[name]
 
 
 def _is_torch_device(value: Any) -> bool:
