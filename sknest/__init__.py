@@ -8,12 +8,11 @@ if TYPE_CHECKING:
     from sknest import datasets, exact, nn, plot, presets
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.constructive import ConstructiveApproximator
+    from sknest._estimators.files import load, save, to_onnx
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._estimators.smooth import SmoothApproximator
-    from sknest._io.model_file import load, save
-    from sknest._io.onnx_export import to_onnx
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "ConstructiveApproximator",
@@ -36,9 +35,9 @@ _HOMES = {
     "NestNetClassifier": "_estimators.classifier",
     "NestNetRegressor": "_estimators.regressor",
     "SmoothApproximator": "_estimators.smooth",
-    "load": "_io.model_file",
-    "save": "_io.model_file",
-    "to_onnx": "_io.onnx_export",
+    "load": "_estimators.files",
+    "save": "_estimators.files",
+    "to_onnx": "_estimators.files",
 }
 
 

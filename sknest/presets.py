@@ -23,7 +23,7 @@ def paper(**overrides: Any) -> dict[str, Any]:
     >>> model.fit(*make_spiral(1000, random_state=0)).n_parameters_
     1372
     """
-    return {
+    params = {
         "hidden_layer_sizes": (20, 20, 20, 20),
         "height": 2,
         "activation_layer_sizes": (3,),
@@ -42,7 +42,8 @@ def paper(**overrides: Any) -> dict[str, Any]:
         "early_stopping": False,
         "n_estimators": 1,
         "scaling": "standard",
-    } | overrides
+    }
+    return _overridden(params, overrides)
 
 
 def function_fitting(**overrides: Any) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
     >>> model.fit(X, np.sin(X[:, 0])).predict([[np.pi / 6]]).round(3).tolist()
     [0.5]
     """
-    return {
+    params = {
         "hidden_layer_sizes": (12, 12, 12),
         "height": 2,
         "activation_layer_sizes": (4096,),
@@ -82,4 +83,11 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
         "early_stopping": False,
         "n_estimators": 1,
         "scaling": "standard",
-    } | overrides
+    }
+    return _overridden(params, overrides)
+
+
+def _overridden(params: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """At height 1, the preset's own choices for the activations would only raise warnings."""
+    idle = "activation_" if overrides.get("height") == 1 else ()
+    return {k: v for k, v in params.items() if not k.startswith(idle)} | overrides

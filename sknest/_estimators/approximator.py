@@ -10,8 +10,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._approximation.progress import blocks
-from sknest._estimators.state import PortableEstimator, State
-from sknest._estimators.stored import read, read_array
+from sknest._estimators.portable import PortableEstimator
+from sknest._io.checked import read, read_array
+from sknest._io.migrations import State
 from sknest._rules import check_parameters
 from sknest.exact import Network
 from sknest.exact._domain import MAX_VALUE, Target, check_box

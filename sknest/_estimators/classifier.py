@@ -1,22 +1,24 @@
 """The trained classifier."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from sknest._estimators.ensemble import Ensemble
-from sknest._estimators.parameters import CONSTRAINTS, documented
-from sknest._estimators.targets import Classes, class_weights, read_labels
-from sknest._estimators.trained import NestNetEstimator, Sample, has_partial_fit
+from sknest._data.sample import Sample, class_weights, read_labels
+from sknest._estimators.parameters import documented
+from sknest._estimators.trained import NestNetEstimator, has_partial_fit
+from sknest._model.targets import Classes
+from sknest._rules import NONE, instance, one_of, parameter
+from sknest._training.roster import Roster
 
 
 @documented
+@dataclass(eq=False, repr=False, kw_only=True)
 class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     """A NestNet for binary, multiclass and multilabel classification.
 
@@ -46,73 +48,10 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     ['stop']
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = CONSTRAINTS | {
-        "solver": [StrOptions({"adamw", "radam", "lbfgs"})],
-        "class_weight": [dict, StrOptions({"balanced"}), None],
-    }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: int | Sequence[int] | str = "auto",
-        *,
-        height: int = 2,
-        activation_layer_sizes: int | Sequence[int] = (3,),
-        activation_init: str = "paper",
-        activation_sharing: str = "network",
-        feature_channels: int | str = "auto",
-        batch_norm: bool = False,
-        dropout: float | str = "auto",
-        solver: str = "adamw",
-        max_iter: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: float | str = "auto",
-        learning_rate: str = "cosine",
-        activation_lr_factor: float = 0.5,
-        weight_decay: float | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float | str = "auto",
-        n_iter_no_change: int | str = "auto",
-        n_estimators: int | str = "auto",
-        warm_start: bool = False,
-        categorical_features: Any = "from_dtype",
-        scaling: str | None = "robust",
-        device: str | torch.device = "auto",
-        engine: str = "auto",
-        n_jobs: int | None = None,
-        skorch_callbacks: Sequence[Any] | None = None,
-        verbose: int = 0,
-        random_state: int | np.random.RandomState | None = None,
-        class_weight: dict[Any, float] | str | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.height = height
-        self.activation_layer_sizes = activation_layer_sizes
-        self.activation_init = activation_init
-        self.activation_sharing = activation_sharing
-        self.feature_channels = feature_channels
-        self.batch_norm = batch_norm
-        self.dropout = dropout
-        self.solver = solver
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.learning_rate = learning_rate
-        self.activation_lr_factor = activation_lr_factor
-        self.weight_decay = weight_decay
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.n_estimators = n_estimators
-        self.warm_start = warm_start
-        self.categorical_features = categorical_features
-        self.scaling = scaling
-        self.device = device
-        self.engine = engine
-        self.n_jobs = n_jobs
-        self.skorch_callbacks = skorch_callbacks
-        self.verbose = verbose
-        self.random_state = random_state
-        self.class_weight = class_weight
+    solver: str = parameter("adamw", one_of("adamw", "radam", "lbfgs"))
+    class_weight: dict[Any, float] | str | None = parameter(
+        None, instance(dict, "a dict") | one_of("balanced") | NONE
+    )
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -149,27 +88,24 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
-        table = self._fitted_table(X)
-        return self._ensemble.predict(table, self._classes.decide)
+        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        return ensemble.predict(table, ensemble.targets.decide)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""
-        table = self._fitted_table(X)
-        return self._ensemble.predict(table, self._classes.log_probabilities)
+        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        return ensemble.predict(table, partial(ensemble.targets.loss.log_link, np))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (n_samples, n_classes), in the order of ``classes_``."""
         logs = self.predict_log_proba(X)
         return np.exp(logs, out=logs)
 
-    @property
-    def _classes(self) -> Classes:
-        assert isinstance(self._ensemble.targets, Classes)
-        return self._ensemble.targets
-
-    def _adopt(self, ensemble: Ensemble) -> None:
-        super()._adopt(ensemble)
-        self.classes_ = self._classes.classes
+    def _adopt(self, roster: Roster) -> None:
+        super()._adopt(roster)
+        targets = roster.committed.targets
+        assert isinstance(targets, Classes)
+        self.classes_ = targets.classes
 
     def _read_y(self, y: Any) -> np.ndarray:
         return read_labels(y)

@@ -15,8 +15,8 @@ from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pai
 from sknest._approximation.neighbours import sample_pairs
 from sknest._approximation.progress import blocks, stage
 from sknest._estimators.approximator import Approximator
-from sknest._estimators.state import State
-from sknest._estimators.stored import read, read_array, read_count
+from sknest._io.checked import read, read_array, read_count
+from sknest._io.migrations import State
 from sknest._rules import parameter
 from sknest.exact import Network
 from sknest.exact._domain import Target, sample

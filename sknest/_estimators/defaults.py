@@ -1,36 +1,16 @@
 """Resolve the parameters that were left at "auto". The rules see only the size of the problem."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from sknest import _shapes
-from sknest._estimators.encoder import Encoder
-from sknest._shapes import check_nesting
+from sknest._model.ensemble import Ensemble
+from sknest._model.losses import Loss, SquaredError
+from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
 from sknest._training import levenberg
-from sknest._training.member import Architecture
-from sknest._training.settings import CLASS_LOSSES, STOCHASTIC_SOLVERS, Settings
-
-
-@dataclass(frozen=True)
-class Problem:
-    """What the first call to ``fit`` or ``partial_fit`` saw."""
-
-    n_rows: int
-    n_curved: int  # Numeric columns that could have feature activations.
-    loss: str
-    streamed: bool
-
-
-@dataclass(frozen=True)
-class Recipe:
-    architecture: Architecture
-    settings: Settings
-    n_estimators: int
-    validation_fraction: float
-
 
 _FULL_BATCH = {
     "hidden_layer_sizes": (64, 64),
@@ -47,9 +27,10 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[str, Any]:
+def _automatic(given: dict[str, Any], ensemble: Ensemble, one_pass: bool) -> dict[str, Any]:
     """The rules, as docs/tuning.md states them."""
-    n_rows, classifies = problem.n_rows, problem.loss in CLASS_LOSSES
+    problem, classifies = ensemble.problem, ensemble.targets.loss.classifies
+    n_rows = problem.n_rows
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
     steps_per_epoch = math.ceil(n_rows / batch_size)
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
@@ -57,7 +38,7 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
     decay = 0.01 if one_pass else min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
     rules = {
         "hidden_layer_sizes": (64, 64) if n_rows < 20_000 else (128, 128),
-        "feature_channels": int(np.clip(1000 // max(problem.n_curved, 1), 1, 4)),
+        "feature_channels": int(np.clip(1000 // max(len(ensemble.encoder.knots), 1), 1, 4)),
         "dropout": 0.1 if classifies and n_rows < 20_000 else 0.0,
         "max_iter": int(np.clip(n_steps / steps_per_epoch, 10, 100)),
         "batch_size": batch_size,
@@ -77,7 +58,7 @@ def _automatic(given: dict[str, Any], problem: Problem, one_pass: bool) -> dict[
     }
 
 
-def _check_conflicts(given: dict[str, Any], problem: Problem, one_pass: bool) -> None:
+def _check_conflicts(given: dict[str, Any], loss: Loss, one_pass: bool) -> None:
     solver, remedy = given["solver"], 'Leave it at "auto".'
     if solver not in STOCHASTIC_SOLVERS:
         for name in "dropout", "batch_norm", "batch_size":
@@ -86,9 +67,9 @@ def _check_conflicts(given: dict[str, Any], problem: Problem, one_pass: bool) ->
                     f"solver={solver!r} needs one fixed loss over all rows, so it cannot use "
                     f'{name}={given[name]!r}. Leave {name} at its default, or use solver="adamw".'
                 )
-    if solver == "lm" and problem.loss != "squared_error":
+    if solver == "lm" and type(loss) is not SquaredError:
         raise ValueError(
-            f'solver="lm" minimises squares, so it cannot use loss={problem.loss!r}. '
+            f'solver="lm" minimises squares, so it cannot use loss={given["loss"]!r}. '
             'Use loss="squared_error", or solver="lbfgs".'
         )
     if one_pass and given.get("early_stopping"):
@@ -99,58 +80,42 @@ def _check_conflicts(given: dict[str, Any], problem: Problem, one_pass: bool) ->
         raise ValueError("batch_norm=True needs a batch_size of at least 2; got 1. Raise it.")
 
 
-def resolve(
-    params: dict[str, Any],
-    problem: Problem,
-    encoder: Encoder,
-    output_bias: np.ndarray,
-    one_pass: bool,
-) -> Recipe:
-    """Make every choice for one call, and check the model's size before it is built."""
+def resolve(params: dict[str, Any], ensemble: Ensemble, one_pass: bool) -> dict[str, Any]:
+    """Make every choice for one call. What the first call fixed stays, and must not be changed."""
     given = {
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in params.items()
         if not is_auto(value)
     }
-    _check_conflicts(given, problem, one_pass)
+    _check_conflicts(given, ensemble.targets.loss, one_pass)
+    fixed = ensemble.problem.fixed
+    if ensemble.members:
+        fixed = fixed | {"n_estimators": len(ensemble.members)}
+    given = fixed | given  # Even if a later release would choose anew.
     if given["solver"] == "lm":
-        n_columns = encoder.n_plain + sum(map(len, encoder.levels))
-        given = levenberg.automatic_sizes(problem.n_rows, n_columns, len(output_bias)) | given
-    chosen = _automatic(given, problem, one_pass) | given
+        n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
+        size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs
+        given = levenberg.automatic_sizes(*size) | given
+    chosen = _automatic(given, ensemble, one_pass) | given
     for name in "hidden_layer_sizes", "activation_layer_sizes":
         chosen[name] = _shapes.layer_sizes(name, chosen[name])
+    chosen["dropout"] = float(chosen["dropout"])
     if chosen["height"] == 1:
         chosen["feature_channels"] = 0
-    stochastic = chosen["solver"] in STOCHASTIC_SOLVERS
-    shortcut = stochastic and bool(chosen["feature_channels"] and problem.n_curved)
     if one_pass:
         chosen |= {"max_iter": 1, "learning_rate": "constant"}
-    chosen |= {
-        "loss": problem.loss,
-        "quantile": float(chosen.get("quantile", 0.5)),
-        "dropout": float(chosen["dropout"]),
-        "n_plain": encoder.n_plain,
-        "knots": encoder.knots[: None if chosen["feature_channels"] else 0],
-        "n_levels": tuple(map(len, encoder.levels)),
-        "quiet": tuple(encoder.quiet.tolist()),
-        "output_bias": output_bias,
-        # Height 1, and "radam" without feature activations, train the paper's networks as they are.
-        "input_gains": shortcut or (chosen["solver"] == "adamw" and chosen["height"] > 1),
-        "shortcut": shortcut,
-        "dtype": "float32" if stochastic else "float64",
-    }
-    architecture = Architecture(
-        **{field.name: chosen[field.name] for field in fields(Architecture)}
-    )
-    settings = Settings(**{field.name: chosen[field.name] for field in fields(Settings)})
-    check_size(architecture, chosen["n_estimators"])
-    if settings.solver == "lm":
-        levenberg.check_unknowns(architecture)
-    return Recipe(architecture, settings, chosen["n_estimators"], chosen["validation_fraction"])
+    for name, before in fixed.items():
+        if before != (now := as_stored(chosen[name])):
+            raise ValueError(
+                f"warm_start and partial_fit continue the same members, but {name} has changed "
+                f"from {before!r} to {now!r}. Set it back, or call fit with warm_start=False."
+            )
+    return chosen
 
 
-def check_size(a: Architecture, n_estimators: int) -> None:
-    check_nesting(a.activation_layer_sizes, a.height, a.n_functions * n_estimators)
-    _shapes.affordable(
-        n_estimators * a.n_parameters, "Lower hidden_layer_sizes, feature_channels or n_estimators."
-    )
+def as_stored(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def settings_of(chosen: dict[str, Any]) -> Settings:
+    return Settings(**{field.name: chosen[field.name] for field in fields(Settings)})

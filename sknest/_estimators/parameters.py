@@ -1,47 +1,84 @@
-"""The constraints and documentation of what both trained estimators have in common."""
+"""The parameters that both trained estimators have: their rules and their documentation."""
 
-from numbers import Integral, Real
+import warnings
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
-from sklearn.utils._param_validation import Interval, StrOptions
 
+from sknest import _rules as rules
+from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
+from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
 
-_AUTO = StrOptions({"auto"})
-_COUNT = Interval(Integral, 1, None, closed="left")
-_NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 
-CONSTRAINTS: dict[str, list[Any]] = {
-    "hidden_layer_sizes": [_AUTO, _COUNT, "array-like"],
-    "height": [_COUNT],
-    "activation_layer_sizes": [_COUNT, "array-like"],
-    "activation_init": [StrOptions(set(STARTS))],
-    "activation_sharing": [StrOptions(set(SHARINGS))],
-    "feature_channels": [_AUTO, Interval(Integral, 0, None, closed="left")],
-    "batch_norm": ["boolean"],
-    "dropout": [_AUTO, Interval(Real, 0, 1, closed="left")],
-    "solver": [StrOptions({"adamw", "radam", "lbfgs", "lm"})],
-    "max_iter": [_AUTO, _COUNT],
-    "batch_size": [_AUTO, _COUNT],
-    "learning_rate_init": [_AUTO, Interval(Real, 0, None, closed="neither")],
-    "learning_rate": [StrOptions({"cosine", "step", "constant"})],
-    "activation_lr_factor": [_NON_NEGATIVE],
-    "weight_decay": [_AUTO, _NON_NEGATIVE],
-    "early_stopping": [_AUTO, "boolean"],
-    "validation_fraction": [_AUTO, Interval(Real, 0, 1, closed="neither")],
-    "n_iter_no_change": [_AUTO, _COUNT],
-    "n_estimators": [_AUTO, Interval(Integral, 1, 1000, closed="both")],
-    "warm_start": ["boolean"],
-    "categorical_features": [StrOptions({"from_dtype"}), "array-like", None],
-    "scaling": [StrOptions({"robust", "standard"}), None],
-    "device": [str, torch.device],
-    "engine": [StrOptions({"auto", "torch", "compiled"})],
-    "n_jobs": [Integral, None],
-    "skorch_callbacks": [list, tuple, None],
-    "verbose": ["verbose"],
-    "random_state": ["random_state"],
-}
+@dataclass(eq=False, repr=False)
+class Parameters:
+    hidden_layer_sizes: int | Sequence[int] | str = parameter("auto", AUTO | COUNT | ARRAY_LIKE)
+    _: KW_ONLY
+    height: int = parameter(2, COUNT)
+    activation_layer_sizes: int | Sequence[int] = parameter((3,), COUNT | ARRAY_LIKE)
+    activation_init: str = parameter("paper", one_of(*STARTS))
+    activation_sharing: str = parameter("network", one_of(*SHARINGS))
+    feature_channels: int | str = parameter("auto", AUTO | rules.integer(0))
+    batch_norm: bool = parameter(False, BOOLEAN)
+    dropout: float | str = parameter("auto", AUTO | rules.DROPOUT)
+    solver: str = parameter("adamw", one_of(*SOLVERS))
+    max_iter: int | str = parameter("auto", AUTO | COUNT)
+    batch_size: int | str = parameter("auto", AUTO | COUNT)
+    learning_rate_init: float | str = parameter("auto", AUTO | rules.POSITIVE)
+    learning_rate: str = parameter("cosine", one_of(*SCHEDULES))
+    activation_lr_factor: float = parameter(0.5, rules.NON_NEGATIVE)
+    weight_decay: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
+    early_stopping: bool | str = parameter("auto", AUTO | BOOLEAN)
+    validation_fraction: float | str = parameter("auto", AUTO | rules.FRACTION)
+    n_iter_no_change: int | str = parameter("auto", AUTO | COUNT)
+    n_estimators: int | str = parameter("auto", AUTO | rules.integer(1, 1000))
+    warm_start: bool = parameter(False, BOOLEAN)
+    categorical_features: Any = parameter("from_dtype", one_of("from_dtype") | ARRAY_LIKE | NONE)
+    scaling: str | None = parameter("robust", one_of("robust", "standard") | NONE)
+    device: str | torch.device = parameter("auto", instance(str | torch.device, "a device"))
+    engine: str = parameter("auto", one_of("auto", "torch", "compiled"))
+    n_jobs: int | None = parameter(None, instance(Integral, "an integer") | NONE)
+    skorch_callbacks: Sequence[Any] | None = parameter(
+        None, instance(list | tuple, "a list") | NONE
+    )
+    verbose: int = parameter(0, rules.VERBOSE)
+    random_state: int | np.random.RandomState | None = parameter(
+        None, rules.SEED | instance(np.random.RandomState, "a RandomState") | NONE
+    )
+
+
+ACTIVATION_PARAMETERS = (
+    *("activation_layer_sizes", "activation_init", "activation_sharing", "activation_lr_factor"),
+)
+
+
+def warn_of_idle(chosen: dict[str, Any], defaults: dict[str, Any], stacklevel: int) -> None:
+    """Warn of each parameter that was moved from its default, but that another leaves no say."""
+    rates = "learning_rate_init", "learning_rate", "activation_lr_factor"
+    channels = ("feature_channels",) if chosen["feature_channels"] else ()
+    idle: dict[str, Sequence[str]] = {
+        "height": (*ACTIVATION_PARAMETERS, *channels) if chosen["height"] == 1 else (),
+        "hidden_layer_sizes": ()
+        if np.size(chosen["hidden_layer_sizes"])
+        else (*ACTIVATION_PARAMETERS, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
+        "solver": () if chosen["solver"] in STOCHASTIC_SOLVERS else rates,
+        "early_stopping": () if chosen["early_stopping"] else ("n_iter_no_change",),
+        "loss": ("quantile",) if chosen.get("loss", "quantile") != "quantile" else (),
+    }
+    for cause, names in idle.items():
+        for name in names:
+            if np.ravel(chosen[name]).tolist() != np.ravel(defaults[name]).tolist():
+                warnings.warn(
+                    f"{name}={chosen[name]!r} has no effect with {cause}={chosen[cause]!r}. Leave "
+                    f"it at {defaults[name]!r}, or change {cause}.",
+                    stacklevel=stacklevel + 1,
+                )
+
 
 _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="auto"
         The widths of the hidden layers.
@@ -104,7 +141,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         when X has 10,000 rows or more and the weights times the batch size reach 2^24.
     engine : {"auto", "torch", "compiled"}, default="auto"
         ``"auto"`` is compiled, except on a GPU, with a full-batch solver, with a callback that
-        acts on batches, or for activations that could have more than 8,192 pieces.
+        acts on batches, for activations that could have more than 8,192 pieces, or for a member
+        whose layers, criterion or optimiser you have replaced.
     n_jobs : int, default=None
         The members to train at once, in threads or on the current joblib back end.
     skorch_callbacks : list, default=None
@@ -115,7 +153,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         Seeds the weights, folds, batches and dropout. No global generator is used."""
 
 _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
-        The members, each with its ``history``. They work on the encoded table.
+        The members, each with its ``history``. They work on the encoded table. What you change
+        in one counts; see :doc:`/modules`.
     n_parameters_ : int
         The trainable numbers of all members as they predict. Batch norm and the input gains fold
         into the affine maps and are not counted; a shared activation counts once.
@@ -128,7 +167,7 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
     categories_ : dict
         The levels that were learned, by the position of their column. None stands for missing.
     device_ : str
-        Where the model is.
+        Where the members are. Predictions are computed on the CPU.
     engine_ : {"torch", "compiled"}
         The engine that last trained it.
     n_features_in_ : int

@@ -1,22 +1,27 @@
 """The trained regressor."""
 
-from collections.abc import Sequence
-from numbers import Real
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from sknest._estimators.parameters import CONSTRAINTS, documented
-from sknest._estimators.targets import Values, read_values
-from sknest._estimators.trained import NestNetEstimator, Sample, has_partial_fit
+from sknest._data.sample import Sample, read_values
+from sknest._estimators.parameters import documented
+from sknest._estimators.trained import NestNetEstimator, has_partial_fit
+from sknest._model.targets import Values
+from sknest._registry import LOSSES
+from sknest._rules import FRACTION, Rule, one_of, parameter
+
+
+def _losses() -> Rule:
+    return one_of(*(name for name, record in LOSSES.items() if not record.kind.classifies))
 
 
 @documented
+@dataclass(eq=False, repr=False, kw_only=True)
 class NestNetRegressor(RegressorMixin, NestNetEstimator):
     """A NestNet for regression, with one target or several.
 
@@ -46,75 +51,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     [1.0]
     """
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = CONSTRAINTS | {
-        "loss": [StrOptions({"squared_error", "absolute_error", "poisson", "quantile"})],
-        "quantile": [Interval(Real, 0, 1, closed="neither")],
-    }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: int | Sequence[int] | str = "auto",
-        *,
-        height: int = 2,
-        activation_layer_sizes: int | Sequence[int] = (3,),
-        activation_init: str = "paper",
-        activation_sharing: str = "network",
-        feature_channels: int | str = "auto",
-        batch_norm: bool = False,
-        dropout: float | str = "auto",
-        solver: str = "adamw",
-        max_iter: int | str = "auto",
-        batch_size: int | str = "auto",
-        learning_rate_init: float | str = "auto",
-        learning_rate: str = "cosine",
-        activation_lr_factor: float = 0.5,
-        weight_decay: float | str = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float | str = "auto",
-        n_iter_no_change: int | str = "auto",
-        n_estimators: int | str = "auto",
-        warm_start: bool = False,
-        categorical_features: Any = "from_dtype",
-        scaling: str | None = "robust",
-        device: str | torch.device = "auto",
-        engine: str = "auto",
-        n_jobs: int | None = None,
-        skorch_callbacks: Sequence[Any] | None = None,
-        verbose: int = 0,
-        random_state: int | np.random.RandomState | None = None,
-        loss: str = "squared_error",
-        quantile: float = 0.5,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.height = height
-        self.activation_layer_sizes = activation_layer_sizes
-        self.activation_init = activation_init
-        self.activation_sharing = activation_sharing
-        self.feature_channels = feature_channels
-        self.batch_norm = batch_norm
-        self.dropout = dropout
-        self.solver = solver
-        self.max_iter = max_iter
-        self.batch_size = batch_size
-        self.learning_rate_init = learning_rate_init
-        self.learning_rate = learning_rate
-        self.activation_lr_factor = activation_lr_factor
-        self.weight_decay = weight_decay
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.n_estimators = n_estimators
-        self.warm_start = warm_start
-        self.categorical_features = categorical_features
-        self.scaling = scaling
-        self.device = device
-        self.engine = engine
-        self.n_jobs = n_jobs
-        self.skorch_callbacks = skorch_callbacks
-        self.verbose = verbose
-        self.random_state = random_state
-        self.loss = loss
-        self.quantile = quantile
+    loss: str = parameter("squared_error", Rule(_losses().words, lambda v: _losses().accepts(v)))
+    quantile: float = parameter(0.5, FRACTION)
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -136,17 +74,20 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was."""
-        table = self._fitted_table(X)
-        return self._ensemble.predict(table, self._ensemble.targets.decide)
+        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        return ensemble.predict(table, ensemble.targets.decide)
 
     def _read_y(self, y: Any) -> np.ndarray:
         return read_values(y)
 
     def _learn_targets(self, sample: Sample, classes: Any) -> Values:
-        return Values.learn(sample.y, sample.weight, self.loss, self.quantile)
+        kind, params = LOSSES[self.loss].kind, self._all_params()
+        options = {f.name: float(params[f.name]) for f in fields(kind) if f.name in params}
+        return Values.learn(sample.y, sample.weight, kind(**options))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss == "poisson"
+        known = _losses().accepts(self.loss)  # Tags are read before the parameters are checked.
+        tags.target_tags.positive_only = known and LOSSES[self.loss].kind.positive_only
         return tags

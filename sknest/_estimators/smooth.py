@@ -16,8 +16,8 @@ from sknest._approximation.chebyshev import SeriesDecoder
 from sknest._approximation.grid import unit_position
 from sknest._approximation.progress import stage
 from sknest._estimators.approximator import Approximator
-from sknest._estimators.state import State
-from sknest._estimators.stored import read, read_array, read_count
+from sknest._io.checked import read, read_array, read_count
+from sknest._io.migrations import State
 from sknest._rules import parameter
 from sknest.exact import piecewise
 from sknest.exact._domain import Target

@@ -1,52 +1,41 @@
 """What NestNetClassifier and NestNetRegressor share: the course of a fit."""
 
-import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from skorch.callbacks import Callback
 
-from sknest._estimators import defaults, devices
-from sknest._estimators.blocks import Blocks, needs_streaming
-from sknest._estimators.categories import by_position
-from sknest._estimators.encoder import Encoder
-from sknest._estimators.ensemble import Ensemble
-from sknest._estimators.parameters import CONSTRAINTS
-from sknest._estimators.state import PortableEstimator, State
-from sknest._estimators.stored import read_count
-from sknest._estimators.streaming import stream
-from sknest._estimators.table import Table
-from sknest._estimators.targets import Classes, Values, read_weights
-from sknest._estimators.whole_model import WholeModel
-from sknest._training import bagging, snapshot
-from sknest._training.batches import Data, Rows
-from sknest._training.net import Net, steers_steps, unnamed
-from sknest._training.settings import STOCHASTIC_SOLVERS
-
-_SHAPE = (
-    "hidden_layer_sizes",
-    "height",
-    "activation_layer_sizes",
-    "activation_init",
-    "activation_sharing",
-    "feature_channels",
-    "batch_norm",
-)
-
-
-class Sample(NamedTuple):
-    """Checked input. ``y`` and ``weight`` are those of ``rows``, the rows of non-zero weight."""
-
-    table: Table
-    rows: np.ndarray | slice
-    y: np.ndarray
-    weight: np.ndarray
-    all_y: np.ndarray
-    given_weight: np.ndarray  # Of all rows, before any class weights.
+from sknest._data.blocks import Blocks, needs_streaming
+from sknest._data.categories import by_position
+from sknest._data.columns import Study
+from sknest._data.encoder import Encoder
+from sknest._data.sample import Sample, read_weights
+from sknest._data.table import Table
+from sknest._estimators import defaults
+from sknest._estimators.parameters import Parameters, warn_of_idle
+from sknest._estimators.portable import PortableEstimator
+from sknest._io import schema
+from sknest._io.checked import read_count
+from sknest._io.migrations import State
+from sknest._model.ensemble import Ensemble, Problem
+from sknest._model.targets import Targets
+from sknest._model.whole_model import WholeModel
+from sknest._registry import COLUMNS, PARTS
+from sknest._rules import check_parameters, require
+from sknest._training import devices, memory, streaming
+from sknest._training.callbacks import check_callbacks
+from sknest._training.net import Net
+from sknest._training.roster import Roster
+from sknest._training.start import untrained_nets
+from sknest._training.trainer import Trainer
 
 
 def has_partial_fit(estimator: "NestNetEstimator") -> bool:
@@ -57,20 +46,26 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
     return True
 
 
-class NestNetEstimator(PortableEstimator):
-    """Subclasses say how y is read. This class owns the members, and trains them."""
+def _curve(key: str) -> Any:
+    """The curves are made when read, so that a call costs the same however long the history is."""
+    return property(lambda self: list(self._roster.ensemble.curves[key].values()) or None)
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = CONSTRAINTS
+
+class NestNetEstimator(Parameters, PortableEstimator):
+    """Subclasses say how y is read."""
+
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_ensemble", "nets_", "engine_", "device_", "categories_", "classes_"),
-        *("n_iter_", "loss_curve_", "validation_loss_curve_", "validation_scores_"),
+        *("_roster", "engine_", "device_", "categories_", "classes_", "n_iter_")
     }
-    _ensemble: Ensemble
+    _roster: Roster
+    loss_curve_ = _curve("train_loss")
+    validation_loss_curve_ = _curve("valid_loss")
+    validation_scores_ = _curve("valid_score")
 
     def _read_y(self, y: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _learn_targets(self, sample: Sample, classes: Any) -> Classes | Values:
+    def _learn_targets(self, sample: Sample, classes: Any) -> Targets:
         raise NotImplementedError
 
     def _weigh(self, y: np.ndarray, weight: np.ndarray, reference: Sample | None) -> np.ndarray:
@@ -106,49 +101,48 @@ class NestNetEstimator(PortableEstimator):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
-        self._check_params()
-        with self._all_or_nothing():
+        self._check_params(stacklevel=3)
+        with self._all_or_nothing(), memory.explaining_shortage():
             resume = self.warm_start and self.__sklearn_is_fitted__()
             sample, valid = self._read(X, y, sample_weight, reset=not resume), None
             if X_val is not None:
                 valid = self._read(X_val, y_val, sample_weight_val, reset=False, reference=sample)
-            self._train(self._ensemble if resume else self._begin(sample), sample, valid)
+            roster = self._roster if resume else self._begin(sample, len(sample.y))
+            with self._training(roster, sample.table.names) as trainer:
+                trainer.train(roster, sample, valid)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        self._check_params()
-        with self._all_or_nothing():
-            if y is not None and needs_streaming(X):
-                stream(self, Blocks(X, y, sample_weight), classes)
-                return self
+        self._check_params(stacklevel=4)
+        with self._all_or_nothing(), memory.explaining_shortage():
             resume = self.__sklearn_is_fitted__()
-            sample = self._read(X, y, sample_weight, reset=not resume)
-            ensemble = self._ensemble if resume else self._begin(sample, classes, streamed=True)
-            self._train(ensemble, sample, None, one_pass=True)
+            begin = partial(self._begin, classes=classes, streamed=True)
+            if y is None or not needs_streaming(X):
+                sample = self._read(X, y, sample_weight, reset=not resume)
+                roster = self._roster if resume else begin(sample, len(sample.y))
+                with self._training(roster, sample.table.names, one_pass=True) as trainer:
+                    trainer.train(roster, sample)
+                return self
+            blocks = Blocks(X, y, sample_weight)
+            read = partial(self._read, reset=not resume, may_be_empty=True)
+            survey = partial(streaming.survey, blocks, read, bool(self.verbose))
+            roster = self._roster if resume else begin(survey(), blocks.n_rows)
+            with self._training(roster, None, one_pass=True) as trainer:
+                streaming.stream(trainer, roster, blocks, partial(read, reset=False))
         return self
 
-    def _check_params(self) -> None:
-        self._validate_params()
+    def _check_params(self, stacklevel: int) -> None:
+        check_parameters(self)
         if self.device != "auto":
             devices.read_device(self.device)
-        for entry in self.skorch_callbacks or ():
-            callback = unnamed(entry)
-            if not issubclass(callback if isinstance(callback, type) else type(callback), Callback):
-                raise TypeError(
-                    "skorch_callbacks takes skorch callbacks, or (name, callback) pairs; "
-                    f"got {entry!r}. Derive it from skorch.callbacks.Callback."
-                )
-            if self.solver not in STOCHASTIC_SOLVERS and steers_steps(callback):
-                raise ValueError(
-                    f"solver={self.solver!r} chooses its own steps, so it cannot use {entry!r}, "
-                    'which sets rates or gradients. Remove the callback, or use solver="adamw".'
-                )
+        check_callbacks(self.skorch_callbacks or (), self.solver)
+        warn_of_idle(self._all_params(), {f.name: f.default for f in fields(self)}, stacklevel)
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         table = Table(X)
-        is_plain = table.names is None and not reset and not hasattr(self, "feature_names_in_")
-        if not (is_plain and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
-            validate_data(self, table.outline(X), reset=reset, skip_check_array=True)
+        unnamed = table.names is None and not reset and not hasattr(self, "feature_names_in_")
+        if not (unnamed and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
+            validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
         return table
 
     def _read(
@@ -171,71 +165,55 @@ class NestNetEstimator(PortableEstimator):
         rows = slice(None) if weight.all() else np.flatnonzero(weight)
         return Sample(table, rows, y[rows], weight[rows], y, given)
 
-    def _begin(self, sample: Sample, classes: Any = None, streamed: bool = False) -> Ensemble:
-        """Learn the encoding of X and y, for a model with no members yet."""
-        table, rows, y, weight = sample[:4]
-        targets = self._learn_targets(sample, classes)
-        uneven = weight if np.ptp(weight) else None
-        encoder = Encoder.learn(
-            table, rows, uneven, self.categorical_features, self.scaling, streamed
-        )
-        problem = defaults.Problem(len(y), len(encoder.knots), targets.loss, streamed)
+    def _params_for(self, names: list[Any] | None) -> dict[str, Any]:
+        columns = self.n_features_in_, names or self._feature_names()
+        listed = by_position(self.categorical_features, *columns)
+        return self._all_params() | {"categorical_features": listed}
+
+    def _begin(
+        self, sample: Sample, n_rows: int, classes: Any = None, streamed: bool = False
+    ) -> Roster:
+        """Learn the encoding of X and y, and make members that have not been trained."""
+        table, rows, _, weight = sample[:4]
+        targets, params = self._learn_targets(sample, classes), self._params_for(table.names)
+        study = Study(table, rows, weight if np.ptp(weight) else None, params, streamed)
+        encoder = Encoder.learn(study, [record.kind for record in COLUMNS.values()])
         # Without a seed, fresh entropy leaves NumPy's global generator as it was.
         unseeded = self.random_state is None
         rng = np.random.RandomState() if unseeded else check_random_state(self.random_state)
         unit = float((weight / weight.max()).mean() * weight.max())
-        return Ensemble(encoder, targets, problem, unit, int(rng.randint(2**31 - 1)))
+        problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
+        ensemble = Ensemble(encoder, targets, problem)
 
-    def _train(
-        self, ensemble: Ensemble, sample: Sample, valid: Sample | None,
-        one_pass: bool = False, quiet: bool = False,
-    ) -> None:  # fmt: skip
-        params = self._all_params()
-        if ensemble.nets:
-            bias = ensemble.architecture.output_bias
-            # What was automatic stays as it was chosen, even if a later release would choose anew.
-            chosen = vars(ensemble.architecture) | {"n_estimators": len(ensemble.nets)}
-            params |= {k: v for k, v in chosen.items() if defaults.is_auto(params.get(k))}
-        else:
-            encoded = ensemble.targets.encode(sample.y)
-            bias = ensemble.targets.starting_outputs(encoded, sample.weight / ensemble.weight_unit)
-        recipe = defaults.resolve(params, ensemble.problem, ensemble.encoder, bias, one_pass)
-        architecture, settings = recipe.architecture, recipe.settings
-        if ensemble.nets:
-            columns = self.n_features_in_, sample.table.names or self._feature_names()
-            params["categorical_features"] = by_position(self.categorical_features, *columns)
-            _check_unchanged(ensemble, recipe, params)
-        device = devices.choose_device(
-            self.device, self.engine, architecture, settings, len(sample.y)
+        chosen, parts = (
+            defaults.resolve(params, ensemble, streamed),
+            [r.kind for r in PARTS.values()],
         )
-        engine = devices.choose_engine(
-            self.engine, device, architecture, settings, self.skorch_callbacks
-        )
-        folds = _folds(ensemble, recipe, sample, valid)
+        names = ["scaling", "categorical_features", "solver", "loss", *vars(targets.loss)]
+        names += [name for part in parts for name in part.parameters]
+        fixed = {name: defaults.as_stored(chosen[name]) for name in names if name in chosen}
+        nets = untrained_nets(ensemble, sample, parts, chosen, defaults.settings_of(chosen))
+        return Roster(replace(ensemble, problem=replace(problem, fixed=fixed)), nets)
 
-        seeds = np.random.SeedSequence(ensemble.seed).generate_state(recipe.n_estimators).tolist()
-        with snapshot.undo_on_failure(ensemble.nets):
-            nets = ensemble.nets or [Net.build(architecture, settings, seed) for seed in seeds]
-            for index, net in enumerate(nets):
-                if not ensemble.nets and isinstance(ensemble.targets, Values):
-                    net.module_.silence(np.ptp(sample.y.reshape(len(sample.y), -1), axis=0) == 0)
-                net.move(device)
-                prefix = f"member{index}_" if len(nets) > 1 else ""
-                net.configure(settings, self.skorch_callbacks, prefix)
-            verbose = bool(self.verbose) and not quiet
-            nets = bagging.train_members(nets, folds, engine, self.n_jobs, verbose)
-            self._adopt(dataclasses.replace(ensemble, nets=nets, engine=engine))
+    @contextmanager
+    def _training(
+        self, roster: Roster, names: list[Any] | None, one_pass: bool = False
+    ) -> Iterator[Trainer]:
+        with roster.training():
+            chosen = defaults.resolve(self._params_for(names), roster.committed, one_pass)
+            yield Trainer(
+                defaults.settings_of(chosen), chosen["validation_fraction"], self.device,
+                self.engine, self.n_jobs, list(self.skorch_callbacks or ()), bool(self.verbose),
+            )  # fmt: skip
+            roster.commit()
+            self._adopt(roster)
 
-    def _adopt(self, ensemble: Ensemble) -> None:
-        self._ensemble, self.nets_ = ensemble, ensemble.nets
-        self.engine_, self.device_ = ensemble.engine, str(ensemble.device)
-        self.n_iter_ = max(len(net.history) for net in ensemble.nets)
-        self.loss_curve_ = ensemble.curve("train_loss")
-        self.validation_loss_curve_ = ensemble.curve("valid_loss")
-        self.validation_scores_ = ensemble.curve("valid_score")
-        encoder = ensemble.encoder
-        self.categories_ = dict(zip(encoder.categorical, encoder.levels, strict=True))
-        self.n_parameters_ = len(ensemble.nets) * ensemble.architecture.n_parameters
+    def _adopt(self, roster: Roster) -> None:
+        self._roster, members = roster, roster.committed.members
+        self.engine_, self.device_ = roster.engine, str(roster.device)
+        self.n_iter_ = max(len(member.history) for member in members)
+        self.categories_ = roster.committed.encoder.categories
+        self.n_parameters_ = sum(member.architecture.n_parameters for member in members)
 
     def _fitted_table(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():
@@ -243,10 +221,20 @@ class NestNetEstimator(PortableEstimator):
         return self._read_table(X)
 
     @property
+    def nets_(self) -> list[Net]:
+        """The members, as skorch nets."""
+        return self._roster.lend()
+
+    @nets_.setter
+    def nets_(self, nets: list[Net]) -> None:
+        self._roster.lend()[:] = nets
+
+    @property
     def module_(self) -> torch.nn.Module:
         """One torch module for the whole model, from raw numbers to its predictions."""
         check_is_fitted(self)
-        return WholeModel(self._ensemble.encoder, self._ensemble.targets, self.nets_)
+        members = [net.module_ for net in self.nets_]
+        return WholeModel(self._roster.committed, members, self._roster.device)
 
     def to(self, device: str | torch.device) -> Self:
         """Move the fitted model and set ``device_``. The ``device`` parameter stays as it is.
@@ -261,20 +249,24 @@ class NestNetEstimator(PortableEstimator):
         self
         """
         check_is_fitted(self)
-        ensemble = self._ensemble
-        job = ensemble.architecture, ensemble.nets[0].settings, ensemble.problem.n_rows
-        ensemble.move(devices.choose_device(device, "auto", *job))
-        self.device_ = str(ensemble.device)
+        with self._all_or_nothing():
+            first, n_rows = self._roster.committed.members[0], self._roster.committed.problem.n_rows
+            job = first.architecture, first.settings, n_rows
+            self._roster.move(devices.choose_device(device, "auto", *job))
+            self.device_ = str(self._roster.device)
         return self
 
     def _export_fitted(self) -> State:
         columns = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
-        return columns | self._ensemble.export()
+        return columns | schema.write_ensemble(self._roster.ensemble, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
         self.n_features_in_ = read_count(fitted, "n_features", 2**31)
         self._import_feature_names(fitted)
-        self._adopt(Ensemble.restore(fitted, self.n_features_in_, is_classifier(self)))
+        rest = {k: v for k, v in fitted.items() if k not in ("n_features", "feature_names")}
+        ensemble = schema.read_ensemble(rest, self.n_features_in_)
+        require(ensemble.targets.loss.classifies == is_classifier(self), "it has another's targets")
+        self._adopt(Roster(ensemble))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -282,52 +274,14 @@ class NestNetEstimator(PortableEstimator):
         return tags
 
 
-def _encode(ensemble: Ensemble, sample: Sample, dtype: str) -> Data:
-    X = ensemble.encoder.encode(sample.table, sample.rows, dtype)
-    y, weight = ensemble.targets.encode(sample.y), sample.weight / ensemble.weight_unit
-    with np.errstate(over="ignore"):  # Training reports an infinite loss.
-        return Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype))
-
-
-def _folds(
-    ensemble: Ensemble, recipe: defaults.Recipe, sample: Sample, valid: Sample | None
-) -> list[bagging.Fold]:
-    """Return each member's training and validation rows."""
-
-    def whole(sample: Sample) -> Rows:
-        return Rows(_encode(ensemble, sample, recipe.architecture.dtype), np.arange(len(sample.y)))
-
-    train, n_members = whole(sample), recipe.n_estimators
-    if valid is None and recipe.settings.early_stopping:
-        stratify, fraction = ensemble.targets.loss == "softmax", recipe.validation_fraction
-        folds = bagging.draw_folds(train.data, stratify, n_members, fraction, ensemble.seed)
-    else:
-        folds = [(train, None if valid is None else whole(valid))] * n_members
-    if recipe.architecture.batch_norm and min(len(rows) for rows, _ in folds) < 2:
-        raise ValueError(
-            "batch_norm=True needs at least 2 rows to train on; got 1 sample. Turn it off."
-        )
-    return folds
-
-
-def _check_unchanged(ensemble: Ensemble, recipe: defaults.Recipe, params: dict[str, Any]) -> None:
-    """Refuse to continue members that the parameters no longer describe."""
-    settings = ensemble.nets[0].settings
-    pairs = {
-        name: (getattr(ensemble.architecture, name), getattr(recipe.architecture, name))
-        for name in _SHAPE
-    }
-    for name in "scaling", "categorical_features":
-        pairs[name] = getattr(ensemble.encoder, name), params[name]
-    pairs |= {
-        "solver": (settings.solver, recipe.settings.solver),
-        "n_estimators": (len(ensemble.nets), recipe.n_estimators),
-        "loss": (settings.loss, params.get("loss", settings.loss)),
-        "quantile": (settings.quantile, recipe.settings.quantile),
-    }
-    for name, (before, now) in pairs.items():
-        if before != now:
-            raise ValueError(
-                f"warm_start and partial_fit continue the same members, but {name} has changed "
-                f"from {before!r} to {now!r}. Set it back, or call fit with warm_start=False."
-            )
+def _with_names(X: Any, table: Table) -> Any:
+    """Return something from which scikit-learn can read the number and names of X's columns."""
+    if table.names is None:
+        return table
+    if not hasattr(X, "iloc"):
+        validate_data(probe := BaseEstimator(), X, skip_check_array=True)
+        if not hasattr(probe, "feature_names_in_"):
+            # Older releases read names through a protocol that polars 2 lacks.
+            protocol = SimpleNamespace(column_names=lambda: table.names)
+            return SimpleNamespace(shape=table.shape, __dataframe__=lambda: protocol)
+    return X

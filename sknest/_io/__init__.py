@@ -1,1 +1,1 @@
-"""Files: the model file and ONNX export."""
+"""What is stored: the schema, its migrations, the model file and ONNX."""

@@ -1,115 +1,120 @@
-"""Export a trained estimator, from the raw columns to its predictions, as one ONNX graph."""
+"""Trace a trained model, from the raw columns to its predictions, as one ONNX graph."""
 
-import importlib.util
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from sknest._estimators.ensemble import Ensemble
-from sknest._estimators.targets import Classes, Values
-from sknest._estimators.trained import NestNetEstimator
-from sknest._io.files import FilePath, write_atomically
-
-if TYPE_CHECKING:
-    from sknest._io.onnx_graph import Graph
+from sknest._data.categories import Categories, Level
+from sknest._data.columns import Columns
+from sknest._data.encoder import Encoder
+from sknest._io.onnx_graph import Graph, Value
+from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Classes
 
 _MAX_NUMBERS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
-_MAX_MAPS = 50_000
 
 
-def to_onnx(model: NestNetEstimator, path: FilePath, *, missing_string: str = "") -> None:
-    """Write a fitted classifier or regressor, with its preprocessing, as an ONNX file.
-
-    The graph computes in float64, for any number of rows. If every column is used and holds
-    numbers, its one input is the matrix ``X``. Otherwise each column in use is an input of its
-    own, of strings or of float64. The outputs are ``label`` and ``probabilities``, or
-    ``prediction``. See :doc:`/onnx`.
-
-    Parameters
-    ----------
-    model : NestNetClassifier or NestNetRegressor
-        A fitted model, with at most 250 million weights.
-    path : str or path-like
-        The file to write or replace. If writing fails, an earlier file stays as it was.
-    missing_string : str, default=""
-        What stands for a missing value in a column of strings, as ONNX has no null. A missing
-        number is NaN.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> import numpy as np
-    >>> import onnxruntime
-    >>> import sknest
-    >>> model = sknest.NestNetClassifier(random_state=0).fit([[0], [1]] * 30, ["no", "yes"] * 30)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sknest.to_onnx(model, f"{folder}/model.onnx")
-    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
-    >>> session.run(["label"], {"X": np.array([[1.0], [0.0]])})[0].tolist()
-    ['yes', 'no']
-    """
-    if not isinstance(model, NestNetEstimator):
-        raise TypeError(
-            f"to_onnx takes a NestNetClassifier or a NestNetRegressor, and then a path; got a "
-            f"{type(model).__name__}. Export the best_estimator_ of a search, and use sknest.save "
-            "for an approximator, whose weights do not fit in floats."
-        )
-    if not isinstance(missing_string, str):
-        raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
-    check_is_fitted(model)
-    if importlib.util.find_spec("onnx") is None:
-        raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
-    from sknest._io.onnx_graph import Graph
-    from sknest._io.onnx_member import member_outputs
-    from sknest._io.onnx_table import encode_table
-
-    ensemble = model._ensemble
-    _check_size(ensemble)
-    graph = Graph(reserved={"label", "probabilities", "prediction"})
-    encoded = encode_table(graph, ensemble.encoder, model._column_names(), missing_string)
-    each = [member_outputs(graph, net.module_, *encoded) for net in ensemble.nets]
-    outputs = graph("Div", graph("Sum", *each), float(len(each)))
-    if isinstance(ensemble.targets, Classes):
-        _decode_classes(graph, ensemble.targets, outputs)
-    else:
-        _decode_values(graph, ensemble.targets, outputs)
-    write_atomically(path, graph.model(type(model).__name__).SerializeToString())
-
-
-def _check_size(ensemble: Ensemble) -> None:
-    a, n_members = ensemble.architecture, len(ensemble.nets)
-    n_numbers = n_members * sum(t.numel() for t in ensemble.nets[0].module_.state_dict().values())
-    # ONNX has no recursion, so a sub-network is written out at each layer that it activates.
-    depth = len(a.activation_layer_sizes)
-    per_layer = 1 + (depth + 1) * sum(depth**level for level in range(a.height - 1))
-    n_maps = n_members * (1 + per_layer * len(a.hidden_layer_sizes))
-    if n_numbers > _MAX_NUMBERS or n_maps > _MAX_MAPS:
+def trace(ensemble: Ensemble, names: list[str], missing_string: str) -> Graph:
+    ensemble.check_unchanged("to_onnx")
+    arrays = (part for m in ensemble.members for step in m.steps for part in _arrays(step))
+    if (count := sum(array.size for array in arrays)) > _MAX_NUMBERS:
         raise ValueError(
-            f"An ONNX file may hold {_MAX_NUMBERS:,} weights and {_MAX_MAPS:,} affine maps, but "
-            f"this model needs {n_numbers:,} and {n_maps:,}. Lower n_estimators, the widths or "
-            "the height, or use sknest.save."
+            f"An ONNX file may hold {_MAX_NUMBERS:,} weights, but this model needs {count:,}. "
+            "Lower n_estimators or the widths, or use sknest.save."
         )
+    graph, targets = Graph(reserved={"label", "probabilities", "prediction"}), ensemble.targets
+    X = _encode(graph, ensemble.encoder, names, missing_string)
+    with _needing_rules(*(part for m in ensemble.members[:1] for part in m.architecture.parts)):
+        outputs = ensemble.outputs(graph, X)
+    with _needing_rules(targets.loss):
+        if isinstance(targets, Classes):
+            _decode_classes(graph, targets, outputs)
+        else:
+            graph.output("prediction", targets.decide(outputs, graph), float, *targets.centre.shape)
+    return graph
 
 
-def _decode_classes(graph: "Graph", targets: Classes, outputs: str) -> None:
-    link, n_classes = "Softmax" if targets.loss == "softmax" else "Sigmoid", len(targets.classes)
-    probabilities = graph(link, outputs)
-    if targets.loss == "softmax":
-        labels = targets.classes
+def _arrays(step: Any) -> Iterator[np.ndarray]:
+    for part in step if isinstance(step, tuple | list) else ():
+        yield from [part] if isinstance(part, np.ndarray) else _arrays(part)
+
+
+@contextmanager
+def _needing_rules(*traced: Any) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        kinds = ", ".join(type(each).__name__ for each in traced)
+        message = f"to_onnx has no rule for a step of {kinds} ({error}). Use sknest.save."
+        raise ValueError(message) from error
+
+
+def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: str) -> Value:
+    """Declare the inputs, read them as each kind of column does, and apply it."""
+    levels = encoder.categories
+    dtypes: dict[int, type] = {
+        j: object if any(isinstance(level, str) for level in levels.get(j, ())) else np.float64
+        for group in encoder.in_use
+        for j in group.positions.tolist()
+    }
+    if not dtypes:
+        raise ValueError(
+            "An ONNX graph needs an input, but this model uses none of its columns: each was "
+            "empty, an identifier or a single category. Fit it on other columns."
+        )
+    # The type of a column that the model ignores is not known, so it cannot share a matrix.
+    if is_matrix := len(dtypes) == len(names) and object not in dtypes.values():
+        X = graph.input("X", np.float64, len(names))
+    else:
+        inputs = {j: graph.input(names[j], dtypes[j]) for j in sorted(dtypes)}
+
+    def column(j: int) -> Value:
+        cells = X[:, [j]] if is_matrix else inputs[j].reshape(-1, 1)
+        if j not in levels:
+            return cells
+        codes = _codes(levels[j], dtypes[j], missing_string, names[j])
+        return graph.look_up(cells, codes, dtypes[j]).astype(np.float64)
+
+    def encode(group: Columns) -> Value:
+        positions, reads = group.positions.tolist(), type(group).read
+        whole = is_matrix and reads is Columns.read
+        raw = X[:, positions] if whole else graph.concatenate(list(map(column, positions)), 1)
+        with _needing_rules(group):
+            if reads not in (Columns.read, Categories.read):
+                raise TypeError("it reads the cells in its own way")
+            return group.apply(graph, raw)
+
+    return encoder.join(graph, map(encode, encoder.in_use))
+
+
+def _codes(levels: list[Level], dtype: type, missing_string: str, name: str) -> dict[Any, int]:
+    keys: list[Any]
+    if dtype is object:
+        if missing_string in levels:
+            raise ValueError(
+                f"missing_string must not be a category, but column {name!r} has the category "
+                f'{missing_string!r}. Choose another, such as missing_string="<missing>".'
+            )
+        keys = [missing_string if level is None else str(level) for level in levels]
+    else:
+        keys = [np.nan if level is None else float(level) for level in levels]
+    if len(set(keys)) < len(keys):
+        raise ValueError(
+            f"ONNX reads column {name!r} as {'strings' if dtype is object else 'float64'}, in "
+            "which two of its categories are the same. Convert it to distinct strings, and refit."
+        )
+    return {key: code for code, key in enumerate(keys, start=1)}
+
+
+def _decode_classes(graph: Graph, targets: Classes, outputs: Value) -> None:
+    labels, n_classes = targets.classes, len(targets.classes)
+    if targets.indicator_dtype:
+        graph.output("label", (outputs > 0).astype(np.int64), np.int64, n_classes)
+    else:
         if labels.dtype.kind not in "biuf":
             labels = np.array([str(label) for label in labels], dtype=object)
-        best = graph("ArgMax", probabilities, axis=1, keepdims=0)
-        graph.output("label", graph("Gather", labels, best), labels.dtype)
-    else:
-        indicators = graph("CastLike", graph("Greater", probabilities, 0.5), 0)
-        graph.output("label", indicators, np.int64, n_classes)
-    graph.output("probabilities", probabilities, np.float64, n_classes)
-
-
-def _decode_values(graph: "Graph", targets: Values, outputs: str) -> None:
-    if targets.loss == "poisson":
-        outputs = graph("Exp", outputs)
-    mean = graph("Reshape", outputs, [-1, *targets.centre.shape])
-    prediction = graph("Sum", graph("Mul", mean, targets.spread), targets.centre)
-    graph.output("prediction", prediction, np.float64, *targets.centre.shape)
+        best = graph("ArgMax", outputs, axis=1, keepdims=0)
+        graph.output("label", graph.take(labels, best), labels.dtype)
+    graph.output("probabilities", targets.loss.link(graph, outputs), np.float64, n_classes)

@@ -1,20 +1,73 @@
-"""Write an ONNX graph as nested calls, with no names to keep track of."""
+"""An ONNX graph that is written by running NumPy code on it.
 
+`Graph` stands in for the ``numpy`` module, and `Value` for an array. Code that uses a function or a
+method that is not here has no ONNX form.
+"""
+
+from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-import sknest
-
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 18, _ML: 4}
 _ROWS = "n_samples"
+_END = np.iinfo(np.int64).max
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., "Value"]:
+    return lambda self, *others: self.graph(name, *(self, *others)[:: -1 if reflected else 1])
+
+
+class Value:
+    __array_ufunc__ = None  # An array on the left of an operator leaves it to this class.
+
+    def __init__(self, graph: "Graph", name: str) -> None:
+        self.graph, self.name = graph, name
+
+    __mul__ = __rmul__ = _operator("Mul")
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
+    __gt__, __lt__ = _operator("Greater"), _operator("Less")
+    __neg__, __abs__, clip = _operator("Neg"), _operator("Abs"), _operator("Clip")
+    T = property(_operator("Transpose"))
+
+    def __add__(self, other: Any) -> "Value":
+        # Sum, because onnxruntime drops an Add of one number that is zero in float32.
+        is_index = isinstance(other, np.ndarray) and other.dtype.kind == "i"
+        return self.graph("Add" if is_index else "Sum", self, other)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> "Value":
+        return self + -other
+
+    def __rsub__(self, other: Any) -> "Value":
+        return -self + other
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph cannot branch on its values")
+
+    def __getitem__(self, index: Any) -> "Value":
+        """Index one axis, by a slice, a position or a list of them."""
+        *whole, last = index if isinstance(index, tuple) else (index,)
+        if any(each != slice(None) for each in whole) or getattr(last, "step", None):
+            raise TypeError("a graph indexes one axis at a time, with no step")
+        if isinstance(last, slice):
+            ends = last.start or 0, _END if last.stop is None else last.stop, len(whole)
+            return self.graph("Slice", self, *np.array(ends)[:, None])
+        return self.graph("Gather", self, np.array(last, dtype=np.int64), axis=len(whole))
+
+    def reshape(self, *shape: int) -> "Value":
+        return self.graph("Reshape", self, np.array(shape))
+
+    def astype(self, dtype: type) -> "Value":
+        return self.graph("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 class Graph:
-    """A value of the graph is passed around as its name."""
-
     def __init__(self, reserved: set[str]) -> None:
         self._taken = set(reserved) | {""}
         self._nodes: list[NodeProto] = []
@@ -28,30 +81,51 @@ class Graph:
         self._taken.add(name)
         return name
 
-    def input(self, name: str, dtype: type, *row_shape: int) -> str:
+    def input(self, name: str, dtype: type, *row_shape: int) -> Value:
         """Declare an input. If its name is taken, it gets an underscore at the end."""
         self._inputs.append(_batch(self._claim(name), dtype, row_shape))
-        return self._inputs[-1].name
+        return Value(self, self._inputs[-1].name)
 
-    def output(self, name: str, value: str, dtype: Any, *row_shape: int) -> None:
+    def output(self, name: str, value: Value, dtype: Any, *row_shape: int) -> None:
         """Declare an output, under one of the reserved names."""
-        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
         self._outputs.append(_batch(name, dtype, row_shape))
 
-    def constant(self, value: Any) -> str:
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(float(value) if type(value) is int else value)
         name = self._claim(f"constant/{len(self._constants)}")
-        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
+        self._constants.append(numpy_helper.from_array(array, name))
         return name
 
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Apply an operator. An input that is not a name becomes a constant."""
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        """Apply an operator. An input that is not a value of the graph becomes a constant."""
+        names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
         result = self._claim(f"{operator}/{len(self._nodes)}")
         domain = _ML if operator == "LabelEncoder" else ""
         self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
-        return result
+        return Value(self, result)
 
-    def look_up(self, value: str, codes: dict[Any, int], dtype: type) -> str:
+    exp, log = partialmethod(__call__, "Exp"), partialmethod(__call__, "Log")
+    sign, isnan = partialmethod(__call__, "Sign"), partialmethod(__call__, "IsNaN")
+    maximum, minimum = partialmethod(__call__, "Max"), partialmethod(__call__, "Min")
+    where, ascontiguousarray = partialmethod(__call__, "Where"), partialmethod(__call__, "Identity")
+
+    def log1p(self, x: Value) -> Value:
+        return self.log(x + 1)
+
+    def concatenate(self, parts: list[Value], axis: int) -> Value:
+        return self("Concat", *parts, axis=axis)
+
+    def take(self, table: np.ndarray, index: Value, axis: int | None = None) -> Value:
+        return self("Gather", table.ravel() if axis is None else table, index, axis=axis or 0)
+
+    def amax(self, x: Value, axis: int, keepdims: bool) -> Value:
+        return self("ReduceMax", x, np.array([axis]), keepdims=keepdims)
+
+    def sum(self, x: Value, axis: int, keepdims: bool) -> Value:
+        return self("ReduceSum", x, np.array([axis]), keepdims=keepdims)
+
+    def look_up(self, value: Value, codes: dict[Any, int], dtype: type) -> Value:
         """Replace each cell by its code, or by 0 if it has none."""
         tables = {
             "keys_tensor": np.array(list(codes), dtype=dtype),
@@ -61,14 +135,14 @@ class Graph:
         tensors = {name: numpy_helper.from_array(table) for name, table in tables.items()}
         return self("LabelEncoder", value, **tensors)
 
-    def model(self, name: str) -> ModelProto:
+    def model(self, name: str, version: str) -> ModelProto:
         domains = sorted({node.domain for node in self._nodes})
         # The oldest file version that has these operators, so that older runtimes open it.
         return helper.make_model_gen_version(
             helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants),
             opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
             producer_name="sknest",
-            producer_version=sknest.__version__,
+            producer_version=version,
         )
 
 

@@ -11,9 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknest._training.member import Member
+from sknest._model.member import Member
+from sknest._model.parts.inputs import Embeddings, FeatureActivations
+from sknest._model.parts.layers import Layers
 from sknest.nn import FeatureActivation, NestActivation, NestNet, _functional
 from sknest.nn._maps import GridMap
+
+PARTS = FeatureActivations, Embeddings, Layers
+"""The parts that are differentiated here."""
 
 _Blocks = Iterator[tuple[Tensor, Tensor]]
 """Parameters, each with its gradients: its own shape, and then an axis for the rows."""
@@ -54,8 +59,9 @@ def _trace(member: Member, x: Tensor) -> tuple[Tensor, list[tuple[nn.Module, Ten
         for layer in member.modules():
             if isinstance(layer, nn.Linear | NestActivation | FeatureActivation):
                 hooks.enter_context(layer.register_forward_hook(record))
-        if member.embeddings:
-            hooks.enter_context(member.network.register_forward_pre_hook(record_input))
+        if hasattr(member, "embeddings"):
+            network = member.get_submodule("network")
+            hooks.enter_context(network.register_forward_pre_hook(record_input))
         return member(x), calls
 
 
@@ -77,10 +83,10 @@ def _blocks(member: Member, layer: nn.Module, rows: Tensor, x: Tensor, g: Tensor
 
 
 def _embeddings(member: Member, rows: Tensor, g: Tensor) -> _Blocks:
-    a = member.architecture
-    widths = [table.shape[1] for table in member.embeddings]
-    parts, all_codes = g[a.n_plain + a.n_channels :].split(widths), rows[:, a.n_plain :].T
-    for table, codes, part in zip(member.embeddings, all_codes, parts, strict=False):
+    tables = list(member.get_submodule("embeddings").parameters())
+    widths = [table.shape[1] for table in tables]
+    parts, all_codes = g[-sum(widths) :].split(widths), rows[:, -len(tables) :].T
+    for table, codes, part in zip(tables, all_codes, parts, strict=True):
         levels = torch.arange(1, len(table) + 1, device=g.device)
         yield table, (levels[:, None, None] == codes) * part
 

@@ -1,22 +1,21 @@
 """The Levenberg-Marquardt solver, for the squared error."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from skorch import NeuralNet
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from sknest._engines.batches import Batches
+from sknest._engines.eager import EagerEngine
+from sknest._model.architecture import Architecture
 from sknest._shapes import count_weights
-from sknest._training.batches import Batches, chunk_rows
-from sknest._training.jacobian import jacobians
-from sknest._training.member import Architecture
-from sknest._training.torch_engine import TorchEngine
+from sknest._training.jacobian import PARTS, jacobians
 from sknest.nn._maps import GridMap
-
-if TYPE_CHECKING:
-    from sknest._training.net import Net
 
 MAX_UNKNOWNS = 4096
 """The most numbers that one member may train. Each of its square matrices then takes 128 MiB."""
@@ -47,67 +46,41 @@ def check_unknowns(architecture: Architecture) -> None:
         )
 
 
-class LevenbergEngine(TorchEngine):
-    """An epoch is one step on all rows: ``(J J^T + damping * metric) step = -gradient``.
+class LevenbergMarquardt(torch.optim.Optimizer):
+    """A step solves ``(curvature + damping * metric) step = -gradient``.
 
-    The damping rises until the step lowers the loss, and falls after each step. It is kept in the
-    history, so that a warm start goes on where the last call ended.
+    The damping rises until the step lowers the loss, and falls after each step.
     """
 
-    def __init__(self, net: "Net") -> None:
-        super().__init__(net)
-        earlier = net.history[-1] if net.history else {}
-        self.damping = min(earlier.get("damping", math.inf), _FIRST_DAMPING)
-        self.stalls = 0
-        self.weights: list[Tensor] = []  # Listed at each step, as a callback may freeze some.
+    def __init__(self, params: Any, lr: float = 1.0) -> None:
+        super().__init__(params, {"lr": lr, "damping": _FIRST_DAMPING})
 
-    def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
-        member = self.net.module_.train()
-        self.weights = [p for p in member.parameters() if p.requires_grad]
-        n_unknowns = sum(weight.numel() for weight in self.weights)
-        size = min(chunk_rows(member.architecture), _JACOBIAN_CELLS // n_unknowns)
-        chunks = Batches(batches.rows, size, batches.device)
+    @property
+    def weights(self) -> list[Tensor]:
+        return [weight for weight in self.param_groups[0]["params"] if weight.requires_grad]
 
-        before, gradient, curvature = self._linearize(chunks)
-        if not math.isfinite(before):
-            return before
-        after = self._descend(chunks, before, gradient, curvature)
-        self.stalls = self.stalls + 1 if before - after <= _STALL * before else 0
-        self.converged = after == before or self.stalls >= 3
-        self.net.history.record("damping", self.damping)
-        return after
-
-    def _linearize(self, chunks: Batches) -> tuple[float, Tensor, Tensor]:
-        """Return the loss, its gradient, and the lower triangle of its Gauss-Newton curvature."""
-        point, decay = parameters_to_vector(self.weights).detach(), self._decay()
-        gradient, curvature = decay * point, torch.diag(decay)
-        loss, member = self._penalty(), self.net.module_
-        n_terms = len(chunks.order) * len(member.architecture.output_bias)
-        for X, y in chunks:
-            scale = (X["weight"] / n_terms).sqrt()
-            linearized = jacobians(member, self.weights, X["X"], scale)
-            for (output, J), target in zip(linearized, y.reshape(len(y), -1).T, strict=True):
-                self.net.monitor.check()
-                residual = scale * (output - target)
-                loss = loss + residual @ residual / 2
-                gradient.addmv_(J, residual)
-                # torch has no symmetric product. Bands skip most of the upper triangle.
-                for start in range(0, len(J), _BAND):
-                    stop = start + _BAND
-                    curvature[start:stop, :stop].addmm_(J[start:stop], J[:stop].T)
-        return float(loss), gradient, curvature
+    def step(self, closure: Any = None) -> Any:
+        raise ValueError(
+            'solver="lm" needs the Jacobian of all rows, which a net does not make by itself. '
+            "To go on training, call the estimator's fit with warm_start=True."
+        )
 
     @torch.no_grad()
-    def _descend(self, chunks: Batches, loss: float, gradient: Tensor, curvature: Tensor) -> float:
+    def descend(
+        self, measure: Callable[[], float], loss: float, gradient: Tensor, curvature: Tensor,
+        metric: Tensor,
+    ) -> float:  # fmt: skip
         """Take a step that lowers the loss, if there is one, and return the loss after it."""
-        point, metric, damping = parameters_to_vector(self.weights), self._metric(), self.damping
+        group, point = self.param_groups[0], parameters_to_vector(self.weights)
+        damping = group["damping"]
         for trial in range(1, _TRIALS + 1):
             # Cholesky reads the lower triangle alone.
             factor, failed = torch.linalg.cholesky_ex(curvature.add(metric, alpha=damping))
             if not failed:
-                self._move_to(point - torch.cholesky_solve(gradient[:, None], factor)[:, 0])
-                if (reached := self._loss(chunks)) < loss:
-                    self.damping = max(damping / 3, _LEAST_DAMPING)
+                step = torch.cholesky_solve(gradient[:, None], factor)[:, 0]
+                self._move_to(point - group["lr"] * step)
+                if (reached := measure()) < loss:
+                    group["damping"] = max(damping / 3, _LEAST_DAMPING)
                     return reached
             damping *= 2**trial
         self._move_to(point)
@@ -118,10 +91,60 @@ class LevenbergEngine(TorchEngine):
         for weight, values in zip(self.weights, parts, strict=True):
             weight.copy_(values.view_as(weight))
 
+
+class LevenbergEngine(EagerEngine):
+    """An epoch is one step on all rows. The history keeps the damping, for a warm start."""
+
+    started, stalls = False, 0
+
+    @staticmethod
+    def obstacle(net: NeuralNet) -> str | None:
+        others = (part for part in net.architecture.parts if type(part) not in PARTS)
+        return net.departure() or next((f"the part {type(p).__name__}" for p in others), None)
+
+    def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
+        optimizer, history = self.net.optimizer_, self.net.history
+        group, self.weights = optimizer.param_groups[0], optimizer.weights
+        if not self.started and len(history) > 1:
+            group["damping"] = min(history[-2].get("damping", math.inf), _FIRST_DAMPING)
+        self.started = True
+        n_unknowns = sum(weight.numel() for weight in self.weights)
+        size = min(self.net.architecture.chunk_rows, _JACOBIAN_CELLS // n_unknowns)
+        chunks = Batches(batches.rows, size, batches.device)
+
+        before, *slopes = self._linearize(chunks)
+        if not math.isfinite(before):
+            return before
+        after = optimizer.descend(lambda: self._loss(chunks), before, *slopes, self._metric())
+        self.stalls = self.stalls + 1 if before - after <= _STALL * before else 0
+        self.converged = after == before or self.stalls >= 3
+        history.record("damping", group["damping"])
+        return after
+
+    def _linearize(self, chunks: Batches) -> tuple[float, Tensor, Tensor]:
+        """Return the loss, its gradient, and the lower triangle of its Gauss-Newton curvature."""
+        point, decay = parameters_to_vector(self.weights).detach(), self._decay()
+        gradient, curvature = decay * point, torch.diag(decay)
+        loss, member = self._penalty(), self.net.module_.train()
+        n_terms = len(chunks.order) * member.architecture.layers.sizes[-1]
+        for X, y in chunks:
+            scale = (X["weight"] / n_terms).sqrt()
+            linearized = jacobians(member, self.weights, X["X"], scale)
+            for (output, J), target in zip(linearized, y.reshape(len(y), -1).T, strict=True):
+                self.check_cancelled()
+                residual = scale * (output - target)
+                loss = loss + residual @ residual / 2
+                gradient.addmv_(J, residual)
+                # torch has no symmetric product. Bands skip most of the upper triangle.
+                for start in range(0, len(J), _BAND):
+                    stop = start + _BAND
+                    curvature[start:stop, :stop].addmm_(J[start:stop], J[:stop].T)
+        return float(loss), gradient, curvature
+
     def _loss(self, chunks: Batches) -> float:
         total = self._penalty()
         for X, y in chunks:
-            self.net.monitor.check()
+            self.check_cancelled()
             total = total + self.net.get_loss(self.net.infer(X), y, X) * len(y) / len(chunks.order)
         return float(total)
 

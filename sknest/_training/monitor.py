@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 from tqdm.auto import tqdm
 
@@ -43,8 +43,12 @@ class Monitor:
                 self._bar.set_postfix(figures, refresh=False)
             self._bar.update(n_epochs)
 
-    def close(self, finished: bool) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type | None, *_: Any) -> None:
         """Return only when no other thread is still changing a member."""
+        finished = error is None
         with self._change:
             self.cancelled = not finished
             self._change.wait_for(lambda: self._threads <= {threading.get_ident()})

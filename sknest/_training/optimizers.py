@@ -1,40 +1,49 @@
-"""Which of a member's parameters get which rate and decay."""
+"""Each solver's optimiser, and which of a member's tensors get which rate and decay."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.optim import LBFGS, AdamW, Optimizer, RAdam
 
-# Optimisers import this on first use, and it adds a warning filter. Here, sknest undoes that.
-import torch._dynamo
+from sknest._model.architecture import Architecture
+from sknest._model.parts.base import WEIGHTS, Pace
+from sknest._model.settings import Settings
+from sknest._training import lbfgs
+from sknest._training.levenberg import LevenbergMarquardt
 
-from sknest._training.member import Member
-from sknest._training.settings import Settings
-
-# Multiples of the learning rate.
-_GAIN_RATE = 6.0
-_FEATURE_RATE = 0.5
-# The shortcut learns ahead of the layers, so that a linear trend ends up in it. Adam moves every
-# weight by about the rate, so many columns have to share it, or they would fit the noise at once.
-_SHORTCUT_RATE, _SHORTCUT_COLUMNS = 4.0, 3
+# The first optimiser loads more of torch, which adds a warning filter. During sknest's own import,
+# that is undone.
+AdamW([torch.zeros(0)])
 
 
-def make_optimizer(member: Member, settings: Settings) -> torch.optim.Optimizer:
-    """Only weights decay. Biases, gains and the activations' shapes have no reason to be small."""
-    network, rate, decay = member.network, settings.learning_rate_init, settings.weight_decay
-    shortcut_rate = _SHORTCUT_RATE * min(1, _SHORTCUT_COLUMNS / max(member.architecture.n_plain, 1))
-    parts: list[tuple[Any, float, float]] = [
-        ([*(linear.weight for linear in network.linears), *member.embeddings], 1.0, decay),
-        ([*(linear.bias for linear in network.linears), *network.norms.parameters()], 1.0, 0.0),
-        (network.activations.parameters(), settings.activation_lr_factor, 0.0),
-        (member.features.parameters() if member.features else [], _FEATURE_RATE, decay),
-        ([member.gain], _GAIN_RATE, 0.0),
-        ([member.shortcut], shortcut_rate, decay / max(shortcut_rate, 1) ** 2),
-    ]
-    groups = [
-        {"params": present, "lr": factor * rate, "weight_decay": own_decay}
-        for tensors, factor, own_decay in parts
-        if (present := [tensor for tensor in tensors if tensor is not None])
-    ]
+def choose_optimizer(settings: Settings) -> tuple[type[Optimizer], float, dict[str, Any]]:
+    """Return the class, its rate and its other arguments."""
+    rate, decay = settings.learning_rate_init, {"weight_decay": settings.weight_decay}
+    if settings.solver == "adamw":
+        return AdamW, rate, decay | {"betas": (0.9, 0.95), "fused": True}
     if settings.solver == "radam":
-        return torch.optim.RAdam(groups, rate, decoupled_weight_decay=True, foreach=True)
-    return torch.optim.AdamW(groups, rate, betas=(0.9, 0.95), fused=True)
+        return RAdam, rate, decay | {"decoupled_weight_decay": True, "foreach": True}
+    return (
+        (LBFGS, 1.0, lbfgs.OPTIONS) if settings.solver == "lbfgs" else (LevenbergMarquardt, 1, {})
+    )
+
+
+def group_by_pace(
+    named: Iterable[tuple[str, Tensor]],
+    a: Architecture,
+    settings: Settings,
+    options: dict[str, Any],
+) -> list[dict[str, Any]]:
+    parts = {part.name: part for part in a.parts}
+    groups: dict[Pace, list[Tensor]] = {}
+    # The layers' weights come first, as skorch reports the rate of the first group.
+    for name, tensor in sorted(named, key=lambda pair: not pair[0].startswith(a.layers.name)):
+        part = parts.get(name.partition(".")[0])
+        groups.setdefault(part.pace(name, settings) if part else WEIGHTS, []).append(tensor)
+    result = [{"params": group, "lr": pace.rate * options["lr"]} for pace, group in groups.items()]
+    for group, pace in zip(result, groups, strict=True):
+        if "weight_decay" in options:
+            group["weight_decay"] = pace.decay * options["weight_decay"]
+    return result

@@ -1,33 +1,36 @@
 """Early stopping."""
 
 import numpy as np
-import torch
-from torch import nn
+from torch import Tensor, nn
 
-
-class StopTraining(Exception):
-    """Ends a member's training early. skorch's own signal cannot be told from Ctrl-C."""
+from sknest._model.member import tensors
 
 
 class BestEpoch:
     """Keeps the weights with the lowest validation loss."""
 
-    def __init__(self, module: nn.Module, patience: int) -> None:
-        self.tensors = [*module.parameters(), *module.buffers()]
-        self.best = [tensor.detach().clone() for tensor in self.tensors]
+    def __init__(self, patience: int) -> None:
         self.patience, self.loss, self.misses = patience, np.inf, 0
+        self.best: list[Tensor] = []
 
-    @torch.no_grad()
+    def watch(self, module: nn.Module) -> None:
+        """Find the tensors. If a callback has reshaped the module, earlier epochs do not count."""
+        self.tensors = [tensor.detach() for tensor in tensors(module).values()]
+        if [(t.shape, t.dtype) for t in self.best] != [(t.shape, t.dtype) for t in self.tensors]:
+            self.best, self.loss = [tensor.clone() for tensor in self.tensors], np.inf
+
     def observe(self, loss: float) -> None:
         self.misses += 1
         if loss < self.loss:
             self.loss, self.misses = loss, 0
-            torch._foreach_copy_(self.best, self.tensors)
+            for best, tensor in zip(self.best, self.tensors, strict=True):
+                best.copy_(tensor)
 
     @property
     def exhausted(self) -> bool:
         return self.misses >= self.patience
 
-    @torch.no_grad()
-    def restore(self) -> None:
-        torch._foreach_copy_(self.tensors, self.best)
+    def restore(self, module: nn.Module) -> None:
+        self.watch(module)
+        for best, tensor in zip(self.best, self.tensors, strict=True):
+            tensor.copy_(best)

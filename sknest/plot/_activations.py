@@ -80,7 +80,7 @@ class ActivationDisplay:
         if not (seen := probe.activation_inputs()):
             raise ValueError("This model has no activations, as hidden_layer_sizes is empty.")
         titles = [f"Layer {layer + 1}" for layer in range(len(seen))]
-        sharing = probe.architecture.activation_sharing
+        sharing = probe.architecture.layers.activation_sharing
         if sharing == "network":
             seen, titles = [np.hstack(seen)], ["All layers"]
         if sharing != "neuron":

@@ -84,26 +84,24 @@ class FeatureActivationDisplay:
         from sknest.plot._trained import Probe
 
         probe = Probe(estimator, X, member)
-        if not probe.architecture.n_channels:
+        if probe.features is None:
             raise ValueError(
                 "This model has no feature activations. They need feature_channels above 0, a "
                 "height above 1, and a dense numeric column with more than two values."
             )
-        curved, names = (
-            probe.encoder.numeric[: len(probe.architecture.knots)].tolist(),
-            estimator._column_names(),
-        )
-        chosen = _choose(features, curved, names)
+        usable = probe.numbers.positions[: len(probe.numbers.knots)].tolist()
+        names = estimator._column_names()
+        chosen = _choose(features, usable, names)
         x, channels, counts = [], [], []
         for j in chosen:
             is_date = probe.table.column(j).dtype.kind == "M"
-            values = probe.table.block(probe.rows, np.array([j]))[:, 0]
+            values = probe.table.numbers(j)[probe.rows].astype(np.float64)
             if not len(values := values[np.isfinite(values)]):
                 raise ValueError(
                     f"X has no values in column {names[j]!r}. Leave it out of features."
                 )
             points = span(values)
-            channels.append(probe.feature_channels(curved.index(j), points))
+            channels.append(probe.feature_channels(usable.index(j), points))
             counts.append(density(values, points))
             x.append((points * 1e6).astype("M8[us]") if is_date else points)
         labels = [names[j] for j in chosen]
@@ -136,14 +134,14 @@ class FeatureActivationDisplay:
         return self
 
 
-def _choose(features: Any, curved: list[int], names: list[str]) -> list[int]:
+def _choose(features: Any, usable: list[int], names: list[str]) -> list[int]:
     if features is None:
-        return sorted(curved)[:_DEFAULT_PANELS]
+        return sorted(usable)[:_DEFAULT_PANELS]
     listed = features if np.ndim(features) else [features]
     chosen = [find_column(feature, names) for feature in listed]
-    if not chosen or not set(chosen) <= set(curved):
+    if not chosen or not set(chosen) <= set(usable):
         raise ValueError(
             f"features must list numeric columns with more than two values; got {features!r}. "
-            f"Choose from {[names[j] for j in sorted(curved)]!r:.300}."
+            f"Choose from {[names[j] for j in sorted(usable)]!r:.300}."
         )
     return chosen

@@ -65,14 +65,13 @@ class LossCurveDisplay:
         """
         from sknest.plot._trained import check_trained
 
-        nets, validation = check_trained(estimator).nets_, estimator.validation_loss_curve_
-        if validation is not None:  # partial_fit adds epochs without validation, at any point.
-            epochs = {
-                i for net in nets for i, each in enumerate(net.history) if "valid_loss" in each
-            }
-            by_epoch = dict(zip(sorted(epochs), validation, strict=True))
-            validation = [by_epoch.get(epoch, np.nan) for epoch in range(estimator.n_iter_)]
-        return cls(train_loss=estimator.loss_curve_, validation_loss=validation, name=name).plot(ax)
+        curves = check_trained(estimator).curves
+        # partial_fit adds epochs without validation, at any point.
+        validation = [curves["valid_loss"].get(epoch, np.nan) for epoch in curves["train_loss"]]
+        train, known = list(curves["train_loss"].values()), bool(curves["valid_loss"])
+        return cls(train_loss=train, validation_loss=validation if known else None, name=name).plot(
+            ax
+        )
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the curves in one colour, on a logarithmic scale if they fall more than tenfold.

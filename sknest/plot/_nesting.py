@@ -71,7 +71,7 @@ class NestingDisplay:
             return cls.from_network(estimator.network_, ax=ax)
         from sknest.plot._trained import check_trained
 
-        architecture = check_trained(estimator)._ensemble.architecture
+        architecture = check_trained(estimator).members[0].architecture
         return cls(networks=outline_trained(architecture)).plot(ax)
 
     @classmethod

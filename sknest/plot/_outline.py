@@ -1,11 +1,10 @@
 """Reduce a model to what a diagram needs: its networks, and what activates each neuron."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sknest._model.architecture import Architecture
+from sknest._model.parts.inputs import FeatureActivations
 from sknest.exact import Network
-
-if TYPE_CHECKING:
-    from sknest._training.member import Architecture
 
 Layers = list[list[str]]
 Outline = dict[str, Layers]
@@ -24,7 +23,9 @@ def outline_exact(network: Network) -> Outline:
     }
 
 
-def outline_trained(a: "Architecture") -> Outline:
+def outline_trained(architecture: Architecture) -> Outline:
+    a, part = architecture.layers, architecture.find(FeatureActivations)
+    n_channels = part.n_outputs if part else 0
     shared = (
         "shared" if a.activation_sharing == "network" else f"one for each {a.activation_sharing}"
     )
@@ -35,11 +36,11 @@ def outline_trained(a: "Architecture") -> Outline:
         return [inputs, *([activation] * width for width in hidden), ["identity"] * n_out]
 
     features, (outermost, *below) = "Feature activations\nfor each feature", [*names, "relu"]
-    inputs = [features] * a.n_channels + ["identity"] * (a.n_inputs - a.n_channels)
+    inputs = [features] * n_channels + ["identity"] * (a.n_inputs - n_channels)
     whole = network(inputs, a.hidden_layer_sizes, outermost, len(a.output_bias))
     outline = {f"Network\nheight {a.height}": whole}
     for name, activation in zip(names, below, strict=True):
         outline[name] = network(["identity"], a.activation_layer_sizes, activation, 1)
-    if a.n_channels:
-        outline[features] = network(["identity"], a.knots.shape[1:], "relu", a.feature_channels)
+    if part:
+        outline[features] = network(["identity"], part.knots.shape[1:], "relu", part.n_channels)
     return outline

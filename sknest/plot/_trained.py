@@ -1,24 +1,24 @@
 """What the displays read from a trained estimator. Importing this imports torch."""
 
 import copy
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._estimators.encoder import Encoder
-from sknest._estimators.table import Table
+from sknest._data.numbers import Numbers
 from sknest._estimators.trained import NestNetEstimator
-from sknest._training.batches import chunk_rows
-from sknest._training.isolation import ordinary_torch
-from sknest._training.member import Architecture, Member
+from sknest._model.ensemble import Ensemble
+from sknest._model.folded import Inputs
+from sknest._model.isolation import ordinary_torch
+from sknest._model.member import Member, tensors
+from sknest._model.parts.inputs import FeatureActivations
 
 _MAX_ROWS = 2000
 
 
-def check_trained(estimator: Any) -> NestNetEstimator:
+def check_trained(estimator: Any) -> Ensemble:
     if not isinstance(estimator, NestNetEstimator):
         raise TypeError(
             "This display takes a NestNetClassifier or a NestNetRegressor; got a "
@@ -26,33 +26,32 @@ def check_trained(estimator: Any) -> NestNetEstimator:
             "the last step."
         )
     check_is_fitted(estimator)
-    return estimator
+    return estimator._roster.ensemble
 
 
 class Probe:
     """A copy of one member to run on some rows of X, and the same member as it started."""
 
-    encoder: Encoder
-    architecture: Architecture
-    table: Table
-    rows: np.ndarray
-    learned: Member
-    initial: Member
-
     def __init__(self, estimator: Any, X: Any, member: int) -> None:
-        nets = check_trained(estimator).nets_
-        if not isinstance(member, Integral) or not 0 <= int(member) < len(nets):
+        ensemble = check_trained(estimator)
+        ensemble.check_unchanged("This display")
+        n_members = len(ensemble.members)
+        if not isinstance(member, int | np.integer) or not 0 <= int(member) < n_members:
             raise ValueError(
-                f"member must be an integer from 0 to {len(nets) - 1}; got {member!r}."
+                f"member must be an integer from 0 to {n_members - 1}; got {member!r}."
             )
-        self.encoder = estimator._ensemble.encoder
-        self.architecture = estimator._ensemble.architecture
+        self.encoder, state = ensemble.encoder, ensemble.members[member]
+        self.architecture, self.weights = state.architecture, state.weights
+        self.features = state.architecture.find(FeatureActivations)
+        self.numbers = next(group for group in self.encoder.groups if isinstance(group, Numbers))
         self.table = estimator._fitted_table(X)
         n_rows = self.table.shape[0]
         self.rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ROWS), replace=False)
         with ordinary_torch(grad=False):
-            self.learned = copy.deepcopy(nets[member].module_).cpu().double().eval()
-            self.initial = Member(self.architecture, nets[member].module__seed).double()
+            self.initial: Any = Member(state.architecture, state.seed).double().eval()
+            self.learned: Any = copy.deepcopy(self.initial)
+            for name, tensor in tensors(self.learned).items():
+                tensor.copy_(torch.tensor(state.weights[name]))
 
     def run(self, module: torch.nn.Module, x: np.ndarray) -> np.ndarray:
         with ordinary_torch(grad=False):
@@ -60,23 +59,23 @@ class Probe:
 
     def feature_channels(self, place: int, values: np.ndarray) -> np.ndarray:
         """Return what the first layer reads from the activations of one encoded column."""
-        a, seen = self.architecture, []
-        X = np.zeros((len(values), a.n_plain + len(a.n_levels)))
-        X[:, place] = self.encoder._scale(values.copy(), place)
-        first = self.learned.network.linears[0]
-        with first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy())):
-            size = chunk_rows(a)
-            for start in range(0, len(X), size):
-                self.run(self.learned, X[start : start + size])
-        start = a.n_plain + place * a.feature_channels
-        return np.vstack([inputs[:, start : start + a.feature_channels] for inputs in seen])
+        assert self.features is not None
+        names = "features.weight", "features.lines"
+        weight, lines = (self.weights[name].astype(np.float64) for name in names)
+        (ramps,) = self.features.fold({names[0]: weight[[place]], names[1]: lines[:, [place]]})
+        column = self.numbers.scale(values, place)[None]
+        channels = ramps(column[:0], Inputs(np, column)).T
+        if "gain" not in self.weights:
+            return channels
+        first = self.encoder.n_numbers + place * self.features.n_channels
+        return channels * self.weights["gain"][first:][: self.features.n_channels]
 
     def activation_inputs(self) -> list[np.ndarray]:
         """Return what each hidden layer passes to its activation, of shape (rows, neurons)."""
         seen: dict[Any, list[np.ndarray]] = {each: [] for each in self.learned.network.linears}
         for linear in seen:
             linear.register_forward_hook(lambda module, _, out: seen[module].append(out.numpy()))
-        size = chunk_rows(self.architecture)
+        size = self.architecture.chunk_rows
         for start in range(0, len(self.rows), size):
             self.run(self.learned, self.encoder.dense(self.table, self.rows[start : start + size]))
         return [np.concatenate(parts) for parts in seen.values()][:-1]

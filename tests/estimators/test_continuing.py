@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sknest import NestNetClassifier
-from tests.estimators.small import LBFGS, classifier, halves, noise, plane, regressor
+from tests.small import LBFGS, classifier, halves, noise, plane, regressor
 
 X, y = plane()
 STEADY = {"learning_rate": "constant", "n_estimators": 2}

@@ -9,7 +9,7 @@ from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import EarlyStopping
 
-from tests.estimators.small import RaiseAt, classifier, halves, plane, regressor
+from tests.small import RaiseAt, classifier, halves, plane, regressor
 
 X, y = plane()
 

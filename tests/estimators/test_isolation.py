@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from skorch.callbacks import EpochScoring
 
-from tests.estimators.small import LBFGS, plane, regressor
+from tests.small import LBFGS, plane, regressor
 
 X, y = plane()
 RANDOM = {"dropout": 0.2, "n_estimators": 2, "early_stopping": True, "max_iter": 2}

@@ -17,7 +17,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from tests.estimators.small import classifier, halves, plane, regressor
+from tests.small import classifier, halves, plane, regressor
 
 X, y = plane()
 LABELS = np.where(y > 0, "up", "down")
@@ -43,7 +43,7 @@ def test_a_column_transformer_may_hand_on_a_sparse_matrix():
 def test_worker_processes_give_the_serial_results():
     """One test for searches and for members, as each process has to import torch."""
     model = regressor(max_iter=3, dropout=0.1, n_estimators=2, early_stopping=True)
-    grid = {"height": [1, 2, 3], "engine": ["compiled", "torch"]}
+    grid = {"height": [1, 2, 3], "feature_channels": ["auto"], "engine": ["compiled", "torch"]}
     scores = [
         GridSearchCV(model, grid, cv=2, n_jobs=n_jobs, error_score="raise")
         .fit(TABLE, TARGET)
@@ -68,7 +68,7 @@ def test_halving_on_rows_or_epochs_finds_the_rate_that_learns(budget):
 
 
 def test_halving_may_begin_with_a_handful_of_rows():
-    model, grid = regressor(early_stopping=True, max_iter=2), {"height": [1, 2]}
+    model, grid = regressor(early_stopping=True, max_iter=2), {"height": [2, 3]}
     search = HalvingGridSearchCV(model, grid, cv=2, min_resources=8, random_state=0).fit(X, y)
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
 

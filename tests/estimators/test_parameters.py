@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from sknest import NestNetClassifier, NestNetRegressor
-from tests.estimators.small import LBFGS, classifier, halves, noise, plane, regressor
+from tests.small import LBFGS, classifier, halves, noise, plane, regressor
 
 X, y = plane()
 

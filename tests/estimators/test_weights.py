@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils import compute_sample_weight
 
-from tests.estimators.small import LBFGS, classifier, halves, noise, plane, regressor
+from tests.small import LBFGS, classifier, halves, noise, plane, regressor
 
 X, y = plane()
 SKEWED = (y > 1).astype(int)

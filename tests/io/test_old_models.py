@@ -10,9 +10,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
-from sknest._estimators.state import FORMAT_VERSION, PUBLIC_ESTIMATORS
+from sknest._estimators.portable import PUBLIC_ESTIMATORS
+from sknest._io.migrations import FORMAT_VERSION
+from tests.fixtures.make_fixtures import models
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+# The present format is still open to change while the version is one of development.
+RELEASED_FORMATS = range(1, FORMAT_VERSION + ("dev" not in sknest.__version__))
 STORED = sorted([*FIXTURES.glob("*/*.safetensors"), *FIXTURES.glob("*/*.pickle")])
 
 
@@ -20,7 +24,7 @@ def opened(path):
     return pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else sknest.load(path)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", RELEASED_FORMATS)
 @pytest.mark.parametrize("ending", ["safetensors", "pickle"])
 def test_every_format_has_a_fixture_of_every_estimator(version, ending):
     paths = FIXTURES.glob(f"format_{version}/*.{ending}")
@@ -44,3 +48,16 @@ def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
     elif hasattr(model, "predict_exact"):
         exact = np.array(model.predict_exact(X), dtype=float)
         assert_allclose(exact, record["results"]["predict"], atol=1e-12)
+
+
+def test_the_present_format_holds_every_stored_option(tmp_path):
+    for name, model, rows in models():
+        sknest.save(model, path := tmp_path / name)
+        assert_array_equal(sknest.load(path).predict(rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("name", ["classifier", "regressor", "regressor_spline"])
+def test_an_old_model_keeps_its_constants_when_the_present_ones_change(name, monkeypatch):
+    monkeypatch.setattr("sknest._data.numbers.LINEAR_RANGE", 1.0)
+    monkeypatch.setattr("sknest._model.parts.inputs.EMBEDDING_WIDTH", 2)
+    test_a_stored_model_predicts_as_it_did_and_can_go_on(FIXTURES / f"format_1/{name}.pickle")

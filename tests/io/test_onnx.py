@@ -66,7 +66,7 @@ SHAPES = [
             itertools.cycle([2, 3, 4, 2, 3]),
         )
     ),
-    {"height": 1, "activation_sharing": "neuron"},
+    {"height": 1},
     {"height": 3, "activation_layer_sizes": (4, 2), "activation_sharing": "neuron"},
     {"activation_init": "grid", "activation_layer_sizes": (8, 3), "solver": "lbfgs"},
     {"hidden_layer_sizes": (), "scaling": None},
@@ -200,9 +200,8 @@ def test_other_models_are_refused(constructive, export):
         export(NestNetRegressor())
 
 
-@pytest.mark.parametrize("limit", ["_MAX_NUMBERS", "_MAX_MAPS"])
-def test_a_model_over_a_limit_is_refused(limit, regressor, export, monkeypatch):
-    monkeypatch.setattr(f"sknest._io.onnx_export.{limit}", 10)
+def test_a_model_over_the_limit_is_refused(regressor, export, monkeypatch):
+    monkeypatch.setattr("sknest._io.onnx_export._MAX_NUMBERS", 10)
     with pytest.raises(ValueError, match="An ONNX file may hold"):
         export(regressor[0])
 

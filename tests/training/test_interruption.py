@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sknest import NestNetRegressor
-from sknest._training import compiled_engine
+from sknest._engines import compiled
 from sknest._training.monitor import Monitor
 
 
@@ -24,7 +24,7 @@ def test_a_signal_stops_every_member_inside_its_epoch(monkeypatch, engine, n_job
         check(self)
 
     monkeypatch.setattr(Monitor, "check", interrupt_soon)
-    monkeypatch.setattr(compiled_engine, "_WORK_PER_CALL", 1)
+    monkeypatch.setattr(compiled, "_WORK_PER_CALL", 1)
     X = np.random.default_rng(0).normal(size=(10_000, 1))
     model = NestNetRegressor(2, batch_size=2, max_iter=1, n_estimators=2, engine=engine)
     with pytest.raises(KeyboardInterrupt):

@@ -6,10 +6,12 @@ import torch
 from sklearn.linear_model import Ridge
 
 from sknest import NestNetClassifier, NestNetRegressor, presets
+from sknest._model.member import Member
 from sknest._training import levenberg
 from sknest._training.jacobian import jacobians
-from sknest._training.member import Architecture, Member
 from sknest.nn import NestActivation, _functional
+from tests import members
+from tests.members import disturbed
 
 
 def regressor(**params):
@@ -21,20 +23,9 @@ def sample(n_rows=120, n_columns=2, seed=0):
     return X, np.sin(3 * X[:, 0]) + X[:, -1] ** 2
 
 
-def disturbed(module):
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for p in module.parameters():
-            p += 0.3 * torch.randn(p.shape, generator=generator, dtype=p.dtype)
-    return module
-
-
 def member(height=2, sizes=(3,), init="paper", sharing="network", channels=2, levels=(3, 10)):
-    architecture = Architecture(
-        n_plain=3,
-        knots=np.tile(np.linspace(-2, 2, 4), (2 if channels else 0, 1)),
+    architecture = members.architecture(
         n_levels=levels,
-        quiet=(),
         output_bias=np.zeros(2),
         feature_channels=channels,
         hidden_layer_sizes=(3, 2),
@@ -52,8 +43,7 @@ def member(height=2, sizes=(3,), init="paper", sharing="network", channels=2, le
 
 def check_jacobians(module):
     rng = np.random.default_rng(0)
-    codes = [rng.integers(n + 1, size=6) for n in module.architecture.n_levels]
-    x = torch.tensor(np.column_stack([rng.normal(0, 4, (6, 3)), *codes]))
+    x = torch.tensor(members.encoded_rows(module.architecture, 6, rng, spread=4))
     weights = [p for p in module.parameters() if p.requires_grad]
     scale = torch.tensor(rng.random(6))
     found = jacobians(module, weights, x, scale)

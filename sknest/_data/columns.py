@@ -1,0 +1,73 @@
+"""What a kind of column is. Each kind is one subclass, listed in `sknest._registry`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from sknest._data.table import Index, Table
+
+N_RAMPS = 16
+
+
+class Study(NamedTuple):
+    """What the columns are learned from."""
+
+    table: Table
+    rows: Index
+    weight: np.ndarray | None  # Of those rows. None if they are all alike.
+    params: dict[str, Any]  # The estimator's.
+    more_to_come: bool  # If so, a column that has not varied yet stays in use.
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """All the columns of one kind, and what was learned about them.
+
+    A kind reads its columns as numbers, and then encodes those. The encoded columns that have
+    `knots` come first, and any codes for an embedding come last.
+    """
+
+    positions: np.ndarray  # In the table. A column that is of no use is left out.
+
+    constants: ClassVar[tuple[str, ...]] = ()
+    """The arrays that `apply` computes with. ``module_`` holds them as buffers."""
+
+    @classmethod
+    def claim(cls, study: Study, free: list[int]) -> list[int]:
+        """Choose this kind's columns among those that no later kind has taken."""
+        raise NotImplementedError
+
+    @classmethod
+    def learn(cls, study: Study, positions: list[int]) -> Self:
+        raise NotImplementedError
+
+    def read(self, table: Table, rows: Index) -> np.ndarray:
+        """Return one float64 for each cell, as ``module_`` takes it."""
+        return table.block(rows, self.positions)
+
+    def apply(self, xp: Any, raw: Any) -> Any:
+        """Encode what `read` gave. ``xp`` is NumPy, torch or an ONNX graph."""
+        return raw
+
+    @property
+    def width(self) -> int:
+        return len(self.positions)
+
+    @property
+    def knots(self) -> np.ndarray:
+        """A row of quantiles for each encoded column that suits feature activations."""
+        return np.zeros((0, N_RAMPS + 1))
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        """For each encoded column that holds codes, the highest. Code 0 is an unknown level."""
+        return ()
+
+    @property
+    def constant_so_far(self) -> np.ndarray:
+        """The encoded columns that have not varied. They start with no influence."""
+        return np.zeros(0, dtype=np.int64)
+
+    def check(self) -> None:
+        """Raise ValueError if the fields, which were stored, disagree with each other."""

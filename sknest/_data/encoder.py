@@ -1,0 +1,114 @@
+"""Turn a table into the matrix that the members read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from sknest._data.categories import Categories, Level
+from sknest._data.columns import Columns, Study
+from sknest._data.numbers import Numbers
+from sknest._data.table import Index, Table
+
+_BLOCK_CELLS = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """The columns of each kind.
+
+    An encoded row holds `n_numbers` numbers, of which those with `knots` come first, and then a
+    code for each entry of `n_levels`.
+    """
+
+    groups: tuple[Columns, ...]
+
+    @classmethod
+    def learn(cls, study: Study, kinds: Sequence[type[Columns]]) -> Self:
+        """Later kinds choose their columns first, and the first kind takes the rest."""
+        free = list(range(study.table.shape[1]))
+        groups: list[Columns] = []
+        for kind in reversed(kinds):
+            if (claimed := kind.claim(study, free)) or kind is kinds[0]:
+                groups.insert(0, kind.learn(study, claimed))
+                free = sorted(set(free).difference(claimed))
+        return cls(tuple(groups))
+
+    @cached_property
+    def in_use(self) -> list[Columns]:
+        return [group for group in self.groups if group.width]
+
+    @cached_property
+    def knots(self) -> np.ndarray:
+        first, *others = (group.knots for group in self.groups)
+        return np.concatenate([first, *filter(len, others)])
+
+    @cached_property
+    def n_levels(self) -> tuple[int, ...]:
+        return tuple(count for group in self.groups for count in group.n_levels)
+
+    @cached_property
+    def width(self) -> int:
+        """At least 1: a table with no usable column is encoded as a column of zeros."""
+        return max(1, sum(group.width for group in self.groups))
+
+    @property
+    def n_numbers(self) -> int:
+        return self.width - len(self.n_levels)
+
+    @property
+    def constant_so_far(self) -> np.ndarray:
+        masks = [np.isin(np.arange(g.width), g.constant_so_far) for g in self.groups]
+        return np.flatnonzero(self.join(np, [mask[None] for mask in masks]))
+
+    @property
+    def categories(self) -> dict[int, list[Level]]:
+        groups = [group for group in self.groups if isinstance(group, Categories)]
+        return {int(j): g.levels[i] for g in groups for i, j in enumerate(g.positions)}
+
+    @cached_property
+    def _order(self) -> list[int] | None:
+        """Where each encoded column lies among the groups' results, unless it is in its place."""
+        counts = [(len(g.knots), g.width - len(g.n_levels), g.width) for g in self.groups]
+        roles = np.concatenate([np.repeat([0, 1, 2], np.diff([0, *each])) for each in counts])
+        return np.argsort(roles, kind="stable").tolist() if (np.diff(roles) < 0).any() else None
+
+    def join(self, xp: Any, encoded: Iterable[Any]) -> Any:
+        """Put what the groups have encoded into one matrix."""
+        first, *others = encoded
+        matrix = xp.concatenate([first, *others], 1) if others else first
+        return matrix if self._order is None else matrix[:, self._order]
+
+    def dense(self, table: Table, rows: Index) -> np.ndarray:
+        """Encode some rows, in float64."""
+        if not self.in_use:
+            return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
+        with np.errstate(over="ignore"):
+            return self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
+
+    def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
+        """Encode rows for training, with no temporary the size of the table."""
+        match self.in_use:
+            case [Numbers() as numbers] if table.is_sparse and numbers.keeps_zeros(table):
+                X = numbers.encode_sparse(table, rows)
+                X.data = _narrow(X.data, dtype)
+                return X
+        index = np.arange(table.shape[0])[rows]
+        out = np.empty((len(index), self.width), dtype=dtype)
+        size = max(1, _BLOCK_CELLS // table.shape[1])
+        for start in range(0, len(index), size):
+            block = slice(start, start + size)
+            out[block] = _narrow(self.dense(table, index[block]), dtype)
+        return out
+
+
+def _narrow(values: np.ndarray, dtype: str) -> np.ndarray:
+    if (largest := np.abs(values).max(initial=0)) > np.finfo(dtype).max:
+        raise ValueError(
+            f"After scaling, X holds {largest:.3g}, which is too large for {dtype}. "
+            'Use scaling="robust".'
+        )
+    return values.astype(dtype)

@@ -1,0 +1,171 @@
+"""Numeric columns: numbers, booleans, and times in seconds."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from sknest._data import statistics as stats
+from sknest._data.columns import N_RAMPS, Columns, Study
+from sknest._data.table import Index, Table
+from sknest._rules import require
+
+LINEAR_RANGE = 3.0
+"""Robust scaling leaves values this close to the centre alone, and compresses the rest."""
+_FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
+
+_SUMMARY = np.dtype(
+    [
+        *((name, np.float64) for name in ("centre", "spread", "fill")),
+        *((name, np.bool_) for name in ("empty", "missing", "many_values")),
+        ("quantiles", np.float64, N_RAMPS + 1),
+    ]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Columns):
+    """Encodes as the scaled columns, and then a flag for each that had missing values."""
+
+    centre: np.ndarray
+    multiplier: np.ndarray  # Zero for a constant column.
+    fill: np.ndarray  # What stands in for a missing value, before scaling.
+    linear_range: float | None  # None if nothing is compressed.
+    flagged: np.ndarray  # Indices into positions, as the next are.
+    unvaried: np.ndarray
+    quantiles: np.ndarray  # Scaled, for the leading columns: those with more than two values.
+
+    constants = ("centre", "multiplier", "fill")
+
+    @classmethod
+    def claim(cls, study: Study, free: list[int]) -> list[int]:
+        return free
+
+    @classmethod
+    def learn(cls, study: Study, positions: list[int]) -> Self:
+        if study.table.is_sparse:
+            found = _summarize_sparse(study)[positions]
+        else:
+            found = np.zeros(len(positions), dtype=_SUMMARY)
+            for place, j in enumerate(positions):
+                found[place] = _summarize(study, j)
+        order = np.argsort(~found["many_values"], kind="stable")
+        if not study.more_to_come:  # An empty column is never read again, so it may hold anything.
+            order = order[~found["empty"][order]]
+        found = found[order]
+
+        constant = found["spread"] == 0
+        spread = np.where(constant, np.maximum(np.abs(found["centre"]), 1), found["spread"])
+        numbers = cls(
+            positions=np.array(positions, dtype=np.int64)[order],
+            centre=found["centre"].copy(),
+            multiplier=(study.more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny),
+            fill=found["fill"].copy(),
+            linear_range=LINEAR_RANGE if study.params["scaling"] == "robust" else None,
+            flagged=np.flatnonzero(found["missing"]),
+            unvaried=np.flatnonzero(constant),
+            quantiles=found["quantiles"][found["many_values"]],
+        )
+        leading = np.arange(len(numbers.quantiles))[:, None]
+        return replace(numbers, quantiles=numbers.scale(numbers.quantiles, leading))
+
+    def apply(self, xp: Any, raw: Any) -> Any:
+        missing = xp.isnan(raw)
+        z = self._compress(xp, (xp.where(missing, self.fill, raw) - self.centre) * self.multiplier)
+        if not len(self.flagged):
+            return z
+        return xp.concatenate([z, xp.where(missing[:, self.flagged.tolist()], 1.0, 0.0)], 1)
+
+    def _compress(self, xp: Any, z: Any) -> Any:
+        """Continue the identity as a logarithm beyond the linear range."""
+        if self.linear_range is None:
+            return z
+        inner = z.clip(-self.linear_range, self.linear_range)
+        return xp.log1p(abs(z - inner)).clip(0.0, _FAR) * xp.sign(z) + inner
+
+    @np.errstate(over="ignore")
+    def scale(self, values: np.ndarray, columns: Any) -> np.ndarray:
+        """Encode values that are not missing. ``columns`` says which column each is of."""
+        return self._compress(np, (values - self.centre[columns]) * self.multiplier[columns])
+
+    def keeps_zeros(self, table: Table) -> bool:
+        return not (
+            len(self.positions) < table.shape[1] or self.centre.any() or len(self.quantiles)
+        )
+
+    def encode_sparse(self, table: Table, rows: Index) -> sparse.csr_array:
+        X = _canonical(table, rows)
+        flags = X[:, self.flagged]
+        flags.data = np.isnan(flags.data).astype(float)
+        X.data = self.scale(np.where(np.isnan(X.data), self.fill[X.indices], X.data), X.indices)
+        return sparse.hstack([X, flags], format="csr")
+
+    @property
+    def width(self) -> int:
+        return len(self.positions) + len(self.flagged)
+
+    @property
+    def knots(self) -> np.ndarray:
+        return self.quantiles
+
+    @property
+    def constant_so_far(self) -> np.ndarray:
+        return self.unvaried
+
+    def check(self) -> None:
+        n = len(self.positions)
+        require(len(self.centre) == len(self.multiplier) == len(self.fill) == n, "a scale is lost")
+        require((self.multiplier >= 0).all(), "a column has a negative scale")
+        require(max([-1, *self.flagged, *self.unvaried]) < n, "a flag belongs to no column")
+        n_rows, n_knots = self.quantiles.shape
+        require(n_rows <= n and n_knots > 1, "the knots do not suit the columns")
+
+
+def _summarize(study: Study, j: int) -> tuple[Any, ...]:
+    table, rows, weight = study[:3]
+    scaling = study.params["scaling"]
+    values = table.numbers(j)[rows].astype(np.float64)
+    if np.isinf(values).any():
+        raise table.infinite(j)
+    present = ~np.isnan(values)
+    if not present.any():
+        return 0.0, 0.0, 0.0, True, False, False, 0.0
+    if missing := not present.all():
+        values, weight = values[present], None if weight is None else weight[present]
+    knots = stats.quantiles(values, weight, np.linspace(0, 1, N_RAMPS + 1))
+    low, median, high = knots[0], knots[N_RAMPS // 2], knots[-1]
+    if stats.is_constant(low, high):
+        return median, 0.0, median, False, missing, False, 0.0
+    if scaling == "robust":
+        centre, spread = stats.median_and_spread(values, weight)
+    else:
+        centre, spread = stats.mean_and_deviation(values, weight) if scaling else (0.0, 1.0)
+    return centre, spread, median, False, missing, ((low < values) & (values < high)).any(), knots
+
+
+def _canonical(table: Table, rows: Index) -> sparse.csr_array:
+    X = sparse.csr_array(table.matrix[rows], dtype=np.float64, copy=True)
+    X.sum_duplicates()
+    if (infinite := np.isinf(X.data)).any():
+        raise table.infinite(X.indices[infinite.argmax()])
+    return X
+
+
+def _summarize_sparse(study: Study) -> np.ndarray:
+    """Scale each column by the root mean square of its non-zero values. Centring would fill it."""
+    table, rows, weight = study[:3]
+    X, found = _canonical(table, rows), np.zeros(table.shape[1], dtype=_SUMMARY)
+    found["missing"][X.indices[np.isnan(X.data)]] = True
+    X.data[np.isnan(X.data)] = 0
+    X.eliminate_zeros()
+    low, high = X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
+    unit, spread = np.maximum(-low, high), np.ones(len(found))
+    if study.params["scaling"]:
+        share = np.ones(X.nnz) if weight is None else np.repeat(weight, np.diff(X.indptr))
+        squares = np.bincount(X.indices, share * (X.data / unit[X.indices]) ** 2, len(found))
+        mass = np.bincount(X.indices, share, len(found))
+        spread = unit * np.sqrt(squares / np.where(mass > 0, mass, 1))
+    found["spread"] = np.where(stats.is_constant(low, high), 0, spread)
+    return found

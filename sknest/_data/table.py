@@ -1,0 +1,189 @@
+"""Read what people pass as X, column by column, without copying it."""
+
+import datetime
+import decimal
+import numbers
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+Index = np.ndarray | slice
+
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
+TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def is_missing(cell: Any) -> bool:
+    """Recognise None, NaN, NaT and pandas' NA."""
+    if isinstance(cell, str):  # The commonest case, and the tests for numbers are slow.
+        return False
+    if cell is None or type(cell).__name__ == "NAType":
+        return True
+    return isinstance(cell, _NUMBERS + TIMES) and bool(cell != cell)
+
+
+def as_array(cells: Any) -> np.ndarray:
+    """Make an array. NumPy alone would turn the numbers and NaNs beside a string into strings."""
+    array = np.asarray(cells)
+    if isinstance(cells, list | tuple) and array.dtype.kind in "US":
+        return np.asarray(cells, dtype=object)
+    return array
+
+
+class Table:
+    """An array, a list of rows, a sparse matrix, or a data frame."""
+
+    def __init__(self, X: Any) -> None:
+        self.names: list[Any] | None = None
+        self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
+        self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
+        self._columns: list[np.ndarray] = []
+        # Asking is a tenth of the cost of predicting one row of an array.
+        frame = X if type(X) is np.ndarray else nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError("X must hold its rows; got a LazyFrame. Call .collect() on it.")
+        if isinstance(frame, nw.DataFrame):
+            self._read_frame(frame)
+        else:
+            self._read_array(X)
+
+    def _read_frame(self, frame: nw.DataFrame[Any]) -> None:
+        self.names, self.shape = list(frame.columns), frame.shape
+        if 0 in frame.shape:
+            raise ValueError(f"X needs at least one row and one column; got shape {frame.shape}.")
+        read = [_read_series(series) for series in frame.iter_columns()]
+        self._columns = [values for values, _ in read]
+        self.declared = {j: levels for j, (_, levels) in enumerate(read) if levels is not None}
+
+    def _read_array(self, X: Any) -> None:
+        if isinstance(X, list | tuple):
+            X = as_array(X)
+        elif isinstance(X, np.ma.MaskedArray):
+            X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
+        # Checking is most of the cost of predicting one row, and a float matrix needs none.
+        if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f"):
+            X = check_array(
+                X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
+            )
+        self.shape = X.shape
+        if X.dtype.kind in "biuf":
+            self.matrix = X
+        else:
+            self._columns = list(X.T)
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.matrix)
+
+    def label(self, j: int) -> str:
+        return f"Column {j}" if self.names is None else f"Column {self.names[j]!r}"
+
+    def column(self, j: int) -> np.ndarray:
+        if self.matrix is None:
+            return self._columns[j]
+        return self.matrix[:, [j]].toarray()[:, 0] if self.is_sparse else self.matrix[:, j]
+
+    def cells(self, j: int, rows: Index = slice(None)) -> list[Any]:
+        """Return some cells as Python objects. NumPy's times come in seconds, whatever the unit."""
+        is_time = self.column(j).dtype.kind in "mM"
+        return (self.numbers(j) if is_time else self.column(j))[rows].tolist()
+
+    def distinct(self, j: int, cells: list[Any]) -> dict[Any, Any]:
+        try:
+            return dict.fromkeys(cells)
+        except TypeError as error:
+            raise self._unusable(j, str(error)) from None
+
+    def numbers(self, j: int) -> np.ndarray:
+        """Return a column as numbers, with NaN where one is missing, and times in seconds."""
+        values = self.column(j)
+        if values.dtype.kind in "biuf":
+            return values
+        if values.dtype.kind in "mM":
+            self._columns[j] = _seconds(values)
+        else:
+            self._columns[j] = np.array([self._number(j, cell) for cell in values.tolist()])
+        return self._columns[j]
+
+    def block(self, rows: Index, columns: np.ndarray) -> np.ndarray:
+        """Return a float64 copy of some rows of some numeric columns, with no infinity."""
+        if self.matrix is not None:
+            part = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
+            block = part.take(columns, axis=1).astype(np.float64, copy=False)
+        else:
+            block = np.empty((len(self._columns[0][rows]), len(columns)))
+            for place, j in enumerate(columns.tolist()):
+                block[:, place] = self.numbers(j)[rows]
+        if (infinite := np.isinf(block)).any():
+            raise self.infinite(columns[infinite.any(axis=0).argmax()])
+        return block
+
+    def infinite(self, j: int) -> ValueError:
+        return ValueError(
+            f"{self.label(j)} contains infinity, but X must be finite. Replace it with NaN, "
+            "which counts as missing."
+        )
+
+    def _number(self, j: int, cell: Any) -> float:
+        if is_missing(cell):
+            return np.nan
+        if isinstance(cell, TIMES):
+            return second(cell)
+        if isinstance(cell, _NUMBERS):
+            return float(cell)
+        if isinstance(cell, str | bytes):
+            raise ValueError(
+                f"{self.label(j)} is numeric in this model, but holds the string {cell!r}. Convert "
+                "it to numbers or times, or list the column in categorical_features and fit again."
+            )
+        raise self._unusable(j, f"it holds {cell!r:.60}")
+
+    def _unusable(self, j: int, reason: str) -> TypeError:
+        # scikit-learn's checks look for the words "argument must be a string ... number".
+        return TypeError(
+            f"{self.label(j)} cannot be used ({reason}): each cell of the X argument must be a "
+            "string, a real number, a boolean, a time or missing. Convert the column or drop it."
+        )
+
+
+def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
+    """Return the cells, and the levels that the dtype lists if it is categorical."""
+    dtype, is_pandas = series.dtype, series.implementation.is_pandas()
+    if isinstance(dtype, nw.Categorical | nw.Enum):
+        # The categories of a polars Categorical are those of every such column in the process.
+        listed = is_pandas or isinstance(dtype, nw.Enum)
+        levels = series.cat.get_categories().to_list() if listed else []
+        return np.fromiter(series.to_list(), dtype=object), levels
+    if dtype.is_nested():
+        return np.fromiter(series.to_list(), dtype=object), None
+    if is_pandas and not isinstance((native := series.to_native()).dtype, np.dtype):
+        if native.dtype.name.startswith("period"):  # narwhals has no dtype for it.
+            return native.dt.to_timestamp().to_numpy(), None
+        if native.dtype.kind in "biuf":  # The same numbers, whether or not any is missing.
+            return native.to_numpy(dtype=np.float64, na_value=np.nan), None
+    if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has none.
+        series = series.cast(nw.Float64)
+    return series.to_numpy(), None
+
+
+def _seconds(times: Any) -> Any:
+    if times.dtype.kind == "M":
+        times = times - np.datetime64(0, "s")
+    return times / np.timedelta64(1, "s")
+
+
+def second(time: Any) -> float:
+    """Count from 1970, or a time of day from midnight. A time without a zone is taken as UTC."""
+    if isinstance(time, np.generic):
+        return float(_seconds(time))
+    if isinstance(time, datetime.timedelta):
+        return time.total_seconds()
+    if isinstance(time, datetime.time):
+        time = datetime.datetime.combine(_EPOCH, time)
+    elif not isinstance(time, datetime.datetime):
+        time = datetime.datetime.combine(time, datetime.time())
+    return (time.replace(tzinfo=time.tzinfo or datetime.UTC) - _EPOCH).total_seconds()

@@ -1,0 +1,1 @@
+"""Ways to run one epoch of one member."""

@@ -1,0 +1,104 @@
+"""Encoded data, a member's share of it, and its batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from skorch.dataset import Dataset
+from torch import Tensor
+
+
+@dataclass
+class Data:
+    """An encoded table with its targets and weights. All members read the same one."""
+
+    X: np.ndarray | sparse.csr_array
+    y: np.ndarray
+    weight: np.ndarray
+    _resident: dict[torch.device, list[Tensor] | None] = field(default_factory=dict, repr=False)
+
+    def __sizeof__(self) -> int:
+        """Dask asks this to tell data from small arguments."""
+        values = self.X.data if sparse.issparse(self.X) else self.X
+        return values.nbytes + self.y.nbytes + self.weight.nbytes
+
+    def dense(self, rows: np.ndarray) -> list[np.ndarray]:
+        X = self.X[rows]
+        return [X.toarray() if sparse.issparse(X) else X, self.y[rows], self.weight[rows]]
+
+    def resident(self, device: torch.device) -> list[Tensor] | None:
+        """Return the data on the device, or None if it has to be streamed there."""
+        if device not in self._resident:
+            arrays = self.X, self.y, self.weight
+            fits = not sparse.issparse(self.X) and sum(a.nbytes for a in arrays) <= _room(device)
+            self._resident[device] = [_send(a, device) for a in arrays] if fits else None
+        return self._resident[device]
+
+
+def _room(device: torch.device) -> float:
+    """Return the bytes that the data may take: half of what is free, to leave room for training."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] / 2
+    return torch.mps.recommended_max_memory() / 2 if device.type == "mps" else np.inf
+
+
+def _send(array: np.ndarray, device: torch.device, wait: bool = True) -> Tensor:
+    # Joblib hands worker processes read-only arrays, which torch warns about.
+    tensor = torch.from_numpy(np.require(array, requirements="W"))
+    if wait or device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+class Rows(Dataset):
+    """Some rows of the data, as the dataset that skorch's callbacks receive."""
+
+    def __init__(self, data: Data, index: np.ndarray) -> None:
+        self.data, self.index = data, index
+
+    @property
+    def X(self) -> Any:
+        X = self.data.X[self.index]
+        return sparse.csr_matrix(X) if sparse.issparse(X) else X  # skorch expects 2-D rows.
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.data.y[self.index].squeeze(axis=1 if self.data.y.shape[1] == 1 else ())
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, i: int) -> tuple[np.ndarray, np.ndarray]:
+        X, y, _ = self.data.dense(self.index[[i]])
+        return X[0], y[0].squeeze()
+
+
+class Batches:
+    """One pass over some rows, in batches of at most ``size`` that differ by at most one row.
+
+    Even sizes leave no stub of a batch to take a noisy step, or to break batch norm.
+    """
+
+    def __init__(self, rows: Rows, size: int, device: torch.device, smallest: int = 1) -> None:
+        self.rows, self.device, self.order = rows, device, rows.index
+        count = max(1, min(-(-len(rows) // size), len(rows) // smallest))
+        self.edges = np.arange(count + 1) * len(rows) // count
+        self.largest = -(-len(rows) // count)
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
+        data = self.rows.data
+        resident, order = data.resident(self.device), _send(self.order, self.device, wait=False)
+        for start, stop in pairwise(self.edges.tolist()):
+            if resident is None:
+                arrays = data.dense(self.order[start:stop])
+                X, y, weight = (_send(array, self.device, wait=False) for array in arrays)
+            else:
+                X, y, weight = (tensor.index_select(0, order[start:stop]) for tensor in resident)
+            yield {"X": X, "weight": weight}, y.squeeze(1)

@@ -1,0 +1,95 @@
+"""Epochs in eager torch: the reference for every other engine, and the one that runs anything."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNet
+from torch import Tensor
+
+from sknest._engines.batches import Batches
+from sknest.nn._network import _Dropout
+
+
+class EagerEngine:
+    """Takes skorch's steps. Losses stay on the device, unless a batch-level callback needs them.
+
+    Another engine is a subclass that says in `obstacle` what it cannot do. The net may change
+    between `close` and the next `open`.
+    """
+
+    name = "torch"
+    converged = False
+    """Set by a solver that can make no more progress, to end the fit."""
+
+    def __init__(self, net: NeuralNet, check_cancelled: Callable[[], None]) -> None:
+        self.net, self.check_cancelled = net, check_cancelled
+        self.report_batches = net.has_batch_callbacks()
+
+    @staticmethod
+    def obstacle(net: NeuralNet) -> str | None:
+        """Name something about the net that this engine would not honour."""
+        return None
+
+    def open(self, batches: Batches) -> None:
+        pass
+
+    def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
+        """Pass over the batches once, and return the mean loss."""
+        dropouts = [each for each in self.net.module_.modules() if isinstance(each, _Dropout)]
+        generator = torch.Generator(batches.device).manual_seed(int(rng.integers(2**62)))
+        for dropout in dropouts:
+            dropout.generator = generator
+        total: Any = 0.0
+        try:
+            for batch, factor in zip(batches, factors.tolist(), strict=True):
+                self._begin(batch, training=True)
+                # The schedule multiplies the optimiser's rates, which a callback may be setting.
+                groups = self.net.optimizer_.param_groups
+                rates = [group["lr"] for group in groups]
+                for group in groups:
+                    group["lr"] *= factor
+                try:
+                    step = self.net.train_step(batch)
+                finally:
+                    for group, rate in zip(groups, rates, strict=True):
+                        group["lr"] = rate
+                total = total + step["loss"].detach() * len(batch[1])
+                self._end(batch, step, training=True)
+        finally:
+            for dropout in dropouts:
+                dropout.generator = None
+        return float(total) / len(batches.order)
+
+    def outputs(self, batches: Batches, training: bool = False) -> np.ndarray:
+        """Return the network's outputs, as it predicts. ``training`` tells callbacks which rows."""
+        parts: list[Tensor] = []
+        for batch in batches:
+            self._begin(batch, training)
+            step = self.net.validation_step(batch)
+            parts.append(step["y_pred"])
+            self._end(batch, step, training)
+        return torch.cat(parts).cpu().numpy()
+
+    def close(self) -> None:
+        self.net.optimizer_.zero_grad()
+        for state in self.net.optimizer_.state.values():
+            if isinstance(state.get("step"), Tensor):  # RAdam counts in the caller's default dtype.
+                state["step"] = state["step"].float()
+
+    def _begin(self, batch: Any, training: bool) -> None:
+        self.check_cancelled()
+        if self.report_batches:
+            self.net.notify("on_batch_begin", batch=batch, training=training)
+
+    def _end(self, batch: Any, step: dict[str, Tensor], training: bool) -> None:
+        if self.report_batches:
+            prefix = "train" if training else "valid"
+            self.net.history.record_batch(f"{prefix}_loss", step["loss"].item())
+            self.net.history.record_batch(f"{prefix}_batch_size", len(batch[1]))
+            self.net.notify("on_batch_end", batch=batch, training=training, **step)
+
+
+def first_present(obstacles: dict[str, Any]) -> str | None:
+    return next((name for name, present in obstacles.items() if present), None)

@@ -1,0 +1,101 @@
+"""Bring a stored state, from a file or a pickle, up to the present format.
+
+A migration knows only two formats, and spells out the constants of the older. It must not read
+anything from the rest of the package, which moves on.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sknest._rules import require
+
+FORMAT_VERSION = 2
+
+State = dict[str, Any]
+
+
+def check_version(version: Any) -> None:
+    if type(version) is not int or version < 1:
+        raise ValueError(f"The stored model is damaged: its format version is {version!r:.40}.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This model is stored in format {version}, but this release reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade sknest to open it."
+        )
+
+
+def migrate(state: State) -> State:
+    """Return a state in the present format, and leave the given one as it was."""
+    check_version(version := state.get("format_version"))
+    try:
+        for step in _MIGRATIONS[int(version or 0) - 1 :]:
+            state = step(state)
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise ValueError(f"The stored model is damaged: {type(error).__name__}: {error}") from None
+    return state | {"format_version": FORMAT_VERSION}
+
+
+def _from_format_1(state: State) -> State:
+    """Format 2 lists a trained model's kinds of column and parts, and stores their constants."""
+    if (old := state["fitted"]) is None or "members" not in old:
+        return state
+    e, a, targets, settings = (
+        dict(old[k]) for k in ("encoder", "architecture", "targets", "settings")
+    )
+    loss, quantile = {"kind": settings.pop("loss")}, settings.pop("quantile")
+    named = {loss["kind"], old["problem"]["loss"], targets.pop("loss", loss["kind"])}
+    require(len(named) == 1, "it names two different losses")
+    require(e["scaling"] in ("robust", "standard", None), "it names an unknown scaling")
+    options = {"quantile": quantile} if loss["kind"] == "quantile" else {}
+    numbers = {key: e[key] for key in ("centre", "multiplier", "fill", "flagged", "knots")} | {
+        "kind": "numbers",
+        "positions": e["numeric"],
+        "linear_range": 3.0 if e["scaling"] == "robust" else None,
+        "constant": e["quiet"],
+    }
+    positions = np.array(e["categorical"], dtype=np.int64)
+    columns = [numbers, {"kind": "categories", "positions": positions, "levels": e["levels"]}]
+    shape = {key: a[key] for key in a if key.startswith(("activation_", "hidden_"))}
+    shape |= {"height": a["height"], "batch_norm": a["batch_norm"]}
+    fixed = shape | options | {key: e[key] for key in ("scaling", "categorical_features")}
+    fixed |= {"feature_channels": a["feature_channels"], "solver": settings["solver"]}
+    fixed |= {} if "classes" in targets else {"loss": loss["kind"]}
+    architecture = {"n_numbers": a["n_plain"], "parts": _parts(a, shape), "dtype": a["dtype"]}
+    shared = {"architecture": architecture, "settings": settings}
+    fitted: State = {key: old[key] for key in ("n_features", "feature_names", "engine")} | {
+        "encoder": {"columns": columns},
+        "targets": targets | {"kind": "classes" if "classes" in targets else "values"},
+        "problem": {key: old["problem"][key] for key in ("n_rows", "streamed")},
+        "members": [member | shared for member in old["members"]],
+    }
+    fitted["targets"]["loss"] = loss | options
+    fitted["problem"] |= {"weight_unit": old["weight_unit"], "seed": old["seed"], "fixed": fixed}
+    return state | {"fitted": fitted}
+
+
+def _parts(a: State, shape: State) -> list[State]:
+    n_numbers, n_channels = a["n_plain"], len(a["knots"]) * a["feature_channels"]
+    widths = [min(count, 8) for count in a["n_levels"]]
+    n_inputs, parts = n_numbers + n_channels + sum(widths), []
+    if n_channels:
+        features = {"knots": a["knots"], "n_channels": a["feature_channels"]}
+        parts.append({"kind": "feature_activations"} | features)
+    if widths:
+        tables = {"first": n_numbers, "n_levels": a["n_levels"], "widths": widths}
+        parts.append({"kind": "embeddings"} | tables)
+    if a["input_gains"] is True:
+        channels = {"first_channel": n_numbers, "n_channels": n_channels}
+        parts.append({"kind": "gains", "n_inputs": n_inputs} | channels)
+    layers = {"kind": "layers", "n_inputs": n_inputs, "output_bias": a["output_bias"]}
+    layers |= {"constant_inputs": np.array(a["quiet"], dtype=np.int64)}
+    layers |= {"constant_outputs": np.zeros(0, dtype=np.int64), "norm_epsilon": 1e-5}
+    parts.append(layers | shape | {"grid": {"radius": 4.0, "most_spans": 32}})
+    if a["shortcut"] is True:
+        parts.append(
+            {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers}
+        )
+    return parts
+
+
+_MIGRATIONS = [_from_format_1]

@@ -1,0 +1,131 @@
+"""What is stored of a trained model, written out apart from its classes.
+
+Reading trusts nothing. The kernels check no bounds, so a size or an index that is wrong here would
+be read as memory. No array is allocated, so a small file cannot claim much of it either.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sknest import _rules as rules
+from sknest._data.encoder import Encoder
+from sknest._io.records import Many, OneOf, Record, dict_of, floats, list_of, read
+from sknest._model.architecture import Architecture
+from sknest._model.ensemble import Ensemble, MemberState, Problem
+from sknest._model.settings import SCHEDULES, SOLVERS, Settings
+from sknest._model.targets import Classes, Values
+from sknest._registry import COLUMNS, LOSSES, PARTS
+from sknest._rules import BOOLEAN, COUNT, NON_NEGATIVE, POSITIVE, SEED, instance, one_of, require
+
+_MOST_STEPS = 2**36  # Years of training.
+_SCALAR = instance(bool | int | float | str | None, "plain values")
+_ARRAYS = dict_of(instance(np.ndarray, "arrays"))
+
+
+class _History:
+    """A list for each number or string that the epochs record, with None where one has none."""
+
+    def write(self, epochs: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        def scalar(value: Any) -> Any:
+            value = value.item() if getattr(value, "ndim", None) == 0 else value
+            return value if type(value) in (bool, int, float, str) else None
+
+        keys = dict.fromkeys(key for epoch in epochs for key in epoch if key != "batches")
+        return {str(key): [scalar(epoch.get(key)) for epoch in epochs] for key in keys}
+
+    def read(self, stored: Any, name: str) -> list[dict[str, Any]]:
+        columns = read(dict_of(list_of(_SCALAR)), stored, name)
+        require(len(set(map(len, columns.values()))) < 2, "the history's columns differ in length")
+        for key in "train_loss", "valid_loss", "valid_score":
+            read(list_of(instance(float | int | None, "numbers")), columns.get(key, []), key)
+        return [
+            {k: v for k, v in zip(columns, epoch, strict=True) if v is not None} | {"batches": [{}]}
+            for epoch in zip(*columns.values(), strict=True)
+        ]
+
+
+_SETTINGS = Record(
+    Settings, solver=one_of(*SOLVERS), max_iter=COUNT, batch_size=COUNT,
+    learning_rate_init=POSITIVE, learning_rate=one_of(*SCHEDULES),
+    activation_lr_factor=NON_NEGATIVE, weight_decay=NON_NEGATIVE, dropout=rules.DROPOUT,
+    early_stopping=BOOLEAN, n_iter_no_change=COUNT,
+)  # fmt: skip
+_ARCHITECTURE = Record(
+    Architecture, n_numbers=rules.integer(0), parts=Many(OneOf(PARTS)),
+    dtype=one_of("float32", "float64"),
+)  # fmt: skip
+_MEMBER = Record(
+    MemberState, architecture=_ARCHITECTURE, settings=_SETTINGS, seed=SEED,
+    weights=_ARRAYS, optimizer=dict_of(_ARRAYS), history=_History(),
+)  # fmt: skip
+_LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
+_TARGETS = {
+    "classes": Record(
+        Classes, loss=OneOf(LOSSES), classes=_LABELS, indicator_dtype=instance(str | None, "a name")
+    ),
+    "values": Record(Values, loss=OneOf(LOSSES), centre=floats(0, 1), spread=floats(0, 1)),
+}
+_PROBLEM = Record(
+    Problem, n_rows=COUNT, streamed=BOOLEAN, weight_unit=POSITIVE, seed=SEED,
+    fixed=dict_of(_SCALAR | list_of(_SCALAR)),
+)  # fmt: skip
+_ENSEMBLE = Record(
+    Ensemble, encoder=Record(Encoder, columns=Many(OneOf(COLUMNS))), targets=OneOf(_TARGETS),
+    problem=_PROBLEM, members=Many(_MEMBER), engine=one_of("torch", "compiled"),
+)  # fmt: skip
+
+
+def write_ensemble(ensemble: Ensemble, n_features: int) -> dict[str, Any]:
+    """Whatever this returns, `read_ensemble` takes."""
+    ensemble.check_unchanged("Saving or copying a model")
+    stored = _ENSEMBLE.write(ensemble)
+    try:
+        read_ensemble(stored, n_features)
+    except ValueError as error:
+        message = f"This model would not open again: {error}. Undo what was done to its members."
+        raise ValueError(message) from None
+    return stored
+
+
+def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
+    ensemble: Ensemble = _ENSEMBLE.read(stored, "fitted")
+    encoder, members = ensemble.encoder, ensemble.members
+    require(encoder.groups and members, "there are no columns, or no members")
+    used = [j for group in encoder.groups for j in group.positions.tolist()]
+    require(len(set(used)) == len(used), "a column is of two kinds")
+    require(max(used, default=0) < n_features, f"a column is not among the {n_features} of X")
+    chosen = ensemble.problem.fixed.get("categorical_features")
+    listed = set(chosen if isinstance(chosen, list) else ()).intersection(used)
+    agrees = not encoder.categories if chosen is None else listed <= encoder.categories.keys()
+    require(agrees, "categorical_features contradicts the kinds of the columns")
+    for member in members:
+        member.architecture.check_between(encoder, ensemble.targets.n_outputs)
+        _check_tensors(member)
+    return ensemble
+
+
+def _check_tensors(member: MemberState) -> None:
+    known, trained = set(), set()
+    for name, shape, is_trained, _ in member.architecture.slots():
+        array = member.weights.get(name)
+        dtypes = (np.int64,) if name.endswith("num_batches_tracked") else (np.float32, np.float64)
+        fits = array is not None and array.shape == shape and array.dtype in dtypes
+        require(fits, f"{name} is missing, or is not an array of shape {shape} and the right dtype")
+        least = 0 if name.endswith(("running_var", "num_batches_tracked")) else -np.inf
+        require(np.isfinite(member.weights[name]).all(), f"{name} is not finite")
+        require((member.weights[name] >= least).all(), f"{name} is negative")
+        known.add(name)
+        trained |= {name} if is_trained else set()
+    strays = (member.weights.keys() - known) | (member.moments.keys() - trained)
+    require(not strays, f"the tensors {strays!r:.100} do not belong")
+    for name, moments in member.moments.items():
+        shape = member.weights[name].shape
+        found = {k: v.shape for k, v in moments.items() if v.dtype in (np.float32, np.float64)}
+        fits = found == {"step": (), "exp_avg": shape, "exp_avg_sq": shape} and len(moments) == 3
+        require(fits, f"the optimiser's state does not suit {name}")
+        step = float(moments["step"])
+        require(0 <= step <= _MOST_STEPS and step.is_integer(), f"{name} took {step:g} steps")
+        # A square may overflow in training, which only stops that weight.
+        sound = np.isfinite(moments["exp_avg"]).all() and (moments["exp_avg_sq"] >= 0).all()
+        require(sound, f"the optimiser's moments of {name} are negative or not finite")

@@ -1,0 +1,1 @@
+"""What a model is. Only `member`, `whole_model` and `isolation` import torch as they load."""

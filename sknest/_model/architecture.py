@@ -1,0 +1,72 @@
+"""The design of a member: its parts, in order."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self, TypeVar
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._model import folded
+from sknest._model.parts.base import Draft, Part, Slot, Weights
+from sknest._model.parts.inputs import FeatureActivations
+from sknest._model.parts.layers import Layers
+from sknest._rules import require
+
+_Part = TypeVar("_Part", bound=Part)
+CHUNK_CELLS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Architecture:
+    n_numbers: int  # The encoded columns that are not codes.
+    parts: tuple[Part, ...]
+    dtype: str
+
+    @classmethod
+    def design(cls, draft: Draft, kinds: Iterable[type[Part]], dtype: str) -> Self:
+        for kind in kinds:
+            if (part := kind.design(draft)) is not None:
+                width = part.width(draft.width, draft.encoder)
+                draft = draft._replace(earlier=(*draft.earlier, part), width=width)
+        return cls(draft.encoder.n_numbers, draft.earlier, dtype)
+
+    def find(self, kind: type[_Part]) -> _Part | None:
+        return next((part for part in self.parts if isinstance(part, kind)), None)
+
+    @cached_property
+    def layers(self) -> Layers:
+        (layers,) = (part for part in self.parts if isinstance(part, Layers))
+        return layers
+
+    def slots(self) -> Iterator[Slot]:
+        return (slot for part in self.parts for slot in part.slots())
+
+    @cached_property
+    def n_parameters(self) -> int:
+        return sum(math.prod(s.shape) for s in self.slots() if s.trained and not s.folds_away)
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """The rows for torch to evaluate at once, so that the widest step takes a few megabytes."""
+        layers, features = self.layers, self.find(FeatureActivations)
+        units = 4 if layers.is_lookup else max(layers.activation_layer_sizes) ** (layers.height - 1)
+        hidden = units * max(layers.hidden_layer_sizes, default=0)
+        widest = max(*layers.sizes, hidden, features.knots.size if features else 0)
+        return max(1, CHUNK_CELLS // widest)
+
+    def fold(self, weights: Weights) -> list[folded.Step]:
+        exact = {name: np.asarray(array, dtype=np.float64) for name, array in weights.items()}
+        return folded.merged(step for part in self.parts for step in part.fold(exact))
+
+    def check_between(self, encoder: Encoder, n_outputs: int) -> None:
+        """Raise ValueError unless the parts lead from these columns to that many outputs."""
+        names = [part.name for part in self.parts]
+        require(len(set(names)) == len(names) and Layers.name in names, "a part is lost or doubled")
+        require(self.n_numbers == encoder.n_numbers, "the network does not read these columns")
+        width = self.n_numbers
+        for part in self.parts:
+            width = part.width(width, encoder)
+        require(width == n_outputs > 0, "the network's outputs do not suit the targets")

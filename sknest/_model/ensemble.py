@@ -1,0 +1,127 @@
+"""All that fitting makes, as plain data, and how it predicts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._data.table import Table
+from sknest._model import folded
+from sknest._model.architecture import CHUNK_CELLS, Architecture
+from sknest._model.parts.base import Weights
+from sknest._model.settings import Settings
+from sknest._model.targets import Targets
+
+_CACHE_CELLS = 2**17  # The folded steps are fastest on arrays that stay in the cache.
+_LANES = 32
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the first call to ``fit`` or ``partial_fit`` saw, and what it settled."""
+
+    n_rows: int
+    streamed: bool
+    weight_unit: float  # Its mean weight. Later calls keep their weights on this scale.
+    seed: int
+    fixed: dict[str, Any]  # The parameters that cannot change, with no "auto" left.
+
+
+@dataclass(frozen=True, eq=False)
+class MemberState:
+    """One member at one moment."""
+
+    architecture: Architecture
+    settings: Settings
+    seed: int
+    weights: Weights
+    moments: Mapping[str, Weights]  # The optimiser's state, by the name of the tensor.
+    history: list[dict[str, Any]]
+    change: str | None = None  # What a user has changed, beyond the values of the weights.
+    in_torch: folded.Step | None = None  # Runs such a member, which no longer folds.
+
+    @cached_property
+    def steps(self) -> list[folded.Step]:
+        return [self.in_torch] if self.in_torch else self.architecture.fold(self.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    encoder: Encoder
+    targets: Targets
+    problem: Problem
+    members: tuple[MemberState, ...] = ()
+    engine: str = "torch"
+
+    def outputs(self, xp: Any, X: Any) -> Any:
+        """Return the mean of the members' outputs for an encoded matrix, in NumPy or ONNX."""
+        x = folded.Inputs(xp, xp.ascontiguousarray(X.T))
+        total: Any = None
+        numbers = x.columns[: self.encoder.n_numbers]
+        for member in self.members:
+            h = numbers
+            for step in member.steps:
+                h = step(h, x)
+            total = h if total is None else total + h
+        return (total / len(self.members)).T
+
+    def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Decode the outputs, a chunk of rows at a time."""
+        size, parts = min(self._chunk_rows, CHUNK_CELLS // table.shape[1] + 1), []
+        for start in range(0, table.shape[0], size):
+            X = self.encoder.dense(table, slice(start, start + size))
+            with np.errstate(all="ignore"):
+                outputs = self._in_blocks(X)
+                parts.append(decode(outputs))
+            overflow = parts[-1].dtype.kind == "f" and not np.isfinite(parts[-1]).all()
+            if overflow or not np.isfinite(outputs).all():
+                raise ValueError(
+                    f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
+                    'outside the training data. Clip X, or fit with scaling="robust".'
+                )
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _in_blocks(self, X: np.ndarray) -> np.ndarray:
+        n_rows, size = len(X), max(_CACHE_CELLS // self._widest // _LANES, 4) * _LANES
+        if n_rows == 1 or self._chunk_rows < _LANES or any(m.change for m in self.members):
+            return self.outputs(np, X)
+        # BLAS rounds a ragged edge in its own way. With none, equal rows get equal results.
+        X = np.resize(X, (n_rows + -n_rows % _LANES, X.shape[1]))
+        blocks = [self.outputs(np, X[start : start + size]) for start in range(0, len(X), size)]
+        return np.ascontiguousarray(np.concatenate(blocks)[:n_rows])
+
+    @cached_property
+    def _widest(self) -> int:
+        return max(self.encoder.width, *(folded.cells_per_row(m.steps) for m in self.members))
+
+    @cached_property
+    def _chunk_rows(self) -> int:
+        in_torch = (member.architecture.chunk_rows for member in self.members if member.change)
+        return min([max(1, CHUNK_CELLS // self._widest), *in_torch])
+
+    @cached_property
+    def curves(self) -> dict[str, dict[int, float]]:
+        """The mean of each loss and score by epoch, over the members that have it there."""
+        found: dict[str, dict[int, list[float]]] = {}
+        for key in "train_loss", "valid_loss", "valid_score":
+            epochs = found[key] = {}
+            for member in self.members:
+                for index, epoch in enumerate(member.history):
+                    if key in epoch:
+                        epochs.setdefault(index, []).append(epoch[key])
+        return {
+            key: {index: sum(values) / len(values) for index, values in sorted(epochs.items())}
+            for key, epochs in found.items()
+        }
+
+    def check_unchanged(self, purpose: str) -> None:
+        for index, member in enumerate(self.members):
+            if member.change:
+                raise ValueError(
+                    f"{purpose} takes members as they were built, with any weights, but "
+                    f"nets_[{index}].{member.change} has other layers, options or hooks. Undo "
+                    "that change, or keep model.module_ with torch.save."
+                )

@@ -1,0 +1,145 @@
+"""A trained member as plain arrays: steps that NumPy predicts with and ONNX export traces.
+
+A step maps ``h``, the result of the step before, to its own. Matrices have a row for each neuron
+and a column for each sample. Gains, batch norm and sub-networks have vanished into these steps.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+@dataclass
+class Inputs:
+    """Some encoded rows, which all members read. ``xp`` is NumPy or an ONNX graph."""
+
+    xp: Any
+    columns: Any
+    last_ramps: tuple[bytes, Any] = field(default=(b"", None), init=False)
+
+
+class Step(Protocol):
+    def __call__(self, h: Any, x: Inputs) -> Any: ...
+
+
+class Ramps(NamedTuple):
+    """Appends piecewise linear functions of the leading columns."""
+
+    slopes: np.ndarray  # (n_features, n_ramps, 1), as the intercepts are
+    intercepts: np.ndarray
+    weight: np.ndarray  # (n_features, n_channels, n_ramps)
+    key: bytes  # Members have the same ramps, unless a user has changed some. They are made once.
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        n_features, n_channels, _ = self.weight.shape
+        if x.last_ramps[0] != self.key:
+            lines = x.columns[:n_features].reshape(n_features, 1, -1) * self.slopes
+            lines += self.intercepts
+            x.last_ramps = self.key, lines.clip(-0.5, 0.5)
+        channels = (self.weight @ x.last_ramps[1]).reshape(n_features * n_channels, -1)
+        return x.xp.concatenate([h, channels], 0)
+
+
+class Lookup(NamedTuple):
+    """Appends the vector of each code."""
+
+    first: int  # The first column of codes.
+    tables: list[np.ndarray]  # Each (width, n_levels + 1).
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        codes = x.columns[self.first :].astype(np.int64)
+        vectors = [x.xp.take(table, codes[j], axis=1) for j, table in enumerate(self.tables)]
+        return x.xp.concatenate([h, *vectors], 0)
+
+
+class Scale(NamedTuple):
+    gain: np.ndarray  # (width, 1), as the shift is
+    shift: np.ndarray
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        return h * self.gain + self.shift
+
+
+class Affine(NamedTuple):
+    weight: np.ndarray
+    bias: np.ndarray  # (width, 1)
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        z = self.weight @ h
+        z += self.bias
+        return z
+
+
+class Skip(NamedTuple):
+    """Adds a linear map of the leading columns."""
+
+    weight: np.ndarray
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        return h + self.weight @ x.columns[: self.weight.shape[1]]
+
+
+class ReLU:
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        return x.xp.maximum(h, 0.0)
+
+
+class Hinges(NamedTuple):
+    """Applies ``offset + sum(gains * max(z, knots))``: one such function, or one for each neuron.
+
+    The first knot is minus infinity, which gives the linear term.
+    """
+
+    width: int
+    knots: np.ndarray  # (n_functions, n_knots, 1)
+    gains: np.ndarray  # (n_functions, 1, n_knots)
+    offset: np.ndarray  # (n_functions, 1)
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        hinges = x.xp.maximum(h.reshape(len(self.knots), 1, -1), self.knots)
+        y = (self.gains @ hinges).reshape(self.width, -1)
+        y += self.offset
+        return y
+
+
+class EvenKnots(NamedTuple):
+    """Applies functions that are tabulated at evenly spaced knots, at a cost that does not grow."""
+
+    spacing: float
+    heights: np.ndarray  # (n_functions, n_knots), as the rises to the next knots are
+    rises: np.ndarray
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        (n_functions, n_knots), xp = self.heights.shape, x.xp
+        steps = xp.maximum(h / self.spacing + n_knots // 2, 0.0)
+        # NaN turns into an arbitrary integer, which the clip brings back into the table.
+        knot = xp.minimum(steps, n_knots - 1).astype(np.int64).clip(*np.array([0, n_knots - 1]))
+        place = knot + n_knots * np.arange(n_functions)[:, None]
+        past = steps - knot.astype(np.float64)
+        return xp.take(self.heights, place) + past * xp.take(self.rises, place)
+
+
+def merged(steps: Iterable[Step]) -> list[Step]:
+    """Absorb each scaling into the affine map that follows it."""
+    result: list[Step] = []
+    for step in steps:
+        while isinstance(step, Affine) and result and isinstance(scale := result[-1], Scale):
+            step = Affine(step.weight * scale.gain.T, step.bias + step.weight @ scale.shift)
+            result.pop()
+        result.append(step)
+    return result
+
+
+def cells_per_row(steps: Iterable[Step]) -> int:
+    """Return the size of the widest array that one row needs."""
+    sizes = [1]
+    for step in steps:
+        if isinstance(step, Affine):
+            sizes += step.weight.shape
+        elif isinstance(step, Hinges):
+            sizes.append(step.width * step.knots.shape[1])
+        elif isinstance(step, Ramps):
+            sizes.append(step.slopes.size)
+    return max(sizes)

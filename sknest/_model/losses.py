@@ -1,0 +1,152 @@
+"""The losses. Each is one subclass of `Loss`, listed in `sknest._registry`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from sknest._data import statistics as stats
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What training minimises. A field takes the value of the estimator's parameter of its name."""
+
+    classifies: ClassVar[bool] = False
+    positive_only: ClassVar[bool] = False
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        """Return the losses, in a matrix with a row for each row of the encoded ``y``."""
+        raise NotImplementedError
+
+    def link(self, xp: Any, outputs: Any) -> Any:
+        """Turn outputs into probabilities or scaled predictions, in NumPy, torch or ONNX."""
+        return outputs
+
+    def log_link(self, xp: Any, outputs: Any) -> Any:
+        return xp.log(self.link(xp, outputs))
+
+    def check_y(self, y: np.ndarray) -> None:
+        """Raise ValueError for targets that this loss cannot take."""
+
+    def n_outputs(self, n_targets: int) -> int:
+        return n_targets
+
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+        """Return the centre and the scale of one target: its best constant, and the rest's size."""
+        return _or_unit_scale(values, *stats.mean_and_deviation(values, weight))
+
+    def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
+        """Return the outputs to start at, given the encoded ``y``."""
+        return np.zeros(n_outputs)
+
+    def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
+        """Return R^2. scikit-learn would spend longer checking the input than an epoch takes."""
+        share = share[:, None]
+        unexplained = (share * (y - self.link(np, outputs)) ** 2).sum(axis=0)
+        variance = (share * (y - (share * y).sum(axis=0)) ** 2).sum(axis=0)
+        return np.where(np.ptp(y, axis=0) > 0, 1 - unexplained / variance, unexplained == 0).mean()
+
+
+def _or_unit_scale(values: np.ndarray, centre: float, spread: float) -> tuple[float, float]:
+    return centre, 1.0 if stats.is_constant(values.min(), values.max()) else spread
+
+
+class SquaredError(Loss):
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return (outputs - y).square() / 2
+
+
+class AbsoluteError(Loss):
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return (outputs - y).abs()
+
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+        return _or_unit_scale(values, *stats.median_and_spread(values, weight))
+
+
+@dataclass(frozen=True)
+class Quantile(Loss):
+    quantile: float
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        error = outputs - y
+        return (1 - self.quantile) * error.relu() + self.quantile * (-error).relu()
+
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+        centre = float(stats.quantiles(values, weight, self.quantile))
+        return _or_unit_scale(values, centre, stats.median_and_spread(values, weight)[1])
+
+
+class Poisson(Loss):
+    positive_only = True
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return outputs.exp() - y * outputs
+
+    def link(self, xp: Any, outputs: Any) -> Any:
+        return xp.exp(outputs)
+
+    def check_y(self, y: np.ndarray) -> None:
+        if y.min() < 0:
+            raise ValueError(
+                f'loss="poisson" needs a non-negative y; got {y.min():g}. Choose another loss.'
+            )
+
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+        if not values.any():
+            raise ValueError(
+                'loss="poisson" needs some positive y; got only zeros. Choose another loss.'
+            )
+        return 0.0, stats.mean_and_deviation(values, weight)[0]
+
+
+class Softmax(Loss):
+    """Cross-entropy. The encoded y is one column of class indices."""
+
+    classifies = True
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return -outputs.log_softmax(dim=1).gather(1, y.long())
+
+    def link(self, xp: Any, outputs: Any) -> Any:
+        return xp.exp(self.log_link(xp, outputs))
+
+    def log_link(self, xp: Any, outputs: Any) -> Any:
+        logs = outputs - xp.amax(outputs, axis=1, keepdims=True)
+        return logs - xp.log(xp.sum(xp.exp(logs), axis=1, keepdims=True))
+
+    def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
+        """Return the logits of the class frequencies, smoothed by one row of each."""
+        logits = np.log1p(np.bincount(y[:, 0].astype(np.intp), weight, n_outputs))
+        return logits - logits.mean()
+
+    def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
+        return share[outputs.argmax(axis=1) == y[:, 0]].sum()
+
+
+class Sigmoid(Loss):
+    """Cross-entropy for each label on its own."""
+
+    classifies = True
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        return binary_cross_entropy_with_logits(outputs, y, reduction="none")
+
+    def link(self, xp: Any, outputs: Any) -> Any:
+        return xp.exp(self.log_link(xp, outputs))
+
+    def log_link(self, xp: Any, outputs: Any) -> Any:
+        return (outputs - abs(outputs)) / 2 - xp.log1p(xp.exp(-abs(outputs)))
+
+    def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
+        return special.logit((weight @ y + 1) / (weight.sum() + 2))
+
+    def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
+        return share[((outputs > 0) == y).all(axis=1)].sum()

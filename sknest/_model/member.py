@@ -1,0 +1,110 @@
+"""The torch module of one member. It is the truth, which every faster form must agree with."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sknest._model.architecture import Architecture
+from sknest._model.folded import Inputs
+from sknest._model.isolation import ordinary_torch
+from sknest._model.losses import Loss
+
+Outline = dict[str, Any]
+
+
+class Member(nn.Module):
+    """Maps an encoded table to logits, or to standardised targets."""
+
+    def __init__(self, architecture: Architecture, seed: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        generator = torch.Generator().manual_seed(seed)
+        for part in architecture.parts:
+            setattr(self, part.name, part.build(generator, getattr(torch, architecture.dtype)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        h = x[:, : self.architecture.n_numbers]
+        for part in self.architecture.parts:
+            h = part.forward(getattr(self, part.name), h, x)
+        return h
+
+
+class Criterion(nn.Module):
+    """The weighted mean of a loss."""
+
+    def __init__(self, loss: Loss) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, outputs: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
+        # Weights average 1 over the data. Dividing by their sum in the batch would bias the step.
+        losses = self.loss.value(outputs, y.reshape(len(y), -1)).mean(dim=1)
+        return (losses if weight is None else losses * weight).mean()
+
+
+class InTorch(NamedTuple):
+    """Predicts with a member that a user has changed, as one step of the folded form."""
+
+    module: nn.Module
+    n_outputs: int
+
+    def __call__(self, h: Any, x: Inputs) -> np.ndarray:
+        way_out = "Make its layers fit together, or call fit with warm_start=False."
+        like = next(self.module.parameters(), torch.zeros(0))
+        try:
+            with ordinary_torch(grad=False):
+                outputs = self.module.eval()(torch.tensor(x.columns.T).to(like))
+        except (RuntimeError, IndexError) as error:
+            raise ValueError(f"A member was changed, and fails: {error}. {way_out}") from error
+        if outputs.shape != (shape := (x.columns.shape[1], self.n_outputs)):
+            raise ValueError(
+                f"A member was changed, and gives shape {tuple(outputs.shape)} where {shape} is "
+                f"needed. {way_out}"
+            )
+        return outputs.cpu().double().numpy().T
+
+
+def tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def outline(module: nn.Module) -> Outline:
+    """Describe, by name, all about a module that bears on its result but its tensors' values.
+
+    The folded form and the kernels hold only while a member has the outline that it was built with.
+    """
+    homes: dict[int, str] = {}
+
+    def brief(value: Any, name: str) -> Any:
+        if isinstance(value, dict):  # Tensors, submodules or hooks.
+            return [(key, brief(item, f"{name}.{key}")) for key, item in value.items()]
+        if isinstance(value, Tensor | nn.Module):  # Where it was first seen tells if it is shared.
+            shape = value.shape if isinstance(value, Tensor) else None
+            return type(value), homes.setdefault(id(value), name), shape
+        return value if isinstance(value, int | float | str | tuple) else type(value)
+
+    return {
+        name: (
+            type(each).forward,
+            {k: brief(v, name) for k, v in vars(each).items() if _acts(k, v)},
+        )
+        for name, each in module.named_modules()
+    }
+
+
+def _acts(name: str, value: Any) -> bool:
+    if name.startswith("_"):  # torch's own books, which a hook that was removed leaves empty.
+        return isinstance(value, dict) and bool(value)
+    # Dropout does not act in a prediction, and the engines read its rate as they go.
+    return name not in ("training", "p", "generator")
+
+
+def describe_change(before: Outline, module: nn.Module) -> str | None:
+    """Name the first submodule that no longer has its outline."""
+    now = outline(module)
+    changed = (name for name in reversed(before) if now.get(name) != before[name])
+    if (name := next(changed, None)) is None:
+        return None
+    return f"module_.{name}" if name else "module_"

@@ -1,0 +1,91 @@
+"""What a part of the network is."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._model.folded import Step
+from sknest._model.settings import Settings
+
+if TYPE_CHECKING:
+    import torch
+
+Weights = Mapping[str, np.ndarray]
+
+
+class Draft(NamedTuple):
+    """What a part is designed from."""
+
+    params: Mapping[str, Any]  # The estimator's, with no "auto" left.
+    encoder: Encoder
+    output_bias: np.ndarray
+    constant_outputs: np.ndarray  # The positions of those whose target does not vary.
+    earlier: tuple["Part", ...]
+    width: int  # Of the earlier parts' result.
+
+
+class Slot(NamedTuple):
+    """A tensor of a member."""
+
+    name: str
+    shape: tuple[int, ...]
+    trained: bool = True
+    folds_away: bool = False  # If so, ``n_parameters_`` does not count it.
+
+
+class Pace(NamedTuple):
+    """How a tensor trains. Tensors of one pace share a group of the optimiser."""
+
+    group: str
+    rate: float = 1.0  # A multiple of the learning rate.
+    decay: float = 0.0  # A multiple of the weight decay.
+
+
+WEIGHTS = Pace("weights", decay=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The design of one stage of a member. It holds no weights.
+
+    A member passes ``h`` through its parts in turn, starting from the encoded numbers. Each part
+    also sees ``x``, the whole encoded row.
+    """
+
+    name: ClassVar[str]
+    """The member's attribute for what `build` returns. The names of its tensors start with it."""
+    parameters: ClassVar[tuple[str, ...]] = ()
+    """The estimator's parameters that `design` fixes, and that a warm start cannot change."""
+
+    @classmethod
+    def design(cls, draft: Draft) -> Self | None:
+        """Return None if this model has no such part."""
+        raise NotImplementedError
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        """Return the width of the result. Raise ValueError if a stored part does not fit in."""
+        return given
+
+    def slots(self) -> Iterator[Slot]:
+        """List the tensors, without allocating any."""
+        raise NotImplementedError
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        """Return a module or a parameter, as it starts."""
+        raise NotImplementedError
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        raise NotImplementedError
+
+    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+        return WEIGHTS
+
+    def constrain(self, built: Any) -> None:
+        """Bring the weights back within any constraint, in place, after each step."""
+
+    def fold(self, weights: Weights) -> list[Step]:
+        """Return steps that compute what `forward` does when predicting, from float64 weights."""
+        raise NotImplementedError

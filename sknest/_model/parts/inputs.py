@@ -1,0 +1,159 @@
+"""The parts that widen the encoded numbers into what the first layer reads."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._model.folded import Lookup, Ramps, Scale, Step
+from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
+from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._rules import require
+
+if TYPE_CHECKING:
+    import torch
+
+EMBEDDING_WIDTH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureActivations(Part):
+    """Appends several learned functions of each column that has knots."""
+
+    knots: np.ndarray
+    n_channels: int  # Of each column.
+
+    name, parameters = "features", ("feature_channels",)
+
+    @classmethod
+    def design(cls, draft: Draft) -> Self | None:
+        knots, n_channels = draft.encoder.knots, draft.params["feature_channels"]
+        return cls(knots, n_channels) if len(knots) and n_channels else None
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.knots) * self.n_channels
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        require(np.array_equal(self.knots, encoder.knots), "the knots are not the columns' own")
+        return given + self.n_outputs
+
+    def slots(self) -> Iterator[Slot]:
+        n_features, n_knots = self.knots.shape
+        yield Slot("features.weight", (n_features, self.n_channels, n_knots - 1))
+        yield Slot("features.lines", (2, n_features, n_knots - 1), trained=False)
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        from sknest.nn import FeatureActivation
+
+        return FeatureActivation(self.knots, self.n_channels, generator=generator, dtype=dtype)
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        import torch
+
+        return torch.cat([h, built(x[:, : len(self.knots)])], dim=1)
+
+    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+        return Pace("features", rate=0.5, decay=1.0)
+
+    def fold(self, weights: Weights) -> list[Step]:
+        lines = weights["features.lines"][..., None]
+        return [Ramps(lines[0], lines[1], weights["features.weight"], lines.tobytes())]
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings(Part):
+    """Appends a learned vector for each code. Code 0 is an unknown level, and gives zeros."""
+
+    first: int  # The first column of codes.
+    n_levels: tuple[int, ...]
+    widths: tuple[int, ...]
+
+    name = "embeddings"
+
+    @classmethod
+    def design(cls, draft: Draft) -> Self | None:
+        n_levels = draft.encoder.n_levels
+        widths = tuple(min(count, EMBEDDING_WIDTH) for count in n_levels)
+        return cls(draft.encoder.n_numbers, n_levels, widths) if n_levels else None
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        fits = (self.first, self.n_levels) == (encoder.n_numbers, encoder.n_levels)
+        require(fits, "the embedding tables do not have one row for each level")
+        return given + sum(self.widths)
+
+    def slots(self) -> Iterator[Slot]:
+        for index, shape in enumerate(zip(self.n_levels, self.widths, strict=True)):
+            yield Slot(f"embeddings.{index}", shape)
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        """Start one-hot if the levels fit. Centring puts an unknown level among the known ones."""
+        import torch
+
+        tables = (
+            torch.eye(shape[0], dtype=torch.float64)
+            if shape[0] == shape[1]
+            else 0.1 * torch.randn(shape, generator=generator, dtype=torch.float64)
+            for _, shape, *_ in self.slots()
+        )
+        return torch.nn.ParameterList((table - table.mean(dim=0)).to(dtype) for table in tables)
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        import torch
+        from torch.nn.functional import embedding, pad
+
+        pairs = zip(x[:, self.first :].long().T, built, strict=True)
+        return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
+
+    def fold(self, weights: Weights) -> list[Step]:
+        tables = [np.insert(weights[slot.name].T, 0, 0, axis=1) for slot in self.slots()]
+        return [Lookup(self.first, tables)]
+
+
+@dataclass(frozen=True, eq=False)
+class Gains(Part):
+    """A gain learns faster than a column of weights, so the network can select its inputs."""
+
+    n_inputs: int
+    first_channel: int
+    n_channels: int
+
+    name = "gain"
+
+    @classmethod
+    def design(cls, draft: Draft) -> Self | None:
+        # Height 1, and "radam" without feature activations, train the paper's networks as they are.
+        solver, n_channels = draft.params["solver"], count_channels(draft)
+        nested = solver == "adamw" and draft.params["height"] > 1
+        wanted = nested or (n_channels and solver in STOCHASTIC_SOLVERS)
+        return cls(draft.width, draft.encoder.n_numbers, n_channels) if wanted else None
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        require(self.n_inputs == given, "there is not one gain for each input")
+        return given
+
+    def slots(self) -> Iterator[Slot]:
+        yield Slot("gain", (self.n_inputs,), folds_away=True)
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        import torch
+
+        gain = torch.ones(self.n_inputs, dtype=dtype)
+        gain[self.first_channel :][: self.n_channels] = 0.5  # The channels start as noise.
+        return torch.nn.Parameter(gain)
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        return h * built
+
+    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+        return Pace("gains", rate=6.0)
+
+    def fold(self, weights: Weights) -> list[Step]:
+        gain = weights["gain"][:, None]
+        return [Scale(gain, np.zeros_like(gain))]
+
+
+def count_channels(draft: Draft) -> int:
+    return sum(part.n_outputs for part in draft.earlier if isinstance(part, FeatureActivations))

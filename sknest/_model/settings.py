@@ -1,0 +1,33 @@
+"""How a member is trained, with every automatic choice already made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+STOCHASTIC_SOLVERS = ("adamw", "radam")
+SOLVERS = (*STOCHASTIC_SOLVERS, "lbfgs", "lm")
+SCHEDULES = ("cosine", "step", "constant")
+_WARM_UP = 0.05
+
+
+@dataclass(frozen=True)
+class Settings:
+    solver: str
+    max_iter: int
+    batch_size: int
+    learning_rate_init: float
+    learning_rate: str
+    activation_lr_factor: float
+    weight_decay: float
+    dropout: float
+    early_stopping: bool
+    n_iter_no_change: int
+
+    def rate_factors(self, epoch: int, earlier_epochs: int, n_steps: int) -> np.ndarray:
+        """Return the multiple of the initial rate for each step of this call's ``epoch``."""
+        if self.learning_rate == "constant":
+            return np.ones(n_steps)
+        if self.learning_rate == "step":
+            return np.full(n_steps, 0.9 ** ((earlier_epochs + epoch) // 5))
+        progress = (epoch + (np.arange(n_steps) + 0.5) / n_steps) / self.max_iter
+        return np.minimum(progress / _WARM_UP, 1) * (1 + np.cos(np.pi * progress)) / 2

@@ -1,0 +1,114 @@
+"""Encode y for the loss, and decode the members' outputs."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sknest._model.losses import Loss, Sigmoid, Softmax
+from sknest._rules import require
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Labels, as class indices or, if y is multilabel, as indicators."""
+
+    loss: Loss
+    classes: np.ndarray
+    indicator_dtype: str | None  # That of y, if it is multilabel.
+
+    @classmethod
+    def learn(cls, y: np.ndarray, classes: Any) -> Self:
+        if y.ndim == 2:
+            return cls(Sigmoid(), np.arange(y.shape[1]), y.dtype.name)
+        found = np.unique(y if classes is None else np.asarray(classes))
+        if len(found) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(found):,} classes, and the limit is {MAX_CLASSES:,}. If it is a "
+                "quantity, use NestNetRegressor."
+            )
+        return cls(Softmax(), found, None)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.loss.n_outputs(len(self.classes))
+
+    def check_weighted(self, class_weight: dict[Any, float]) -> None:
+        """Catch misspelt labels. A fold may lack a class, so spare keys alone are no error."""
+        labels = {0, 1} if self.indicator_dtype else set(self.classes.tolist())
+        if (spare := class_weight.keys() - labels) and labels - class_weight.keys():
+            raise ValueError(
+                f"class_weight has the keys {sorted(spare, key=str)}, which are not among the "
+                f"classes {self.classes}. Use the labels as they are in y."
+            )
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        _check_shape(y, self.classes.shape if self.indicator_dtype else ())
+        if self.indicator_dtype:
+            return y.astype(np.float64)
+        found, inverse = np.unique(y, return_inverse=True)
+        index = {label: i for i, label in enumerate(self.classes.tolist())}
+        if unknown := [label for label in found.tolist() if label not in index]:
+            raise ValueError(
+                f"y has labels {unknown[:5]} that are not among this model's classes, "
+                f"{self.classes}. Fit afresh, or give all classes to the first partial_fit."
+            )
+        return np.array([index[label] for label in found.tolist()], dtype=np.float64)[inverse, None]
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        if self.indicator_dtype is None:
+            return self.classes[outputs.argmax(axis=1)]
+        return (outputs > 0).astype(self.indicator_dtype)
+
+    def check(self) -> None:
+        dtypes = {np.dtype(code).name for code in np.typecodes["All"]}
+        require(self.indicator_dtype in {*dtypes, None}, "'indicator_dtype' is not a dtype")
+        kind = Sigmoid if self.indicator_dtype else Softmax
+        require(isinstance(self.loss, kind), "the loss does not suit the classes")
+        require(len(set(self.classes.tolist())) == len(self.classes), "a class occurs twice")
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Quantities, each centred and scaled on its own, in float64."""
+
+    loss: Loss
+    centre: np.ndarray  # Its shape is that of one row of y.
+    spread: np.ndarray
+
+    @classmethod
+    def learn(cls, y: np.ndarray, weight: np.ndarray, loss: Loss) -> Self:
+        loss.check_y(y)
+        centre, spread = np.array([loss.locate(each, weight) for each in y.reshape(len(y), -1).T]).T
+        return cls(loss, centre.reshape(y.shape[1:]).copy(), spread.reshape(y.shape[1:]).copy())
+
+    @property
+    def n_outputs(self) -> int:
+        return self.loss.n_outputs(self.centre.size)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        _check_shape(y, self.centre.shape)
+        self.loss.check_y(y)
+        return ((y - self.centre) / self.spread).reshape(len(y), -1)
+
+    def decide(self, outputs: Any, xp: Any = np) -> Any:
+        values = self.loss.link(xp, outputs).reshape(-1, *self.centre.shape)
+        return values * self.spread + self.centre
+
+    def check(self) -> None:
+        require(not self.loss.classifies, "a regressor cannot have a classifier's loss")
+        require(self.centre.shape == self.spread.shape, "a target has no scale")
+        require((self.spread > 0).all(), "a target's scale is not positive")
+
+
+Targets = Classes | Values
+
+
+def _check_shape(y: np.ndarray, expected: tuple[int, ...]) -> None:
+    if y.shape[1:] != expected:
+        raise ValueError(
+            f"This model was set up for a y of shape {('n_samples', *expected)}; got {y.shape}. "
+            "Reshape y, or fit afresh."
+        )

@@ -1,0 +1,80 @@
+"""A fitted estimator as one torch module."""
+
+import hashlib
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Values
+
+
+class WholeModel(nn.Module):
+    """Maps raw rows to probabilities or predictions, through the estimator's own members.
+
+    The input has the columns of X, with NaN for a missing number, and for a category its position
+    in ``categories_`` counted from 1 (0 for an unknown one).
+    """
+
+    target_centre: Tensor
+    target_spread: Tensor
+
+    def __init__(self, ensemble: Ensemble, members: list[nn.Module], device: torch.device) -> None:
+        super().__init__()
+        self.members, self.encoder = nn.ModuleList(members), ensemble.encoder
+        self.loss, self.shares_members = ensemble.targets.loss, True
+        if isinstance(targets := ensemble.targets, Values):
+            centre, spread, layout = targets.centre, targets.spread, []
+        else:
+            spread, layout = np.ones(len(targets.classes)), targets.classes.tolist()
+            centre = 0 * spread
+        arrays = {"target_centre": centre, "target_spread": spread}
+        for index, group in enumerate(self.encoder.groups):
+            arrays |= {_buffer(index, name): getattr(group, name) for name in group.constants}
+            rest = (getattr(group, f.name) for f in fields(group) if f.name not in group.constants)
+            layout += [each.tolist() if isinstance(each, np.ndarray) else each for each in rest]
+        dtype = torch.float32 if device.type == "mps" else torch.float64
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
+        # Levels, classes and the order of the columns are no tensors, so their digest stands in.
+        digest = hashlib.sha256(repr((layout, self.loss)).encode()).digest()
+        self.register_buffer("encoding", torch.tensor([*digest], dtype=torch.uint8, device=device))
+        self.register_load_state_dict_pre_hook(_check_encoding)
+        self.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        raw, parts = x.to(self.target_centre.dtype), []
+        for index, group in enumerate(self.encoder.groups):
+            buffers: Any = {name: getattr(self, _buffer(index, name)) for name in group.constants}
+            parts.append(replace(group, **buffers).apply(torch, raw[:, group.positions.tolist()]))
+        encoded = self.encoder.join(torch, parts)
+        encoded = nn.functional.pad(encoded, (0, self.encoder.width - encoded.shape[1]))
+        each = [member(encoded.to(next(member.parameters()).dtype)) for member in self.members]
+        mean = self.loss.link(torch, torch.stack(each).mean(dim=0)).to(raw.dtype)
+        mean = mean.reshape(-1, *self.target_centre.shape)
+        return (mean * self.target_spread + self.target_centre).to(x.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"shares_members": False}  # A deep copy has members of its own.
+
+
+def _buffer(index: int, name: str) -> str:
+    return f"columns{index}_{name}" if index else name
+
+
+def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Refuse, before anything is copied, weights that need an encoding which would stay behind."""
+    state.setdefault(f"{prefix}encoding", model.get_buffer("encoding"))  # Release 0.1 had none.
+    for name, ours in model.named_buffers(recurse=False):
+        theirs = state.get(prefix + name, ours)
+        coarser = min(ours.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)
+        stays = model.shares_members or name == "encoding"
+        if stays and not torch.equal(ours.to("cpu", coarser), theirs.to("cpu", coarser)):
+            raise ValueError(
+                f"module_ takes only weights that were trained with its own scaling, categories "
+                f"and classes, but this state has another {name!r}. To take over a whole model, "
+                "use copy.deepcopy, or sknest.save and sknest.load."
+            )

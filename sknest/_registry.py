@@ -1,0 +1,49 @@
+"""Every kind of column, part of the network and loss, and how each is stored.
+
+An entry is all that a new one needs, beside its own class. Its key and the names of its fields are
+part of the stored format, and must not change without a migration.
+"""
+
+from sknest._data.categories import Categories
+from sknest._data.numbers import Numbers
+from sknest._io.records import POSITIONS, Many, Record, floats, list_of
+from sknest._model import losses
+from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
+from sknest._model.parts.layers import Layers
+from sknest._model.parts.shortcut import Shortcut
+from sknest._rules import BOOLEAN, COUNT, FRACTION, NONE, POSITIVE, Rule, instance, integer, one_of
+from sknest._shapes import SHARINGS, STARTS, Grid
+
+_LEVEL = instance(str | int | float | None, "levels")
+_KNOTS = Rule("rows of knots", lambda v: floats(2).accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
+
+COLUMNS = {  # A later kind has the first choice of the columns.
+    "numbers": Record(
+        Numbers, positions=POSITIONS, centre=floats(1), multiplier=floats(1), fill=floats(1),
+        linear_range=POSITIVE | NONE, flagged=POSITIONS, constant=POSITIONS, knots=_KNOTS,
+    ),
+    "categories": Record(Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL))),
+}  # fmt: skip
+
+PARTS = {  # In the order in which a row passes through them.
+    "feature_activations": Record(FeatureActivations, knots=_KNOTS, n_channels=COUNT),
+    "embeddings": Record(Embeddings, first=integer(0), n_levels=Many(COUNT), widths=Many(COUNT)),
+    "gains": Record(Gains, n_inputs=COUNT, first_channel=integer(0), n_channels=integer(0)),
+    "layers": Record(
+        Layers, n_inputs=COUNT, hidden_layer_sizes=Many(COUNT), height=COUNT,
+        activation_layer_sizes=Many(COUNT), activation_init=one_of(*STARTS),
+        activation_sharing=one_of(*SHARINGS), batch_norm=BOOLEAN, output_bias=floats(1),
+        constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
+        grid=Record(Grid, radius=POSITIVE, most_spans=COUNT),
+    ),
+    "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
+}  # fmt: skip
+
+LOSSES = {  # The key of a loss for quantities is the value of the regressor's ``loss``.
+    "softmax": Record(losses.Softmax),
+    "sigmoid": Record(losses.Sigmoid),
+    "squared_error": Record(losses.SquaredError),
+    "absolute_error": Record(losses.AbsoluteError),
+    "poisson": Record(losses.Poisson),
+    "quantile": Record(losses.Quantile, quantile=FRACTION),
+}

@@ -1,0 +1,184 @@
+"""The compiled engine against its twin, the torch engine."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from skorch.callbacks import Callback, Freezer, LRScheduler
+
+from sknest._engines import compiled
+from sknest._engines.batches import Data, Rows
+from sknest._model.losses import Quantile
+from sknest._model.settings import Settings
+from sknest._registry import LOSSES
+from sknest._training.monitor import Monitor
+from sknest._training.net import Net
+from sknest._training.trainer import Run
+from tests import members
+
+N_ROWS = 101
+SETTINGS = Settings(
+    solver="adamw",
+    max_iter=2,
+    batch_size=24,
+    learning_rate_init=0.01,
+    learning_rate="cosine",
+    activation_lr_factor=0.5,
+    weight_decay=0.1,
+    dropout=0.0,
+    early_stopping=False,
+    n_iter_no_change=10,
+)
+
+
+def make_data(architecture, loss):
+    rng = np.random.default_rng(0)
+    X = members.encoded_rows(architecture, N_ROWS, rng)
+    y = {
+        "softmax": rng.integers(architecture.layers.sizes[-1], size=(N_ROWS, 1)),
+        "sigmoid": rng.integers(2, size=(N_ROWS, 3)),
+    }.get(loss, rng.exponential(size=(N_ROWS, 3)))
+    return Data(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
+
+
+def train(engines, callbacks=(), as_sparse=False, loss="squared_error", **options):
+    """Train one member with each engine in turn."""
+    given = {name: options.pop(name) for name in list(options) if hasattr(SETTINGS, name)}
+    architecture, settings = members.architecture(**options), dataclasses.replace(SETTINGS, **given)
+    data = make_data(architecture, loss)
+    if as_sparse:
+        data.X = sparse.csr_array(data.X)
+    loss = Quantile(0.8) if loss == "quantile" else LOSSES[loss].kind()
+    net = Net.build(architecture, loss, settings, seed=1)
+    # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
+    members.disturbed(net.module_.network.activations, 0.01)
+    for engine in engines.split():
+        net.configure(settings, callbacks, "")
+        rows = Rows(data, np.arange(83)), Rows(data, np.arange(83, N_ROWS))
+        assert Run(net, *rows, engine, Monitor())() == engine
+    return net
+
+
+def assert_twins(first, second, tolerance=1e-7):
+    close = {"atol": tolerance, "rtol": tolerance}
+    torch.testing.assert_close(first.module_.state_dict(), second.module_.state_dict(), **close)
+    for key in "train_loss", "valid_loss", "valid_score":
+        torch.testing.assert_close(first.history[:, key], second.history[:, key], **close)
+
+
+def assert_engines_agree(**options):
+    assert_twins(train("compiled", **options), train("torch", **options))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("solver", ["adamw", "radam"])
+def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
+    for height, batch_norm, channels in itertools.product([1, 2, 3], [False, True], [0, 2]):
+        shape = {"height": height, "batch_norm": batch_norm, "feature_channels": channels}
+        assert_engines_agree(loss=loss, solver=solver, **shape)
+
+
+@pytest.mark.parametrize("logit", [0.0, 100.0])
+def test_two_classes(logit):
+    assert_engines_agree(loss="softmax", output_bias=np.array([0, logit]))
+
+
+@pytest.mark.parametrize("init", ["paper", "zigzag", "relu", "grid"])
+@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
+def test_every_activation(init, sharing):
+    for height, sizes in (2, (5,)), (2, (4, 3)), (3, (2, 2)), (4, (3,)):
+        shape = {"height": height, "activation_layer_sizes": sizes}
+        assert_engines_agree(activation_init=init, activation_sharing=sharing, **shape)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_shapes_batches_and_schedules(seed):
+    rng = np.random.default_rng(seed)
+    assert_engines_agree(
+        hidden_layer_sizes=tuple(rng.integers(1, 90, size=rng.integers(4)).tolist()),
+        n_levels=tuple(rng.integers(2, 20, size=rng.integers(3)).tolist()),
+        feature_channels=int(rng.integers(8)),
+        activation_sharing=str(rng.choice(["network", "layer", "neuron"])),
+        batch_size=int(rng.integers(8, 100)),
+        learning_rate=str(rng.choice(["cosine", "step", "constant"])),
+        max_iter=int(rng.integers(1, 7)),
+        early_stopping=bool(rng.integers(2)),
+        input_gains=bool(rng.integers(2)),
+        shortcut=bool(rng.integers(2)),
+        as_sparse=bool(rng.integers(2)),
+    )
+
+
+@pytest.mark.parametrize("solver", ["adamw", "radam"])
+def test_either_engine_continues_the_other(solver):
+    mixed = train("compiled torch compiled", solver=solver, batch_norm=True)
+    assert_twins(mixed, train("torch torch torch", solver=solver, batch_norm=True))
+
+
+def test_cutting_an_epoch_into_many_calls_changes_nothing(monkeypatch):
+    whole = train("compiled")
+    monkeypatch.setattr(compiled, "_WORK_PER_CALL", 1)
+    assert_twins(whole, train("compiled"), tolerance=1e-14)
+
+
+class Meddle(Callback):
+    def __init__(self, action):
+        self.action = action
+
+    def on_epoch_end(self, net, **kwargs):
+        self.action(net)
+
+
+def _replace_a_tensor(net):
+    bias = net.module_.network.linears[0].bias
+    bias.data = bias.data + 1
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        LRScheduler("StepLR", step_size=1, gamma=0.3),
+        Freezer("network.linears.0.*", at=2),
+        Meddle(_replace_a_tensor),
+        Meddle(lambda net: net.initialize_optimizer()),
+        Meddle(lambda net: net.optimizer_.state.clear()),
+    ],
+)
+def test_what_an_epoch_callback_changes_reaches_the_kernels(callback):
+    changed = train("compiled", [callback], max_iter=3)
+    assert_twins(changed, train("torch", [callback], max_iter=3))
+    assert (
+        changed.history[-1, "train_loss"] != train("compiled", max_iter=3).history[-1, "train_loss"]
+    )
+
+
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
+    draws, draw = [], compiled.CompiledEngine._dropout
+
+    def record(self, n_steps, rng):
+        mask, windows = draw(self, n_steps, rng)
+        for step in windows:
+            draws.extend((mask[0], starts) for starts in np.split(step, [7]))
+        return mask, windows
+
+    def replay(self, x):
+        if not self.training:
+            return x
+        mask, starts = draws.pop(0)
+        assert set(mask) == {0, 1 / 0.75}
+        assert mask.mean() == pytest.approx(1, abs=0.03)
+        return x * torch.from_numpy(mask[starts + np.arange(len(x))[:, None]])
+
+    monkeypatch.setattr(compiled.CompiledEngine, "_dropout", record)
+    fast = train("compiled", dropout=0.25, batch_norm=batch_norm)
+    monkeypatch.setattr(type(fast.module_.network.dropout), "forward", replay)
+    assert_twins(fast, train("torch", dropout=0.25, batch_norm=batch_norm))
+
+
+def test_float32_stays_close_to_torch():
+    options = {"dtype": "float32", "solver": "radam", "batch_norm": True, "loss": "softmax"}
+    assert_twins(train("compiled", **options), train("torch", **options), tolerance=1e-4)
