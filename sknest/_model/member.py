@@ -1,5 +1,6 @@
 """The torch module of one member. It is the truth, which every faster form must agree with."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,6 @@ from sknest._model.architecture import Architecture
 from sknest._model.folded import Inputs
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss
-
-Outline = dict[str, Any]
 
 
 class Member(nn.Module):
@@ -70,7 +69,7 @@ def tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_parameters()) | dict(module.named_buffers())
 
 
-def outline(module: nn.Module) -> Outline:
+def outline(module: nn.Module) -> dict[str, Any]:
     """Describe, by name, all about a module that bears on its result but its tensors' values.
 
     The folded form and the kernels hold only while a member has the outline that it was built with.
@@ -101,10 +100,10 @@ def _acts(name: str, value: Any) -> bool:
     return name not in ("training", "p", "generator")
 
 
-def describe_change(before: Outline, module: nn.Module) -> str | None:
+def describe_change(before: Mapping[str, Any], module: nn.Module) -> str | None:
     """Name the first submodule that no longer has its outline."""
     now = outline(module)
-    changed = (name for name in reversed(before) if now.get(name) != before[name])
+    changed = (name for name in reversed([*before]) if now.get(name) != before[name])
     if (name := next(changed, None)) is None:
         return None
     return f"module_.{name}" if name else "module_"

@@ -72,7 +72,10 @@ def as_hinges(functions: Sequence[Pieces], width: int) -> Hinges:
     knots, gains = np.zeros((2, len(functions), max(len(f.slopes) for f in functions)))
     for row, f in enumerate(functions):
         knots[row, 1 : len(f.slopes)] = f.knots
-        gains[row, : len(f.slopes)] = np.diff(f.slopes, prepend=0)
+        # At a far knot, the slope changes by too little to measure. The intercept does not.
+        far, turns = abs(f.knots) > 1, np.diff(f.slopes)
+        turns[far] = -np.diff(f.intercepts)[far] / f.knots[far]
+        gains[row, : len(f.slopes)] = f.slopes[0], *turns
     knots[:, 0] = -np.inf
     # Beyond the last knot every maximum is z itself, which leaves the last piece's intercept.
     offset = np.array([f.intercepts[-1:] for f in functions])

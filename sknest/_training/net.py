@@ -29,13 +29,14 @@ class Net(NeuralNet):
     """One member of an estimator. It works on encoded tables and standardised targets."""
 
     criterion: Any
-    exposed = False
+    exposed_ = False
     """Whether a user's code has had it in hand. Until then, nothing in it can have changed."""
+    outline_: Mapping[str, Any] = {"": None}  # Of the module that `build` made.
+    lowest_: Mapping[str, tuple[int, float]] = {}  # Each loss's best, in so many leading epochs.
 
     def __init__(self, *args: Any, loss: Loss, settings: Settings, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.loss, self.settings = loss, settings
-        self._lowest: dict[str, tuple[int, float]] = {}
 
     @classmethod
     def build(cls, architecture: Architecture, loss: Loss, settings: Settings, seed: int) -> Self:
@@ -53,7 +54,7 @@ class Net(NeuralNet):
         )
         with ordinary_torch():
             net._take(settings, own_optimizer=True)
-            net._outline = outline(net.initialize().module_)
+            net.outline_ = outline(net.initialize().module_)
         return net
 
     def _take(self, settings: Settings, own_optimizer: bool) -> None:
@@ -83,7 +84,7 @@ class Net(NeuralNet):
             if isinstance(each, _Dropout):
                 each.p = settings.dropout
         self.callbacks = own_copies(callbacks, file_prefix)
-        self.exposed |= bool(self.callbacks)
+        self.exposed_ |= bool(self.callbacks)
         for _, callback in self.initialize_callbacks().callbacks_:
             if isinstance(callback, LRScheduler) and callback.policy_ is not ReduceLROnPlateau:
                 vars(callback).setdefault("last_epoch", -1)  # The rates start afresh, so it must.
@@ -103,11 +104,11 @@ class Net(NeuralNet):
 
     def change(self) -> str | None:
         """Name a part of the module that is not as it was built."""
-        return describe_change(self._outline, self.module_) if self.exposed else None
+        return describe_change(self.outline_, self.module_) if self.exposed_ else None
 
     def departure(self) -> str | None:
         """Name something that a user has set, which only torch's own steps would honour."""
-        if not self.exposed:
+        if not self.exposed_:
             return None
         criterion, optimizer, weights = (
             self.criterion_,
@@ -144,11 +145,11 @@ class Net(NeuralNet):
     def record_loss(self, prefix: str, loss: float, n_batches: int) -> None:
         """Only the epochs since the last call are read, so a long history costs nothing."""
         key, n_earlier = f"{prefix}_loss", len(self.history) - 1
-        n_read, lowest = self._lowest.get(key, (0, math.inf))
+        n_read, lowest = self.lowest_.get(key, (0, math.inf))
         if n_read > n_earlier:  # The history was cut.
             n_read, lowest = 0, math.inf
         lowest = min([lowest, *(epoch.get(key, math.inf) for epoch in self.history[n_read:-1])])
-        self._lowest[key] = n_earlier, lowest
+        self.lowest_ = {**self.lowest_, key: (n_earlier, lowest)}
         self.history[-1].update(
             {key: loss, f"{key}_best": loss < lowest, f"{prefix}_batch_count": n_batches}
         )
@@ -170,6 +171,12 @@ class Net(NeuralNet):
         return self.module__architecture
 
     # What follows are skorch's own hooks.
+
+    def set_params(self, **params: Any) -> Self:
+        if "optimizer" in params and self.initialized_:  # skorch itself fails on this.
+            self.optimizer = params.pop("optimizer")
+            self.initialize_optimizer()
+        return super().set_params(**params)
 
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
         return [("epoch_timer", EpochTimer())]

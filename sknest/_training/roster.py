@@ -43,7 +43,7 @@ class Roster:
     def lend(self) -> list[Net]:
         self._lent = True
         for net in self.nets:
-            net.exposed = True
+            net.exposed_ = True
         return self.nets
 
     def move(self, device: torch.device) -> None:
@@ -104,7 +104,7 @@ class Roster:
                 tensor.data = torch.tensor(member.weights[name])
                 if moments := member.moments.get(name):
                     net.optimizer_.state[tensor] = {k: torch.tensor(v) for k, v in moments.items()}
-                net.exposed |= tensor.dtype not in (
+                net.exposed_ |= tensor.dtype not in (
                     torch.int64,
                     getattr(torch, net.architecture.dtype),
                 )

@@ -138,3 +138,30 @@ def test_bad_parameters_are_refused_by_fit(params, message):
     model = NestNetRegressor(**params)
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("cause", "idle"),
+    [
+        *(({"solver": s}, {"activation_lr_factor": 0.1}) for s in ("lbfgs", "lm")),
+        ({"solver": "lbfgs"}, {"learning_rate_init": 0.1}),
+        ({"solver": "lbfgs"}, {"learning_rate": "step"}),
+        ({"height": 1}, {"feature_channels": 2}),
+        ({"height": 1}, {"activation_init": "zigzag"}),
+        ({"height": 1}, {"activation_layer_sizes": (4, 2)}),
+        ({"height": 1}, {"activation_sharing": "layer"}),
+        ({"hidden_layer_sizes": ()}, {"dropout": 0.5}),
+        ({"hidden_layer_sizes": ()}, {"batch_norm": True}),
+        ({"early_stopping": False}, {"n_iter_no_change": 1}),
+        ({"loss": "poisson"}, {"quantile": 0.9}),
+    ],
+    ids=str,
+)
+def test_a_setting_that_cannot_act_says_so(cause, idle):
+    small = {"hidden_layer_sizes": 4, "max_iter": 2, "n_estimators": 1, "random_state": 0} | cause
+    expected = NestNetRegressor(**small).fit(X, abs(y)).predict(X)
+    message = f"{next(iter(idle))}=.* has no effect with {next(iter(cause))}="
+    with pytest.warns(UserWarning, match=message) as caught:
+        model = NestNetRegressor(**small, **idle).fit(X, abs(y))
+    assert [each.filename for each in caught] == [__file__]
+    assert_array_equal(model.predict(X), expected)
