@@ -1,6 +1,7 @@
 """The hidden layers' activations, before and after training."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from sknest.plot._axes import panels, shade_density
 from sknest.plot._curves import density, span
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ActivationDisplay:
     """The learned activations against their starting shapes, over the inputs that they see.
 
@@ -43,17 +45,11 @@ class ActivationDisplay:
     ['Layer 1', 'Layer 2']
     """
 
-    def __init__(
-        self,
-        *,
-        x: Sequence[np.ndarray],
-        learned: Sequence[np.ndarray],
-        initial: Sequence[np.ndarray],
-        counts: Sequence[np.ndarray],
-        titles: Sequence[str],
-    ) -> None:
-        self.x, self.learned, self.initial = x, learned, initial
-        self.counts, self.titles = counts, titles
+    x: Sequence[np.ndarray]
+    learned: Sequence[np.ndarray]
+    initial: Sequence[np.ndarray]
+    counts: Sequence[np.ndarray]
+    titles: Sequence[str]
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, member: int = 0, ax: Any = None) -> Self:

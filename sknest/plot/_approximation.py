@@ -1,6 +1,7 @@
 """A constructed network beside its target."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from sknest.plot._columns import find_column
 _N_POINTS = 2001
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ApproximationDisplay:
     """An approximator along one feature, against its target, within the band of its error bound.
 
@@ -50,18 +52,12 @@ class ApproximationDisplay:
     True
     """
 
-    def __init__(
-        self,
-        *,
-        x: np.ndarray,
-        prediction: np.ndarray,
-        target: np.ndarray | None = None,
-        error_bound: float,
-        certified: bool,
-        feature_name: str = "x",
-    ) -> None:
-        self.x, self.prediction, self.target = x, prediction, target
-        self.error_bound, self.certified, self.feature_name = error_bound, certified, feature_name
+    x: np.ndarray
+    prediction: np.ndarray
+    target: np.ndarray | None = None
+    error_bound: float
+    certified: bool
+    feature_name: str = "x"
 
     @classmethod
     def from_estimator(

@@ -1,6 +1,7 @@
 """The learned activations of the input features."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sknest.plot._curves import density, span
 _DEFAULT_PANELS = 12
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FeatureActivationDisplay:
     """The functions that a model has learned of each numeric feature, in the feature's own units.
 
@@ -48,15 +50,10 @@ class FeatureActivationDisplay:
     ['bmi', 'age']
     """
 
-    def __init__(
-        self,
-        *,
-        x: Sequence[np.ndarray],
-        channels: Sequence[np.ndarray],
-        counts: Sequence[np.ndarray],
-        feature_names: Sequence[str],
-    ) -> None:
-        self.x, self.channels, self.counts, self.feature_names = x, channels, counts, feature_names
+    x: Sequence[np.ndarray]
+    channels: Sequence[np.ndarray]
+    counts: Sequence[np.ndarray]
+    feature_names: Sequence[str]
 
     @classmethod
     def from_estimator(

@@ -1,6 +1,7 @@
 """The course of training."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from sknest.plot._axes import one_panel
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LossCurveDisplay:
     """The training and validation loss by epoch. Each parameter is kept as an attribute.
 
@@ -37,14 +39,9 @@ class LossCurveDisplay:
     5
     """
 
-    def __init__(
-        self,
-        *,
-        train_loss: Sequence[float],
-        validation_loss: Sequence[float] | None = None,
-        name: str | None = None,
-    ) -> None:
-        self.train_loss, self.validation_loss, self.name = train_loss, validation_loss, name
+    train_loss: Sequence[float]
+    validation_loss: Sequence[float] | None = None
+    name: str | None = None
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, name: str | None = None, ax: Any = None) -> Self:
