@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest.plot._axes import panels, shade_density
-from sknest.plot._curves import density, span
+from sknest.plot._columns import density, span
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -8,16 +8,11 @@ import numpy as np
 _COLUMNS = 4
 
 
-def _pyplot() -> Any:
+def one_panel(ax: Any, size: tuple[float, float] | None = None) -> Any:
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("sknest.plot needs matplotlib. Run: pip install matplotlib") from error
-    return plt
-
-
-def one_panel(ax: Any, size: tuple[float, float] | None = None) -> Any:
-    plt = _pyplot()
     if ax is None:
         return plt.subplots(figsize=size, layout="constrained")[1]
     if not isinstance(ax, plt.Axes):

@@ -147,10 +147,8 @@ def _draw_network(
     for before, after in pairwise(chosen):
         (left, starts), (right, ends) = columns[before], columns[after]
         if skipped := after - before - 1:
-            note = f"+{skipped:,}\nlayer{'s' * (skipped > 1)}"
-            ax.text(
-                (left + right) / 2, level + 0.06, note, ha="center", va="center", size="x-small"
-            )
+            middle, note = (left + right) / 2, f"+{skipped:,}\nlayer{'s' * (skipped > 1)}"
+            ax.text(middle, level + 0.06, note, ha="center", va="center", size="x-small")
         else:
             links = np.array(list(product(starts, ends))).T
             ax.plot([left, right], links, color="0.7", linewidth=0.5)
