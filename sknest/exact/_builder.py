@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sknest.exact._network import Activation, Network, Neuron
 from sknest.exact._numbers import ONE, ZERO, Number, Rational, check_count, rational
+
+_STALE = (
+    "An expression can be used only in the layer after the one that made it. To use it "
+    "later, carry it: pass it to each Builder.layer in between, and take what comes back."
+)
 
 
 class Expression:
@@ -60,13 +66,6 @@ class Expression:
         return f"<Expression of {len(self._weights)} neuron(s)>"
 
 
-def _stale_expression() -> ValueError:
-    return ValueError(
-        "An expression can be used only in the layer after the one that made it. To use it "
-        "later, carry it: pass it to each Builder.layer in between, and take what comes back."
-    )
-
-
 def constant(value: Number) -> Expression:
     return Expression(None, {}, rational(value))
 
@@ -109,7 +108,7 @@ def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]
         if term._layer is None:
             continue
         if layer is not None and layer is not term._layer:
-            raise _stale_expression()
+            raise ValueError(_STALE)
         layer = term._layer
         for i, inner in term._weights.items():
             # Sharing the unchanged numbers saves most of the time and memory of a build.
@@ -121,6 +120,10 @@ def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]
 class _Unit(NamedTuple):
     activation: Activation
     arguments: tuple[Expression, ...]
+
+
+def _carry(value: Expression | Number) -> _Unit:
+    return _Unit("identity", (_as_expression(value),))
 
 
 def relu(argument: Expression | Number) -> _Unit:
@@ -207,7 +210,7 @@ class Builder:
 
     def __init__(self, n_inputs: int) -> None:
         self._newest = object()
-        self._layers: list[list[tuple[Expression, Activation]]] = []
+        self._layers: list[list[_Unit]] = []
         self.inputs = tuple(map(self._read, range(check_count("n_inputs", n_inputs))))
 
     def layer(self, *items: _Unit | Expression | Number) -> list[Expression]:
@@ -224,9 +227,7 @@ class Builder:
         list of Expression
             The items' values, for the next layer to read.
         """
-        units = [
-            u if isinstance(u, _Unit) else _Unit("identity", (_as_expression(u),)) for u in items
-        ]
+        units = [item if isinstance(item, _Unit) else _carry(item) for item in items]
         for activation, arguments in units:
             if len(arguments) != 1:
                 raise ValueError(
@@ -235,14 +236,14 @@ class Builder:
                 )
             self._check_fresh(arguments[0])
         self._newest = object()
-        neurons: list[tuple[Expression, Activation]] = []
+        neurons: list[_Unit] = []
         values = []
-        for activation, (argument,) in units:
-            if activation == "identity" and is_constant(argument):
-                values.append(argument)
+        for unit in units:
+            if unit.activation == "identity" and is_constant(unit.arguments[0]):
+                values.append(unit.arguments[0])
             else:
                 values.append(self._read(len(neurons)))
-                neurons.append((argument, activation))
+                neurons.append(unit)
         self._layers.append(neurons)
         return values
 
@@ -262,11 +263,12 @@ class Builder:
         list of Expression
             The networks' outputs and the carried values, in the order of `items`.
         """
-        lanes = [_Lane.start(item) for item in items]
-        while any(lane.hidden for lane in lanes):
-            values = iter(self.layer(*(unit for lane in lanes for unit in lane.units())))
-            lanes = [lane.advance([next(values) for _ in lane.values]) for lane in lanes]
-        return [value for lane in lanes for value in lane.values]
+        lanes = [_Lane(item) for item in items]
+        while any(lane.layers for lane in lanes):
+            values = iter(self.layer(*(unit for lane in lanes for unit in lane.units)))
+            for lane in lanes:
+                lane.advance([next(values) for _ in lane.units])
+        return [output for lane in lanes for _, (output,) in lane.units]
 
     def build(self, *outputs: Expression | Number) -> Network:
         """Return the network with these outputs, without the neurons that nothing reads.
@@ -283,14 +285,12 @@ class Builder:
         """
         if not outputs:
             raise ValueError("A network needs at least one output, but got none.")
-        kept: list[tuple[Expression, Activation]] = [
-            (self._check_fresh(_as_expression(output)), "identity") for output in outputs
-        ]
+        kept = [_carry(self._check_fresh(_as_expression(output))) for output in outputs]
         layers = []
         for before in reversed(self._layers):
             # A weight that happens to be zero still counts as reading, so that the size of a
             # network depends on its wiring alone, and not on the data that it stores.
-            read = sorted({i for argument, _ in kept for i in argument._weights})
+            read = sorted({i for _, (argument,) in kept for i in argument._weights})
             if not read:
                 break
             layers.append(_renumbered(kept, read))
@@ -303,55 +303,40 @@ class Builder:
 
     def _check_fresh(self, expression: Expression) -> Expression:
         if not is_constant(expression) and expression._layer is not self._newest:
-            raise _stale_expression()
+            raise ValueError(_STALE)
         return expression
 
 
-def _renumbered(neurons: list[tuple[Expression, Activation]], read: Sequence[int]) -> list[Neuron]:
+def _renumbered(neurons: list[_Unit], read: Sequence[int]) -> list[Neuron]:
     position = {old: new for new, old in enumerate(read)}
     return [
         Neuron({position[i]: w for i, w in z._weights.items()}, z._constant, activation)
-        for z, activation in neurons
+        for activation, (z,) in neurons
     ]
 
 
-class _Lane(NamedTuple):
-    """One item of `Builder.inline`, part of the way through its layers."""
+class _Lane:
+    """One item of `Builder.inline`: the units that it asks for next, and its layers after those."""
 
-    values: list[Expression]  # What goes into the activations of layers[position].
-    layers: Sequence[Sequence[Neuron]] = ()
-    position: int = 0
-
-    @classmethod
-    def start(cls, item: _Unit | Expression | Number) -> _Lane:
+    def __init__(self, item: _Unit | Expression | Number) -> None:
+        self.layers: deque[Sequence[Neuron]] = deque()
         if not isinstance(item, _Unit):
-            return cls([_as_expression(item)])
-        if not isinstance(item.activation, Network):
+            self.units = [_carry(item)]
+        elif isinstance(item.activation, Network):
+            self.layers.extend(item.activation.layers)
+            self.advance(item.arguments)
+        else:
             raise TypeError(f"Builder.inline copies networks. Use Builder.layer for a {item[0]}.")
-        return cls(_affine_map(item.activation.layers[0], item.arguments), item.activation.layers)
 
-    @property
-    def hidden(self) -> bool:
-        return self.position < len(self.layers) - 1
-
-    def units(self) -> Sequence[_Unit | Expression]:
-        if not self.hidden:
-            return self.values
-        neurons = self.layers[self.position]
-        return [_Unit(n.activation, (z,)) for n, z in zip(neurons, self.values, strict=True)]
-
-    def advance(self, outputs: list[Expression]) -> _Lane:
-        if not self.hidden:
-            return _Lane(outputs)
-        position = self.position + 1
-        return _Lane(_affine_map(self.layers[position], outputs), self.layers, position)
+    def advance(self, inputs: Sequence[Expression]) -> None:
+        """Apply the next layer to these values, or carry them if there is none left."""
+        if self.layers:
+            self.units = [_copied(neuron, inputs) for neuron in self.layers.popleft()]
+        else:
+            self.units = [_carry(value) for value in inputs]
 
 
-def _affine_map(layer: Sequence[Neuron], inputs: Sequence[Expression]) -> list[Expression]:
-    return [
-        weighted_sum(
-            [ONE, *(weight for _, weight in neuron._terms)],
-            [neuron._bias, *(inputs[i] for i, _ in neuron._terms)],
-        )
-        for neuron in layer
-    ]
+def _copied(neuron: Neuron, inputs: Sequence[Expression]) -> _Unit:
+    weights = [ONE, *(weight for _, weight in neuron._terms)]
+    terms = [neuron._bias, *(inputs[i] for i, _ in neuron._terms)]
+    return _Unit(neuron.activation, (weighted_sum(weights, terms),))
