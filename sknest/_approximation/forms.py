@@ -13,7 +13,7 @@ from sknest._approximation.modulus import Modulus
 from sknest.exact import Network, paper
 from sknest.exact._compact import Layout, compact_network, quantise
 from sknest.exact._domain import onto_box
-from sknest.exact._numbers import ceil_log2, power_of_two, rational, to_float
+from sknest.exact._numbers import ceil_log2, ceil_root, power_of_two, rational, to_float
 from sknest.exact.paper._theorem import bridged_rows, check_theorem_size
 
 
@@ -131,8 +131,7 @@ def paper_form_for(
 
     if (K := _smallest(lambda k: error(k) <= tol)) is None:
         return None
-    root, is_exact = iroot(K ** len(box), height + 1)
-    n = int(root) + (not is_exact)
+    n = ceil_root(K ** len(box), height + 1)
     return PaperForm(theorem_grid(box, n, height, cut_flat_axes=True), height, everywhere, n)
 
 

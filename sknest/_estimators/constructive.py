@@ -19,8 +19,8 @@ from sknest._io.checked import read, read_array, read_count
 from sknest._io.migrations import State
 from sknest._rules import parameter
 from sknest.exact import Network
+from sknest.exact._checks import MAX_HEIGHT
 from sknest.exact._domain import Target, sample
-from sknest.exact._limits import MAX_HEIGHT
 from sknest.exact._numbers import describe
 from sknest.exact.paper._theorem import parameter_bound
 

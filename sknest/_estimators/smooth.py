@@ -20,8 +20,8 @@ from sknest._io.checked import read, read_array, read_count
 from sknest._io.migrations import State
 from sknest._rules import parameter
 from sknest.exact import piecewise
+from sknest.exact._checks import check_size
 from sknest.exact._domain import Target
-from sknest.exact._limits import check_size
 from sknest.exact._numbers import ZERO, float_above, rational, to_float
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import proved

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from sknest.exact._checks import check_count
 from sknest.exact._network import Activation, Network, Neuron
-from sknest.exact._numbers import ONE, ZERO, Number, Rational, check_count, rational
+from sknest.exact._numbers import ONE, ZERO, Number, Rational, rational
 
 _STALE = (
     "An expression can be used only in the layer after the one that made it. To use it "

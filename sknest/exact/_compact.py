@@ -16,7 +16,7 @@ import numpy as np
 
 from sknest.exact._blocks import clamp, median, ramp
 from sknest.exact._builder import Builder, Expression, apply, constant, relu, weighted_sum
-from sknest.exact._limits import check_size
+from sknest.exact._checks import check_size
 from sknest.exact._network import Network
 from sknest.exact._numbers import Rational, ceil_log2, pack_digits, power_of_two
 

@@ -9,8 +9,8 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
-from sknest.exact._limits import MAX_HEIGHT
-from sknest.exact._numbers import ONE, ZERO, Number, Rational, check_count, rational, to_fraction
+from sknest.exact._checks import MAX_HEIGHT, check_count
+from sknest.exact._numbers import ONE, ZERO, Number, Rational, rational, to_fraction
 
 Activation: TypeAlias = "Literal['identity', 'relu', 'step'] | Network"
 

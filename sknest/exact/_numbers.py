@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
-from gmpy2 import mpq, mpz
+from gmpy2 import iroot, mpq, mpz
 
 # Anything with an exact value: an int, a float, a Fraction, or a NumPy or gmpy2 scalar.
 Number: TypeAlias = Any
@@ -72,6 +72,12 @@ def ceil_log2(value: Rational) -> int:
     return 1 - (bottom // top).bit_length()
 
 
+def ceil_root(value: Rational, order: int) -> int:
+    """Return the smallest integer r with ``r**order >= value``, for a value of at least 0."""
+    root, is_exact = iroot(math.ceil(value), order)
+    return int(root) + (not is_exact)
+
+
 def pack_digits(digits: np.ndarray, base: int) -> Rational:
     """Return the number ``0.d_1 d_2...`` in a base of at most ten."""
     text = (digits.astype(np.uint8) + ord("0")).tobytes().decode()
@@ -84,15 +90,3 @@ def describe(count: int) -> str:
         return f"{count:,}"
     exponent = math.log10(count)
     return f"about {10 ** (exponent % 1):.1f}e{int(exponent)}"
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, but got {value!r}.")
-    return int(value)
-
-
-def check_positive(name: str, value: Number) -> Rational:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be positive and finite, but got {value!r}.")
-    return rational(value)

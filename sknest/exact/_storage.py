@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 from gmpy2 import mpq
 
-from sknest.exact._limits import MAX_BITS, MAX_WEIGHTS
+from sknest.exact._checks import MAX_BITS, MAX_WEIGHTS
 from sknest.exact._network import PLAIN_ACTIVATIONS, Network, Neuron
 from sknest.exact._numbers import Rational
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sknest.exact._builder import Builder, weighted_sum
+from sknest.exact._checks import check_count, check_positive, check_size
 from sknest.exact._domain import Bounds, Target, box_or_cube
-from sknest.exact._limits import check_size
-from sknest.exact._numbers import ZERO, Number, Rational, check_count, check_positive, rational
+from sknest.exact._numbers import ZERO, Number, Rational, rational
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for

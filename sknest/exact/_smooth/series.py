@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from sknest.exact._builder import Expression, constant, is_constant, weighted_sum
-from sknest.exact._limits import check_size
+from sknest.exact._checks import check_size
 from sknest.exact._network import Network
 from sknest.exact._numbers import ONE, ZERO, Rational, rational
 from sknest.exact._smooth.digits import Digits, Form, count_weights

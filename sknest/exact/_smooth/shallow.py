@@ -1,22 +1,10 @@
 """Section 4: how large a network must be, and the shallow network to compare with."""
 
-import math
-
 import numpy as np
-from gmpy2 import iroot
 
+from sknest.exact._checks import check_count, check_positive, check_size
 from sknest.exact._domain import Bounds, Target, box_or_cube, sample
-from sknest.exact._limits import check_size
-from sknest.exact._numbers import (
-    Number,
-    Rational,
-    ceil_log2,
-    check_count,
-    check_positive,
-    power_of_two,
-    rational,
-    to_float,
-)
+from sknest.exact._numbers import Number, ceil_log2, ceil_root, power_of_two, rational, to_float
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact.paper import piecewise_linear
 
@@ -55,7 +43,7 @@ def shallow(
     box = box_or_cube(bounds, 1)
     width = rational(box[0, 1]) - rational(box[0, 0])
     # A hundredth of tol is left for rounding.
-    n_pieces = _ceil_root(curvature * width**2 / (8 * tol * 99 / 100), 2)
+    n_pieces = ceil_root(curvature * width**2 / (8 * tol * 99 / 100), 2)
     check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
     knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1))
     values = sample(f, knots[:, None])
@@ -111,9 +99,4 @@ def size_lower_bound(
     at_any_depth = max((ceil_log2(squared_pieces) + 1) // 2, 0)
     if depth is None or (L := check_count("depth", depth)) >= at_any_depth:
         return at_any_depth
-    return _ceil_root(squared_pieces * L ** (2 * L), 2 * L) - L
-
-
-def _ceil_root(value: Rational, order: int) -> int:
-    root, is_exact = iroot(math.ceil(value), order)
-    return int(root) + (not is_exact)
+    return ceil_root(squared_pieces * L ** (2 * L), 2 * L) - L

@@ -8,16 +8,9 @@ from numpy.typing import ArrayLike
 
 from sknest.exact._blocks import clamp, ramp
 from sknest.exact._builder import Builder, apply, constant, relu, weighted_sum
+from sknest.exact._checks import check_positive
 from sknest.exact._network import Network
-from sknest.exact._numbers import (
-    ONE,
-    Number,
-    Rational,
-    check_positive,
-    pack_digits,
-    power_of_two,
-    rational,
-)
+from sknest.exact._numbers import ONE, Number, Rational, pack_digits, power_of_two, rational
 from sknest.exact.paper._floor import capped_floor, check_scale
 
 

@@ -2,9 +2,9 @@
 
 from sknest.exact._blocks import ramp
 from sknest.exact._builder import Builder, apply, constant, relu
-from sknest.exact._limits import MAX_HEIGHT, check_size
+from sknest.exact._checks import MAX_HEIGHT, check_count, check_size
 from sknest.exact._network import Network
-from sknest.exact._numbers import Number, Rational, check_count, power_of_two, rational
+from sknest.exact._numbers import Number, Rational, power_of_two, rational
 
 
 def floor(n: int, delta: Number) -> Network:

@@ -7,9 +7,9 @@ from gmpy2 import iroot
 
 from sknest.exact._blocks import median
 from sknest.exact._builder import Builder, apply, weighted_sum
-from sknest.exact._limits import check_size
+from sknest.exact._checks import check_count, check_positive, check_size
 from sknest.exact._network import Network
-from sknest.exact._numbers import ONE, Number, Rational, check_count, check_positive, rational
+from sknest.exact._numbers import ONE, Number, Rational, rational
 from sknest.exact.paper._bits import point_fit
 from sknest.exact.paper._floor import capped_floor
 

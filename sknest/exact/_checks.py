@@ -1,11 +1,27 @@
-"""How large a network may be. Constructions estimate their size and ask here before they start."""
+"""What a construction asks before it starts: are its arguments valid, and is its size allowed?"""
 
-from sknest.exact._numbers import describe
+import math
+import numbers
+from typing import Any
+
+from sknest.exact._numbers import Number, Rational, describe, rational
 
 MAX_HEIGHT = 64
 MAX_BITS = 2**30
 # Wiring is a Python loop over the non-zero weights, so this limits the time of a build.
 MAX_WEIGHTS = 2_000_000
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, but got {value!r}.")
+    return int(value)
+
+
+def check_positive(name: str, value: Number) -> Rational:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, but got {value!r}.")
+    return rational(value)
 
 
 def check_size(*, n_weights: int, n_bits: int = 0, advice: str) -> None:
