@@ -22,8 +22,8 @@ class CompactForm:
     grid: Grid
     height: int
     everywhere: bool
-    n: int | None = None
-    digits_per_cell: int = 1
+    n: int | None
+    digits_per_cell: int
 
     anchor: ClassVar[float] = 0.5  # Where in its cell the target is sampled: the centre.
 
@@ -91,15 +91,9 @@ def theorem_grid(box: np.ndarray, n: int, height: int, cut_flat_axes: bool) -> G
 
 
 def compact_form_for(
-    tol: float,
-    box: np.ndarray,
-    height: int,
-    everywhere: bool,
-    modulus: Modulus,
-    noise: float,
-    max_cells: int,
+    suffices: Callable[[Form], bool], box: np.ndarray, height: int, everywhere: bool, max_cells: int
 ) -> CompactForm | None:
-    """Return the form with the fewest digits whose error is within `tol`, if there is one.
+    """Return the form with the fewest digits that suffices, if there is one.
 
     Finer levels allow fewer cells. That pays for a small Hölder exponent, or when cells are scarce.
     """
@@ -111,7 +105,7 @@ def compact_form_for(
             n = int(iroot(grid.n_cells, height + 1)[0])
             return CompactForm(grid, height, everywhere, n, digits_per_cell)
 
-        finest = _smallest(lambda k: form(k).worst_error(modulus, noise) <= tol)
+        finest = _smallest(lambda k: suffices(form(k)))
         return None if finest is None else form(finest)
 
     def cost(form: CompactForm) -> tuple[int, int]:
@@ -121,15 +115,11 @@ def compact_form_for(
 
 
 def paper_form_for(
-    tol: float, box: np.ndarray, height: int, everywhere: bool, modulus: Modulus, noise: float
+    suffices: Callable[[Form], bool], box: np.ndarray, height: int, everywhere: bool
 ) -> PaperForm | None:
-    """Return the form with the smallest n whose error is within `tol`, if there is one."""
-
-    def error(K: int) -> float:
-        form = PaperForm(Grid(box, (K,) * len(box)), height, everywhere, n=1)
-        return form.worst_error(modulus, noise)
-
-    if (K := _smallest(lambda k: error(k) <= tol)) is None:
+    """Return the form with the smallest n that suffices, if there is one."""
+    K = _smallest(lambda k: suffices(PaperForm(Grid(box, (k,) * len(box)), height, everywhere, 1)))
+    if K is None:
         return None
     n = ceil_root(K ** len(box), height + 1)
     return PaperForm(theorem_grid(box, n, height, cut_flat_axes=True), height, everywhere, n)

@@ -10,6 +10,7 @@ import numpy as np
 
 from sknest import _rules as rules
 from sknest._approximation import forms, scattered
+from sknest._approximation.forms import CompactForm, Form, PaperForm
 from sknest._approximation.grid import Grid
 from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pairs, steepest_slope
 from sknest._approximation.neighbours import sample_pairs
@@ -156,6 +157,7 @@ class ConstructiveApproximator(Approximator[_Table]):
             raise ValueError("fit_function needs either n or tol, but both are None. Pass one.")
         # The share of tol that is held back covers rounding.
         form = self._requested_form(modulus, share=1 - 2**-7, digits_per_cell=1)
+        self._check_limits(form)
         grid, values = form.grid, np.empty(form.grid.n_cells)
         per_call = min(2**16, 2**22 // self.n_features_in_)
         for cells in blocks(grid.n_cells, per_call, "Sampling f" if self.verbose else None):
@@ -177,10 +179,11 @@ class ConstructiveApproximator(Approximator[_Table]):
                 "construction='paper' serves fit_function only. For samples, use 'compact'."
             )
         if self.n is None and self.tol is None:
-            form: forms.Form = self._automatic_form(X, y, modulus)
+            form = self._automatic_form(X, y, modulus)
         else:
             # The other half of tol is left for the gaps between the samples.
             form = self._requested_form(modulus, 0.5, _DIGITS_PER_SAMPLED_CELL)
+        self._check_limits(form)
 
         if modulus is None:
             exponent = float(self.holder_exponent)
@@ -206,19 +209,16 @@ class ConstructiveApproximator(Approximator[_Table]):
             return Modulus.holder(float(self.lipschitz), float(self.holder_exponent))
         return None
 
-    def _requested_form(
-        self, modulus: Modulus | None, share: float, digits_per_cell: int
-    ) -> forms.Form:
-        """Plan the network for `n`, or for a share of `tol`, and refuse it if it is too large."""
+    def _requested_form(self, modulus: Modulus | None, share: float, digits_per_cell: int) -> Form:
+        """Plan the network for `n`, or for a share of `tol`."""
         box, height, everywhere = self.bounds_, int(self.height), bool(self.everywhere)
         by_paper = self.construction == "paper"
         if self.n is not None:
             n = int(self.n)
             grid = forms.theorem_grid(box, n, height, cut_flat_axes=by_paper)
             if by_paper:
-                return self._within_limits(forms.PaperForm(grid, height, everywhere, n))
-            form = forms.CompactForm(grid, height, everywhere, n, digits_per_cell)
-            return self._within_limits(form)
+                return PaperForm(grid, height, everywhere, n)
+            return CompactForm(grid, height, everywhere, n, digits_per_cell)
 
         if modulus is None or self.tol is None:
             raise ValueError(
@@ -226,38 +226,32 @@ class ConstructiveApproximator(Approximator[_Table]):
                 "Pass lipschitz or modulus too, or pass n instead."
             )
         noise = float(self.noise)
-        request = (
-            noise + (float(self.tol) - noise) * share,
-            box,
-            height,
-            everywhere,
-            modulus,
-            noise,
-        )
+        allowed = noise + (float(self.tol) - noise) * share
+
+        def suffices(form: Form) -> bool:
+            return form.worst_error(modulus, noise) <= allowed
+
         found = (
-            forms.paper_form_for(*request)
+            forms.paper_form_for(suffices, box, height, everywhere)
             if by_paper
-            else forms.compact_form_for(*request, int(self.max_cells))
+            else forms.compact_form_for(suffices, box, height, everywhere, int(self.max_cells))
         )
         if found is None:
             raise ValueError(
                 f"tol={self.tol} is out of reach: it needs over 2**48 cells along an axis, or is "
                 f"under the error that noise={self.noise} and float64 inputs leave. Raise tol."
             )
-        return self._within_limits(found)
+        return found
 
-    def _automatic_form(self, X: np.ndarray, y: np.ndarray, modulus: Modulus | None) -> forms.Form:
+    def _automatic_form(self, X: np.ndarray, y: np.ndarray, modulus: Modulus | None) -> Form:
         box, most = self.bounds_, min(int(self.max_cells), scattered.MAX_AUTOMATIC_CELLS)
         # With a modulus, finer cells only tighten the certificate. Without, they follow the noise.
         dense = modulus and scattered.dense_shape(np.ptp(box, axis=1), len(X), most)
         grid = Grid(box, dense or scattered.greedy_shape(box, X, y, most))
-        return self._within_limits(
-            forms.CompactForm(
-                grid, int(self.height), bool(self.everywhere), None, _DIGITS_PER_SAMPLED_CELL
-            )
-        )
+        height, everywhere = int(self.height), bool(self.everywhere)
+        return CompactForm(grid, height, everywhere, None, _DIGITS_PER_SAMPLED_CELL)
 
-    def _within_limits(self, form: forms.Form) -> forms.Form:
+    def _check_limits(self, form: Form) -> None:
         change = "Lower n or height" if self.n else "Raise tol" if self.tol else "Lower max_cells"
         if form.grid.n_cells > self.max_cells:
             raise ValueError(
@@ -269,26 +263,20 @@ class ConstructiveApproximator(Approximator[_Table]):
         options = ["everywhere=False"] * form.everywhere
         options += ["construction='compact'"] * (self.construction == "paper")
         form.check_size(", or use ".join([change, *options]) + ".")
-        return form
 
-    def _build(self, form: forms.Form, values: np.ndarray) -> tuple[Network, np.ndarray]:
+    def _build(self, form: Form, values: np.ndarray) -> tuple[Network, np.ndarray]:
         with stage("Wiring the network", self.verbose):
             network, table = form.build(values)
         self._decoder, self._has_median, self.n_ = _Table(form.grid, table), form.everywhere, form.n
         self.theorem_error_bound_: float | None = None
         return network, table
 
-    def _estimate(self, form: forms.Form, values: np.ndarray, spread: float) -> None:
+    def _estimate(self, form: Form, values: np.ndarray, spread: float) -> None:
         network, table = self._build(form, values)
         self._set_network(network, spread + np.abs(table - values).max(), certified=False)
 
     def _certify(
-        self,
-        form: forms.Form,
-        lower: np.ndarray,
-        upper: np.ndarray,
-        modulus: Modulus,
-        least_noise: float,
+        self, form: Form, lower: np.ndarray, upper: np.ndarray, modulus: Modulus, least_noise: float
     ) -> None:
         """Build for a target that lies between `lower` and `upper` at the cells' sample points."""
         network, table = self._build(form, (lower + upper) / 2)
@@ -313,9 +301,8 @@ class ConstructiveApproximator(Approximator[_Table]):
             )
             raise ValueError(f"Only {bound:.3g} can be certified, but tol={self.tol}. {cause}.")
         if form.n is not None:
-            self.theorem_error_bound_ = forms.theorem_error_bound(
-                self.bounds_, form.n, form.height, modulus
-            )
+            promised = forms.theorem_error_bound(self.bounds_, form.n, form.height, modulus)
+            self.theorem_error_bound_ = promised
         self._set_network(network, bound, certified=True)
 
     def _export_decoder(self) -> State:
