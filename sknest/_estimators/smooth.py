@@ -24,7 +24,6 @@ from sknest.exact._checks import check_size
 from sknest.exact._domain import Target
 from sknest.exact._numbers import ZERO, float_above, rational, to_float
 from sknest.exact._smooth import interpolation
-from sknest.exact._smooth.approximation import proved
 from sknest.exact._smooth.digits import count_weights, digits_for
 from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, Piece
 
@@ -255,10 +254,7 @@ class SmoothApproximator(Approximator[_Pieces]):
         n_weights = sum(series.count_weights(n_digits) for series, n_digits, _ in pieces)
         check_size(n_weights=n_weights, advice=_ADVICE)
         with stage("Wiring the network", self.verbose):
-            parts = [
-                proved(series.network(n_digits), error, series.box, series.magnitude, None)
-                for series, n_digits, error in pieces
-            ]
+            parts = [series.wire(n_digits, error, None) for series, n_digits, error in pieces]
             whole = piecewise(parts) if len(parts) > 1 else parts[0]
         self._decoder = _Pieces([SeriesDecoder.of(piece) for piece in pieces])
         self._set_network(whole.network, float_above(rational(whole.error_bound)), certified)

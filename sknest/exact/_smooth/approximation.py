@@ -49,15 +49,11 @@ class Approximation:
 
 
 def proved(
-    network: Network,
-    error: Rational,
-    box: np.ndarray,
-    max_abs: Rational,
-    lipschitz: Rational | None,
+    network: Network, error: Rational, box: np.ndarray, max_abs: Rational, slope: Rational | None
 ) -> Approximation:
     bounds = tuple((low, high) for low, high in box.tolist())
-    slope = None if lipschitz is None else to_fraction(lipschitz)
-    return Approximation(network, to_fraction(error), bounds, to_fraction(max_abs), slope)
+    lipschitz = None if slope is None else to_fraction(slope)
+    return Approximation(network, to_fraction(error), bounds, to_fraction(max_abs), lipschitz)
 
 
 def compose(outer: Approximation, inner: Approximation) -> Approximation:

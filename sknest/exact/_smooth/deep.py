@@ -13,6 +13,7 @@ from sknest.exact._numbers import ZERO, Number, Rational, rational
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for
+from sknest.exact._smooth.interpolation import DerivativeBound
 from sknest.exact._smooth.series import ADVICE, Index, Series
 
 
@@ -41,8 +42,7 @@ def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
     n_digits, box = check_count("n_digits", n_digits), box_or_cube(bounds, 1)
     check_size(n_weights=count_weights(1, n_digits, 0, 0), advice="Lower n_digits.")
     series = Series.of_powers(box, {(1,): rational(1)})
-    error = series.truncation_error(n_digits)
-    return proved(series.network(n_digits), error, box, series.magnitude, 1)
+    return series.wire(n_digits, series.truncation_error(n_digits), lipschitz=1)
 
 
 def polynomial(
@@ -89,7 +89,7 @@ def polynomial(
     series = Series.of_powers(box, {index: c for index, c in terms.items() if c})
     n_digits = digits_for(sum(series.slopes), tol)
     error, lipschitz = series.truncation_error(n_digits), _per_unit_length(series.slopes, box)
-    return proved(series.network(n_digits), error, box, series.magnitude, lipschitz)
+    return series.wire(n_digits, error, lipschitz)
 
 
 def _terms(coefficients: Any) -> dict[Index, Rational]:
@@ -114,11 +114,7 @@ def _per_unit_length(slopes: Sequence[Rational], box: np.ndarray) -> Rational:
 
 
 def chebyshev(
-    f: Target,
-    derivative_bound: interpolation.DerivativeBound,
-    *,
-    tol: Number,
-    bounds: Bounds | None = None,
+    f: Target, derivative_bound: DerivativeBound, *, tol: Number, bounds: Bounds | None = None
 ) -> Approximation:
     """Theorem 4 and Corollaries 5 and 6: a smooth function, through its Chebyshev interpolant.
 
@@ -157,8 +153,7 @@ def chebyshev(
     interpolant = interpolation.proved_interpolant(f, box, derivatives, counts)
     interpolation.check_resolved(interpolant, tol)
     series, n_digits, error = interpolation.to_piece(interpolant, tol)
-    lipschitz = rational(derivatives(1)) * len(box)
-    return proved(series.network(n_digits), error, box, series.magnitude, lipschitz)
+    return series.wire(n_digits, error, lipschitz=rational(derivatives(1)) * len(box))
 
 
 def linear(

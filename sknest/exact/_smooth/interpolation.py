@@ -14,6 +14,7 @@ from sknest.exact._smooth.digits import digits_for
 from sknest.exact._smooth.series import Series
 
 DerivativeBound = Callable[[int], Number]
+Derivatives = Callable[[int], Rational | None]  # One that has been through `checked_derivatives`.
 
 MAX_NODES_PER_AXIS = 2**10
 _FIXED_POINT_BITS = 100
@@ -81,7 +82,7 @@ def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None)
     return trim(box, degrees[allowed], coefficients.ravel()[allowed], room, error)
 
 
-def checked_derivatives(derivative_bound: DerivativeBound) -> Callable[[int], Rational | None]:
+def checked_derivatives(derivative_bound: DerivativeBound) -> Derivatives:
     """Wrap the user's function so that it gives a rational, or None where it gives no bound."""
 
     @cache
@@ -112,9 +113,7 @@ def _remainder(bound: Rational | None, width: Rational, count: int) -> Rational:
     return 2 * bound * (width / 4) ** count / math.factorial(count)
 
 
-def plan_counts(
-    box: np.ndarray, derivatives: Callable[[int], Rational | None], tol: Rational
-) -> list[int]:
+def plan_counts(box: np.ndarray, derivatives: Derivatives, tol: Rational) -> list[int]:
     """Return the nodes along each axis that prove an interpolation error of ``tol / 2``."""
     counts, allowed = [], tol / (2 * len(box))
     for low, high in box.tolist():
@@ -133,7 +132,7 @@ def plan_counts(
 
 
 def proved_interpolant(
-    f: Target, box: np.ndarray, derivatives: Callable[[int], Rational | None], counts: Sequence[int]
+    f: Target, box: np.ndarray, derivatives: Derivatives, counts: Sequence[int]
 ) -> Interpolant:
     """Interpolate on a grid of Chebyshev nodes.
 

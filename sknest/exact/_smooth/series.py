@@ -8,8 +8,8 @@ import numpy as np
 
 from sknest.exact._builder import Expression, constant, is_constant, weighted_sum
 from sknest.exact._checks import check_size
-from sknest.exact._network import Network
 from sknest.exact._numbers import ONE, ZERO, Rational, rational
+from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.digits import Digits, Form, count_weights
 
 Index = tuple[int, ...]  # A degree for each variable.
@@ -66,7 +66,7 @@ class Series:
         return sum(self.slopes) / 2**n_digits
 
     def count_weights(self, n_digits: int) -> int:
-        """Estimate the size of `network`."""
+        """Estimate the size of the network that `wire` builds."""
         shared = self._shared_axis
         n_shared = 0 if shared is None else max(index[shared] for index in self.terms)
         reached: set[Index] = set()
@@ -76,19 +76,17 @@ class Series:
                 reached.add(index)
                 index = _lowered(index, _last_axis(index), 1)
         n_rounds = max(map(sum, reached), default=0)
-        n_carried = (
-            0 if shared is None else n_shared**2 + 2 * sum(n_rounds - sum(i) for i in reached)
-        )
-        n_wired = count_weights(
-            len(self.box), n_digits, n_rounds + n_shared, len(reached) + n_shared
-        )
-        return n_wired + n_carried + len(self.terms)
+        n_products = len(reached) + n_shared
+        n_weights = count_weights(len(self.box), n_digits, n_rounds + n_shared, n_products)
+        if shared is not None:  # Its basis, and the coefficients made from it, are carried along.
+            n_weights += n_shared**2 + 2 * sum(n_rounds - sum(index) for index in reached)
+        return n_weights + len(self.terms)
 
-    def network(self, n_digits: int) -> Network:
+    def wire(self, n_digits: int, error: Rational, lipschitz: Rational | None) -> Approximation:
         """Wire the sum from its highest degree down, by Horner's or Clenshaw's rule.
 
         All the terms of one total degree are lowered side by side, so the depth is
-        O(degree + n_digits) in any dimension.
+        O(degree + n_digits) in any dimension. The caller has proved `error` and `lipschitz`.
         """
         check_size(n_weights=self.count_weights(n_digits), advice=ADVICE)
         digits = Digits(self.box, n_digits)
@@ -99,7 +97,8 @@ class Series:
             # Clenshaw's partial sums hold polynomials U_k of the second kind, and |U_k| <= k + 1.
             limit = tail * (top - degree + 1) if self.is_chebyshev else tail
             self._lower(digits, pending, degree, limit)
-        return digits.builder.build(pending.get((0,) * len(self.box), 0))
+        network = digits.builder.build(pending.get((0,) * len(self.box), 0))
+        return proved(network, error, self.box, self.magnitude, lipschitz)
 
     @cached_property
     def _shared_axis(self) -> int | None:
