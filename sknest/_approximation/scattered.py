@@ -1,6 +1,7 @@
 """From scattered samples to a value in every cell of a grid."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator
 
 import numpy as np
@@ -61,12 +62,9 @@ def extended_means(
 def dense_shape(widths: np.ndarray, n_samples: int, max_cells: int) -> tuple[int, ...] | None:
     """Return near-cubic cells, many for each sample; None if there are too many features."""
     wanted = min(max(64 * n_samples, 4096), max_cells)
-    low, high = 1, wanted
-    while low < high:
-        middle = (low + high + 1) // 2
-        fits = math.prod(near_cubic_shape(widths, middle)) <= wanted
-        low, high = (middle, high) if fits else (low, middle - 1)
-    return near_cubic_shape(widths, low) if low >= 6 else None
+    counts = range(1, wanted + 1)  # Along the longest axis.
+    finest = bisect_right(counts, wanted, key=lambda k: math.prod(near_cubic_shape(widths, k)))
+    return near_cubic_shape(widths, finest) if finest >= 6 else None
 
 
 def greedy_shape(box: np.ndarray, X: np.ndarray, y: np.ndarray, max_cells: int) -> tuple[int, ...]:

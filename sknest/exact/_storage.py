@@ -17,7 +17,7 @@ through their layers, neurons and weights in order:
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -73,9 +73,7 @@ def network_to_arrays(network: Network) -> dict[str, np.ndarray]:
         for part in number
     ]
     columns["n_bytes"] = [len(part) for part in encoded]
-    arrays: dict[str, np.ndarray] = {
-        name: np.array(column, dtype=np.int32) for name, column in columns.items()
-    }
+    arrays = {name: np.array(column, dtype=np.int32) for name, column in columns.items()}
     return {**arrays, "bytes": np.frombuffer(b"".join(encoded), dtype=np.uint8).copy()}
 
 
@@ -126,10 +124,8 @@ def _check_lengths(arrays: Mapping[str, Any]) -> None:
 
 
 def _read_numbers(lengths: list[int], data: bytes) -> list[Rational]:
-    parts, start = [], 0
-    for length in lengths:
-        parts.append(int.from_bytes(data[start : start + length], "little", signed=True))
-        start += length
+    spans = pairwise(accumulate(lengths, initial=0))
+    parts = [int.from_bytes(data[start:stop], "little", signed=True) for start, stop in spans]
     if min(parts[1::2], default=1) <= 0:
         raise ValueError("the network has a denominator that is not positive")
     return list(map(mpq, parts[::2], parts[1::2]))
