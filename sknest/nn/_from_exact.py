@@ -128,11 +128,8 @@ def _check_rounding(layer: Iterable[Neuron]) -> None:
                 )
         sources = tuple(i for i, _ in neuron._terms)
         twin = rounded.setdefault((neuron.activation, sources, floats), neuron)
-        if (
-            neuron.activation == "relu"
-            and twin._terms == neuron._terms
-            and twin._bias != neuron._bias
-        ):
+        are_parallel_hinges = neuron.activation == "relu" and twin._terms == neuron._terms
+        if are_parallel_hinges and twin._bias != neuron._bias:
             n_bits = ceil_log2(abs(neuron._bias / (twin._bias - neuron._bias)))
             raise ValueError(
                 f"float64 cannot carry this network: telling two of its neurons apart takes "
