@@ -20,10 +20,6 @@ _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
 
 
-def can_compile() -> bool:
-    return True
-
-
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call. Calling it from Python would crash.
 
