@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sknest.exact import Network, Neuron
 from sknest.exact._network import Activation
 from sknest.exact._numbers import ceil_log2, describe, to_float
+from sknest.nn._sharing import Sequential
 
 _MAX_PARAMETERS = 2**27  # A gigabyte.
 _N_PROBES = 16
@@ -110,7 +111,7 @@ def from_exact(network: Network, X: ArrayLike | None = None) -> nn.Sequential:
             _check_rounding(layer)
         widths = [each.n_inputs, *map(len, each.layers)]
         layers = zip(widths, each.layers, strict=False)
-        modules[each] = module = nn.Sequential(*(_Layer(*layer, modules) for layer in layers))
+        modules[each] = module = Sequential(*(_Layer(*layer, modules) for layer in layers))
     _check_agreement(network, module, points)
     return module
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sknest import _shapes
 from sknest._shapes import SHARINGS, count_weights
 from sknest.nn._activation import NestActivation
+from sknest.nn._sharing import ModuleList
 
 
 class NestNet(nn.Module):
@@ -108,10 +109,10 @@ class NestNet(nn.Module):
         if activations is not None:
             self.activations = _explicit(activations, hidden).to(**where)
         elif activation_sharing == "network" and hidden:
-            self.activations = nn.ModuleList([make(1)] * len(hidden))
+            self.activations = ModuleList([make(1)] * len(hidden))
         else:
             counts = hidden if activation_sharing == "neuron" else [1] * len(hidden)
-            self.activations = nn.ModuleList(map(make, counts))
+            self.activations = ModuleList(map(make, counts))
         self.norms = nn.ModuleList(nn.BatchNorm1d(n, **where) for n in hidden if batch_norm)
         self.dropout = _Dropout(dropout)
 
@@ -200,7 +201,7 @@ def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleL
             f"activations needs an entry for each of the {len(hidden)} hidden layers; "
             f"got {len(activations)}."
         )
-    layers = nn.ModuleList()
+    layers = ModuleList()
     for given, width in zip(activations, hidden, strict=True):
         per_neuron = isinstance(given, Sequence | nn.ModuleList)
         if per_neuron and len(given) != width:
