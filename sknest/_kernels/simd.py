@@ -7,19 +7,20 @@ vectors or scalars, and ``store`` it. LLVM maps these onto whatever registers th
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils, codegen, config
+from llvmlite import binding, ir
+from numba import config, extending, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = extending.intrinsic  # Its stubs expect callers to pass the typing context.
 
 _FEATURES = getattr(config, "CPU_FEATURES", None)
-if _FEATURES is None:
-    _FEATURES = codegen.get_host_cpu_features()
-LANES = 16 if "+avx512f" in _FEATURES else 8
+if _FEATURES is None and getattr(config, "ENABLE_AVX", True):
+    with suppress(RuntimeError):  # LLVM cannot inspect every processor.
+        _FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 16 if "+avx512f" in (_FEATURES or "") else 8
 """The float32 values in one register, and in one vector."""
 TILE = 2 * LANES
 """The values in a wide vector. Its two registers make two independent chains of additions."""
@@ -60,9 +61,11 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vec
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """Point at ``array[row, column]``, given as the first three arguments."""
     kind = signature.args[0]
+    assert (kind.ndim, kind.layout) == (2, "C")
     array = context.make_array(kind)(context, builder, args[0])
-    index = [context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2)]
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, index)
+    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
+    start = builder.mul(row, builder.extract_value(array.shape, 1))
+    pointer = builder.gep(array.data, [builder.add(start, column)])
     return builder.bitcast(pointer, context.get_value_type(pointee).as_pointer())
 
 
@@ -138,7 +141,7 @@ def _llvm(name: str) -> Callable[..., Any]:
         vector = operands[0].type
         symbol = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
         kind = ir.FunctionType(vector, [vector] * len(operands))
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), operands)
+        return builder.call(builder.module.declare_intrinsic(symbol, fnty=kind), operands)
 
     return _lanewise(emit)
 

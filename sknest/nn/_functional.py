@@ -4,6 +4,7 @@ Both take ``x`` of shape (n_functions, n), ``weights`` of shape (n_functions, n_
 the innermost level first, and the hidden layer sizes that the levels share.
 """
 
+import sys
 from itertools import pairwise
 from typing import Any
 
@@ -35,8 +36,7 @@ def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """Use the fused form where it applies, and the plain form elsewhere."""
     weights = weights.to(x.dtype)
     if (
-        _is_ordinary(x)
-        and _is_ordinary(weights)
+        _are_ordinary(x, weights)
         and x.numel()
         and pieces.can_tabulate(sizes, weights.shape[1], len(weights))
     ):
@@ -44,19 +44,29 @@ def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     return plain(x, weights, sizes)
 
 
-def _is_ordinary(tensor: Tensor) -> bool:
-    """Tell whether a kernel can read this tensor, with nothing tracing or transforming it."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.is_cpu
-        and tensor.dtype in (torch.float32, torch.float64)
-        and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
-        and not torch._C._functorch.is_legacy_batchedtensor(tensor)
-        and not torch._C._len_torch_dispatch_stack()
-        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
-    )
+class _Probe(torch.autograd.Function):
+    """Raises under any transform of ``torch.func``, as it has no ``setup_context``."""
+
+    forward = staticmethod(lambda ctx: None)
+
+
+def _are_ordinary(*tensors: Tensor) -> bool:
+    """Tell whether a kernel can read these tensors, with nothing tracing or transforming them."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")  # Too slow to import here.
+    try:
+        _Probe.apply()
+        return not (make_fx and make_fx.get_proxy_mode()) and all(
+            type(tensor) in (Tensor, torch.nn.Parameter)
+            and tensor.is_cpu
+            and tensor.dtype in (torch.float32, torch.float64)
+            and tensor.data_ptr()  # Raises for a batch of gradients.
+            and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
+            for tensor in tensors
+        )
+    except RuntimeError:
+        return False
 
 
 def _as_rows(x: Tensor) -> Tensor:
@@ -85,7 +95,7 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         x, weights = ctx.saved_tensors
         twice = torch.is_grad_enabled()
-        if twice or not _is_ordinary(g):
+        if twice or not _are_ordinary(g):
             with torch.enable_grad():
                 # Aliases keep the two derivatives partial when x itself came from these weights.
                 both = [

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from numba.core import caching
 
 from sknest._kernels import jit, network
@@ -52,3 +53,11 @@ def test_a_kernel_runs_when_no_cache_can_be_written(monkeypatch):
 
 def test_training_releases_the_gil():
     assert network.train.targetoptions["nogil"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "lanes"),
+    [({"NUMBA_ENABLE_AVX": "0"}, 8), ({"NUMBA_CPU_FEATURES": "+avx512f"}, 16)],
+)
+def test_vectors_fit_the_processor_that_numba_compiles_for(environment, lanes):
+    run(f"from sknest._kernels.simd import LANES; assert LANES == {lanes}", **environment)

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import checkpoint
 
 from sknest._kernels import pieces
 from sknest.nn import NestActivation, _functional
@@ -142,12 +144,43 @@ def test_transforms_give_the_same_derivative(derivative):
     [
         lambda f, x: torch.compile(f, backend="eager", fullgraph=True),
         lambda f, x: torch.export.export(f, (x,)).module(),
+        lambda f, x: make_fx(f)(x),
+        lambda f, x: make_fx(f, pre_dispatch=True)(x),
+        lambda f, x: torch.func.functionalize(f),
     ],
 )
 def test_a_captured_graph_works_on_new_input(capture):
     activation = shaken(height=3, channels=[1])
     captured, x = capture(activation, random(4, 3)), random(4, 3, seed=1)
     torch.testing.assert_close(captured(x), activation(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_trace_works_on_new_input():
+    activation, x = shaken(), random(9, seed=1)
+    torch.testing.assert_close(torch.jit.trace(activation, random(9))(x), activation(x))
+
+
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.jacrev])
+def test_it_may_act_on_a_constant_inside_a_transform(transform):
+    activation, x = shaken(), random(4)
+    found = transform(lambda scale: scale * activation(x))(random(4, seed=1))
+    expected = transform(lambda scale: scale * plainly(activation, x))(random(4, seed=1))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("save", [False, True])
+def test_selective_checkpoints_keep_the_gradient(save):
+    activation, x = shaken(), random(2, 256).requires_grad_()
+    saved = [torch.ops.aten.empty_like.default, torch.ops.aten.cat.default] if save else []
+    y = checkpoint.checkpoint(
+        lambda v: activation(activation(v)).square(),
+        x,
+        use_reentrant=False,
+        context_fn=lambda: checkpoint.create_selective_checkpoint_contexts(saved),
+    )
+    expected = plainly(activation, plainly(activation, x)).square()
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, expected)))
 
 
 def test_half_precision_and_autocast_work():
