@@ -20,6 +20,11 @@ _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
 
 
+def can_compile() -> bool:
+    """Tell whether kernels can run. With Numba's JIT disabled they cannot, not even as Python."""
+    return not getattr(numba.config, "DISABLE_JIT", False)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call. Calling it from Python would crash.
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sknest._kernels import pieces
+from sknest._kernels import jit, pieces
 from sknest._kernels.activation import fused_backward, fused_forward
 from sknest._kernels.simd import TILE
 
@@ -38,6 +38,7 @@ def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     if (
         _are_ordinary(x, weights)
         and x.numel()
+        and jit.can_compile()
         and pieces.can_tabulate(sizes, weights.shape[1], len(weights))
     ):
         return _Fused.apply(x, weights, sizes)

@@ -61,3 +61,15 @@ def test_training_releases_the_gil():
 )
 def test_vectors_fit_the_processor_that_numba_compiles_for(environment, lanes):
     run(f"from sknest._kernels.simd import LANES; assert LANES == {lanes}", **environment)
+
+
+def test_modules_work_with_the_jit_disabled():
+    assert jit.can_compile()
+    run(
+        "import torch, sknest.nn, sknest._kernels.network\n"
+        "assert sknest._kernels.jit.can_compile() is False\n"
+        "x = torch.tensor([-1.0, 0.25, 2.0], requires_grad=True)\n"
+        "(y := sknest.nn.NestActivation(init='zigzag')(x)).sum().backward()\n"
+        "assert (y.tolist(), x.grad.tolist()) == ([1, 0.25, -1], [-1, 1, -1])",
+        NUMBA_DISABLE_JIT="1",
+    )
