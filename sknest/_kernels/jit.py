@@ -1,11 +1,16 @@
 """How kernels are compiled."""
 
+import functools
 import hashlib
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
+from numba.extending import typeof_impl
 
 Record = Any
 """One element of a structured array, whose fields a kernel reads as attributes."""
@@ -42,11 +47,49 @@ def inlined(function: Callable[..., Any]) -> Any:
     return _njit(function, inline="always", no_cpython_wrapper=True, **_OPTIONS)
 
 
-def entry_point(function: Callable[..., Any]) -> Any:
+def _seals(folder: str) -> dict[Path, Path]:
+    """Pair each cache file with an empty file that is named after its checksum."""
+    paths = Path(folder).glob(f"*_{_DIGEST}-*.nb[ci]")
+    return {path: Path(f"{path}.{zlib.crc32(path.read_bytes()):x}") for path in paths}
+
+
+@functools.cache
+def _drop_damaged(folder: str) -> None:
+    """Numba runs what it finds unchecked, so damaged machine code would crash the process."""
+    for name in {p.name.split("-")[0] for p, seal in _seals(folder).items() if not seal.exists()}:
+        for path in Path(folder).glob(f"{name}-*"):
+            path.unlink(missing_ok=True)
+
+
+class entry_point:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    # Numba's cache watches only the function's own file, and would miss a change to a callee.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return _njit(function, cache=True, nogil=True, **_OPTIONS)
-    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-        return _njit(function, nogil=True, **_OPTIONS)
+
+    use_cache = True  # For all entry points at once, because one may call another.
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # Numba's cache watches only the function's own file, and would miss a change to a callee.
+        function.__qualname__ += f"_{_DIGEST}"
+        self.cached = self.uncached = _njit(function, nogil=True, **_OPTIONS)
+        with suppress(RuntimeError):  # No folder for a cache is writable.
+            self.cached = _njit(function, cache=True, nogil=True, **_OPTIONS)
+
+    def __call__(self, *args: Any) -> Any:
+        if not (self.use_cache and (stats := self.cached.stats).cache_path):
+            return self.uncached(*args)
+        n_misses = len(stats.cache_misses)
+        try:
+            _drop_damaged(stats.cache_path)
+            result = self.cached(*args)
+        except (OSError, EOFError, UnpicklingError):  # No kernel raises these, so none has run.
+            entry_point.use_cache = False
+            return self.uncached(*args)
+        if len(self.cached.stats.cache_misses) > n_misses:
+            with suppress(OSError):
+                for seal in _seals(stats.cache_path).values():
+                    seal.touch()
+        return result
+
+
+@typeof_impl.register(entry_point)
+def _type_as_callee(callee: entry_point, context: Any) -> Any:
+    return numba.typeof(callee.cached if callee.use_cache else callee.uncached)

@@ -33,7 +33,7 @@ def test_a_second_process_loads_the_cache_and_rounds_as_the_first_did(tmp_path):
         "path = os.environ['NUMBA_CACHE_DIR'] + '/result.npy'\n"
     )
     run(fit + "np.save(path, result)", NUMBA_CACHE_DIR=str(tmp_path))
-    check = "assert not train.stats.cache_misses and (np.load(path) == result).all()"
+    check = "assert not train.cached.stats.cache_misses and (np.load(path) == result).all()"
     run(fit + check, NUMBA_CACHE_DIR=str(tmp_path))
 
 
@@ -48,11 +48,12 @@ def test_a_kernel_runs_when_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(locator, "ensure_cache_path", refuse)
     compiled = jit.entry_point(double)
     assert compiled(21) == 42
-    assert compiled.stats.cache_path is None
+    assert compiled.cached.stats.cache_path is None
 
 
 def test_training_releases_the_gil():
-    assert network.train.targetoptions["nogil"]
+    assert network.train.cached.targetoptions["nogil"]
+    assert network.train.uncached.targetoptions["nogil"]
 
 
 @pytest.mark.parametrize(
