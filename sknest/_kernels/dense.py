@@ -83,12 +83,8 @@ def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int)
     for task in range(n_tiles * -(-width // _BLOCK)):
         first, i0 = task // n_tiles * _BLOCK, task % n_tiles * 4
         i1, i2, i3 = min(i0 + 1, len(g) - 1), min(i0 + 2, len(g) - 1), min(i0 + 3, len(g) - 1)
-        r0, r1, r2, r3 = (
-            start + i0 * width,
-            start + i1 * width,
-            start + i2 * width,
-            start + i3 * width,
-        )
+        r0, r1 = start + i0 * width, start + i1 * width
+        r2, r3 = start + i2 * width, start + i3 * width
         for a in range(first, min(first + _BLOCK, width), 3):
             b, c = min(a + 1, width - 1), min(a + 2, width - 1)
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = fill(x, 0.0)

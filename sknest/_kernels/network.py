@@ -95,10 +95,8 @@ def _activate(pieces: Pieces, layer: Record, z: ndarray, out: ndarray, n: int) -
         return
     size = 1 if layer.per_neuron else layer.n_out
     for i in range(0, layer.n_out, size):
-        table, n_knots = (
-            pieces.tables[layer.function + i, -1],
-            pieces.n_knots[layer.function + i, -1],
-        )
+        function = layer.function + i
+        table, n_knots = pieces.tables[function, -1], pieces.n_knots[function, -1]
         activation.table_forward(table, n_knots, z[i : i + size], out[i : i + size], n)
 
 
@@ -112,10 +110,8 @@ def _activate_backward(
         return
     size = 1 if layer.per_neuron else layer.n_out
     for i in range(0, layer.n_out, size):
-        table, n_knots = (
-            pieces.tables[layer.function + i, -1],
-            pieces.n_knots[layer.function + i, -1],
-        )
+        function = layer.function + i
+        table, n_knots = pieces.tables[function, -1], pieces.n_knots[function, -1]
         activation.table_backward(table, n_knots, z[i : i + size], g[i:], out[i:], n)
 
 
@@ -164,10 +160,8 @@ def _backward(
     mask: ndarray, windows: ndarray,
 ) -> None:  # fmt: skip
     """Set every gradient, from that of the outputs in ``work.gradients[0]``."""
-    values, inputs_learn = (
-        work.values,
-        plan.n_channels or len(plan.embeddings) or plan.input_gain >= 0,
-    )
+    values = work.values
+    inputs_learn = plan.n_channels or len(plan.embeddings) or plan.input_gain >= 0
     for index in range(len(plan.layers) - 1, -1, -1):
         layer = plan.layers[index]
         g, g_output = work.gradients[0][: layer.n_out], work.gradients[1][: layer.n_out]

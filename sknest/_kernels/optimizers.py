@@ -24,13 +24,8 @@ def update(params: ndarray, segments: ndarray, factor: float) -> None:
     for index in range(len(segments)):
         segment = segments[index]
         segment.step += 1
-        beta1, beta2, epsilon, t = (
-            segment.beta1,
-            segment.beta2,
-            segment.epsilon,
-            float(segment.step),
-        )
-        rate = factor * segment.rate
+        beta1, beta2, epsilon = segment.beta1, segment.beta2, segment.epsilon
+        t, rate = float(segment.step), factor * segment.rate
         keep, correction = 1 - rate * segment.decay, 1 - beta2**t
         rate, adapt = rate / (1 - beta1**t), 1 / math.sqrt(correction)
         if segment.rectify:
