@@ -31,13 +31,13 @@ class Plan(NamedTuple):
     """Where each part of a network lies. Places in ``params`` are negative for an absent part."""
 
     layers: ndarray  # of LAYER
-    n_plain: int  # the leading columns, which reach the first layer as they are
+    n_numbers: int  # the leading, numeric columns, which reach the first layer as they are
     lines: ndarray  # (2, n_features, n_ramps): slopes and intercepts of the features' ramps
     n_channels: int  # the outputs of all feature activations together
     feature_weight: int
     embeddings: ndarray  # of inputs.EMBEDDING
     input_gain: int
-    shortcut: int  # the linear map from the plain columns to the outputs
+    shortcut: int  # the linear map from the numeric columns to the outputs
     sources: ndarray  # of SOURCE
     fixed_weights: ndarray  # the part of the activations' weights that is not trained, flat
 
@@ -67,8 +67,8 @@ def _tabulate(params: ndarray, plan: Plan, pieces: Pieces, work: Work) -> None:
 @inlined
 def _inputs_forward(params: ndarray, plan: Plan, work: Work, n: int) -> None:
     values, first = work.values, plan.layers[0]
-    channels = values[plan.n_plain : plan.n_plain + plan.n_channels]
-    inputs.gain_forward(params, np.int64(-1), work.columns[: plan.n_plain], values, n)
+    channels = values[plan.n_numbers : plan.n_numbers + plan.n_channels]
+    inputs.gain_forward(params, np.int64(-1), work.columns[: plan.n_numbers], values, n)
     inputs.features_forward(
         params, plan.feature_weight, plan.lines, work.columns, work.ramps, channels, n
     )
@@ -81,7 +81,7 @@ def _inputs_forward(params: ndarray, plan: Plan, work: Work, n: int) -> None:
 def _inputs_backward(params: ndarray, plan: Plan, work: Work, g: ndarray, n: int) -> None:
     if plan.input_gain >= 0:
         inputs.gain_backward(params, plan.input_gain, work.values[: len(g)], g, n)
-    channels = g[plan.n_plain : plan.n_plain + plan.n_channels]
+    channels = g[plan.n_numbers : plan.n_numbers + plan.n_channels]
     inputs.features_backward(
         params, plan.feature_weight, plan.lines, work.columns, work.ramps, channels, n
     )
@@ -117,8 +117,8 @@ def _activate_backward(
 
 @inlined
 def _add_shortcut(params: ndarray, plan: Plan, work: Work, outputs: ndarray, n: int) -> None:
-    x, linear = work.columns[: plan.n_plain], work.gradients[0][: len(outputs)]
-    dense.multiply(params, plan.shortcut, plan.n_plain, np.int64(1), np.int64(-1), x, linear, n)
+    x, linear = work.columns[: plan.n_numbers], work.gradients[0][: len(outputs)]
+    dense.multiply(params, plan.shortcut, plan.n_numbers, np.int64(1), np.int64(-1), x, linear, n)
     dense.add(linear, outputs, n)
 
 
@@ -173,7 +173,7 @@ def _backward(
                 regularize.normalize_backward(params, layer, moments, h, g_output, work.live, size)
             _activate_backward(pieces, layer, values, g_output, g, n)
         elif plan.shortcut >= 0:
-            dense.weight_gradient(params, plan.shortcut, g, work.columns[: plan.n_plain], n)
+            dense.weight_gradient(params, plan.shortcut, g, work.columns[: plan.n_numbers], n)
         dense.weight_gradient(params, layer.weight, g, values[layer.input :][: layer.n_in], n)
         dense.bias_gradient(params, layer.bias, g, n)
         if index > 0 or inputs_learn:

@@ -1,4 +1,4 @@
-"""Evaluate nested activations: plainly, as the formula reads, or fused through their pieces.
+"""Evaluate nested activations: unfused, as the formula reads, or fused through their pieces.
 
 Both take ``x`` of shape (n_functions, n), ``weights`` of shape (n_functions, n_levels, size) with
 the innermost level first, and the hidden layer sizes that the levels share.
@@ -18,14 +18,14 @@ from sknest._kernels.simd import TILE
 _ROW = 8 * TILE
 
 
-def plain(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
+def unfused(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """Hold one copy of ``x`` for each unit of each level. Works wherever torch does."""
     if weights.shape[1] == 0:
         return torch.relu(x)
     hidden, rest = x[:, None], weights[:, -1]
     for layer, (n_in, n_out) in enumerate(pairwise((1, *sizes, 1))):
         if layer:
-            hidden = plain(hidden.flatten(1), weights[:, :-1], sizes).reshape(hidden.shape)
+            hidden = unfused(hidden.flatten(1), weights[:, :-1], sizes).reshape(hidden.shape)
         matrix, bias = rest[:, : n_out * n_in], rest[:, n_out * n_in : n_out * (n_in + 1)]
         hidden = torch.baddbmm(bias[..., None], matrix.reshape(-1, n_out, n_in), hidden)
         rest = rest[:, n_out * (n_in + 1) :]
@@ -33,7 +33,7 @@ def plain(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
 
 
 def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
-    """Use the fused form where it applies, and the plain form elsewhere."""
+    """Use the fused form where it applies, and the unfused form elsewhere."""
     weights = weights.to(x.dtype)
     if (
         _are_ordinary(x, weights)
@@ -42,7 +42,7 @@ def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
         and pieces.can_tabulate(sizes, weights.shape[1], len(weights))
     ):
         return _Fused.apply(x, weights, sizes)
-    return plain(x, weights, sizes)
+    return unfused(x, weights, sizes)
 
 
 class _Probe(torch.autograd.Function):
@@ -103,7 +103,7 @@ class _Fused(torch.autograd.Function):
                     t.view_as(t) if t.requires_grad else t.detach().requires_grad_()
                     for t in (x, weights)
                 ]
-                y = plain(both[0], both[1], ctx.sizes)
+                y = unfused(both[0], both[1], ctx.sizes)
             d_x, d_weights = torch.autograd.grad(y, both, g, create_graph=twice)
             return d_x, d_weights, None
         rows, tables = _as_rows(x), _allocate(weights, ctx.sizes)

@@ -1,4 +1,4 @@
-"""The fused activation against its plain twin, and the places where it has to give way."""
+"""The fused activation against its unfused twin, and the places where it has to give way."""
 
 import numpy as np
 import pytest
@@ -28,8 +28,10 @@ def shaken(sizes=(3,), seed=0, **options):
     return activation
 
 
-def plainly(activation, x):
-    flat = _functional.plain(x.reshape(1, -1), activation._weights(), activation.hidden_layer_sizes)
+def unfused(activation, x):
+    flat = _functional.unfused(
+        x.reshape(1, -1), activation._weights(), activation.hidden_layer_sizes
+    )
     return flat.reshape(x.shape)
 
 
@@ -44,12 +46,12 @@ def with_gradients(function, x, weights, sizes):
     ("sizes", "height"),
     [((1,), 2), ((3,), 2), ((3,), 3), ((3,), 6), ((40,), 2), ((4, 3), 3), ((2, 5, 2), 2)],
 )
-def test_values_and_gradients_match_the_plain_form(sizes, height, init):
+def test_values_and_gradients_match_the_unfused_form(sizes, height, init):
     for seed in range(3):
         weights = shaken(sizes, seed, height=height, init=init, n_functions=2)._weights()
         x = 3 * random(2, 2500 + seed, seed=seed)
         fused = with_gradients(_functional._Fused.apply, x, weights, sizes)
-        torch.testing.assert_close(fused, with_gradients(_functional.plain, x, weights, sizes))
+        torch.testing.assert_close(fused, with_gradients(_functional.unfused, x, weights, sizes))
 
 
 def test_gradients_match_finite_differences():
@@ -64,7 +66,7 @@ def test_a_nearly_flat_unit_costs_float32_no_precision(slope):
     weights[0, 0, 0], weights[0, 0, 3] = slope, 1.0  # Its knot lies at -1 / slope.
     x = random(1, 500).float()
     fused = with_gradients(_functional._Fused.apply, x, weights, (3,))
-    expected = with_gradients(_functional.plain, x, weights, (3,))
+    expected = with_gradients(_functional.unfused, x, weights, (3,))
     torch.testing.assert_close(fused, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -86,13 +88,13 @@ def test_nothing_larger_than_the_input_is_saved():
 def test_the_output_may_be_changed_in_place():
     activation, x = shaken(), random(7, 5).requires_grad_()
     activation(x).mul_(2).sum().backward()
-    torch.testing.assert_close(x.grad, torch.autograd.grad(2 * plainly(activation, x).sum(), x)[0])
+    torch.testing.assert_close(x.grad, torch.autograd.grad(2 * unfused(activation, x).sum(), x)[0])
 
 
 def test_too_many_possible_pieces_are_evaluated_directly(monkeypatch):
     monkeypatch.setattr(pieces, "allocate", None)
     activation, x = shaken((6,) * 6), random(50)
-    torch.testing.assert_close(activation(x), plainly(activation, x))
+    torch.testing.assert_close(activation(x), unfused(activation, x))
 
 
 def test_a_deep_sawtooth_has_its_knots_at_the_eighths():
@@ -112,7 +114,7 @@ def test_double_backward_with_a_shared_activation():
         (slope,) = torch.autograd.grad(apply(apply(x)).square().sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), [x, *activation.parameters()])
 
-    expected = penalty_gradient(lambda v: plainly(activation, v))
+    expected = penalty_gradient(lambda v: unfused(activation, v))
     torch.testing.assert_close(penalty_gradient(activation), expected)
 
 
@@ -165,7 +167,7 @@ def test_a_trace_works_on_new_input():
 def test_it_may_act_on_a_constant_inside_a_transform(transform):
     activation, x = shaken(), random(4)
     found = transform(lambda scale: scale * activation(x))(random(4, seed=1))
-    expected = transform(lambda scale: scale * plainly(activation, x))(random(4, seed=1))
+    expected = transform(lambda scale: scale * unfused(activation, x))(random(4, seed=1))
     torch.testing.assert_close(found, expected)
 
 
@@ -179,7 +181,7 @@ def test_selective_checkpoints_keep_the_gradient(save):
         use_reentrant=False,
         context_fn=lambda: checkpoint.create_selective_checkpoint_contexts(saved),
     )
-    expected = plainly(activation, plainly(activation, x)).square()
+    expected = unfused(activation, unfused(activation, x)).square()
     torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, expected)))
 
 
