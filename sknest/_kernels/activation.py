@@ -6,7 +6,7 @@ time. Hinges open away from zero, so a distant knot adds exactly nothing and cos
 
 from numpy import ndarray
 
-from sknest._kernels.jit import entry_point, kernel
+from sknest._kernels.jit import borrow, entry_point, kernel
 from sknest._kernels.pieces import (
     INTERCEPT,
     INTERCEPT_GRADIENT,
@@ -110,6 +110,7 @@ def table_backward(
 @entry_point
 def fused_forward(pieces: Pieces, x: ndarray, out: ndarray) -> None:
     """Apply function ``f`` to the matrix ``x[f]``."""
+    pieces, x, out = borrow((pieces, x, out))
     tabulate(pieces)
     for f in range(len(x)):
         for row in range(0, x.shape[1], _ROWS):
@@ -120,6 +121,7 @@ def fused_forward(pieces: Pieces, x: ndarray, out: ndarray) -> None:
 @entry_point
 def fused_backward(pieces: Pieces, x: ndarray, g: ndarray, out: ndarray) -> None:
     """Set ``out`` to the gradient of ``x``, and ``pieces.gradients`` to that of the weights."""
+    pieces, x, g, out = borrow((pieces, x, g, out))
     tabulate(pieces)
     for f in range(len(x)):
         table, n_knots = pieces.tables[f, -1], pieces.n_knots[f, -1]

@@ -7,19 +7,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, cast
 
 import numba
-from numba.extending import typeof_impl
+from numba import extending, types
+from numba.extending import models, register_model, typeof_impl
 
 Record = Any
 """One element of a structured array, whose fields a kernel reads as attributes."""
 
 _njit: Any = numba.njit  # Its stubs lack the options below.
+_intrinsic: Any = extending.intrinsic
 
-# No fastmath, which would let the compiler assume that a diverged value is finite. Kernels never
-# allocate, so reference counting (_nrt) is off: it costs two atomic operations for each view.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# No fastmath, which would let the compiler assume that a diverged value is finite.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
@@ -45,6 +46,32 @@ def inlined(function: Callable[..., Any]) -> Any:
     that is spliced away shortens the first fit.
     """
     return _njit(function, inline="always", no_cpython_wrapper=True, **_OPTIONS)
+
+
+class _Borrowed(types.Array):
+    def __init__(self, of: types.Array) -> None:
+        super().__init__(of.dtype, of.ndim, of.layout, not of.mutable, f"borrowed {of}", of.aligned)
+
+    def copy(self, *args: Any, **kwargs: Any) -> Any:  # Gives a view its type.
+        return _Borrowed(super().copy(*args, **kwargs))
+
+
+@register_model(_Borrowed)
+class _BorrowedModel(models.ArrayModel):
+    def traverse(self, builder: Any) -> list[Any]:  # Lists what holds a reference.
+        return []
+
+
+def _borrowed(kind: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        members = [_borrowed(member) for member in cast(Any, kind)]
+        return kind.from_types(members, getattr(kind, "instance_class", None))
+    return _Borrowed(kind) if type(kind) is types.Array else kind
+
+
+# borrow(arrays) is an argument's array, or a tuple of them, without the two atomic operations that
+# count the references of each view. The caller keeps the arrays alive.
+borrow = _intrinsic(lambda typing, a: (_borrowed(a)(a), lambda context, ir, _, args: args[0]))
 
 
 def _seals(folder: str) -> dict[Path, Path]:

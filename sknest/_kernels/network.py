@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from sknest._kernels import activation, dense, inputs, regularize
 from sknest._kernels.dense import GRADIENT, VALUE
-from sknest._kernels.jit import Record, entry_point, inlined
+from sknest._kernels.jit import Record, borrow, entry_point, inlined
 from sknest._kernels.losses import loss_and_gradient
 from sknest._kernels.optimizers import update
 from sknest._kernels.pieces import Pieces, pull_back, tabulate
@@ -128,9 +128,10 @@ def forward(
     training: bool, mask: ndarray, windows: ndarray,
 ) -> int:  # fmt: skip
     """Run ``X[rows]`` through the network, into ``work.values``. Returns the padded batch size."""
+    params, plan, pieces, work, mask, windows = borrow((params, plan, pieces, work, mask, windows))
     n = -(-len(rows) // TILE) * TILE
     _tabulate(params, plan, pieces, work)
-    inputs.gather(X, rows, work.columns, work.live, n)
+    inputs.gather(borrow(X), borrow(rows), work.columns, work.live, n)
     _inputs_forward(params, plan, work, n)
     for index in range(len(plan.layers)):
         layer = plan.layers[index]
@@ -160,6 +161,7 @@ def _backward(
     mask: ndarray, windows: ndarray,
 ) -> None:  # fmt: skip
     """Set every gradient, from that of the outputs in ``work.gradients[0]``."""
+    params, plan, pieces, work, mask, windows = borrow((params, plan, pieces, work, mask, windows))
     values = work.values
     inputs_learn = plan.n_channels or len(plan.embeddings) or plan.input_gain >= 0
     for index in range(len(plan.layers) - 1, -1, -1):
@@ -196,13 +198,13 @@ def train(
 ) -> float:  # fmt: skip
     """Take a step on each ``order[edges[i]:edges[i + 1]]``. Returns the summed loss."""
     loss_sum, last = 0.0, plan.layers[-1]
-    outputs = work.values[last.linear : last.linear + last.n_out]
+    outputs, y, weight = borrow((work.values[last.linear : last.linear + last.n_out], y, weight))
     for step in range(len(factors)):
         rows = order[edges[step] : edges[step + 1]]
+        # Not borrowed, so that these calls and those from Python share one compilation.
         n = forward(params, plan, pieces, work, X, rows, np.bool_(True), mask, windows[step])
-        loss_sum += loss_and_gradient(
-            loss, quantile, outputs, y, weight, rows, work.gradients[0], n
-        )
+        g = borrow(work.gradients)[0]
+        loss_sum += loss_and_gradient(loss, quantile, outputs, y, weight, borrow(rows), g, n)
         _backward(params, plan, pieces, work, len(rows), n, mask, windows[step])
-        update(params, segments, factors[step])
+        update(borrow(params), borrow(segments), factors[step])
     return loss_sum

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
 from numba.core import caching
 
@@ -74,3 +76,17 @@ def test_modules_work_with_the_jit_disabled():
         "assert (y.tolist(), x.grad.tolist()) == ([1, 0.25, -1], [-1, 1, -1])",
         NUMBA_DISABLE_JIT="1",
     )
+
+
+def test_views_of_borrowed_arrays_count_no_references():
+    @jit.kernel
+    def pick(rows, flag):
+        return rows[0] if flag else rows[1]
+
+    def compiled(lend):
+        function = numba.njit(lambda pair, flag: pick(lend(pair)[1][1:], flag)[0])
+        assert function((3, np.arange(6.0).reshape(3, 2)), False) == 4
+        return pick.inspect_llvm(pick.signatures[-1])
+
+    assert "call void @NRT_incref" not in compiled(jit.borrow)
+    assert "call void @NRT_incref" in compiled(numba.njit(lambda pair: pair))
