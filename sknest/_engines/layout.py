@@ -54,7 +54,7 @@ class Layout:
         sources, fixed_weights = self._sources()
         self.plan = network.Plan(
             layers=layers,
-            n_plain=a.n_numbers,
+            n_numbers=a.n_numbers,
             lines=features.lines.double().numpy() if features else np.zeros((2, 0, 0)),
             n_channels=n_channels,
             feature_weight=self.start(features.weight if features else None),

@@ -109,7 +109,7 @@ def _nested(activation: NestActivation, x: Tensor, g: Tensor) -> _Blocks:
     with torch.enable_grad():
         weights = activation._weights()
         copies = weights.detach().repeat(len(x) // len(weights), 1, 1).requires_grad_()
-        y = _functional.plain(x, copies, activation.hidden_layer_sizes)
+        y = _functional.unfused(x, copies, activation.hidden_layer_sizes)
     by_copy = torch.autograd.grad(y, copies, g)[0].unflatten(0, (-1, len(weights)))
     blocks = torch.autograd.grad(weights, trained, by_copy, is_grads_batched=True)
     yield from zip(trained, (block.movedim(0, -1) for block in blocks), strict=True)

@@ -2,6 +2,9 @@
 
 import dataclasses
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -182,3 +185,16 @@ def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
 def test_float32_stays_close_to_torch():
     options = {"dtype": "float32", "solver": "radam", "batch_norm": True, "loss": "softmax"}
     assert_twins(train("compiled", **options), train("torch", **options), tolerance=1e-4)
+
+
+def test_with_numbas_compiler_turned_off_the_torch_engine_trains():
+    code = (
+        "import pytest, sknest\n"
+        "X, y = [[0], [1], [2]] * 20, [0, 1, 2] * 20\n"
+        "model = sknest.NestNetRegressor(8, n_estimators=1, max_iter=40, random_state=0)\n"
+        "assert model.fit(X, y).engine_ == 'torch' and model.score(X, y) > 0.9\n"
+        "with pytest.raises(ValueError, match='NUMBA_DISABLE_JIT'):\n"
+        "    model.set_params(engine='compiled').fit(X, y)"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment)

@@ -97,7 +97,7 @@ def test_grid_lookup_is_the_sum_of_its_hinges(n_knots):
     activation = NestActivation(n_knots, init="grid", n_functions=2, dim=0, dtype=torch.float64)
     x = torch.linspace(-6.01, 6, 400, dtype=torch.float64).reshape(2, -1).requires_grad_()
     inputs = [x, *disturbed(activation).parameters()]
-    found, expected = activation(x), _functional.plain(x, activation._weights(), (n_knots,))
+    found, expected = activation(x), _functional.unfused(x, activation._weights(), (n_knots,))
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
         *(torch.autograd.grad(y.sin().sum(), inputs) for y in (found, expected))
