@@ -6,7 +6,7 @@ part of the stored format, and must not change without a migration.
 
 from sknest._data.categories import Categories
 from sknest._data.numbers import Numbers
-from sknest._io.records import POSITIONS, Many, Record, floats, list_of
+from sknest._io.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
 from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
@@ -15,11 +15,11 @@ from sknest._rules import BOOLEAN, COUNT, FRACTION, NONE, POSITIVE, Rule, instan
 from sknest._shapes import SHARINGS, STARTS, Grid
 
 _LEVEL = instance(str | int | float | None, "levels")
-_KNOTS = Rule("rows of knots", lambda v: floats(2).accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
+_KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
 
 COLUMNS = {  # A later kind has the first choice of the columns.
     "numbers": Record(
-        Numbers, positions=POSITIONS, centre=floats(1), multiplier=floats(1), fill=floats(1),
+        Numbers, positions=POSITIONS, centre=VECTOR, multiplier=VECTOR, fill=VECTOR,
         linear_range=POSITIVE | NONE, flagged=POSITIONS, constant=POSITIONS, knots=_KNOTS,
     ),
     "categories": Record(Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL))),
@@ -32,7 +32,7 @@ PARTS = {  # In the order in which a row passes through them.
     "layers": Record(
         Layers, n_inputs=COUNT, hidden_layer_sizes=Many(COUNT), height=COUNT,
         activation_layer_sizes=Many(COUNT), activation_init=one_of(*STARTS),
-        activation_sharing=one_of(*SHARINGS), batch_norm=BOOLEAN, output_bias=floats(1),
+        activation_sharing=one_of(*SHARINGS), batch_norm=BOOLEAN, output_bias=VECTOR,
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
         grid=Record(Grid, radius=POSITIVE, most_spans=COUNT),
     ),

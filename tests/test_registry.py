@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
 from sknest._data.table import Table
-from sknest._io.records import POSITIONS, Record, floats
+from sknest._io.records import POSITIONS, VECTOR, Record
 from sknest._registry import COLUMNS, LOSSES, PARTS
 from sknest._rules import POSITIVE
 from tests.small import LBFGS, regressor
@@ -22,7 +22,7 @@ from tests.toys.part import Ceiling
 ENTRIES = {
     "loss": (LOSSES, "gaussian", Record(Gaussian, least_deviation=POSITIVE)),
     "part": (PARTS, "ceiling", Record(Ceiling, highest=POSITIVE)),
-    "column": (COLUMNS, "amounts", Record(Amounts, positions=POSITIONS, middle=floats(1))),
+    "column": (COLUMNS, "amounts", Record(Amounts, positions=POSITIONS, middle=VECTOR)),
 }
 rng = np.random.default_rng(0)
 X = pd.DataFrame(

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._approximation.progress import blocks
 from sknest._estimators.portable import PortableEstimator
-from sknest._io.checked import read, read_array
 from sknest._io.migrations import State
-from sknest._rules import check_parameters
+from sknest._io.records import array, entry
+from sknest._rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance
 from sknest.exact import Network
 from sknest.exact._domain import MAX_VALUE, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
@@ -154,17 +154,15 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         }
 
     def _import_checked(self, fitted: State) -> None:
-        self.bounds_ = check_box(read_array(fitted, "bounds", np.float64, None, 2))
+        self.bounds_ = check_box(entry(fitted, "bounds", array(float, None, 2)))
         self.n_features_in_ = len(self.bounds_)
         self._import_feature_names(fitted)
-        error_bound = read(fitted, "error_bound", float, type(None))
-        if error_bound is not None and not error_bound >= 0:
-            raise ValueError("'error_bound' is negative or not a number")
+        error_bound = entry(fitted, "error_bound", NON_NEGATIVE | NONE)
         self._import_decoder(fitted)
-        network = network_from_arrays(read(fitted, "network", dict))
+        network = network_from_arrays(entry(fitted, "network", instance(dict, "a dict")))
         if (network.n_inputs, network.n_outputs) != (self.n_features_in_, 1):
             raise ValueError("the network does not map the features to one output")
-        certified = read(fitted, "certified", bool)
+        certified = entry(fitted, "certified", BOOLEAN)
         self._set_network(network, np.inf if error_bound is None else error_bound, certified)
 
     def _fit_samples(self, X: np.ndarray, y: np.ndarray) -> None:

@@ -16,8 +16,8 @@ from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pai
 from sknest._approximation.neighbours import sample_pairs
 from sknest._approximation.progress import blocks, stage
 from sknest._estimators.approximator import Approximator
-from sknest._io.checked import read, read_array, read_count
 from sknest._io.migrations import State
+from sknest._io.records import array, entry
 from sknest._rules import parameter
 from sknest.exact import Network
 from sknest.exact._checks import MAX_HEIGHT
@@ -315,12 +315,12 @@ class ConstructiveApproximator(Approximator[_Table]):
         }
 
     def _import_decoder(self, fitted: State) -> None:
-        shape = read_array(fitted, "grid_shape", np.int64, self.n_features_in_)
+        shape = entry(fitted, "grid_shape", array(np.int64, self.n_features_in_))
         if shape.min() < 1 or np.log2(shape).sum() > 40:
             raise ValueError("'grid_shape' has an empty axis or too many cells")
         grid = Grid(self.bounds_, tuple(shape.tolist()))
-        self._decoder = _Table(grid, read_array(fitted, "table", np.float64, grid.n_cells))
-        has_n = read(fitted, "n", int, type(None)) is not None
-        self.n_ = read_count(fitted, "n", _MAX_N) if has_n else None
-        self._has_median = read(fitted, "everywhere", bool)
-        self.theorem_error_bound_ = read(fitted, "theorem_error_bound", float, type(None))
+        self._decoder = _Table(grid, entry(fitted, "table", array(float, grid.n_cells)))
+        self.n_ = entry(fitted, "n", rules.integer(0, _MAX_N) | rules.NONE)
+        self._has_median = entry(fitted, "everywhere", rules.BOOLEAN)
+        bound = rules.instance(float | None, "a bound")
+        self.theorem_error_bound_ = entry(fitted, "theorem_error_bound", bound)

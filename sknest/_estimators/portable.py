@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -14,8 +15,9 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sknest._io.checked import read
 from sknest._io.migrations import FORMAT_VERSION, State, migrate
+from sknest._io.records import entry, list_of
+from sknest._rules import NONE, instance, require
 
 PUBLIC_ESTIMATORS = (
     "ConstructiveApproximator",
@@ -80,9 +82,9 @@ class PortableEstimator(BaseEstimator):
         return self._feature_names() or [f"x{j}" for j in range(self.n_features_in_)]
 
     def _import_feature_names(self, fitted: State) -> None:
-        if (names := read(fitted, "feature_names", list, type(None))) is not None:
-            if len(names) != self.n_features_in_ or any(type(name) is not str for name in names):
-                raise ValueError("'feature_names' does not hold one string for each feature")
+        names = entry(fitted, "feature_names", list_of(instance(str, "strings")) | NONE)
+        if names is not None:
+            require(len(names) == self.n_features_in_, "there is not one name for each feature")
             self.feature_names_in_ = np.array(names, dtype=object)
 
     @contextmanager
@@ -155,6 +157,7 @@ class PortableEstimator(BaseEstimator):
                 getattr(self, f"set_{method}_request")(**aliases)
 
 
+@cache
 def _defaults(cls: type) -> State:
     """Return the default of each parameter of a class and of its bases."""
     return {

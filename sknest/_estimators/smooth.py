@@ -16,8 +16,8 @@ from sknest._approximation.chebyshev import SeriesDecoder
 from sknest._approximation.grid import unit_position
 from sknest._approximation.progress import stage
 from sknest._estimators.approximator import Approximator
-from sknest._io.checked import read, read_array, read_count
 from sknest._io.migrations import State
+from sknest._io.records import VECTOR, array, entry
 from sknest._rules import parameter
 from sknest.exact import piecewise
 from sknest.exact._checks import check_size
@@ -270,14 +270,14 @@ class SmoothApproximator(Approximator[_Pieces]):
         }
 
     def _import_decoder(self, fitted: State) -> None:
-        boxes = _split(self.bounds_, read_array(fitted, "breakpoints", np.float64, None))
-        if len(stored := read(fitted, "pieces", list)) != len(boxes):
+        boxes = _split(self.bounds_, entry(fitted, "breakpoints", VECTOR))
+        if len(stored := entry(fitted, "pieces", rules.instance(list, "a list"))) != len(boxes):
             raise ValueError("'pieces' does not match 'breakpoints'")
         self._decoder = _Pieces([])
         for box, piece in zip(boxes, stored, strict=True):
-            degrees = read_array(piece, "degrees", np.int32, None, self.n_features_in_)
+            degrees = entry(piece, "degrees", array(np.int32, None, self.n_features_in_))
             if degrees.min(initial=0) < 0 or degrees.max(initial=0) >= MAX_NODES_PER_AXIS:
                 raise ValueError(f"'degrees' is not between 0 and {MAX_NODES_PER_AXIS - 1}")
-            coefficients = read_array(piece, "coefficients", np.float64, len(degrees))
-            n_digits = read_count(piece, "n_digits", _MAX_DIGITS)
+            coefficients = entry(piece, "coefficients", array(float, len(degrees)))
+            n_digits = entry(piece, "n_digits", rules.integer(0, _MAX_DIGITS))
             self._decoder.pieces.append(SeriesDecoder(box, degrees, coefficients, n_digits))

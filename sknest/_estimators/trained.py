@@ -23,13 +23,13 @@ from sknest._estimators import defaults
 from sknest._estimators.parameters import Parameters, warn_of_idle
 from sknest._estimators.portable import PortableEstimator
 from sknest._io import schema
-from sknest._io.checked import read_count
 from sknest._io.migrations import State
+from sknest._io.records import entry
 from sknest._model.ensemble import Ensemble, Problem
 from sknest._model.targets import Targets
 from sknest._model.whole_model import WholeModel
 from sknest._registry import COLUMNS, PARTS
-from sknest._rules import check_parameters, require
+from sknest._rules import check_parameters, integer, require
 from sknest._training import devices, memory, streaming
 from sknest._training.callbacks import check_callbacks
 from sknest._training.net import Net
@@ -261,7 +261,7 @@ class NestNetEstimator(Parameters, PortableEstimator):
         return columns | schema.write_ensemble(self._roster.ensemble, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
-        self.n_features_in_ = read_count(fitted, "n_features", 2**31)
+        self.n_features_in_ = entry(fitted, "n_features", integer(1, 2**31))
         self._import_feature_names(fitted)
         rest = {k: v for k, v in fitted.items() if k not in ("n_features", "feature_names")}
         ensemble = schema.read_ensemble(rest, self.n_features_in_)

@@ -31,7 +31,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
     __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
     __gt__, __lt__ = _operator("Greater"), _operator("Less")
-    __neg__, __abs__, clip = _operator("Neg"), _operator("Abs"), _operator("Clip")
+    __neg__, __abs__ = _operator("Neg"), _operator("Abs")
     T = property(_operator("Transpose"))
 
     def __add__(self, other: Any) -> "Value":
@@ -59,6 +59,9 @@ class Value:
             ends = last.start or 0, _END if last.stop is None else last.stop, len(whole)
             return self.graph("Slice", self, *np.array(ends)[:, None])
         return self.graph("Gather", self, np.array(last, dtype=np.int64), axis=len(whole))
+
+    def clip(self, low: Any, high: Any) -> "Value":
+        return self.graph("Min", self.graph("Max", self, low), high)
 
     def reshape(self, *shape: int) -> "Value":
         return self.graph("Reshape", self, np.array(shape))
@@ -107,7 +110,6 @@ class Graph:
 
     exp, log = partialmethod(__call__, "Exp"), partialmethod(__call__, "Log")
     sign, isnan = partialmethod(__call__, "Sign"), partialmethod(__call__, "IsNaN")
-    maximum, minimum = partialmethod(__call__, "Max"), partialmethod(__call__, "Min")
     where, ascontiguousarray = partialmethod(__call__, "Where"), partialmethod(__call__, "Identity")
 
     def log1p(self, x: Value) -> Value:

@@ -24,6 +24,11 @@ def read(form: Any, stored: Any, name: str) -> Any:
     return stored
 
 
+def entry(state: Any, key: str, form: Any) -> Any:
+    require(isinstance(state, dict) and key in state, f"{key!r} is missing")
+    return read(form, state[key], key)
+
+
 class Record:
     """The stored names of a class's leading fields, in order, each with its form.
 
@@ -88,18 +93,20 @@ def dict_of(rule: Rule) -> Rule:
     )
 
 
-def floats(*ranks: int) -> Rule:
-    return Rule(
-        f"a finite float64 array with {' or '.join(map(str, ranks))} axes",
-        lambda v: _is_array(v, np.float64) and v.ndim in ranks and np.isfinite(v).all(),
-    )
+def array(dtype: Any, *shape: int | None) -> Rule:
+    """None in ``shape`` stands for any length."""
+
+    def accepts(value: Any) -> bool:
+        if not (isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (dtype, len(shape))):
+            return False
+        fits = all(n in (None, found) for n, found in zip(shape, value.shape, strict=True))
+        return fits and bool(np.isfinite(value).all())
+
+    return Rule(f"a finite {np.dtype(dtype)} array of shape {shape}", accepts)
 
 
+VECTOR, MATRIX = array(float, None), array(float, None, None)
 POSITIONS = Rule(
     "a vector of distinct positions",
-    lambda v: _is_array(v, np.int64) and v.shape == np.unique(v[v >= 0]).shape,
+    lambda v: array(np.int64, None).accepts(v) and len(v) == len(np.unique(v[v >= 0])),
 )
-
-
-def _is_array(value: Any, dtype: type) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == dtype

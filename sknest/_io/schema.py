@@ -10,7 +10,7 @@ import numpy as np
 
 from sknest import _rules as rules
 from sknest._data.encoder import Encoder
-from sknest._io.records import Many, OneOf, Record, dict_of, floats, list_of, read
+from sknest._io.records import VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble, MemberState, Problem
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
@@ -60,11 +60,12 @@ _MEMBER = Record(
     weights=_ARRAYS, optimizer=dict_of(_ARRAYS), history=_History(),
 )  # fmt: skip
 _LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
+_PER_TARGET = array(float) | VECTOR
 _TARGETS = {
     "classes": Record(
         Classes, loss=OneOf(LOSSES), classes=_LABELS, indicator_dtype=instance(str | None, "a name")
     ),
-    "values": Record(Values, loss=OneOf(LOSSES), centre=floats(0, 1), spread=floats(0, 1)),
+    "values": Record(Values, loss=OneOf(LOSSES), centre=_PER_TARGET, spread=_PER_TARGET),
 }
 _PROBLEM = Record(
     Problem, n_rows=COUNT, streamed=BOOLEAN, weight_unit=POSITIVE, seed=SEED,
@@ -108,9 +109,9 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
 def _check_tensors(member: MemberState) -> None:
     known, trained = set(), set()
     for name, shape, is_trained, _ in member.architecture.slots():
-        array = member.weights.get(name)
+        stored = member.weights.get(name)
         dtypes = (np.int64,) if name.endswith("num_batches_tracked") else (np.float32, np.float64)
-        fits = array is not None and array.shape == shape and array.dtype in dtypes
+        fits = stored is not None and stored.shape == shape and stored.dtype in dtypes
         require(fits, f"{name} is missing, or is not an array of shape {shape} and the right dtype")
         least = 0 if name.endswith(("running_var", "num_batches_tracked")) else -np.inf
         require(np.isfinite(member.weights[name]).all(), f"{name} is not finite")

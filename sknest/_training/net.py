@@ -77,9 +77,9 @@ class Net(NeuralNet):
         self._take(settings, self.has_own_optimizer)
         if self.has_own_optimizer:
             moments = self.moments()
-            self.initialize_optimizer().optimizer_.state.update(
-                {p: {key: t.clone() for key, t in state.items()} for p, state in moments.items()}
-            )
+            state = self.initialize_optimizer().optimizer_.state
+            for p, kept in moments.items():
+                state[p] = {k: t.to(t if k == "step" else p, copy=True) for k, t in kept.items()}
         for each in self.module_.modules():
             if isinstance(each, _Dropout):
                 each.p = settings.dropout
@@ -96,8 +96,10 @@ class Net(NeuralNet):
         return {p: m for p, m in found if "exp_avg" in m and m["exp_avg"].shape == p.shape}
 
     def move(self, device: torch.device) -> None:
+        self.device = device
+        if device.type == "cpu" and all(weight.is_cpu for weight in self.module_.parameters()):
+            return
         with ordinary_torch():
-            self.device = device
             self.module_.to(device)
             # Loading puts each part of the state where this optimiser wants it.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
@@ -148,11 +150,10 @@ class Net(NeuralNet):
         n_read, lowest = self.lowest_.get(key, (0, math.inf))
         if n_read > n_earlier:  # The history was cut.
             n_read, lowest = 0, math.inf
-        lowest = min([lowest, *(epoch.get(key, math.inf) for epoch in self.history[n_read:-1])])
+        *unread, last = self.history[n_read:]
+        lowest = min([lowest, *(epoch.get(key, math.inf) for epoch in unread)])
         self.lowest_ = {**self.lowest_, key: (n_earlier, lowest)}
-        self.history[-1].update(
-            {key: loss, f"{key}_best": loss < lowest, f"{prefix}_batch_count": n_batches}
-        )
+        last.update({key: loss, f"{key}_best": loss < lowest, f"{prefix}_batch_count": n_batches})
 
     def merge_last_epochs(self, sizes: list[int]) -> None:
         """Leave one record for a pass whose blocks, of these sizes, were each an epoch."""

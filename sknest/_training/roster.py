@@ -99,7 +99,6 @@ class Roster:
         loss = self.committed.targets.loss
         net = Net.build(member.architecture, loss, member.settings, member.seed)
         with ordinary_torch():
-            net.configure(member.settings, (), "")
             for name, tensor in tensors(net.module_).items():
                 tensor.data = torch.tensor(member.weights[name])
                 if moments := member.moments.get(name):
@@ -108,6 +107,7 @@ class Roster:
                     torch.int64,
                     getattr(torch, net.architecture.dtype),
                 )
+            net.configure(member.settings, (), "")
         net.history = History(dict(epoch) for epoch in member.history)
         net.module_.eval()
         net.move(self.device)

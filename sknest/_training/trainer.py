@@ -186,7 +186,7 @@ class Run:
         if not stochastic and self.engine.report_batches:
             # A full-batch solver tries many points. Show the callbacks the one that it took.
             self.engine.outputs(batches, training=True)
-        if not net.history[-1]["batches"]:
+        if net.callbacks and not net.history[-1]["batches"]:
             net.history.new_batch()
         if self.valid is not None:
             loss, score, n_batches = self._assess()
@@ -201,9 +201,9 @@ class Run:
         outputs, data, index = self.engine.outputs(batches), batches.rows.data, batches.order
         y, share = data.y[index], data.weight[index] / data.weight[index].sum(dtype=np.float64)
         given = torch.from_numpy(outputs), torch.from_numpy(y)
-        with torch.no_grad(), np.errstate(all="ignore"):  # The caller reports a divergence.
-            loss = self.net.get_loss(*given, {"weight": torch.from_numpy(share * len(y))})
-            return float(loss), float(self.net.loss.score(outputs, y, share)), len(batches)
+        loss = self.net.get_loss(*given, {"weight": torch.from_numpy(share * len(y))})
+        with np.errstate(all="ignore"):  # The caller reports a divergence.
+            return loss.item(), float(self.net.loss.score(outputs, y, share)), len(batches)
 
     def _record(self, prefix: str, loss: float, n_batches: int) -> None:
         if not math.isfinite(loss):
