@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -51,21 +51,23 @@ class Parameters:
         None, rules.SEED | instance(np.random.RandomState, "a RandomState") | NONE
     )
 
+    def _all_params(self) -> dict[str, Any]:
+        """Unlike ``get_params``, include those that a subclass's constructor does not offer."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-ACTIVATION_PARAMETERS = (
-    *("activation_layer_sizes", "activation_init", "activation_sharing", "activation_lr_factor"),
-)
 
-
-def warn_of_idle(chosen: dict[str, Any], defaults: dict[str, Any], stacklevel: int) -> None:
+def warn_of_idle(estimator: Parameters, stacklevel: int) -> None:
     """Warn of each parameter that was moved from its default, but that another leaves no say."""
+    chosen = estimator._all_params()
+    defaults: dict[str, Any] = {field.name: field.default for field in fields(estimator)}
+    nested = [name for name in chosen if name.startswith("activation_")]
     rates = "learning_rate_init", "learning_rate", "activation_lr_factor"
     channels = ("feature_channels",) if chosen["feature_channels"] else ()
     idle: dict[str, Sequence[str]] = {
-        "height": (*ACTIVATION_PARAMETERS, *channels) if chosen["height"] == 1 else (),
+        "height": (*nested, *channels) if chosen["height"] == 1 else (),
         "hidden_layer_sizes": ()
         if np.size(chosen["hidden_layer_sizes"])
-        else (*ACTIVATION_PARAMETERS, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
+        else (*nested, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
         "solver": () if chosen["solver"] in STOCHASTIC_SOLVERS else rates,
         "early_stopping": () if chosen["early_stopping"] else ("n_iter_no_change",),
         "loss": ("quantile",) if chosen.get("loss", "quantile") != "quantile" else (),

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -53,10 +52,6 @@ class PortableEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_parameters_")
-
-    def _all_params(self) -> State:
-        """Return the parameters, with those that a subclass's constructor does not offer."""
-        return {name: getattr(self, name) for name in _defaults(type(self)) if hasattr(self, name)}
 
     def _export_fitted(self) -> State:
         """Return all that fitting made: dicts, lists, None, bool, int, float, str and arrays."""
@@ -157,7 +152,6 @@ class PortableEstimator(BaseEstimator):
                 getattr(self, f"set_{method}_request")(**aliases)
 
 
-@cache
 def _defaults(cls: type) -> State:
     """Return the default of each parameter of a class and of its bases."""
     return {

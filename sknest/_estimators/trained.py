@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
@@ -136,7 +136,7 @@ class NestNetEstimator(Parameters, PortableEstimator):
         if self.device != "auto":
             devices.read_device(self.device)
         check_callbacks(self.skorch_callbacks or (), self.solver)
-        warn_of_idle(self._all_params(), {f.name: f.default for f in fields(self)}, stacklevel)
+        warn_of_idle(self, stacklevel)
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         table = Table(X)
