@@ -55,10 +55,11 @@ def compare_on_a_spiral():
     X_test, y_test = make_spiral(10_000, half_turns=HALF_TURNS, random_state=1)
     print(f"Two spirals: {len(X):,} points, {HALF_TURNS} half turns")
 
-    params = presets.paper(activation_init="zigzag", learning_rate="cosine", max_iter=60)
+    networks = {"ReLU network": {"height": 1}, "NestNet": {"activation_init": "zigzag"}}
     figure, axes = plt.subplots(1, 2, figsize=(10, 5.6), layout="constrained")
-    for ax, name, height in zip(axes, ["ReLU network", "NestNet"], [1, 2], strict=True):
-        model = NestNetClassifier(**params | {"height": height}, random_state=0).fit(X, y)
+    for ax, (name, shape) in zip(axes, networks.items(), strict=True):
+        params = presets.paper(**shape, learning_rate="cosine", max_iter=60)
+        model = NestNetClassifier(**params, random_state=0).fit(X, y)
         accuracy = model.score(X_test, y_test)
         summary = f"{model.n_parameters_:,} parameters, test accuracy {accuracy:.3f}"
         print(f"  {name}: {summary}")
