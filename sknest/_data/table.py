@@ -154,10 +154,9 @@ def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     """Return the cells, and the levels that the dtype lists if it is categorical."""
     dtype, is_pandas = series.dtype, series.implementation.is_pandas()
     if isinstance(dtype, nw.Categorical | nw.Enum):
-        # The categories of a polars Categorical are those of every such column in the process.
-        listed = is_pandas or isinstance(dtype, nw.Enum)
-        levels = series.cat.get_categories().to_list() if listed else []
-        return np.fromiter(series.to_list(), dtype=object), levels
+        # A polars Categorical has no levels of its own: it shares them with every other.
+        listed = series.cat.get_categories() if is_pandas else getattr(dtype, "categories", ())
+        return np.fromiter(series.to_list(), dtype=object), list(listed)
     if dtype.is_nested():
         return np.fromiter(series.to_list(), dtype=object), None
     if is_pandas and not isinstance((native := series.to_native()).dtype, np.dtype):
