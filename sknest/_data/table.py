@@ -42,10 +42,7 @@ class Table:
         self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
         self._columns: list[np.ndarray] = []
-        # Asking is a tenth of the cost of predicting one row of an array.
-        frame = X if type(X) is np.ndarray else nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            raise TypeError("X must hold its rows; got a LazyFrame. Call .collect() on it.")
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             self._read_frame(frame)
         else:
@@ -62,6 +59,8 @@ class Table:
     def _read_array(self, X: Any) -> None:
         if isinstance(X, list | tuple):
             X = as_array(X)
+        elif nw.dependencies.is_polars_lazyframe(X):
+            raise TypeError("X must hold its rows; got a LazyFrame. Call .collect() on it.")
         elif isinstance(X, np.ma.MaskedArray):
             X = np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
         # Checking is most of the cost of predicting one row, and a float matrix needs none.
@@ -152,14 +151,16 @@ class Table:
 
 def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     """Return the cells, and the levels that the dtype lists if it is categorical."""
-    dtype, is_pandas = series.dtype, series.implementation.is_pandas()
-    if isinstance(dtype, nw.Categorical | nw.Enum):
+    own = getattr(native := series.to_native(), "dtype", None)
+    if isinstance(own, np.dtype):  # There is nothing to convert, and narwhals takes long to say so.
+        return np.asarray(native), None
+    if isinstance(dtype := series.dtype, nw.Categorical | nw.Enum):
         # A polars Categorical has no levels of its own: it shares them with every other.
-        listed = series.cat.get_categories() if is_pandas else getattr(dtype, "categories", ())
+        listed = getattr(own if series.implementation.is_pandas() else dtype, "categories", ())
         return np.fromiter(series.to_list(), dtype=object), list(listed)
     if dtype.is_nested():
         return np.fromiter(series.to_list(), dtype=object), None
-    if is_pandas and not isinstance((native := series.to_native()).dtype, np.dtype):
+    if series.implementation.is_pandas():
         if native.dtype.name.startswith("period"):  # narwhals has no dtype for it.
             return native.dt.to_timestamp().to_numpy(), None
         if native.dtype.kind in "biuf":  # The same numbers, whether or not any is missing.

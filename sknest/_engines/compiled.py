@@ -46,7 +46,7 @@ class CompiledEngine(EagerEngine):
             f"the optimizer's options {odd}": odd,
             "Numba's compiler turned off by NUMBA_DISABLE_JIT": not jit.can_compile(),
         }
-        return first_present(found) or net.departure() or layout_obstacle(net.module_)
+        return first_present(found) or net.customisation() or layout_obstacle(net.module_)
 
     def open(self, batches: Batches) -> None:
         """Move the weights and the optimiser's state into the flat array."""

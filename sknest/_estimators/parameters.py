@@ -63,13 +63,16 @@ def warn_of_idle(estimator: Parameters, stacklevel: int) -> None:
     nested = [name for name in chosen if name.startswith("activation_")]
     rates = "learning_rate_init", "learning_rate", "activation_lr_factor"
     channels = ("feature_channels",) if chosen["feature_channels"] else ()
+    stochastic, stops = chosen["solver"] in STOCHASTIC_SOLVERS, chosen["early_stopping"]
     idle: dict[str, Sequence[str]] = {
         "height": (*nested, *channels) if chosen["height"] == 1 else (),
         "hidden_layer_sizes": ()
         if np.size(chosen["hidden_layer_sizes"])
         else (*nested, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
-        "solver": () if chosen["solver"] in STOCHASTIC_SOLVERS else rates,
-        "early_stopping": () if chosen["early_stopping"] else ("n_iter_no_change",),
+        "solver": () if stochastic else rates,
+        "early_stopping": ()
+        if (stochastic if stops == "auto" else stops)
+        else ("n_iter_no_change",),
         "loss": ("quantile",) if chosen.get("loss", "quantile") != "quantile" else (),
     }
     for cause, names in idle.items():

@@ -46,21 +46,14 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
     return True
 
 
-def _curve(key: str) -> Any:
-    """The curves are made when read, so that a call costs the same however long the history is."""
-    return property(lambda self: list(self._roster.ensemble.curves[key].values()) or None)
-
-
 class NestNetEstimator(Parameters, PortableEstimator):
     """Subclasses say how y is read."""
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_roster", "engine_", "device_", "categories_", "classes_", "n_iter_")
+        *("_roster", "engine_", "device_", "categories_", "classes_", "n_iter_"),
+        *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
     }
     _roster: Roster
-    loss_curve_ = _curve("train_loss")
-    validation_loss_curve_ = _curve("valid_loss")
-    validation_scores_ = _curve("valid_score")
 
     def _read_y(self, y: Any) -> np.ndarray:
         raise NotImplementedError
@@ -212,6 +205,8 @@ class NestNetEstimator(Parameters, PortableEstimator):
         self._roster, members = roster, roster.committed.members
         self.engine_, self.device_ = roster.engine, str(roster.device)
         self.n_iter_ = max(len(member.history) for member in members)
+        curves = roster.curves.update([member.history for member in members])
+        self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
         self.categories_ = roster.committed.encoder.categories
         self.n_parameters_ = sum(member.architecture.n_parameters for member in members)
 
@@ -223,16 +218,20 @@ class NestNetEstimator(Parameters, PortableEstimator):
     @property
     def nets_(self) -> list[Net]:
         """The members, as skorch nets."""
+        check_is_fitted(self)
         return self._roster.lend()
 
     @nets_.setter
     def nets_(self, nets: list[Net]) -> None:
-        self._roster.lend()[:] = nets
+        roster = Roster(self._roster.committed, list(nets))
+        roster.move(self._roster.device)
+        roster.lend()
+        roster.commit()
+        self._adopt(roster)
 
     @property
     def module_(self) -> torch.nn.Module:
         """One torch module for the whole model, from raw numbers to its predictions."""
-        check_is_fitted(self)
         members = [net.module_ for net in self.nets_]
         return WholeModel(self._roster.committed, members, self._roster.device)
 
@@ -267,6 +266,11 @@ class NestNetEstimator(Parameters, PortableEstimator):
         ensemble = schema.read_ensemble(rest, self.n_features_in_)
         require(ensemble.targets.loss.classifies == is_classifier(self), "it has another's targets")
         self._adopt(Roster(ensemble))
+
+    def __dir__(self) -> list[str]:
+        """A notebook reads all that is listed, and reading these slows every later prediction."""
+        names = set(object.__dir__(self)) - {"nets_", "module_"}
+        return [name for name in names if hasattr(self, name)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

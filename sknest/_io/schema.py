@@ -102,6 +102,8 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
     require(agrees, "categorical_features contradicts the kinds of the columns")
     for member in members:
         member.architecture.check_between(encoder, ensemble.targets.n_outputs)
+        solver = ensemble.problem.fixed.get("solver")
+        require(member.settings.solver == solver, "it names two different solvers")
         _check_tensors(member)
     return ensemble
 
@@ -109,13 +111,13 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
 def _check_tensors(member: MemberState) -> None:
     known, trained = set(), set()
     for name, shape, is_trained, _ in member.architecture.slots():
-        stored = member.weights.get(name)
-        dtypes = (np.int64,) if name.endswith("num_batches_tracked") else (np.float32, np.float64)
-        fits = stored is not None and stored.shape == shape and stored.dtype in dtypes
+        stored, counts = member.weights.get(name, np.array(None)), name.endswith("batches_tracked")
+        dtypes = (np.int64,) if counts else (np.float32, np.float64)
+        fits = stored.shape == shape and stored.dtype in dtypes
         require(fits, f"{name} is missing, or is not an array of shape {shape} and the right dtype")
-        least = 0 if name.endswith(("running_var", "num_batches_tracked")) else -np.inf
-        require(np.isfinite(member.weights[name]).all(), f"{name} is not finite")
-        require((member.weights[name] >= least).all(), f"{name} is negative")
+        require(np.isfinite(stored).all(), f"{name} is not finite")
+        require(not counts or 0 <= stored <= _MOST_STEPS, f"{name} is not a count of steps")
+        require(not name.endswith("running_var") or (stored >= 0).all(), f"{name} is negative")
         known.add(name)
         trained |= {name} if is_trained else set()
     strays = (member.weights.keys() - known) | (member.moments.keys() - trained)

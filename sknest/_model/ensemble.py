@@ -78,6 +78,8 @@ class Ensemble:
                 parts.append(decode(outputs))
             overflow = parts[-1].dtype.kind == "f" and not np.isfinite(parts[-1]).all()
             if overflow or not np.isfinite(outputs).all():
+                if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):
+                    raise ValueError("A member has weights that are not finite. Fit afresh.")
                 raise ValueError(
                     f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
                     'outside the training data. Clip X, or fit with scaling="robust".'
@@ -102,26 +104,11 @@ class Ensemble:
         in_torch = (member.architecture.chunk_rows for member in self.members if member.change)
         return min([max(1, CHUNK_CELLS // self._widest), *in_torch])
 
-    @cached_property
-    def curves(self) -> dict[str, dict[int, float]]:
-        """The mean of each loss and score by epoch, over the members that have it there."""
-        found: dict[str, dict[int, list[float]]] = {}
-        for key in "train_loss", "valid_loss", "valid_score":
-            epochs = found[key] = {}
-            for member in self.members:
-                for index, epoch in enumerate(member.history):
-                    if key in epoch:
-                        epochs.setdefault(index, []).append(epoch[key])
-        return {
-            key: {index: sum(values) / len(values) for index, values in sorted(epochs.items())}
-            for key, epochs in found.items()
-        }
-
     def check_unchanged(self, purpose: str) -> None:
         for index, member in enumerate(self.members):
             if member.change:
                 raise ValueError(
                     f"{purpose} takes members as they were built, with any weights, but "
                     f"nets_[{index}].{member.change} has other layers, options or hooks. Undo "
-                    "that change, or keep model.module_ with torch.save."
+                    "that change, or export model.module_ with torch.export."
                 )

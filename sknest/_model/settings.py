@@ -23,6 +23,10 @@ class Settings:
     early_stopping: bool
     n_iter_no_change: int
 
+    @property
+    def is_stochastic(self) -> bool:
+        return self.solver in STOCHASTIC_SOLVERS
+
     def rate_factors(self, epoch: int, earlier_epochs: int, n_steps: int) -> np.ndarray:
         """Return the multiple of the initial rate for each step of this call's ``epoch``."""
         if self.learning_rate == "constant":

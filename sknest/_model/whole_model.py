@@ -34,8 +34,9 @@ class WholeModel(nn.Module):
         arrays = {"target_centre": centre, "target_spread": spread}
         for index, group in enumerate(self.encoder.groups):
             arrays |= {_buffer(index, name): getattr(group, name) for name in group.constants}
-            rest = (getattr(group, f.name) for f in fields(group) if f.name not in group.constants)
-            layout += [each.tolist() if isinstance(each, np.ndarray) else each for each in rest]
+            for value in (getattr(group, field.name) for field in fields(group)):
+                if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+                    layout.append(value.tolist() if isinstance(value, np.ndarray) else value)
         dtype = torch.float32 if device.type == "mps" else torch.float64
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
@@ -76,5 +77,5 @@ def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_
             raise ValueError(
                 f"module_ takes only weights that were trained with its own scaling, categories "
                 f"and classes, but this state has another {name!r}. To take over a whole model, "
-                "use copy.deepcopy, or sknest.save and sknest.load."
+                "use copy.deepcopy on the estimator, or sknest.save and sknest.load."
             )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from sknest._model.architecture import Architecture
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._shapes import count_weights
 
 # A step on a GPU is taken to cost a millisecond of launches, in which the compiled engine gets
@@ -53,7 +53,7 @@ def choose_device(
                 f'solver={settings.solver!r} needs float64, which "mps" lacks. Use device="cpu".'
             )
         return found
-    rows = min(settings.batch_size, n_rows) if settings.solver in STOCHASTIC_SOLVERS else n_rows
+    rows = min(settings.batch_size, n_rows) if settings.is_stochastic else n_rows
     large = n_rows >= _GPU_ROWS and rows * count_weights(architecture.layers.sizes) >= _GPU_STEP
     if large and engine != "compiled":
         if _count("cuda"):

@@ -27,7 +27,7 @@ class LBFGSEngine(EagerEngine):
 
     @staticmethod
     def obstacle(net: NeuralNet) -> str | None:
-        found = {f"the optimizer {type(net.optimizer_).__name__}": not net.has_own_optimizer}
+        found = {f"the optimizer {type(net.optimizer_).__name__}": not net.uses_solver}
         for kind in (type(part) for part in net.architecture.parts):
             found[f"the constraint of {kind.__name__}"] = kind.constrain is not Part.constrain
         return first_present(found)

@@ -100,7 +100,7 @@ class LevenbergEngine(EagerEngine):
     @staticmethod
     def obstacle(net: NeuralNet) -> str | None:
         others = (part for part in net.architecture.parts if type(part) not in PARTS)
-        return net.departure() or next((f"the part {type(p).__name__}" for p in others), None)
+        return net.customisation() or next((f"the part {type(p).__name__}" for p in others), None)
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         optimizer, history = self.net.optimizer_, self.net.history

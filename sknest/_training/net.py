@@ -1,7 +1,8 @@
 """One member as a skorch net. Its parameters say what ran, and what is set on it counts."""
 
 import math
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from sknest._model.architecture import Architecture
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss, Softmax
 from sknest._model.member import Criterion, Member, describe_change, outline
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._training.callbacks import needs_batches, own_copies
 from sknest._training.optimizers import choose_optimizer, group_by_pace
 from sknest.nn._network import _Dropout
@@ -28,11 +29,13 @@ from sknest.nn._network import _Dropout
 class Net(NeuralNet):
     """One member of an estimator. It works on encoded tables and standardised targets."""
 
+    callbacks: Any
     criterion: Any
+    criterion_made_: type
     exposed_ = False
     """Whether a user's code has had it in hand. Until then, nothing in it can have changed."""
-    outline_: Mapping[str, Any] = {"": None}  # Of the module that `build` made.
-    lowest_: Mapping[str, tuple[int, float]] = {}  # Each loss's best, in so many leading epochs.
+    outline_: Mapping[str, Any] = {"": (None, {})}  # Of the module that `build` made.
+    best_losses_: Mapping[str, tuple[int, float]] = {}  # With the count of epochs that were read.
 
     def __init__(self, *args: Any, loss: Loss, settings: Settings, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -53,12 +56,12 @@ class Net(NeuralNet):
             verbose=0,
         )
         with ordinary_torch():
-            net._take(settings, own_optimizer=True)
+            net._apply_settings(settings, to_optimizer=True)
             net.outline_ = outline(net.initialize().module_)
         return net
 
-    def _take(self, settings: Settings, own_optimizer: bool) -> None:
-        if own_optimizer:
+    def _apply_settings(self, settings: Settings, to_optimizer: bool) -> None:
+        if to_optimizer:
             self.optimizer, self.lr, options = choose_optimizer(settings)
             options = options | self.get_params_for("optimizer")
             if "weight_decay" in options:
@@ -69,17 +72,32 @@ class Net(NeuralNet):
         self.max_epochs, self.batch_size = settings.max_iter, settings.batch_size
 
     @property
-    def has_own_optimizer(self) -> bool:
+    def uses_solver(self) -> bool:
+        """Whether the optimiser is of the class that ``solver`` names."""
         return type(self.optimizer_) is choose_optimizer(self.settings)[0]
+
+    @property
+    def _owns_optimizer(self) -> bool:
+        return self.uses_solver and self.optimizer_ in self.optimizer_made_
 
     def configure(self, settings: Settings, callbacks: Iterable[Any], file_prefix: str) -> None:
         """Take new settings and fresh callbacks. An optimiser that a user has set stays."""
-        self._take(settings, self.has_own_optimizer)
-        if self.has_own_optimizer:
-            moments = self.moments()
-            state = self.initialize_optimizer().optimizer_.state
-            for p, kept in moments.items():
-                state[p] = {k: t.to(t if k == "step" else p, copy=True) for k, t in kept.items()}
+        self._agree_with_parameters()
+        before, owned = choose_optimizer(self.settings), self._owns_optimizer
+        # What the last call's callbacks did to the rate was for that call alone.
+        moved = self.lr != before[1] and not self.callbacks
+        if moved if owned else choose_optimizer(settings) != before:
+            warnings.warn(
+                f"learning_rate_init replaces the lr={self.lr} that was set on a net. Set the "
+                "estimator's parameter instead."
+                if owned
+                else "learning_rate_init and weight_decay have no effect on an optimizer that was "
+                "set on a net. Set that net's lr and optimizer__weight_decay instead.",
+                stacklevel=4,
+            )
+        self._apply_settings(settings, to_optimizer=owned)
+        if owned:
+            self._renew_optimizer()
         for each in self.module_.modules():
             if isinstance(each, _Dropout):
                 each.p = settings.dropout
@@ -89,11 +107,52 @@ class Net(NeuralNet):
             if isinstance(callback, LRScheduler) and callback.policy_ is not ReduceLROnPlateau:
                 vars(callback).setdefault("last_epoch", -1)  # The rates start afresh, so it must.
 
+    def _renew_optimizer(self) -> None:
+        moments, state = self.moments(), self.initialize_optimizer().optimizer_.state
+        for p, kept in moments.items():
+            state[p] = {k: t.to(t if k == "step" else p, copy=True) for k, t in kept.items()}
+
     def moments(self) -> dict[Tensor, dict[str, Tensor]]:
-        """Return what the solver's own optimiser has learned of the tensors that are still here."""
-        state = self.optimizer_.state if self.has_own_optimizer else {}
+        """Return what the solver has learned of the tensors that are still here."""
+        state = self.optimizer_.state if self.uses_solver else {}
         found = ((p, state.get(p, {})) for p in self.module_.parameters())
         return {p: m for p, m in found if "exp_avg" in m and m["exp_avg"].shape == p.shape}
+
+    def reconcile(self) -> None:
+        """Make the parameters, the module and the optimiser agree, after a user's code has run.
+
+        torch's fused step checks no sizes, so a moment of another shape would crash the process.
+        """
+        self._agree_with_parameters()
+        optimizer, present = self.optimizer_, {p for _, p in self.get_all_learnable_params()}
+        held = {p for group in optimizer.param_groups for p in group["params"]}
+        if self._owns_optimizer and held != present:
+            self._renew_optimizer()
+        elif not held <= present:
+            raise ValueError(
+                f"The optimizer {type(optimizer).__name__} holds weights that the module no longer "
+                "has. Make it again after changing the layers, as net.initialize_optimizer() does."
+            )
+        for p, state in list(self.optimizer_.state.items()) if self.settings.is_stochastic else ():
+            moments = {k: t for k, t in state.items() if isinstance(t, Tensor) and t.ndim}
+            state.update({key: moment.to(p) for key, moment in moments.items()})
+            if self.uses_solver and any(moment.shape != p.shape for moment in moments.values()):
+                state.clear()
+
+    def _agree_with_parameters(self) -> None:
+        """Follow whichever a user has set: ``criterion`` or ``criterion_``, and so on."""
+        named = self.criterion if isinstance(self.criterion, type) else type(self.criterion)
+        if named is not type(self.criterion_) and named is not self.criterion_made_:
+            self.initialize_criterion()
+        elif self.criterion is not type(self.criterion_):
+            self.criterion, self.criterion_made_ = self.criterion_, type(self.criterion_)
+        if self.optimizer_ in self.optimizer_made_:
+            if self.optimizer is not type(self.optimizer_):
+                self.initialize_optimizer()
+        else:
+            self.optimizer, self.lr = type(self.optimizer_), self.optimizer_.param_groups[0]["lr"]
+            for name in self.get_params_for("optimizer"):
+                delattr(self, f"optimizer__{name}")
 
     def move(self, device: torch.device) -> None:
         self.device = device
@@ -104,39 +163,34 @@ class Net(NeuralNet):
             # Loading puts each part of the state where this optimiser wants it.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
 
-    def change(self) -> str | None:
-        """Name a part of the module that is not as it was built."""
+    def altered_layer(self) -> str | None:
+        """Name a submodule that is not as it was built."""
         return describe_change(self.outline_, self.module_) if self.exposed_ else None
 
-    def departure(self) -> str | None:
-        """Name something that a user has set, which only torch's own steps would honour."""
+    def customisation(self) -> str | None:
+        """Name anything that a user has set which only torch's own steps would honour."""
         if not self.exposed_:
             return None
-        criterion, optimizer, weights = (
-            self.criterion_,
-            self.optimizer_,
-            [*self.module_.parameters()],
-        )
-        dtypes = {weight.dtype for weight in weights} - {getattr(torch, self.architecture.dtype)}
-        hooks = (v for each in (criterion, optimizer) for k, v in vars(each).items() if "hook" in k)
+        criterion, optimizer = self.criterion_, self.optimizer_
+        weights = [weight for weight in self.module_.parameters() if weight.requires_grad]
+        dtypes = {w.dtype for w in weights} - {getattr(torch, self.architecture.dtype)}
         own_criterion = type(criterion) is Criterion and criterion.loss == self.loss
+        methods = [
+            k for o in (self, criterion) for k in vars(o) if callable(getattr(type(o), k, 0))
+        ]
+        hooks = [criterion.register_forward_hook, criterion.register_forward_pre_hook]
+        hooks += optimizer.register_step_pre_hook, optimizer.register_step_post_hook
+        for weight in weights:
+            hooks += weight.register_hook, weight.register_post_accumulate_grad_hook
         found = {
             f"the criterion {type(criterion).__name__}": not own_criterion,
-            f"the optimizer {type(optimizer).__name__}": not self.has_own_optimizer,
-            f"a change to {(change := self.change())}": change,
+            f"the optimizer {type(optimizer).__name__}": not self.uses_solver,
+            f"a change to {(layer := self.altered_layer())}": layer,
             f"weights of dtype {dtypes}": dtypes,
-            "a hook on the criterion or the optimizer": any(hooks),
-            "a hook on a gradient": _alters_gradients([w for w in weights if w.requires_grad]),
+            f"other methods in place of {methods}": methods,
+            "a hook on a gradient, the criterion or the optimizer": any(map(_has_hooks, hooks)),
         }
         return first_present(found)
-
-    def describe_what_runs(self) -> None:
-        """Bring the parameters in line with a criterion or an optimiser that was set directly."""
-        if self.criterion is not type(self.criterion_):
-            self.criterion = self.criterion_
-        if self.optimizer is not type(self.optimizer_):
-            self.optimizer, self.lr = type(self.optimizer_), self.optimizer_.defaults.get("lr")
-            self._drop_solver_options()
 
     def _drop_solver_options(self) -> None:
         kind, _, options = choose_optimizer(self.settings)
@@ -147,12 +201,12 @@ class Net(NeuralNet):
     def record_loss(self, prefix: str, loss: float, n_batches: int) -> None:
         """Only the epochs since the last call are read, so a long history costs nothing."""
         key, n_earlier = f"{prefix}_loss", len(self.history) - 1
-        n_read, lowest = self.lowest_.get(key, (0, math.inf))
+        n_read, lowest = self.best_losses_.get(key, (0, math.inf))
         if n_read > n_earlier:  # The history was cut.
             n_read, lowest = 0, math.inf
         *unread, last = self.history[n_read:]
         lowest = min([lowest, *(epoch.get(key, math.inf) for epoch in unread)])
-        self.lowest_ = {**self.lowest_, key: (n_earlier, lowest)}
+        self.best_losses_ = {**self.best_losses_, key: (n_earlier, lowest)}
         last.update({key: loss, f"{key}_best": loss < lowest, f"{prefix}_batch_count": n_batches})
 
     def merge_last_epochs(self, sizes: list[int]) -> None:
@@ -173,6 +227,18 @@ class Net(NeuralNet):
 
     # What follows are skorch's own hooks.
 
+    def initialize_criterion(self) -> Self:
+        self.criterion_made_ = type(super().initialize_criterion().criterion_)
+        return self
+
+    def initialize_optimizer(self, triggered_directly: None = None) -> Self:
+        self.optimizer_made_ = [super().initialize_optimizer().optimizer_]  # Hidden from skorch.
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint pickles the net in the middle of a fit. Leave out the validation rows."""
+        return super().__getstate__() | {"train_split": None}
+
     def set_params(self, **params: Any) -> Self:
         if "optimizer" in params and self.initialized_:  # skorch itself fails on this.
             self.optimizer = params.pop("optimizer")
@@ -186,7 +252,7 @@ class Net(NeuralNet):
         self._drop_solver_options()
         named = list(named_parameters)
         args, options = super().get_params_for_optimizer(prefix, named)
-        if self.settings.solver in STOCHASTIC_SOLVERS and len(args[0]) == 1:
+        if self.settings.is_stochastic and len(args[0]) == 1:
             args = (group_by_pace(named, self.architecture, self.settings, options),)
         return args, options
 
@@ -197,7 +263,7 @@ class Net(NeuralNet):
                 loader.generator = torch.Generator()
             return loader
         a, device = self.architecture, torch.device(self.device)
-        if training and self.settings.solver in STOCHASTIC_SOLVERS:
+        if training and self.settings.is_stochastic:
             return Batches(dataset, self.batch_size, device, 2 if a.layers.batch_norm else 1)
         return Batches(dataset, a.chunk_rows, device)
 
@@ -256,8 +322,7 @@ def _link(loss: Loss, outputs: Tensor) -> Tensor:
     return loss.link(torch, outputs)
 
 
-def _alters_gradients(weights: list[Any]) -> bool:
-    """torch has no public list of a tensor's hooks, so hand each a large gradient and look."""
-    given = [torch.full_like(weight, -1e4) for weight in weights]
-    found = torch.autograd.grad(weights, weights, [g.clone() for g in given]) if weights else ()
-    return not all(map(torch.equal, given, found))
+def _has_hooks(register: Callable[..., Any]) -> bool:
+    """torch shows the hooks of one kind only through the handle of another."""
+    with register(print) as handle:
+        return len(handle.hooks_dict_ref()) > 1

@@ -38,8 +38,10 @@ def group_by_pace(
 ) -> list[dict[str, Any]]:
     parts = {part.name: part for part in a.parts}
     groups: dict[Pace, list[Tensor]] = {}
-    # The layers' weights come first, as skorch reports the rate of the first group.
-    for name, tensor in sorted(named, key=lambda pair: not pair[0].startswith(a.layers.name)):
+    # The layers come first, as skorch reports the first group's rate. Checkpoints hold the
+    # optimiser's state by position, so this order must not change.
+    rank = {name: index for index, name in enumerate(parts)} | {a.layers.name: -1}
+    for name, tensor in sorted(named, key=lambda pair: rank.get(pair[0].partition(".")[0], 0)):
         part = parts.get(name.partition(".")[0])
         groups.setdefault(part.pace(name, settings) if part else WEIGHTS, []).append(tensor)
     result = [{"params": group, "lr": pace.rate * options["lr"]} for pace, group in groups.items()]

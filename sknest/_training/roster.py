@@ -13,23 +13,24 @@ from torch import Tensor
 from sknest._model.ensemble import Ensemble, MemberState
 from sknest._model.isolation import ordinary_torch
 from sknest._model.member import InTorch, tensors
+from sknest._training.curves import Curves
 from sknest._training.net import Net
 
 
 class Roster:
-    """Nets are built only when needed. Once lent to a user, they are read afresh for each use."""
+    """Nets are built only when needed. Once a user has had them, each use reads them afresh."""
 
     def __init__(self, ensemble: Ensemble, nets: list[Net] | None = None) -> None:
         self.committed, self._nets = ensemble, nets
         self.device, self.engine = torch.device("cpu"), ensemble.engine
-        self._lent = self._training = False
+        self.curves, self._training = Curves(), False
         self._lock = threading.RLock()
 
     @property
     def ensemble(self) -> Ensemble:
         """The model as it is or, while a call is training it, as it was before."""
         with self._lock:
-            if self._lent and not self._training:
+            if not self._training and self._is_exposed():
                 self.commit()
             return self.committed
 
@@ -40,8 +41,11 @@ class Roster:
                 self._nets = [self._revive(member) for member in self.committed.members]
             return self._nets
 
+    def _is_exposed(self) -> bool:
+        nets = self._nets  # A list that is empty was emptied by a user.
+        return nets is not None and (not nets or any(net.exposed_ for net in nets))
+
     def lend(self) -> list[Net]:
-        self._lent = True
         for net in self.nets:
             net.exposed_ = True
         return self.nets
@@ -59,7 +63,13 @@ class Roster:
         for index, net in enumerate(self.nets):
             now, before = self._read(net), ensemble.members[index : index + 1]
             if not (before and before[0].architecture is now.architecture):
-                now.architecture.check_between(ensemble.encoder, ensemble.targets.n_outputs)
+                try:
+                    now.architecture.check_between(ensemble.encoder, ensemble.targets.n_outputs)
+                except ValueError as error:
+                    raise ValueError(
+                        f"nets_[{index}] was made for other data ({error}). Take it out, and "
+                        "combine the estimators with one of scikit-learn's voting ensembles."
+                    ) from None
             elif not self._training and _same(before[0], now):
                 now = before[0]
             members.append(now)
@@ -82,7 +92,7 @@ class Roster:
 
     def _read(self, net: Net) -> MemberState:
         design = net.architecture, net.settings, net.module__seed
-        if change := net.change():
+        if change := net.altered_layer():
             step = InTorch(net.module_, self.committed.targets.n_outputs)
             return MemberState(*design, {}, {}, net.history, change, step)
         named, found = tensors(net.module_), net.moments()
@@ -128,8 +138,8 @@ def _same(before: MemberState, now: MemberState) -> bool:
 def _undo_on_failure(nets: list[Net]) -> Iterator[None]:
     """A callback may have replaced anything, so every attribute is kept beside the weights."""
     owners = [each for net in nets for each in (net, net.optimizer_, *net.module_.modules())]
-    books = (d for each in owners for d in (vars(each), *vars(each).values()))
-    entries = [(book, dict(book)) for book in books if isinstance(book, dict)]
+    dicts = (d for each in owners for d in (vars(each), *vars(each).values()))
+    entries = [(each_dict, dict(each_dict)) for each_dict in dicts if isinstance(each_dict, dict)]
     named = (tensor for net in nets for tensor in tensors(net.module_).values())
     with ordinary_torch():
         values = [(tensor, tensor.detach().clone(), tensor.requires_grad) for tensor in named]
@@ -137,9 +147,9 @@ def _undo_on_failure(nets: list[Net]) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for book, kept in entries:
-            book.clear()
-            book.update(kept)
+        for each_dict, kept in entries:
+            each_dict.clear()
+            each_dict.update(kept)
         for tensor, value, trains in values:
             tensor.data, tensor.grad, tensor.requires_grad = value, None, trains
         for net, n_epochs in zip(nets, lengths, strict=True):

@@ -10,7 +10,7 @@ from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import Draft, Part
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._training import levenberg, memory
 from sknest._training.net import Net
 
@@ -25,7 +25,7 @@ def untrained_nets(
     one_each = not targets.loss.classifies and y.shape[1] == targets.n_outputs
     constant = np.flatnonzero(one_each & (np.ptp(y, axis=0) == 0))
     draft = Draft(chosen, encoder, bias, constant, earlier=(), width=encoder.n_numbers)
-    dtype = "float32" if settings.solver in STOCHASTIC_SOLVERS else "float64"
+    dtype = "float32" if settings.is_stochastic else "float64"
     architecture = Architecture.design(draft, kinds, dtype)
 
     remedy = "Lower hidden_layer_sizes, feature_channels or n_estimators."

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn.utils.parallel import Parallel, delayed
 from skorch.callbacks import EarlyStopping
+from skorch.helper import predefined_split
 
 from sknest._data.sample import Sample
 from sknest._engines.batches import Data, Rows
@@ -17,7 +18,7 @@ from sknest._model.folded import Inputs
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Softmax
 from sknest._model.member import InTorch
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._training import devices, folds
 from sknest._training.lbfgs import LBFGSEngine
 from sknest._training.levenberg import LevenbergEngine
@@ -118,6 +119,7 @@ class Run:
         """Train, and return the name of the engine that ran last."""
         net, datasets = self.net, {"dataset_train": self.train, "dataset_valid": self.valid}
         n_earlier, n_epochs = len(net.history), 0
+        net.train_split = None if self.valid is None else predefined_split(self.valid)
         try:
             if self.best and net.history:  # A warm start must not end worse than it began.
                 self._open()
@@ -135,11 +137,13 @@ class Run:
                 raise
             self._trim_batches()
         finally:
+            net.train_split = None
             self._close()
         if self.best:
             self.best.restore(net.module_)
         self._notify("on_train_end", X=self.train, y=None)
-        net.describe_what_runs()
+        if net.callbacks:
+            net.reconcile()
         if not all(weight.isfinite().all() for weight in net.module_.eval().parameters()):
             raise self._diverged("weights")
         self.monitor.advance(net.settings.max_iter - n_epochs)
@@ -158,7 +162,9 @@ class Run:
         if self.is_open:
             return
         net = self.net
-        if net.change():  # One that fails must do so with a clear message.
+        if net.exposed_:
+            net.reconcile()
+        if net.altered_layer():  # One that fails must do so with a clear message.
             columns = self.train.data.dense(self.train.index[:2])[0].T
             InTorch(net.module_, len(net.classes_))(None, Inputs(np, columns))
         if type(self.engine) is not (kind := choose_engine(net, self.wanted)):
@@ -179,7 +185,7 @@ class Run:
         net, batches, epoch = self.net, self.batches, len(self.net.history) - 1
         # Seeding each epoch afresh lets a saved model go on exactly as it would have.
         rng = np.random.default_rng([net.module__seed, epoch])
-        if stochastic := net.settings.solver in STOCHASTIC_SOLVERS:
+        if stochastic := net.settings.is_stochastic:
             batches.order = rng.permutation(self.train.index)
         factors = net.settings.rate_factors(epoch - n_earlier, n_earlier, len(batches))
         self._record("train", self.engine.train_epoch(batches, factors, rng), len(batches))

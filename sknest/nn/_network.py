@@ -127,6 +127,11 @@ class NestNet(nn.Module):
         norms = {p for m in self.modules() if isinstance(m, nn.BatchNorm1d) for p in m.parameters()}
         return sum(p.numel() for p in self.parameters() if p not in norms)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if type(self.activations) is nn.ModuleList:  # As release 0.1 pickled it.
+            self.activations = ModuleList(self.activations)
+
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., in_features) to (..., out_features)."""
         for layer, activation in enumerate(self.activations):

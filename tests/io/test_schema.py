@@ -22,6 +22,8 @@ DAMAGES = [
     ("problem/weight_unit", lambda _: 0.0),
     ("problem/fixed/categorical_features", lambda _: None),
     ("problem/fixed/categorical_features", lambda _: [0]),
+    ("members/0/settings/solver", lambda _: "lbfgs"),
+    ("members/0/weights/network.norms.0.num_batches_tracked", lambda _: np.array(2**63 - 1)),
     ("members", lambda _: []),
     ("encoder", lambda fields: fields | {"new": 1}),
     ("encoder/columns", lambda groups: groups[1:]),

@@ -41,7 +41,7 @@ def test_weights_for_another_encoding_are_refused_and_nothing_moves(make, ours, 
 
 
 def test_a_deep_copy_takes_the_scaling_with_the_weights():
-    model, other = regressor(max_iter=1).fit(X, y), regressor(max_iter=2).fit(4 * X, y + 1)
+    model, other = regressor(max_iter=1).fit(X, y), regressor(max_iter=2).fit(3 * X**3, y + 1)
     module = copy.deepcopy(model.module_)
     module.load_state_dict(other.module_.state_dict())
     assert_allclose(module(torch.tensor(X)).detach(), other.predict(X), atol=1e-5)

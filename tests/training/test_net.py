@@ -1,13 +1,14 @@
 """Each of ``nets_`` is a skorch net whose parameters say what ran."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, Checkpoint, LoadInitState
 from torch import nn
 
 from tests.small import LBFGS, classifier, halves, plane, regressor
@@ -62,6 +63,7 @@ def test_training_a_net_by_itself_counts():
 SET_CRITERION = {
     "set_params": lambda net: net.set_params(criterion=nn.L1Loss),
     "directly": lambda net: setattr(net, "criterion_", nn.L1Loss()),
+    "as a parameter": lambda net: setattr(net, "criterion", nn.L1Loss),
 }
 
 
@@ -86,6 +88,7 @@ def test_a_criterion_gets_class_indices_and_weighs_rows_if_it_can():
 
 
 SET_SGD = {
+    "as a parameter": lambda net: setattr(net, "optimizer", torch.optim.SGD),
     "set_params": lambda net: net.set_params(optimizer=torch.optim.SGD, lr=0.02),
     "directly": lambda net: setattr(
         net, "optimizer_", torch.optim.SGD(net.module_.parameters(), 0.02)
@@ -117,8 +120,12 @@ DEPARTURES = {
     "the criterion L1Loss": SET_CRITERION["directly"],
     "the optimizer SGD": SET_SGD["set_params"],
     "the optimizer's options": _maximize,
-    "a hook on a gradient": lambda net: net.module_.gain.register_hook(lambda g: g.clamp(-1e-9, 0)),
-    "a hook on the criterion": lambda net: net.criterion_.register_forward_hook(lambda *a: -a[2]),
+    "a hook on a gradient": lambda net: net.module_.gain.register_hook(lambda g: g.clamp(max=0)),
+    "a hook": lambda net: net.module_.gain.register_post_accumulate_grad_hook(lambda _: None),
+    "other methods": lambda net: setattr(net.criterion_, "forward", lambda a, *_: a.abs().mean()),
+    "a hook on a gradient, the criterion": lambda net: net.criterion_.register_forward_hook(
+        lambda *a: -a[2]
+    ),
     "weights of dtype": lambda net: net.module_.double(),
 }
 
@@ -147,3 +154,68 @@ def test_the_best_epochs_are_marked_across_calls():
     losses, marks = zip(*model.nets_[0].history[:, ("train_loss", "train_loss_best")], strict=True)
     assert list(marks) == [loss < min(losses[:i], default=np.inf) for i, loss in enumerate(losses)]
     assert len(set(marks)) == 2
+
+
+class AfterFirstEpoch(AtFirst):
+    def on_train_begin(self, net, **kwargs):
+        pass
+
+    def on_epoch_end(self, net, **kwargs):
+        if len(net.history) == 1:
+            self.action(net.module_.network)
+
+
+def _widen(network):
+    first, last = network.linears
+    first.weight.data, first.bias.data = torch.zeros(256, 9), torch.ones(256)
+    last.weight.data = torch.zeros(1, 256)
+
+
+def _replace(network):
+    network.linears[1] = copy.deepcopy(network.linears[1])
+    nn.init.zeros_(network.linears[1].weight)
+
+
+@pytest.mark.parametrize("action", [_widen, _replace])
+def test_the_optimiser_follows_what_a_callback_does_to_the_layers(action):
+    model = regressor(max_iter=3, skorch_callbacks=[AfterFirstEpoch(action)]).fit(X, y)
+    assert model.nets_[0].module_.network.linears[1].weight.all()
+
+
+def test_a_callback_may_cast_a_module_that_has_moments():
+    class Cast(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            net.module_.double()
+
+    cast, single = (regressor(max_iter=3, skorch_callbacks=c).fit(X, y) for c in ([Cast()], None))
+    assert_allclose(cast.loss_curve_, single.loss_curve_, rtol=1e-3)
+
+
+def test_a_users_optimiser_keeps_its_rate_and_is_refused_once_its_layers_are_gone():
+    model = regressor(max_iter=1).fit(X, y)
+    net, before = model.nets_[0], model.predict(X)
+    net.optimizer_ = torch.optim.AdamW(net.module_.parameters(), lr=0.0)
+    with pytest.warns(UserWarning, match="no effect on an optimizer that was set on a net"):
+        model.set_params(learning_rate_init=0.5).partial_fit(X, y)
+    assert_allclose(model.predict(X), before, atol=1e-12)
+    _replace(net.module_.network)
+    with pytest.raises(ValueError, match="AdamW holds weights that the module no longer has"):
+        model.partial_fit(X, y)
+
+
+def test_a_rate_that_the_estimator_replaces_is_not_lost_in_silence():
+    model = regressor(max_iter=1).fit(X, y)
+    model.nets_[0].set_params(lr=0.0)
+    with pytest.warns(UserWarning, match=r"learning_rate_init replaces the lr=0\.0"):
+        model.partial_fit(X, y)
+
+
+def test_a_checkpoint_of_the_first_release_resumes(engine):
+    """It holds two epochs of this model, which that release wrote."""
+    folder = Path(__file__).parents[1] / "fixtures/checkpoint_0_1"
+    params = {"hidden_layer_sizes": (3,), "learning_rate": "constant", "engine": engine}
+    params["categorical_features"], table = [3], np.c_[X, y > 0]
+    resume = LoadInitState(Checkpoint(dirname=str(folder), f_criterion=None))
+    resumed = regressor(**params, max_iter=2, skorch_callbacks=[resume]).fit(table, y)
+    whole = regressor(**params, max_iter=4).fit(table, y)
+    assert_allclose(resumed.loss_curve_, whole.loss_curve_, rtol=1e-3)

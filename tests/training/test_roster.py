@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.utils import estimator_html_repr
 from skorch.callbacks import Callback
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import sknest
-from tests.small import RaiseAt, plane, regressor
+from tests.small import RaiseAt, noise, plane, regressor
 
 X, y = plane()
 
@@ -39,6 +40,10 @@ NEW_WEIGHTS = {
     "new data": lambda n: setattr(n.linears[1].bias, "data", torch.ones(1)),
     "new parameter": lambda n: setattr(n.linears[1], "bias", nn.Parameter(torch.ones(1))),
     "new layer": lambda n: n.linears.__setitem__(1, nn.Linear(16, 1)),
+    "pruned for good": lambda n: prune.remove(
+        prune.l1_unstructured(n.linears[0], "weight", 0.8), "weight"
+    ),
+    "with a note": lambda n: setattr(n, "note", n.linears[1].bias.data.add_(1).item()),
     "statistics": lambda n: n.norms[0].reset_running_stats(),
     "assigned": lambda n: n.load_state_dict(
         {k: 2 * v for k, v in n.state_dict().items()}, assign=True
@@ -124,7 +129,7 @@ def test_members_can_be_dropped_or_swapped_but_must_suit_the_columns():
     del model.nets_[0]
     assert_allclose(model.predict(X), in_torch(model), atol=1e-4)
     model.nets_[0] = regressor(max_iter=1).fit(X[:, :2], y).nets_[0]
-    with pytest.raises(ValueError, match="does not read these columns"):
+    with pytest.raises(ValueError, match=r"nets_\[0\] was made for other data"):
         model.partial_fit(X, y)
 
 
@@ -219,3 +224,47 @@ def test_the_work_of_partial_fit_does_not_grow_with_the_history(callbacks):
     history[0]["train_loss"] = 0.0  # No later epoch is the best.
     history.extend(dict(history[-1]) for _ in range(20_000))
     assert lines_run() < 1.05 * at_first
+
+
+def test_a_net_that_a_callback_kept_is_still_watched():
+    kept = []
+
+    class Keep(Callback):
+        def on_train_end(self, net, **kwargs):
+            kept.append(net)
+
+    model = fitted(skorch_callbacks=[Keep()])
+    before = model.predict(X)
+    kept[0].module_.network.linears[1].bias.data += 1
+    assert_allclose(model.predict(X), before + y.std() / 2, atol=1e-5)
+
+
+def test_setting_the_members_leaves_the_earlier_list_whole():
+    model = fitted()
+    nets, size, before = model.nets_, model.n_parameters_, model.predict(X)
+    model.nets_ = nets[:1]
+    assert (model.n_parameters_, model.loss_curve_) == (size / 2, nets[0].history[:, "train_loss"])
+    model.nets_ = nets
+    assert_array_equal(model.predict(X), before)
+
+
+def test_showing_a_model_does_not_lend_its_members():
+    model = fitted()
+    assert "NestNetRegressor" in estimator_html_repr(model)
+    assert not any(net.exposed_ for net in model._roster.nets)
+
+
+def test_the_curves_follow_members_of_unequal_length_through_later_calls():
+    model = regressor(n_estimators=4, early_stopping=True, n_iter_no_change=2, max_iter=100)
+    model.fit(*noise()).set_params(early_stopping="auto", n_iter_no_change="auto")
+    assert len({len(net.history) for net in model.nets_}) > 1
+    afresh = copy.deepcopy(model.partial_fit(*noise()).partial_fit(*noise()))
+    assert model.loss_curve_ == afresh.loss_curve_
+    assert model.validation_scores_ == afresh.validation_scores_
+
+
+def test_weights_that_are_not_finite_are_not_blamed_on_the_rows():
+    model = fitted()
+    model.nets_[0].module_.gain.data[0] = torch.nan
+    with pytest.raises(ValueError, match="weights that are not finite"):
+        model.predict(X)
