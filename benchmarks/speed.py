@@ -123,7 +123,14 @@ def latency() -> list[list[object]]:
     X, y = table(2000, 20)
     models = NestNetClassifier(n_estimators=1, max_iter=2), MLPClassifier(max_iter=2)
     ours, theirs = race(2000, *(partial(model.fit(X, y).predict, X[:1]) for model in models))
-    return [["Microseconds to predict one row", 1e6 * ours], ["The same / MLP's", ours / theirs]]
+    rows = [["Microseconds to predict one row", 1e6 * ours], ["The same / MLP's", ours / theirs]]
+    ours, theirs = race(50, *(partial(model.predict, X) for model in models))
+    each = 1e6 * ours / len(X)
+    return [
+        *rows,
+        ["Microseconds for each of 2,000 rows", each],
+        ["The same / MLP's", ours / theirs],
+    ]
 
 
 def compilation() -> list[object]:

@@ -9,7 +9,7 @@ from sknest._engines.batches import Batches
 from sknest._engines.eager import EagerEngine, first_present
 from sknest._engines.layout import Layout, layout_obstacle, read_only
 from sknest._kernels import jit, network
-from sknest._kernels.dense import GRADIENT, MEAN, SQUARE, VALUE
+from sknest._kernels.dense import MEAN, SQUARE, VALUE
 from sknest._kernels.losses import LOSSES
 from sknest._kernels.optimizers import SEGMENT
 from sknest._model import losses
@@ -66,6 +66,7 @@ class CompiledEngine(EagerEngine):
                 adopted["step"] = torch.from_numpy(self.steps[index : index + 1].reshape(()))
                 for name, view in adopted.items():
                     state[name] = view.copy_(state[name]) if name in state else view
+        self.segments, self.trained = self._segments()
 
     def _segments(self) -> tuple[np.ndarray, list[int]]:
         """Read the optimiser's present settings, for each tensor that is not frozen."""
@@ -97,8 +98,6 @@ class CompiledEngine(EagerEngine):
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         data, loss = batches.rows.data, self.net.loss
         kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), float(getattr(loss, "quantile", 0.5))
-        segments, indices = self._segments()
-        self.params[GRADIENT] = 0
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size
         stride = 1 if is_sparse else max(1, _WORK_PER_CALL // cost)
@@ -111,11 +110,11 @@ class CompiledEngine(EagerEngine):
                 arrays, order = data.dense(order), np.arange(len(order))
             dropout = self._dropout(len(edges) - 1, rng)
             total += network.train(
-                self.params, self.layout.plan, self.tables, self.work, segments,
+                self.params, self.layout.plan, self.tables, self.work, self.segments,
                 *map(read_only, (*arrays, order)), edges - edges[0], factors[first:][:stride],
                 *kernel, *dropout,
             )  # fmt: skip
-        self.steps[indices] = segments["step"]
+        self.steps[self.trained] = self.segments["step"]
         for norm in self.net.module_.network.norms:
             norm.num_batches_tracked += len(batches)
         if self.net.callbacks:  # With no gradients it moves nothing, but a scheduler sees a step.

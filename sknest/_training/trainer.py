@@ -170,6 +170,7 @@ class Run:
         if type(self.engine) is not (kind := choose_engine(net, self.wanted)):
             self.engine = kind(net, self.monitor.check)
         self.batches = net.get_iterator(self.train, training=True)
+        self.valid_batches: Any = self.valid and net.get_iterator(self.valid)
         self.engine.open(self.batches)
         self.is_open = True
         if self.best:
@@ -203,7 +204,7 @@ class Run:
 
     def _assess(self) -> tuple[float, float, int]:
         """Return the mean validation loss, the accuracy or R^2, and the number of batches."""
-        batches = self.net.get_iterator(self.valid)
+        batches = self.valid_batches
         outputs, data, index = self.engine.outputs(batches), batches.rows.data, batches.order
         y, share = data.y[index], data.weight[index] / data.weight[index].sum(dtype=np.float64)
         given = torch.from_numpy(outputs), torch.from_numpy(y)
