@@ -15,7 +15,7 @@ from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
 from sknest._model.targets import Targets
 
-_CACHE_CELLS = 2**17  # The folded steps are fastest on arrays that stay in the cache.
+_CACHE_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _LANES = 32
 
 

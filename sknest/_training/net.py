@@ -95,8 +95,9 @@ class Net(NeuralNet):
                 "set on a net. Set that net's lr and optimizer__weight_decay instead.",
                 stacklevel=4,
             )
+        is_new = settings == self.settings and not (self.exposed_ or self.optimizer_.state)
         self._apply_settings(settings, to_optimizer=owned)
-        if owned:
+        if owned and not is_new:
             self._renew_optimizer()
         for each in self.module_.modules():
             if isinstance(each, _Dropout):

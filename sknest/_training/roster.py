@@ -82,7 +82,7 @@ class Roster:
             before, nets = (self.ensemble, self.device, self.engine), list(self.nets)
             self._training = True
         try:
-            with _undo_on_failure(nets):
+            with _undo_on_failure(nets if self.committed.members else []):  # New ones are dropped.
                 yield
         except BaseException:
             self.nets[:], (self.committed, self.device, self.engine) = nets, before
