@@ -5,24 +5,34 @@ part of the stored format, and must not change without a migration.
 """
 
 from sknest._data.categories import Categories
+from sknest._data.dates import Dates
 from sknest._data.numbers import Numbers
 from sknest._io.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
 from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
-from sknest._rules import BOOLEAN, COUNT, FRACTION, NONE, POSITIVE, Rule, instance, integer, one_of
+from sknest._rules import BOOLEAN, COUNT, FRACTION, POSITIVE, Rule, instance, integer, one_of
 from sknest._shapes import SHARINGS, STARTS, Grid
 
 _LEVEL = instance(str | int | float | None, "levels")
 _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
+_NUMBERS = {
+    "positions": POSITIONS, "centre": VECTOR, "multiplier": VECTOR, "fill": VECTOR,
+    "linear_range": VECTOR, "flagged": POSITIONS, "constant": POSITIONS, "knots": _KNOTS,
+}  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.
-    "numbers": Record(
-        Numbers, positions=POSITIONS, centre=VECTOR, multiplier=VECTOR, fill=VECTOR,
-        linear_range=POSITIVE | NONE, flagged=POSITIONS, constant=POSITIONS, knots=_KNOTS,
+    "numbers": Record(Numbers, **_NUMBERS),
+    "categories": Record(
+        Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL)), open_ended=Many(BOOLEAN),
+        any_spelling=BOOLEAN,
     ),
-    "categories": Record(Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL))),
+    "dates": Record(
+        Dates, **_NUMBERS, zones=Many(instance(str | None, "a name")), changes=VECTOR,
+        offsets=MATRIX, wave_columns=Many(integer(0)), wave_periods=Many(POSITIVE),
+        wave_knots=_KNOTS, weekday_columns=Many(integer(0)),
+    ),
 }  # fmt: skip
 
 PARTS = {  # In the order in which a row passes through them.
@@ -36,7 +46,9 @@ PARTS = {  # In the order in which a row passes through them.
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
         grid=Record(Grid, radius=POSITIVE, most_spans=COUNT),
     ),
-    "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
+    "shortcut": Record(
+        Shortcut, n_outputs=COUNT, n_inputs=COUNT, trending=POSITIONS, slopes=MATRIX
+    ),
 }  # fmt: skip
 
 LOSSES = {  # The key of a loss for quantities is the value of the regressor's ``loss``.

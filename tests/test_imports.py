@@ -89,7 +89,7 @@ path = "tests/fixtures/format_1/regressor_two_targets"
 metadata, tensors = model_file.read(f"{path}.safetensors")
 state = codec.decode(json.loads(metadata["state"]), tensors) | {"format_version": 1}
 fitted = migrations.migrate(state)["fitted"]
-del fitted["feature_names"]
+del fitted["feature_names"], fitted["column_labels"]
 ensemble = schema.read_ensemble(fitted, fitted.pop("n_features"))
 record = json.load(open(f"{path}.json"))
 found = ensemble.predict(Table(record["X"]), ensemble.targets.decide)

@@ -40,6 +40,12 @@ def search_a_table():
     for height, score in zip(results["param_net__height"], results["mean_test_score"], strict=True):
         print(f"  height {height}: cross-validated log loss {-score:.3f}")
 
+    print("  How the columns were read:")
+    for column in search.best_estimator_[-1].columns_:
+        levels = f"{column['n_levels']} levels" if column["n_levels"] else ""
+        notes = ", ".join(filter(None, [column["kind"], levels, column["detail"]]))
+        print(f"    {column['name']}: {notes}")
+
     strings = X.select_dtypes(exclude="number").columns.tolist()
     boosting = HistGradientBoostingClassifier(categorical_features=strings, random_state=0)
     baseline = Pipeline([steps[0], ("boosting", boosting)]).fit(X, y)

@@ -1,27 +1,24 @@
 """Categorical columns: which they are, and the codes of their levels."""
 
 import numbers
-import re
-import warnings
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.columns import Columns, Study
-from sknest._data.table import TIMES, Index, Table, is_missing, second
+from sknest._data.cells import is_missing
+from sknest._data.columns import HANDFUL, Columns, Study
+from sknest._data.levels import Codebook, Level, as_level
+from sknest._data.spellings import diagnose
+from sknest._data.table import Index, Table
+from sknest._data.warn import warn
 from sknest._rules import require
 
 MAX_LEVELS = 4096
 _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
-# What a CSV reader leaves as strings, and a user hardly means as categories.
-_UNPARSED = {
-    "numbers": re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*"),
-    "dates": re.compile(r"\s*\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?\s*"),
-}
 
-Level = str | int | float | bool | None
 Choice = str | list[int] | None
 
 
@@ -30,13 +27,15 @@ class Categories(Columns):
     """Strings, category dtypes, and the columns that ``categorical_features`` lists."""
 
     levels: tuple[list[Level], ...]
+    open_ended: tuple[bool, ...]  # Whether many training rows had no level that was learned.
+    any_spelling: bool = True  # Off in a model from format 1.
 
     @classmethod
     def claim(cls, study: Study, free: list[int]) -> list[int]:
         table, chosen = study.table, study.params["categorical_features"]
         if chosen is None:
             return []
-        listed = set() if isinstance(chosen, str) else set(chosen)
+        listed = set(study.listed)
         if table.is_sparse and listed:
             raise ValueError(
                 f"A sparse X cannot have categorical_features; got {chosen!r}. Make X dense, or "
@@ -47,20 +46,63 @@ class Categories(Columns):
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
-        found = {j: _learn_levels(study, j) for j in positions}
-        useful = {j: levels for j, levels in found.items() if len(levels) + study.more_to_come > 1}
-        return cls(np.array(list(useful), dtype=np.int64), tuple(useful.values()))
+        kept, all_levels, open_ended = [], [], []
+        for j in positions:
+            counts = _count_levels(study, j)
+            if len(levels := _choose_levels(study, j, counts)) + study.more_to_come > 1:
+                kept.append(j)
+                all_levels.append(levels)
+                open_ended.append(sum(counts[level] for level in levels) < 0.75 * counts.total())
+        return cls(np.array(kept, dtype=np.int64), tuple(all_levels), tuple(open_ended))
+
+    @classmethod
+    def why_left_out(cls, study: Study, j: int) -> str:
+        counts = _count_levels(study, j)
+        return (
+            "its values do not repeat"
+            if len(counts) > 1
+            else "empty"
+            if None in counts
+            else "constant"
+        )
+
+    def describe(self, index: int) -> tuple[str, str]:
+        return "category", "many values are too rare to learn" if self.open_ended[index] else ""
+
+    @cached_property
+    def _codebooks(self) -> dict[int, Codebook]:
+        pairs = zip(self.positions.tolist(), self.levels, strict=True)
+        return {j: Codebook(levels, self.any_spelling) for j, levels in pairs}
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
-        columns = zip(self.positions.tolist(), self.levels, strict=True)
-        return np.column_stack([_codes(table, j, rows, levels) for j, levels in columns])
+        return np.column_stack([self._codes(table, j, rows) for j in self._codebooks])
+
+    def _codes(self, table: Table, j: int, rows: Index) -> np.ndarray:
+        cells = table.cells(j, rows)
+        codes = {cell: self._codebooks[j][cell] for cell in table.distinct(j, cells)}
+        return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
+
+    def review(self, table: Table, rows: Index) -> None:
+        for j, levels, open_ended in zip(
+            self._codebooks, self.levels, self.open_ended, strict=True
+        ):
+            if open_ended or table.shape[0] < HANDFUL:
+                continue
+            if (unknown := self._codes(table, j, rows) == 0).mean() > 0.5:
+                warn(
+                    f"{table.label(j)} has values that training did not see, in "
+                    f"{unknown.mean():.0%} of the rows, and they all count alike. One is "
+                    f"{table.cells(j, rows)[unknown.argmax()]!r:.60}, where training had the like "
+                    f"of {levels[:3]!r:.120}. Spell them as in training, or fit again."
+                )
 
     @property
     def n_levels(self) -> tuple[int, ...]:
         return tuple(map(len, self.levels))
 
     def check(self) -> None:
-        require(len(self.levels) == len(self.positions), "a categorical column has no levels")
+        n = len(self.positions)
+        require(len(self.levels) == len(self.open_ended) == n, "a categorical column has no levels")
         require(all(len(set(each)) == len(each) for each in self.levels), "a level occurs twice")
 
 
@@ -94,79 +136,51 @@ def _listed(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
 
 
 def _holds_strings(table: Table, j: int) -> bool:
+    """Tell whether a column has text, and warn if that hardly stands for categories."""
     if table.column(j).dtype.kind not in "OUST":
         return False
-    present = [cell for cell in table.distinct(j, table.cells(j)) if not is_missing(cell)]
-    strings = [cell for cell in present if isinstance(cell, str | bytes)]
-    for kind, pattern in _UNPARSED.items():
-        found = [cell for cell in strings[: 2 * _FEW_LEVELS] if pattern.fullmatch(str(cell))]
-        if len(found) > _FEW_LEVELS:
-            warnings.warn(
-                f"{table.label(j)} holds {kind} as strings, such as {found[0]!r}, so it is read as "
-                f"categories. Convert it to {kind}, or list it in categorical_features.",
-                stacklevel=2,
-            )
-            return True
-    if 0 < len(strings) < len(present):
-        warnings.warn(
-            f"{table.label(j)} mixes strings with other values, so it is read as categories. If "
-            "it is numeric, replace the strings with NaN; if not, list it in categorical_features.",
-            stacklevel=2,
+    cells = table.cells(j)
+    others = [
+        c for c in table.distinct(j, cells) if not (isinstance(c, str | bytes) or is_missing(c))
+    ]
+    strings = Counter({c: n for c, n in Counter(cells).items() if isinstance(c, str)})
+    if strings and others:
+        found: str | None = (
+            f"mixes strings with other values, such as {next(iter(strings))!r:.60} and "
+            f"{others[0]!r:.60}. If it is numeric, replace the strings with NaN"
         )
-    return bool(strings)
+    else:
+        found = diagnose(strings)
+    if found:
+        warn(
+            f"{table.label(j)} {found}. For now it is read as categories, and ignored if its "
+            "values do not repeat. If that is right, list it in categorical_features."
+        )
+    return bool(strings) or any(isinstance(cell, bytes) for cell in table.distinct(j, cells))
 
 
-def _level(cell: Any) -> Level:
-    """Reduce a cell to a built-in value. Missing is the level None."""
-    if isinstance(cell, str):
-        return str(cell)
-    if is_missing(cell):
-        return None
-    if isinstance(cell, TIMES):
-        return second(cell)
-    if isinstance(cell, bool | np.bool_):
-        return bool(cell)
-    if isinstance(cell, numbers.Integral):
-        return int(cell)
-    return float(cell) if isinstance(cell, numbers.Real) else str(cell)
-
-
-def _retyped(level: Level) -> Level:
-    """Return what a level becomes if a CSV reader guesses the other type for its column."""
-    if not isinstance(level, str):
-        return None if level is None else str(level).removesuffix(".0")
-    if level.lower() in ("true", "false"):
-        return level.lower() == "true"
-    try:
-        return float(level)
-    except ValueError:
-        return level
-
-
-def _learn_levels(study: Study, j: int) -> list[Level]:
-    """List a column's levels, the commonest first. An identifier has none worth learning.
-
-    With more rows to come, the other levels that the column's dtype lists follow.
-    """
+def _count_levels(study: Study, j: int) -> Counter[Level]:
     cells = study.table.cells(j, study.rows)
     study.table.distinct(j, cells)
     counts: Counter[Level] = Counter()
     for cell, count in Counter(cells).items():
-        counts[_level(cell)] += count
+        counts[as_level(cell)] += count
+    return counts
+
+
+def _choose_levels(study: Study, j: int, counts: Counter[Level]) -> list[Level]:
+    """List a column's levels, the commonest first. An identifier has none worth learning.
+
+    With more rows to come, the other levels that the column's dtype lists follow.
+    """
     least = 1 if len(counts) <= _FEW_LEVELS else 2
     levels = [level for level, count in counts.items() if count >= least]
     levels.sort(key=lambda level: (-counts[level], str(level)))
+    if long := [each for each in levels if isinstance(each, float) and 2**53 <= each < 2**128]:
+        warn(
+            f"{study.table.label(j)} holds codes as floats, such as {long[0]!r}, which have lost "
+            'their last digits. Read it with dtype="Int64" or dtype=str.'
+        )
     if study.more_to_come:
-        levels += map(_level, study.table.declared.get(j, ()))
+        levels += map(as_level, study.table.declared.get(j, ()))
     return list(dict.fromkeys(levels))[:MAX_LEVELS]
-
-
-def _codes(table: Table, j: int, rows: Index, levels: list[Level]) -> np.ndarray:
-    """Number the cells from 1 by their level. Any other value gets 0."""
-    cells = table.cells(j, rows)
-    found = {cell: _level(cell) for cell in table.distinct(j, cells)}
-    known = {level: code for code, level in enumerate(levels, start=1)}
-    if not known.keys() >= set(found.values()):
-        known = {_retyped(level): code for level, code in known.items()} | known
-    codes = {cell: known.get(level, 0) for cell, level in found.items()}
-    return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))

@@ -8,6 +8,7 @@ import numpy as np
 from sknest._data.table import Index, Table
 
 N_RAMPS = 16
+HANDFUL = 20  # Fewer rows than this may be odd by chance, and draw no warning.
 
 
 class Study(NamedTuple):
@@ -18,6 +19,12 @@ class Study(NamedTuple):
     weight: np.ndarray | None  # Of those rows. None if they are all alike.
     params: dict[str, Any]  # The estimator's.
     more_to_come: bool  # If so, a column that has not varied yet stays in use.
+
+    @property
+    def listed(self) -> list[int]:
+        """The columns that ``categorical_features`` names."""
+        chosen = self.params["categorical_features"]
+        return chosen if isinstance(chosen, list) else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +48,17 @@ class Columns:
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
         raise NotImplementedError
+
+    @classmethod
+    def why_left_out(cls, study: Study, j: int) -> str:
+        return "of no use"
+
+    def describe(self, index: int) -> tuple[str, str]:
+        """Return the kind and the detail that ``columns_`` shows for ``positions[index]``."""
+        return type(self).__name__.lower(), ""
+
+    def review(self, table: Table, rows: Index) -> None:
+        """Warn if these rows of a later table are unlike those of training in a telling way."""
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
         """Return one float64 for each cell, as ``module_`` takes it."""

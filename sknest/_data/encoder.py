@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.categories import Categories, Level
-from sknest._data.columns import Columns, Study
+from sknest._data.categories import Categories
+from sknest._data.columns import HANDFUL, Columns, Study
+from sknest._data.levels import Level
 from sknest._data.numbers import Numbers
 from sknest._data.table import Index, Table
 
@@ -25,17 +26,43 @@ class Encoder:
     """
 
     groups: tuple[Columns, ...]
+    left_out: dict[str, list[int]]  # The positions of the columns that are in no group, by reason.
 
     @classmethod
     def learn(cls, study: Study, kinds: Sequence[type[Columns]]) -> Self:
         """Later kinds choose their columns first, and the first kind takes the rest."""
         free = list(range(study.table.shape[1]))
         groups: list[Columns] = []
+        left_out: dict[str, list[int]] = {}
         for kind in reversed(kinds):
             if (claimed := kind.claim(study, free)) or kind is kinds[0]:
                 groups.insert(0, kind.learn(study, claimed))
+                for j in sorted(set(claimed).difference(groups[0].positions.tolist())):
+                    left_out.setdefault(kind.why_left_out(study, j), []).append(j)
                 free = sorted(set(free).difference(claimed))
-        return cls(tuple(groups))
+        return cls(tuple(groups), left_out)
+
+    def describe(self, names: list[str]) -> list[dict[str, Any]]:
+        found = {j: ("ignored", why) for why, columns in self.left_out.items() for j in columns}
+        for group in self.groups:
+            found |= {j: group.describe(i) for i, j in enumerate(group.positions.tolist())}
+        counts = {j: len(levels) for j, levels in self.categories.items()}
+        described = (
+            found.get(j, ("ignored", "empty, constant or an identifier")) for j in range(len(names))
+        )
+        return [
+            {"name": names[j], "kind": kind, "n_levels": counts.get(j), "detail": detail}
+            for j, (kind, detail) in enumerate(described)
+        ]
+
+    def review(self, table: Table) -> None:
+        """Warn of any column of a later table that seems not to mean what it did in training."""
+        n_rows, size = table.shape[0], max(HANDFUL, min(1000, _BLOCK_CELLS // table.shape[1]))
+        rows = (
+            np.random.default_rng(0).integers(n_rows, size=size) if n_rows > size else slice(None)
+        )
+        for group in self.in_use:
+            group.review(table, rows)
 
     @cached_property
     def in_use(self) -> list[Columns]:
@@ -92,7 +119,9 @@ class Encoder:
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
         match self.in_use:
-            case [Numbers() as numbers] if table.is_sparse and numbers.keeps_zeros(table):
+            case [Numbers() as numbers] if (
+                type(numbers) is Numbers and table.is_sparse and numbers.keeps_zeros(table)
+            ):
                 X = numbers.encode_sparse(table, rows)
                 X.data = _narrow(X.data, dtype)
                 return X

@@ -1,19 +1,23 @@
-"""Numeric columns: numbers, booleans, and times in seconds."""
+"""Numeric columns: numbers, booleans, and durations in seconds."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 
 from sknest._data import statistics as stats
-from sknest._data.columns import N_RAMPS, Columns, Study
+from sknest._data.columns import HANDFUL, N_RAMPS, Columns, Study
 from sknest._data.table import Index, Table
+from sknest._data.warn import warn
 from sknest._rules import require
 
 LINEAR_RANGE = 3.0
-"""Robust scaling leaves values this close to the centre alone, and compresses the rest."""
+"""Robust scaling leaves values this close to the centre alone, and compresses the rest.
+
+A column with no values beyond it stays linear for half its span further, so that a trend goes on.
+"""
 _FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
 
 _SUMMARY = np.dtype(
@@ -32,12 +36,12 @@ class Numbers(Columns):
     centre: np.ndarray
     multiplier: np.ndarray  # Zero for a constant column.
     fill: np.ndarray  # What stands in for a missing value, before scaling.
-    linear_range: float | None  # None if nothing is compressed.
+    linear_range: np.ndarray  # Empty if nothing is compressed.
     flagged: np.ndarray  # Indices into positions, as the next are.
     unvaried: np.ndarray
     quantiles: np.ndarray  # Scaled, for the leading columns: those with more than two values.
 
-    constants = ("centre", "multiplier", "fill")
+    constants: ClassVar[tuple[str, ...]] = ("centre", "multiplier", "fill", "linear_range")
 
     @classmethod
     def claim(cls, study: Study, free: list[int]) -> list[int]:
@@ -58,12 +62,18 @@ class Numbers(Columns):
 
         constant = found["spread"] == 0
         spread = np.where(constant, np.maximum(np.abs(found["centre"]), 1), found["spread"])
+        multiplier = (study.more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny)
+        with np.errstate(over="ignore"):
+            low, high = (found["quantiles"][:, [0, -1]].T - found["centre"]) * multiplier
+        reach = np.maximum(-low, high)
+        tame = (reach <= LINEAR_RANGE) & found["many_values"]
+        linear = np.maximum(LINEAR_RANGE, np.where(tame, reach + (high - low) / 2, 0))
         numbers = cls(
             positions=np.array(positions, dtype=np.int64)[order],
             centre=found["centre"].copy(),
-            multiplier=(study.more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny),
+            multiplier=multiplier,
             fill=found["fill"].copy(),
-            linear_range=LINEAR_RANGE if study.params["scaling"] == "robust" else None,
+            linear_range=linear if study.params["scaling"] == "robust" else linear[:0],
             flagged=np.flatnonzero(found["missing"]),
             unvaried=np.flatnonzero(constant),
             quantiles=found["quantiles"][found["many_values"]],
@@ -71,24 +81,47 @@ class Numbers(Columns):
         leading = np.arange(len(numbers.quantiles))[:, None]
         return replace(numbers, quantiles=numbers.scale(numbers.quantiles, leading))
 
+    @classmethod
+    def why_left_out(cls, study: Study, j: int) -> str:
+        return "empty"
+
+    def describe(self, index: int) -> tuple[str, str]:
+        has_gaps = index in self.flagged
+        if self.multiplier[index]:
+            return "number", "has gaps" if has_gaps else ""
+        return ("number", "constant but for its gaps") if has_gaps else ("ignored", "constant")
+
+    def review(self, table: Table, rows: Index) -> None:
+        if table.shape[0] < HANDFUL or table.is_sparse:
+            return
+        shares = np.isnan(self.read(table, rows)).mean(axis=0) * (self.multiplier > 0)
+        for index in np.setdiff1d(np.flatnonzero(shares > 0.5), self.flagged):
+            warn(
+                f"{table.label(self.positions[index])} had no gaps in training, but is missing in "
+                f"{shares[index]:.0%} of the rows, where its median stands in. Check how it was "
+                "read, or fit on rows that have such gaps."
+            )
+
     def apply(self, xp: Any, raw: Any) -> Any:
         missing = xp.isnan(raw)
-        z = self._compress(xp, (xp.where(missing, self.fill, raw) - self.centre) * self.multiplier)
+        z = (xp.where(missing, self.fill, raw) - self.centre) * self.multiplier
+        z = self._compress(xp, z, slice(None))
         if not len(self.flagged):
             return z
         return xp.concatenate([z, xp.where(missing[:, self.flagged.tolist()], 1.0, 0.0)], 1)
 
-    def _compress(self, xp: Any, z: Any) -> Any:
+    def _compress(self, xp: Any, z: Any, columns: Any) -> Any:
         """Continue the identity as a logarithm beyond the linear range."""
-        if self.linear_range is None:
+        if not len(self.linear_range):
             return z
-        inner = z.clip(-self.linear_range, self.linear_range)
+        inner = z.clip(-self.linear_range[columns], self.linear_range[columns])
         return xp.log1p(abs(z - inner)).clip(0.0, _FAR) * xp.sign(z) + inner
 
     @np.errstate(over="ignore")
     def scale(self, values: np.ndarray, columns: Any) -> np.ndarray:
         """Encode values that are not missing. ``columns`` says which column each is of."""
-        return self._compress(np, (values - self.centre[columns]) * self.multiplier[columns])
+        z = (values - self.centre[columns]) * self.multiplier[columns]
+        return self._compress(np, z, columns)
 
     def keeps_zeros(self, table: Table) -> bool:
         return not (
@@ -117,7 +150,8 @@ class Numbers(Columns):
     def check(self) -> None:
         n = len(self.positions)
         require(len(self.centre) == len(self.multiplier) == len(self.fill) == n, "a scale is lost")
-        require((self.multiplier >= 0).all(), "a column has a negative scale")
+        require(len(self.linear_range) in (0, n), "a linear range is lost")
+        require(min([0, *self.multiplier, *self.linear_range]) == 0, "a scale is negative")
         require(max([-1, *self.flagged, *self.unvaried]) < n, "a flag belongs to no column")
         n_rows, n_knots = self.quantiles.shape
         require(n_rows <= n and n_knots > 1, "the knots do not suit the columns")

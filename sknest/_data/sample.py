@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 
-from sknest._data.table import Index, Table, as_array, is_missing
+from sknest._data.cells import is_missing
+from sknest._data.table import Index, Table, as_array
+from sknest._data.warn import warn
 
 
 class Sample(NamedTuple):
@@ -19,6 +22,26 @@ class Sample(NamedTuple):
     weight: np.ndarray
     all_y: np.ndarray
     given_weight: np.ndarray  # Of all rows, before any class weights.
+    y_name: str  # The argument that y was.
+
+
+def check_alignment(X: Any, others: dict[str, Any]) -> None:
+    """Rows are paired by position, so warn where pandas' indexes would pair them otherwise."""
+    if (index := _index_of(X)) is None:
+        return
+    for name, other in others.items():
+        if (theirs := _index_of(other)) is None or index.equals(theirs):
+            continue
+        if theirs.isin(index).all() and index.isin(theirs).all():
+            warn(
+                f"{name} has the index of its table in another order, but rows are paired by "
+                f"position. To pair them by the index, pass {name}.loc[X.index]."
+            )
+
+
+def _index_of(data: Any) -> Any:
+    is_pandas = nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)
+    return data.index if is_pandas else None
 
 
 def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
@@ -38,19 +61,21 @@ def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
     return weight
 
 
-def read_labels(y: Any) -> np.ndarray:
+def read_labels(y: Any, name: str) -> np.ndarray:
     """Return a vector of labels, or an indicator matrix."""
     y = y.toarray() if sparse.issparse(y) else y
     if (given := as_array(y)).dtype.kind in "OT":
         cells = given.ravel().tolist()
         if any(map(is_missing, cells)):
-            raise ValueError("y has missing labels, but every row needs one. Drop those rows.")
+            raise ValueError(
+                f"{name} has missing labels, but every row needs one. Drop those rows."
+            )
         if len({isinstance(cell, str) for cell in cells}) > 1:
-            raise ValueError("y mixes strings with other labels. Convert them to one type.")
+            raise ValueError(f"{name} mixes strings with other labels. Convert them to one type.")
     y = np.asarray(y)
     if y.dtype.kind == "T" or (y.dtype == object and y.size and not isinstance(y.flat[0], str)):
         y = np.array(y.tolist())
-    y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    y = check_array(y, ensure_2d=False, dtype=None, input_name=name)
     if y.ndim == 1 or y.shape[1] == 1:
         y = column_or_1d(y, warn=True)
         check_classification_targets(y)
@@ -86,17 +111,17 @@ def class_weights(
     return factors
 
 
-def read_values(y: Any) -> np.ndarray:
+def read_values(y: Any, name: str) -> np.ndarray:
     if (dtype := np.asarray(y).dtype).kind in "mM":
         raise ValueError(
-            f"y must hold numbers; got times of dtype {dtype}. Convert them to the unit that you "
-            'want predicted, as in y / np.timedelta64(1, "D").'
+            f"{name} must hold numbers; got times of dtype {dtype}. Convert them to the unit "
+            'that you want predicted, as in y / np.timedelta64(1, "D").'
         )
     try:
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name=name)
     except ValueError as error:
         if "could not convert string" not in str(error):
             raise
         raise ValueError(
-            f"y must hold numbers ({error}). Convert it, or for labels use NestNetClassifier."
+            f"{name} must hold numbers ({error}). Convert it, or for labels use NestNetClassifier."
         ) from None

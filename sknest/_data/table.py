@@ -1,8 +1,6 @@
 """Read what people pass as X, column by column, without copying it."""
 
 import datetime
-import decimal
-import numbers
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,20 +8,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
+from sknest._data.cells import DATES, NUMBERS, TIMES, in_seconds, is_missing, parse_date, second
+from sknest._data.warn import warn
+
 Index = np.ndarray | slice
-
-_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
-TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-
-
-def is_missing(cell: Any) -> bool:
-    """Recognise None, NaN, NaT and pandas' NA."""
-    if isinstance(cell, str):  # The commonest case, and the tests for numbers are slow.
-        return False
-    if cell is None or type(cell).__name__ == "NAType":
-        return True
-    return isinstance(cell, _NUMBERS + TIMES) and bool(cell != cell)
 
 
 def as_array(cells: Any) -> np.ndarray:
@@ -41,7 +29,9 @@ class Table:
         self.names: list[Any] | None = None
         self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
+        self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns read as dates.
         self._columns: list[np.ndarray] = []
+        self._series: list[Any] = []  # A frame's own columns.
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             self._read_frame(frame)
@@ -52,7 +42,8 @@ class Table:
         self.names, self.shape = list(frame.columns), frame.shape
         if 0 in frame.shape:
             raise ValueError(f"X needs at least one row and one column; got shape {frame.shape}.")
-        read = [_read_series(series) for series in frame.iter_columns()]
+        self._series = list(frame.iter_columns())
+        read = [_read_series(series) for series in self._series]
         self._columns = [values for values, _ in read]
         self.declared = {j: levels for j, (_, levels) in enumerate(read) if levels is not None}
 
@@ -88,6 +79,9 @@ class Table:
 
     def cells(self, j: int, rows: Index = slice(None)) -> list[Any]:
         """Return some cells as Python objects. NumPy's times come in seconds, whatever the unit."""
+        if self._series and self.column(j).dtype.kind == "f" and self._series[j].dtype.is_integer():
+            # Floats stand in for nullable integers, and would merge long codes.
+            self._columns[j] = np.fromiter(self._series[j].to_list(), dtype=object)
         is_time = self.column(j).dtype.kind in "mM"
         return (self.numbers(j) if is_time else self.column(j))[rows].tolist()
 
@@ -103,10 +97,47 @@ class Table:
         if values.dtype.kind in "biuf":
             return values
         if values.dtype.kind in "mM":
-            self._columns[j] = _seconds(values)
+            self._columns[j] = in_seconds(values)
         else:
-            self._columns[j] = np.array([self._number(j, cell) for cell in values.tolist()])
+            self._columns[j] = np.array([self._number(j, *each) for each in enumerate(values)])
         return self._columns[j]
+
+    def holds_dates(self, j: int) -> bool:
+        """Tell whether a column has dates, or ISO dates as text, and nothing else but gaps."""
+        values = self.column(j)
+        if values.dtype.kind not in "OUT":
+            return values.dtype.kind == "M"
+        dates = (_as_date(cell) for cell in values if not _is_blank(cell))
+        return next(dates, None) is not None and all(date is not None for date in dates)
+
+    def read_dates(self, j: int) -> None:
+        """Turn a column of dates into seconds, once, and note its zone."""
+        if j in self.zones:
+            return
+        values, zones = self.column(j), set()
+        if values.dtype.kind == "M":
+            if self._series and getattr(self._series[j].dtype, "time_zone", None):
+                zones = {time.tzinfo for time in self._series[j].drop_nulls().head(1).to_list()}
+        else:
+            dates = [self._date(j, *each) for each in enumerate(values)]
+            zones = {getattr(date, "tzinfo", None) for date in dates if date is not None}
+            if self.matrix is None:
+                self._columns[j] = np.array([np.nan if d is None else second(d) for d in dates])
+        if len(zones) > 1 and None in zones:
+            warn(
+                f"{self.label(j)} has times with a zone and times without one, which are taken as "
+                "UTC. Give them all a zone, or none."
+            )
+        self.zones[j] = datetime.UTC if len(zones) > 1 else next(iter(zones), None)
+
+    def _date(self, j: int, row: int, cell: Any) -> Any:
+        if (date := _as_date(cell)) is None and not _is_blank(cell):
+            raise ValueError(
+                f"{self.label(j)} held dates in training, but row {row} (counting from 0) holds "
+                f"{_shown(cell)}. Give dates, or text such as '2024-12-31'; pandas.to_datetime "
+                "converts other spellings, and numbers with their unit."
+            )
+        return date
 
     def block(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         """Return a float64 copy of some rows of some numeric columns, with no infinity."""
@@ -127,18 +158,22 @@ class Table:
             "which counts as missing."
         )
 
-    def _number(self, j: int, cell: Any) -> float:
-        if is_missing(cell):
+    def _number(self, j: int, row: int, cell: Any) -> float:
+        if _is_blank(cell):
             return np.nan
         if isinstance(cell, TIMES):
             return second(cell)
-        if isinstance(cell, _NUMBERS):
+        if isinstance(cell, NUMBERS):
             return float(cell)
         if isinstance(cell, str | bytes):
-            raise ValueError(
-                f"{self.label(j)} is numeric in this model, but holds the string {cell!r}. Convert "
-                "it to numbers or times, or list the column in categorical_features and fit again."
-            )
+            try:  # One bad cell makes a CSV reader leave all the others as text.
+                return float(cell)
+            except ValueError:
+                raise ValueError(
+                    f"{self.label(j)} is numeric in this model, but row {row} (counting from 0) "
+                    f"holds {_shown(cell)}. Correct it or make it missing, or list the column in "
+                    "categorical_features and fit again."
+                ) from None
         raise self._unusable(j, f"it holds {cell!r:.60}")
 
     def _unusable(self, j: int, reason: str) -> TypeError:
@@ -147,6 +182,20 @@ class Table:
             f"{self.label(j)} cannot be used ({reason}): each cell of the X argument must be a "
             "string, a real number, a boolean, a time or missing. Convert the column or drop it."
         )
+
+
+def _is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str) else is_missing(cell)
+
+
+def _as_date(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return parse_date(cell.strip())
+    return cell if isinstance(cell, DATES) and not is_missing(cell) else None
+
+
+def _shown(cell: Any) -> str:
+    return f"{cell.item() if isinstance(cell, np.generic) else cell!r:.60}"
 
 
 def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
@@ -168,22 +217,3 @@ def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
     if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has none.
         series = series.cast(nw.Float64)
     return series.to_numpy(), None
-
-
-def _seconds(times: Any) -> Any:
-    if times.dtype.kind == "M":
-        times = times - np.datetime64(0, "s")
-    return times / np.timedelta64(1, "s")
-
-
-def second(time: Any) -> float:
-    """Count from 1970, or a time of day from midnight. A time without a zone is taken as UTC."""
-    if isinstance(time, np.generic):
-        return float(_seconds(time))
-    if isinstance(time, datetime.timedelta):
-        return time.total_seconds()
-    if isinstance(time, datetime.time):
-        time = datetime.datetime.combine(_EPOCH, time)
-    elif not isinstance(time, datetime.datetime):
-        time = datetime.datetime.combine(time, datetime.time())
-    return (time.replace(tzinfo=time.tzinfo or datetime.UTC) - _EPOCH).total_seconds()

@@ -107,8 +107,8 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         assert isinstance(targets, Classes)
         self.classes_ = targets.classes
 
-    def _read_y(self, y: Any) -> np.ndarray:
-        return read_labels(y)
+    def _read_y(self, y: Any, name: str) -> np.ndarray:
+        return read_labels(y, name)
 
     def _learn_targets(self, sample: Sample, classes: Any) -> Classes:
         targets = Classes.learn(sample.all_y, classes)

@@ -1,6 +1,5 @@
 """The parameters that both trained estimators have: their rules and their documentation."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from sknest import _rules as rules
+from sknest._data.warn import warn
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
@@ -56,7 +56,7 @@ class Parameters:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-def warn_of_idle(estimator: Parameters, stacklevel: int) -> None:
+def warn_of_idle(estimator: Parameters) -> None:
     """Warn of each parameter that was moved from its default, but that another leaves no say."""
     chosen = estimator._all_params()
     defaults: dict[str, Any] = {field.name: field.default for field in fields(estimator)}
@@ -78,10 +78,9 @@ def warn_of_idle(estimator: Parameters, stacklevel: int) -> None:
     for cause, names in idle.items():
         for name in names:
             if np.ravel(chosen[name]).tolist() != np.ravel(defaults[name]).tolist():
-                warnings.warn(
+                warn(
                     f"{name}={chosen[name]!r} has no effect with {cause}={chosen[cause]!r}. Leave "
-                    f"it at {defaults[name]!r}, or change {cause}.",
-                    stacklevel=stacklevel + 1,
+                    f"it at {defaults[name]!r}, or change {cause}."
                 )
 
 
@@ -137,7 +136,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         Whether ``fit`` continues the same members, on the same folds, for ``max_iter`` more epochs.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         Strings and category dtypes are categorical. Positions, names or a mask add more columns,
-        such as integer codes. None makes every column numeric.
+        such as integer codes. None makes every column numeric. ISO dates as text are dates.
     scaling : {"robust", "standard"} or None, default="robust"
         ``"robust"`` uses the median and the interquartile range, and compresses outliers.
         ``"standard"`` uses the mean and the standard deviation.
@@ -169,6 +168,9 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         The training loss of each epoch, averaged over the members still training.
     validation_loss_curve_, validation_scores_ : list of float or None
         The same for the validation loss, and for the accuracy or R^2.
+    columns_ : list of dict
+        How each column was read: its ``name``, its ``kind`` (``"number"``, ``"date"``,
+        ``"category"`` or ``"ignored"``), ``n_levels`` and a ``detail``, such as why it is ignored.
     categories_ : dict
         The levels that were learned, by the position of their column. None stands for missing.
     device_ : str

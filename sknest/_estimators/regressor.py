@@ -77,8 +77,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         table, ensemble = self._fitted_table(X), self._roster.ensemble
         return ensemble.predict(table, ensemble.targets.decide)
 
-    def _read_y(self, y: Any) -> np.ndarray:
-        return read_values(y)
+    def _read_y(self, y: Any, name: str) -> np.ndarray:
+        return read_values(y, name)
 
     def _learn_targets(self, sample: Sample, classes: Any) -> Values:
         kind, params = LOSSES[self.loss].kind, self._all_params()

@@ -17,24 +17,24 @@ from sknest._data.blocks import Blocks, needs_streaming
 from sknest._data.categories import by_position
 from sknest._data.columns import Study
 from sknest._data.encoder import Encoder
-from sknest._data.sample import Sample, read_weights
+from sknest._data.sample import Sample, check_alignment, read_weights
 from sknest._data.table import Table
 from sknest._estimators import defaults
 from sknest._estimators.parameters import Parameters, warn_of_idle
 from sknest._estimators.portable import PortableEstimator
 from sknest._io import schema
 from sknest._io.migrations import State
-from sknest._io.records import entry
+from sknest._io.records import entry, list_of
 from sknest._model.ensemble import Ensemble, Problem
-from sknest._model.targets import Targets
+from sknest._model.targets import Targets, Values
 from sknest._model.whole_model import WholeModel
 from sknest._registry import COLUMNS, PARTS
-from sknest._rules import check_parameters, integer, require
+from sknest._rules import NONE, check_parameters, instance, integer, require
 from sknest._training import devices, memory, streaming
 from sknest._training.callbacks import check_callbacks
 from sknest._training.net import Net
 from sknest._training.roster import Roster
-from sknest._training.start import untrained_nets
+from sknest._training.start import Glimpse, untrained_nets
 from sknest._training.trainer import Trainer
 
 
@@ -50,12 +50,13 @@ class NestNetEstimator(Parameters, PortableEstimator):
     """Subclasses say how y is read."""
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_roster", "engine_", "device_", "categories_", "classes_", "n_iter_"),
+        *("_roster", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
         *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
     }
     _roster: Roster
+    _column_labels: list[str] | None  # Those of a frame whose labels were not strings.
 
-    def _read_y(self, y: Any) -> np.ndarray:
+    def _read_y(self, y: Any, name: str) -> np.ndarray:
         raise NotImplementedError
 
     def _learn_targets(self, sample: Sample, classes: Any) -> Targets:
@@ -94,25 +95,29 @@ class NestNetEstimator(Parameters, PortableEstimator):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
-        self._check_params(stacklevel=3)
+        self._check_params()
         with self._all_or_nothing(), memory.explaining_shortage():
             resume = self.warm_start and self.__sklearn_is_fitted__()
             sample, valid = self._read(X, y, sample_weight, reset=not resume), None
             if X_val is not None:
                 valid = self._read(X_val, y_val, sample_weight_val, reset=False, reference=sample)
             roster = self._roster if resume else self._begin(sample, len(sample.y))
+            for later in filter(None, (sample if resume else None, valid)):
+                roster.committed.encoder.review(later.table)
             with self._training(roster, sample.table.names) as trainer:
                 trainer.train(roster, sample, valid)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        self._check_params(stacklevel=4)
+        self._check_params()
         with self._all_or_nothing(), memory.explaining_shortage():
             resume = self.__sklearn_is_fitted__()
             begin = partial(self._begin, classes=classes, streamed=True)
             if y is None or not needs_streaming(X):
                 sample = self._read(X, y, sample_weight, reset=not resume)
                 roster = self._roster if resume else begin(sample, len(sample.y))
+                if resume:
+                    roster.committed.encoder.review(sample.table)
                 with self._training(roster, sample.table.names, one_pass=True) as trainer:
                     trainer.train(roster, sample)
                 return self
@@ -124,18 +129,25 @@ class NestNetEstimator(Parameters, PortableEstimator):
                 streaming.stream(trainer, roster, blocks, partial(read, reset=False))
         return self
 
-    def _check_params(self, stacklevel: int) -> None:
+    def _check_params(self) -> None:
         check_parameters(self)
         if self.device != "auto":
             devices.read_device(self.device)
         check_callbacks(self.skorch_callbacks or (), self.solver)
-        warn_of_idle(self, stacklevel)
+        warn_of_idle(self)
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         table = Table(X)
         unnamed = table.names is None and not reset and not hasattr(self, "feature_names_in_")
         if not (unnamed and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
             validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
+        # scikit-learn keeps and compares only names that are strings.
+        labelled = table.names is not None and not any(isinstance(n, str) for n in table.names)
+        labels = list(map(str, table.names or ())) if labelled else None
+        if reset:
+            self._column_labels = labels
+        elif labels and self._column_labels:
+            _check_labels(labels, self._column_labels)
         return table
 
     def _read(
@@ -146,9 +158,10 @@ class NestNetEstimator(Parameters, PortableEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        table, y = self._read_table(X, reset), self._read_y(y)
+        y_name, name = ("y_val", "sample_weight_val") if reference else ("y", "sample_weight")
+        check_alignment(X, {y_name: y, name: weight})
+        table, y = self._read_table(X, reset), self._read_y(y, y_name)
         check_consistent_length(range(table.shape[0]), y)
-        name = "sample_weight" if reference is None else "sample_weight_val"
         given = read_weights(weight, len(y), name)
         weight = self._weigh(y, given, reference)
         if not (weight.any() or may_be_empty):
@@ -156,7 +169,7 @@ class NestNetEstimator(Parameters, PortableEstimator):
                 f"All weights are zero: {name} must contain at least one non-zero number."
             )
         rows = slice(None) if weight.all() else np.flatnonzero(weight)
-        return Sample(table, rows, y[rows], weight[rows], y, given)
+        return Sample(table, rows, y[rows], weight[rows], y, given, y_name)
 
     def _params_for(self, names: list[Any] | None) -> dict[str, Any]:
         columns = self.n_features_in_, names or self._feature_names()
@@ -171,6 +184,9 @@ class NestNetEstimator(Parameters, PortableEstimator):
         targets, params = self._learn_targets(sample, classes), self._params_for(table.names)
         study = Study(table, rows, weight if np.ptp(weight) else None, params, streamed)
         encoder = Encoder.learn(study, [record.kind for record in COLUMNS.values()])
+        glimpse = Glimpse(encoder, sample)
+        if isinstance(targets, Values):
+            targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
         # Without a seed, fresh entropy leaves NumPy's global generator as it was.
         unseeded = self.random_state is None
         rng = np.random.RandomState() if unseeded else check_random_state(self.random_state)
@@ -185,7 +201,9 @@ class NestNetEstimator(Parameters, PortableEstimator):
         names = ["scaling", "categorical_features", "solver", "loss", *vars(targets.loss)]
         names += [name for part in parts for name in part.parameters]
         fixed = {name: defaults.as_stored(chosen[name]) for name in names if name in chosen}
-        nets = untrained_nets(ensemble, sample, parts, chosen, defaults.settings_of(chosen))
+        nets = untrained_nets(
+            ensemble, sample, parts, chosen, defaults.settings_of(chosen), glimpse
+        )
         return Roster(replace(ensemble, problem=replace(problem, fixed=fixed)), nets)
 
     @contextmanager
@@ -213,7 +231,15 @@ class NestNetEstimator(Parameters, PortableEstimator):
     def _fitted_table(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        return self._read_table(X)
+        table = self._read_table(X)
+        self._roster.committed.encoder.review(table)
+        return table
+
+    @property
+    def columns_(self) -> list[dict[str, Any]]:
+        """How each column of X was read. ``pandas.DataFrame`` shows it as a table."""
+        check_is_fitted(self)
+        return self._roster.committed.encoder.describe(self._column_labels or self._column_names())
 
     @property
     def nets_(self) -> list[Net]:
@@ -256,13 +282,17 @@ class NestNetEstimator(Parameters, PortableEstimator):
         return self
 
     def _export_fitted(self) -> State:
-        columns = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
+        columns: State = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
+        columns["column_labels"] = self._column_labels and list(self._column_labels)
         return columns | schema.write_ensemble(self._roster.ensemble, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
         self.n_features_in_ = entry(fitted, "n_features", integer(1, 2**31))
         self._import_feature_names(fitted)
-        rest = {k: v for k, v in fitted.items() if k not in ("n_features", "feature_names")}
+        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
+        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
+        self._column_labels, read = labels, ("n_features", "feature_names", "column_labels")
+        rest = {key: value for key, value in fitted.items() if key not in read}
         ensemble = schema.read_ensemble(rest, self.n_features_in_)
         require(ensemble.targets.loss.classifies == is_classifier(self), "it has another's targets")
         self._adopt(Roster(ensemble))
@@ -276,6 +306,17 @@ class NestNetEstimator(Parameters, PortableEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
+
+
+def _check_labels(given: list[str], fitted: list[str]) -> None:
+    """pandas numbers the columns from 0 when it has no labels, so those alone claim nothing."""
+    unlabelled = given == list(map(str, range(len(given)))) and set(given) != set(fitted)
+    if given != fitted and not unlabelled:
+        raise ValueError(
+            f"The feature names should match those that were passed during fit, in the same order: "
+            f"{', '.join(fitted):.200}. Got {', '.join(given):.200}. Select the columns as in "
+            "training, or pass X.to_numpy() to match them by position."
+        )
 
 
 def _with_names(X: Any, table: Table) -> Any:

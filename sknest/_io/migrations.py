@@ -51,11 +51,13 @@ def _from_format_1(state: State) -> State:
     numbers = {key: e[key] for key in ("centre", "multiplier", "fill", "flagged", "knots")} | {
         "kind": "numbers",
         "positions": e["numeric"],
-        "linear_range": 3.0 if e["scaling"] == "robust" else None,
+        "linear_range": np.full(len(e["numeric"]) * (e["scaling"] == "robust"), 3.0),
         "constant": e["quiet"],
     }
     positions = np.array(e["categorical"], dtype=np.int64)
-    columns = [numbers, {"kind": "categories", "positions": positions, "levels": e["levels"]}]
+    categories = {"kind": "categories", "positions": positions, "levels": e["levels"]}
+    # The share of unknown values in training was not kept. Only a short list of levels was whole.
+    categories |= {"any_spelling": False, "open_ended": [len(each) > 32 for each in e["levels"]]}
     shape = {key: a[key] for key in a if key.startswith(("activation_", "hidden_"))}
     shape |= {"height": a["height"], "batch_norm": a["batch_norm"]}
     fixed = shape | options | {key: e[key] for key in ("scaling", "categorical_features")}
@@ -64,7 +66,8 @@ def _from_format_1(state: State) -> State:
     architecture = {"n_numbers": a["n_plain"], "parts": _parts(a, shape), "dtype": a["dtype"]}
     shared = {"architecture": architecture, "settings": settings}
     fitted: State = {key: old[key] for key in ("n_features", "feature_names", "engine")} | {
-        "encoder": {"columns": columns},
+        "encoder": {"columns": [numbers, categories], "left_out": {}},
+        "column_labels": None,
         "targets": targets | {"kind": "classes" if "classes" in targets else "values"},
         "problem": {key: old["problem"][key] for key in ("n_rows", "streamed")},
         "members": [member | shared for member in old["members"]],
@@ -92,8 +95,9 @@ def _parts(a: State, shape: State) -> list[State]:
     layers |= {"constant_outputs": np.zeros(0, dtype=np.int64), "norm_epsilon": 1e-5}
     parts.append(layers | shape | {"grid": {"radius": 4.0, "most_spans": 32}})
     if a["shortcut"] is True:
+        flat = {"trending": np.zeros(0, dtype=np.int64), "slopes": np.zeros((0, 0))}
         parts.append(
-            {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers}
+            {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers} | flat
         )
     return parts
 

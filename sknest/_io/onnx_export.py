@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sknest._data.categories import Categories, Level
+from sknest._data.categories import Categories
 from sknest._data.columns import Columns
+from sknest._data.dates import Dates
 from sknest._data.encoder import Encoder
+from sknest._data.levels import Level
 from sknest._io.onnx_graph import Graph, Value
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Classes
@@ -82,7 +84,7 @@ def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: st
         whole = is_matrix and reads is Columns.read
         raw = X[:, positions] if whole else graph.concatenate(list(map(column, positions)), 1)
         with _needing_rules(group):
-            if reads not in (Columns.read, Categories.read):
+            if reads not in (Columns.read, Categories.read, Dates.read):  # Dates come as seconds.
                 raise TypeError("it reads the cells in its own way")
             return group.apply(graph, raw)
 

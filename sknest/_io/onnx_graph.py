@@ -47,6 +47,11 @@ class Value:
     def __rsub__(self, other: Any) -> "Value":
         return -self + other
 
+    def __mod__(self, other: float) -> "Value":
+        """With the sign of ``other``, as in NumPy. For floats, ONNX has only the other kind."""
+        rest = self.graph("Mod", self, other, fmod=1)
+        return self.graph.where(rest < 0, rest + other, rest)
+
     def __bool__(self) -> bool:
         raise TypeError("a graph cannot branch on its values")
 
@@ -111,6 +116,12 @@ class Graph:
     exp, log = partialmethod(__call__, "Exp"), partialmethod(__call__, "Log")
     sign, isnan = partialmethod(__call__, "Sign"), partialmethod(__call__, "IsNaN")
     where, ascontiguousarray = partialmethod(__call__, "Where"), partialmethod(__call__, "Identity")
+
+    sin = partialmethod(__call__, "Sin")
+
+    def searchsorted(self, edges: np.ndarray, column: Value, side: str) -> Value:
+        passed = self({"left": "Greater", "right": "GreaterOrEqual"}[side], column, edges)
+        return self.sum(passed.astype(np.int64), axis=1, keepdims=True)
 
     def log1p(self, x: Value) -> Value:
         return self.log(x + 1)

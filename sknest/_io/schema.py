@@ -71,8 +71,11 @@ _PROBLEM = Record(
     Problem, n_rows=COUNT, streamed=BOOLEAN, weight_unit=POSITIVE, seed=SEED,
     fixed=dict_of(_SCALAR | list_of(_SCALAR)),
 )  # fmt: skip
+_ENCODER = Record(
+    Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0)))
+)
 _ENSEMBLE = Record(
-    Ensemble, encoder=Record(Encoder, columns=Many(OneOf(COLUMNS))), targets=OneOf(_TARGETS),
+    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS),
     problem=_PROBLEM, members=Many(_MEMBER), engine=one_of("torch", "compiled"),
 )  # fmt: skip
 

@@ -19,6 +19,11 @@ class Loss:
     classifies: ClassVar[bool] = False
     positive_only: ClassVar[bool] = False
 
+    @property
+    def level(self) -> float | None:
+        """The quantile that it predicts, if it predicts one."""
+        return None
+
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """Return the losses, in a matrix with a row for each row of the encoded ``y``."""
         raise NotImplementedError
@@ -30,7 +35,7 @@ class Loss:
     def log_link(self, xp: Any, outputs: Any) -> Any:
         return xp.log(self.link(xp, outputs))
 
-    def check_y(self, y: np.ndarray) -> None:
+    def check_y(self, y: np.ndarray, name: str) -> None:
         """Raise ValueError for targets that this loss cannot take."""
 
     def n_outputs(self, n_targets: int) -> int:
@@ -56,30 +61,43 @@ def _or_unit_scale(values: np.ndarray, centre: float, spread: float) -> tuple[fl
     return centre, 1.0 if stats.is_constant(values.min(), values.max()) else spread
 
 
+def _locate_quantile(values: np.ndarray, weight: np.ndarray, level: float) -> tuple[float, float]:
+    median, spread = stats.median_and_spread(values, weight)
+    # If most rows are alike, the spread is that of the others, and counts by their share.
+    if (share := np.average(values != median, weights=weight)) < 0.5:
+        spread *= np.sqrt(share)
+    return _or_unit_scale(values, float(stats.quantiles(values, weight, level)), spread)
+
+
 class SquaredError(Loss):
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         return (outputs - y).square() / 2
 
 
 class AbsoluteError(Loss):
+    level = 0.5
+
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         return (outputs - y).abs()
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-        return _or_unit_scale(values, *stats.median_and_spread(values, weight))
+        return _locate_quantile(values, weight, self.level)
 
 
 @dataclass(frozen=True)
 class Quantile(Loss):
     quantile: float
 
+    @property
+    def level(self) -> float:
+        return self.quantile
+
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         error = outputs - y
         return (1 - self.quantile) * error.relu() + self.quantile * (-error).relu()
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-        centre = float(stats.quantiles(values, weight, self.quantile))
-        return _or_unit_scale(values, centre, stats.median_and_spread(values, weight)[1])
+        return _locate_quantile(values, weight, self.level)
 
 
 class Poisson(Loss):
@@ -91,10 +109,10 @@ class Poisson(Loss):
     def link(self, xp: Any, outputs: Any) -> Any:
         return xp.exp(outputs)
 
-    def check_y(self, y: np.ndarray) -> None:
+    def check_y(self, y: np.ndarray, name: str) -> None:
         if y.min() < 0:
             raise ValueError(
-                f'loss="poisson" needs a non-negative y; got {y.min():g}. Choose another loss.'
+                f'loss="poisson" needs a non-negative {name}; got {y.min():g}. Choose another loss.'
             )
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:

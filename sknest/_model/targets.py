@@ -1,14 +1,17 @@
 """Encode y for the loss, and decode the members' outputs."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from sknest._model.losses import Loss, Sigmoid, Softmax
+from sknest._model.reach import widened
 from sknest._rules import require
 
 MAX_CLASSES = 100_000
+_OUT_OF_REACH = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +47,17 @@ class Classes:
                 f"classes {self.classes}. Use the labels as they are in y."
             )
 
-    def encode(self, y: np.ndarray) -> np.ndarray:
-        _check_shape(y, self.classes.shape if self.indicator_dtype else ())
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        _check_shape(y, self.classes.shape if self.indicator_dtype else (), name)
         if self.indicator_dtype:
             return y.astype(np.float64)
         found, inverse = np.unique(y, return_inverse=True)
         index = {label: i for i, label in enumerate(self.classes.tolist())}
         if unknown := [label for label in found.tolist() if label not in index]:
             raise ValueError(
-                f"y has labels {unknown[:5]} that are not among this model's classes, "
-                f"{self.classes}. Fit afresh, or give all classes to the first partial_fit."
+                f"{name} has labels {unknown[:5]} that are not among this model's classes, "
+                f"{self.classes}. Drop those rows, or train on them from the start: in fit's y, or "
+                "in the classes of the first partial_fit."
             )
         return np.array([index[label] for label in found.tolist()], dtype=np.float64)[inverse, None]
 
@@ -80,18 +84,30 @@ class Values:
 
     @classmethod
     def learn(cls, y: np.ndarray, weight: np.ndarray, loss: Loss) -> Self:
-        loss.check_y(y)
+        loss.check_y(y, "y")
         centre, spread = np.array([loss.locate(each, weight) for each in y.reshape(len(y), -1).T]).T
         return cls(loss, centre.reshape(y.shape[1:]).copy(), spread.reshape(y.shape[1:]).copy())
+
+    def within_reach(self, y: np.ndarray, weight: np.ndarray, inputs: Callable[[], Any]) -> Self:
+        """Widen the scale where a quantile has far values that the rows' inputs can predict."""
+        if (level := self.loss.level) is None:
+            return self
+        pairs = zip(self.spread.ravel(), (y - self.centre).reshape(len(y), -1).T, strict=True)
+        spread = [widened(each, offsets, weight, level, inputs) for each, offsets in pairs]
+        return replace(self, spread=np.reshape(spread, self.spread.shape))
 
     @property
     def n_outputs(self) -> int:
         return self.loss.n_outputs(self.centre.size)
 
-    def encode(self, y: np.ndarray) -> np.ndarray:
-        _check_shape(y, self.centre.shape)
-        self.loss.check_y(y)
-        return ((y - self.centre) / self.spread).reshape(len(y), -1)
+    def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        _check_shape(y, self.centre.shape, name)
+        self.loss.check_y(y, name)
+        with np.errstate(over="ignore"):
+            scaled = ((y - self.centre) / self.spread).reshape(len(y), -1)
+        # A quantile is moved only by which side a target is on. An outlier's full distance would
+        # drown the other rows' losses in float32.
+        return scaled if self.loss.level is None else scaled.clip(-_OUT_OF_REACH, _OUT_OF_REACH)
 
     def decide(self, outputs: Any, xp: Any = np) -> Any:
         values = self.loss.link(xp, outputs).reshape(-1, *self.centre.shape)
@@ -106,9 +122,9 @@ class Values:
 Targets = Classes | Values
 
 
-def _check_shape(y: np.ndarray, expected: tuple[int, ...]) -> None:
+def _check_shape(y: np.ndarray, expected: tuple[int, ...], name: str) -> None:
     if y.shape[1:] != expected:
         raise ValueError(
             f"This model was set up for a y of shape {('n_samples', *expected)}; got {y.shape}. "
-            "Reshape y, or fit afresh."
+            f"Reshape {name}, or fit afresh."
         )

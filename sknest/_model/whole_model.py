@@ -68,7 +68,8 @@ def _buffer(index: int, name: str) -> str:
 
 def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Refuse, before anything is copied, weights that need an encoding which would stay behind."""
-    state.setdefault(f"{prefix}encoding", model.get_buffer("encoding"))  # Release 0.1 had none.
+    for name in "encoding", "linear_range":  # Release 0.1 had neither.
+        state.setdefault(prefix + name, model.get_buffer(name))
     for name, ours in model.named_buffers(recurse=False):
         theirs = state.get(prefix + name, ours)
         coarser = min(ours.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)

@@ -11,7 +11,10 @@ Fold = tuple[Rows, Rows | None]
 
 def encode(ensemble: Ensemble, sample: Sample, dtype: str) -> Rows:
     X = ensemble.encoder.encode(sample.table, sample.rows, dtype)
-    y, weight = ensemble.targets.encode(sample.y), sample.weight / ensemble.problem.weight_unit
+    y, weight = (
+        ensemble.targets.encode(sample.y, sample.y_name),
+        sample.weight / ensemble.problem.weight_unit,
+    )
     with np.errstate(over="ignore"):  # Training reports an infinite loss.
         data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype))
     return Rows(data, np.arange(len(y)))

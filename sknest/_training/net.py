@@ -1,7 +1,6 @@
 """One member as a skorch net. Its parameters say what ran, and what is set on it counts."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
@@ -14,6 +13,7 @@ from skorch.callbacks import Callback, EpochTimer, LRScheduler
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from sknest._data.warn import warn
 from sknest._engines.batches import Batches, Rows
 from sknest._engines.eager import first_present
 from sknest._model.architecture import Architecture
@@ -87,13 +87,12 @@ class Net(NeuralNet):
         # What the last call's callbacks did to the rate was for that call alone.
         moved = self.lr != before[1] and not self.callbacks
         if moved if owned else choose_optimizer(settings) != before:
-            warnings.warn(
+            warn(
                 f"learning_rate_init replaces the lr={self.lr} that was set on a net. Set the "
                 "estimator's parameter instead."
                 if owned
                 else "learning_rate_init and weight_decay have no effect on an optimizer that was "
-                "set on a net. Set that net's lr and optimizer__weight_decay instead.",
-                stacklevel=4,
+                "set on a net. Set that net's lr and optimizer__weight_decay instead."
             )
         is_new = settings == self.settings and not (self.exposed_ or self.optimizer_.state)
         self._apply_settings(settings, to_optimizer=owned)

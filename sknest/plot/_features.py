@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sknest._data.dates import Dates
 from sknest.plot._axes import panels, shade_density
 from sknest.plot._columns import density, find_column, span
 
@@ -85,19 +86,20 @@ class FeatureActivationDisplay:
                 "This model has no feature activations. They need feature_channels above 0, a "
                 "height above 1, and a dense numeric column with more than two values."
             )
-        usable = probe.numbers.positions[: len(probe.numbers.knots)].tolist()
+        usable = list(probe.activated)
         names = estimator._column_names()
         chosen = _choose(features, usable, names)
         x, channels, counts = [], [], []
         for j in chosen:
-            is_date = probe.table.column(j).dtype.kind == "M"
-            values = probe.table.numbers(j)[probe.rows].astype(np.float64)
+            group, index, _ = probe.activated[j]
+            is_date = probe.table.column(j).dtype.kind == "M" or isinstance(group, Dates)
+            values = group.read(probe.table, probe.rows)[:, index]
             if not len(values := values[np.isfinite(values)]):
                 raise ValueError(
                     f"X has no values in column {names[j]!r}. Leave it out of features."
                 )
             points = span(values)
-            channels.append(probe.feature_channels(usable.index(j), points))
+            channels.append(probe.feature_channels(j, points))
             counts.append(density(values, points))
             x.append((points * 1e6).astype("M8[us]") if is_date else points)
         labels = [names[j] for j in chosen]

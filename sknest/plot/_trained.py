@@ -43,7 +43,14 @@ class Probe:
         self.encoder, state = ensemble.encoder, ensemble.members[member]
         self.architecture, self.weights = state.architecture, state.weights
         self.features = state.architecture.find(FeatureActivations)
-        self.numbers = next(group for group in self.encoder.groups if isinstance(group, Numbers))
+        # Each column with feature activations: its group, its index there, and its encoded place.
+        self.activated: dict[int, tuple[Numbers, int, int]] = {}
+        end = 0
+        for group in self.encoder.groups:
+            end += len(group.knots)
+            if isinstance(group, Numbers):
+                for i, j in enumerate(group.positions[: len(group.quantiles)].tolist()):
+                    self.activated[j] = group, i, end - len(group.quantiles) + i
         self.table = estimator._fitted_table(X)
         n_rows = self.table.shape[0]
         self.rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ROWS), replace=False)
@@ -57,13 +64,14 @@ class Probe:
         with ordinary_torch(grad=False):
             return module(torch.from_numpy(x)).numpy()
 
-    def feature_channels(self, place: int, values: np.ndarray) -> np.ndarray:
-        """Return what the first layer reads from the activations of one encoded column."""
+    def feature_channels(self, j: int, values: np.ndarray) -> np.ndarray:
+        """Return what the first layer reads from the activations of one column."""
         assert self.features is not None
+        group, index, place = self.activated[j]
         names = "features.weight", "features.lines"
         weight, lines = (self.weights[name].astype(np.float64) for name in names)
         (ramps,) = self.features.fold({names[0]: weight[[place]], names[1]: lines[:, [place]]})
-        column = self.numbers.scale(values, place)[None]
+        column = group.scale(values, index)[None]
         channels = ramps(column[:0], Inputs(np, column)).T
         if "gain" not in self.weights:
             return channels

@@ -12,6 +12,7 @@ import pytest
     [
         ("tabular --ablation", "| no bagging"),
         ("extremes", "| 30 rows, two classes"),
+        ("forecasts", "| A timestamp"),
         ("spiral", "| NestNet | 50    | 7912"),
         ("speed", "| Microseconds to predict one row"),
         ("gpu --device cpu", "| 20 "),

@@ -145,19 +145,3 @@ def test_none_makes_every_column_numeric():
 def test_bad_categorical_features_are_refused(table, chosen, message):
     with pytest.raises(ValueError, match=message):
         regressor(categorical_features=chosen).fit(table, y)
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        ([*y[1:], "?"], "mixes strings with other values"),
-        (y.astype(str), "holds numbers as strings"),
-        (pd.date_range("2024-01-01", periods=N).astype(str), "holds dates as strings"),
-        (pd.date_range("2024-01-01", periods=N, freq="h").astype(str), "holds dates as strings"),
-    ],
-)
-def test_a_numeric_column_spoilt_by_strings_warns_unless_it_is_listed(cells, message):
-    table = pd.DataFrame({"price": cells})
-    with pytest.warns(UserWarning, match=f"Column 'price' {message}"):
-        regressor(max_iter=1).fit(table, y)
-    regressor(max_iter=1, categorical_features=["price"]).fit(table, y)

@@ -101,28 +101,13 @@ def test_masked_cells_are_missing():
 
 
 DAYS = [datetime.timedelta(days=count) for count in COUNTS.tolist()]
-DATES = with_gaps([datetime.datetime(1970, 1, 1) + days for days in DAYS])
-TIMES = {
-    "nanoseconds": pd.Series(DATES, dtype="datetime64[ns]"),
-    "seconds": pd.Series(DATES, dtype="datetime64[s]"),
-    "zoned": pd.Series(DATES).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
-    "arrow": pd.Series(DATES, dtype="timestamp[ms][pyarrow]"),
-    "periods": pd.Series(DATES).dt.to_period("D"),
-    "objects": pd.Series(DATES, dtype=object),
-    "durations": pd.Series(with_gaps(DAYS)),
-    "polars datetimes": pl.Series(DATES),
-    "polars dates": pl.Series(DATES).cast(pl.Date),
-    "polars durations": pl.Series(with_gaps(DAYS)),
-}
 
 
-@pytest.mark.parametrize("name", TIMES)
-def test_times_are_read_as_seconds_whatever_their_unit(name):
+@pytest.mark.parametrize("frame", [pd, pl], ids=["pandas", "polars"])
+def test_durations_are_read_as_seconds(frame):
     seconds = pd.DataFrame({"x": X[:, 0], "t": np.where(GAPS, np.nan, COUNTS * 86_400.0)})
-    model = regressor(max_iter=2).fit(seconds, y)
-    table = (pl if "polars" in name else pd).DataFrame({"x": X[:, 0], "t": TIMES[name]})
-    assert_array_equal(model.predict(table), model.predict(seconds))
-    assert_array_equal(predictions(table), model.predict(seconds))
+    table = frame.DataFrame({"x": X[:, 0], "t": frame.Series(with_gaps(DAYS))})
+    assert_array_equal(predictions(table), predictions(seconds))
 
 
 @pytest.mark.parametrize("frame", [pd, pl], ids=["pandas", "polars"])

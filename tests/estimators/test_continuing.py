@@ -1,5 +1,6 @@
 """partial_fit and warm_start."""
 
+import contextlib
 import copy
 import pickle
 
@@ -136,9 +137,10 @@ def test_later_levels_are_told_from_the_first_and_apart_if_declared(frame, dtype
     table = frame.DataFrame({"shop": frame.Series(np.repeat(list("abc"), 30), dtype=dtype)})
     target = np.repeat([0, 1, 2], 30)
     model = classifier(engine=engine).partial_fit(table[:30], target[:30], classes=[0, 1, 2])
-    for _ in range(15):
-        model.partial_fit(table, target)
-    assert len(set(pickle.loads(pickle.dumps(model)).predict(table))) == n_found
+    with pytest.warns(match="did not see") if n_found == 2 else contextlib.nullcontext():
+        for _ in range(15):
+            model.partial_fit(table, target)
+        assert len(set(pickle.loads(pickle.dumps(model)).predict(table))) == n_found
 
 
 def test_later_chunks_keep_their_weights_relative_to_the_first():

@@ -20,7 +20,7 @@ class Gaussian(Loss):
     def link(self, xp, outputs):
         return outputs[:, :1]
 
-    def check_y(self, y):
+    def check_y(self, y, name):
         if y.ndim > 1:
             raise ValueError("This loss takes one target.")
 

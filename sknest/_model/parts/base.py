@@ -1,6 +1,6 @@
 """What a part of the network is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Step
+from sknest._model.losses import Loss
 from sknest._model.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ class Draft(NamedTuple):
 
     params: Mapping[str, Any]  # The estimator's, with no "auto" left.
     encoder: Encoder
+    loss: Loss
+    examples: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]  # Encoded X, y and weights.
     output_bias: np.ndarray
     constant_outputs: np.ndarray  # The positions of those whose target does not vary.
     earlier: tuple["Part", ...]

@@ -1,0 +1,189 @@
+"""Columns of dates: each as a number, and by its place in the day, the week and the year."""
+
+import datetime
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from sknest._data import statistics as stats
+from sknest._data.cells import EPOCH
+from sknest._data.columns import N_RAMPS, Study
+from sknest._data.numbers import Numbers
+from sknest._data.table import Index, Table
+from sknest._data.warn import warn
+from sknest._rules import require
+
+DAY = 86_400
+PERIODS = {"time of day": DAY, "day of the week": 7 * DAY, "time of year": 365.2425 * DAY}
+_ZONE_RULES = range(-70 * 365 * DAY, 131 * 365 * DAY, 7 * DAY)  # Each week of 1900 to 2100.
+
+
+@dataclass(frozen=True, eq=False)
+class Dates(Numbers):
+    """Encodes as each wave's sine and cosine, the seconds as numbers, and the weekdays' codes.
+
+    The cycles follow the clock of the zone that the column had in training.
+    """
+
+    zones: tuple[str | None, ...]  # Their names, for messages. None for times without a zone.
+    changes: np.ndarray  # The seconds at which the clock of some zone is moved.
+    offsets: np.ndarray  # For each column, its clock less UTC, before each change and at last.
+    wave_columns: tuple[int, ...]  # Indices into positions, as the weekday columns are.
+    wave_periods: tuple[float, ...]
+    wave_knots: np.ndarray
+    weekday_columns: tuple[int, ...]
+
+    constants = (*Numbers.constants, "changes", "offsets")
+
+    @classmethod
+    def claim(cls, study: Study, free: list[int]) -> list[int]:
+        chosen = study.params["categorical_features"]
+        categorical = set() if chosen is None else {*study.table.declared, *study.listed}
+        candidates = () if study.table.matrix is not None else free
+        return [j for j in candidates if j not in categorical and study.table.holds_dates(j)]
+
+    @classmethod
+    def learn(cls, study: Study, positions: list[int]) -> Self:
+        for j in positions:
+            study.table.read_dates(j)
+        line, table = Numbers.learn(study, positions), study.table
+        zones = [table.zones[j] for j in line.positions.tolist()]
+        changes = np.unique([0.0, *(time for zone in set(zones) for time in _changes(zone))])
+        moments = [changes[0] - 1, *changes]
+        offsets = np.array([[_offset(zone, time) for time in moments] for zone in zones])
+        offsets = offsets.reshape(len(zones), len(moments))
+        waves, knots, weekdays = [], [], []
+        for i, j in enumerate(line.positions.tolist()):
+            seconds = table.numbers(j)[study.rows]
+            known = ~np.isnan(seconds)
+            clock = _on_the_clock(np, seconds[known], changes, offsets[i])
+            weight = None if study.weight is None else study.weight[known]
+            for period in _spanned(clock):
+                if period == 7 * DAY:
+                    weekdays.append(i)
+                    continue
+                waves.append((i, float(period)))
+                shares = np.linspace(0, 1, N_RAMPS + 1)
+                knots += [stats.quantiles(w, weight, shares) for w in _waves(np, clock, period)]
+        return cls(
+            **vars(line),
+            zones=tuple(None if zone is None else str(zone) for zone in zones),
+            changes=changes,
+            offsets=offsets,
+            wave_columns=tuple(i for i, _ in waves),
+            wave_periods=tuple(period for _, period in waves),
+            wave_knots=np.reshape(knots, (-1, N_RAMPS + 1)),
+            weekday_columns=tuple(weekdays),
+        )
+
+    def read(self, table: Table, rows: Index) -> np.ndarray:
+        for j in self.positions.tolist():
+            table.read_dates(j)
+        seconds = table.block(rows, self.positions)
+        for i, j in enumerate(self.positions.tolist()):
+            if self.zones[i] and table.zones[j] is None:  # Take the clock to be that of training.
+                guess = _on_the_clock(np, seconds[:, i], self.changes, -self.offsets[i])
+                seconds[:, i] -= self.offsets[i][np.searchsorted(self.changes, guess, "right")]
+        return seconds
+
+    def apply(self, xp: Any, raw: Any) -> Any:
+        missing = xp.isnan(raw)
+        seconds, waves, codes = xp.where(missing, 0.0, raw), [], []
+        clocks = {
+            i: _on_the_clock(xp, seconds[:, [i]], self.changes, self.offsets[i])
+            for i in sorted({*self.wave_columns, *self.weekday_columns})
+        }
+        for i, period in zip(self.wave_columns, self.wave_periods, strict=True):
+            waves += [xp.where(missing[:, [i]], 0.0, w) for w in _waves(xp, clocks[i], period)]
+        for i in self.weekday_columns:
+            since_monday = (clocks[i] + 3 * DAY) % (7 * DAY)  # 1970 began on a Thursday.
+            day = ((since_monday - since_monday % DAY) / DAY).clip(0, 6)
+            codes.append(xp.where(missing[:, [i]], 0.0, day + 1))
+        return xp.concatenate([*waves, super().apply(xp, raw), *codes], 1)
+
+    def review(self, table: Table, rows: Index) -> None:
+        super().review(table, rows)
+        for j in self.positions.tolist():
+            table.read_dates(j)
+        for zone, scale, j in zip(
+            self.zones, self.multiplier, self.positions.tolist(), strict=True
+        ):
+            given = table.zones[j]
+            if scale and bool(zone) != bool(given) and not np.isnan(table.numbers(j)).all():
+                warn(
+                    f"{table.label(j)} had times in the zone {zone} in training, but now they have "
+                    "none. They are taken to be in that zone. Give them theirs with tz_localize."
+                    if zone
+                    else f"{table.label(j)} had times without a zone in training, but now they are "
+                    f"in {given}. They are read in UTC. To keep the clock, use tz_localize(None)."
+                )
+
+    def describe(self, index: int) -> tuple[str, str]:
+        kind, detail = super().describe(index)
+        waves = zip(self.wave_columns, self.wave_periods, strict=True)
+        periods = {p for i, p in waves if i == index} | {7 * DAY * (index in self.weekday_columns)}
+        notes = [name for name, period in PERIODS.items() if period in periods]
+        notes += [f"in {self.zones[index]}"] * bool(self.zones[index]) + [detail] * bool(detail)
+        return ("date", ", ".join(notes)) if kind == "number" else (kind, detail)
+
+    @property
+    def width(self) -> int:
+        return len(self.wave_knots) + super().width + len(self.weekday_columns)
+
+    @property
+    def knots(self) -> np.ndarray:
+        return np.concatenate([self.wave_knots, self.quantiles])
+
+    @property
+    def n_levels(self) -> tuple[int, ...]:
+        return (7,) * len(self.weekday_columns)
+
+    @property
+    def constant_so_far(self) -> np.ndarray:
+        return self.unvaried + len(self.wave_knots)
+
+    def check(self) -> None:
+        super().check()
+        n, n_waves = len(self.positions), len(self.wave_columns)
+        shapes = len(self.zones), self.offsets.shape, len(self.wave_periods), len(self.wave_knots)
+        require(shapes == (n, (n, len(self.changes) + 1), n_waves, 2 * n_waves), "a cycle is lost")
+        require(max([-1, *self.wave_columns, *self.weekday_columns]) < n, "a cycle has no column")
+        require((np.diff(self.changes) > 0).all(), "the changes of the clock are out of order")
+
+
+def _on_the_clock(xp: Any, seconds: Any, changes: Any, offsets: Any) -> Any:
+    return seconds + xp.take(offsets, xp.searchsorted(changes, seconds, side="right"))
+
+
+def _waves(xp: Any, clock: Any, period: float) -> list[Any]:
+    angle = clock % period * (2 * math.pi / period)
+    return [xp.sin(angle), xp.sin(angle + math.pi / 2)]  # onnxruntime has no cosine in float64.
+
+
+def _spanned(clock: np.ndarray) -> list[float]:
+    """Return the periods that the times cover once, at more than two points in each."""
+    if len(times := np.unique(clock)) < 3:
+        return []
+    step = np.diff(times).min()
+    return [p for p in PERIODS.values() if step < p / 2 and np.ptp(times) + step >= 0.99 * p]
+
+
+def _offset(zone: datetime.tzinfo | None, seconds: float) -> float:
+    moment = (EPOCH + datetime.timedelta(seconds=seconds)).astimezone(zone or datetime.UTC)
+    return (moment.utcoffset() or datetime.timedelta()).total_seconds()
+
+
+def _changes(zone: datetime.tzinfo | None) -> list[int]:
+    """Find when a zone's clock is moved. Stored, they need no database of zones to predict."""
+    if zone is None or zone.utcoffset(None) is not None:
+        return []
+    weekly = ((time, _offset(zone, time)) for time in _ZONE_RULES)
+    return [
+        start + bisect_left(range(start, end), True, key=lambda t: _offset(zone, t) != before)
+        for (start, before), (end, after) in pairwise(weekly)
+        if before != after
+    ]

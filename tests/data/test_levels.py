@@ -1,0 +1,92 @@
+"""A cell finds its level however it is spelt, and a column that finds none says so."""
+
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sknest
+from tests.small import plane, regressor
+
+X, y = plane(120)
+TOWNS = ["Köln", "New York", "STRASSE"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "respelt"),
+    [
+        (TOWNS, ["KÖLN", "new york", "Straße"]),
+        (TOWNS, [" Köln", "New\u00a0York\t", "STRASSE "]),
+        (TOWNS, [unicodedata.normalize("NFD", town) for town in TOWNS]),
+        (["2", "30", "x"], ["2.0", "30.00", "X"]),
+        (["2.0", "0.50", "x"], ["2", ".5", "x"]),
+        ([2, 30, 7], ["2.0", " 30", "7"]),
+        (["a", "b", None], ["a", "b", " "]),
+        ([0.1, 0.2, 0.3], np.float32([0.1, 0.2, 0.3])),
+        (np.float32([0.1, 0.2, 0.3]), [0.1, 0.2, 0.3]),
+        (pd.date_range("2024-01-01", periods=3), ["2024-01-01", "2024-01-02", "2024-01-03"]),
+    ],
+    ids=lambda cells: ascii(cells[0]),
+)
+def test_another_spelling_of_a_level_matches(levels, respelt, frame):
+    table = pd.concat([pd.DataFrame({"c": levels})] * 40)
+    model = regressor(max_iter=1, categorical_features=["c"]).fit(frame(table), y)
+    expected = model.predict(frame({"c": levels}))
+    assert len(set(expected)) == 3
+    assert_array_equal(model.predict(frame({"c": respelt})), expected)
+
+
+def test_spellings_that_training_told_apart_stay_apart(frame):
+    model = regressor(max_iter=1).fit(frame({"c": ["ab", "AB", "c"] * 40}), y)
+    lower, upper, third, unknown = model.predict(frame({"c": ["ab", "AB", "Ab", "other"]}))
+    assert len({lower, upper, unknown}) == 3
+    assert third == unknown
+
+
+def test_a_code_does_not_match_its_neighbour_in_float32():
+    model = regressor(max_iter=1, categorical_features=[0]).fit([[2**24], [5]] * 60, y)
+    near, unknown = model.predict([[2**24 + 1], [77]])
+    assert near == unknown
+
+
+def test_long_codes_in_a_nullable_column_are_kept_apart(frame):
+    codes = [10**18 + 1, 10**18 + 2, None]
+    table, effects = frame({"c": pd.array(codes * 40, dtype="Int64")}), [1.0, 2.0, 3.0]
+    model = regressor(categorical_features=["c"]).fit(table, effects * 40)
+    assert set(model.categories_[0]) == set(codes)
+    assert_allclose(model.predict(table)[:3], effects, atol=0.1)
+
+
+def test_long_codes_that_were_read_as_floats_draw_a_warning():
+    with pytest.warns(UserWarning, match="Column 0 holds codes as floats"):
+        regressor(max_iter=1, categorical_features=[0]).fit([[1e18], [2e18]] * 60, y)
+
+
+def test_a_model_of_format_1_matches_levels_as_it_did():
+    model = sknest.load(Path(__file__).parents[1] / "fixtures/format_1/regressor.safetensors")
+    rows = pd.DataFrame({"size": 1.0, "colour": ["red", "RED", "mauve"], "gaps": 0.0, "code": 1})
+    known, upper, unknown = model.predict(rows)
+    assert known != upper == unknown
+
+
+def test_a_column_of_mostly_unknown_values_draws_one_warning(frame):
+    columns = {"town": TOWNS * 40, "shop": ["a", "b"] * 60, "key": list(map(hex, range(120)))}
+    columns |= {"x": X[:, 0], "one": 1.0, "user": [f"u{i % 100}" for i in range(120)]}
+    model = regressor(max_iter=1).fit(frame(columns), y)
+    later = pd.DataFrame(columns).assign(town="Bonn", key="new", one=np.nan, user="new")
+    with pytest.warns(UserWarning, match="Column 'town' .* 100% .* 'Bonn'") as caught:
+        model.predict(frame(pd.concat([later] * 300)))
+    assert len(caught) == 1
+    model.predict(frame(later[:5]))
+    model.predict(frame(later.assign(town=["Bonn", *TOWNS] * 30)))
+    with pytest.warns(UserWarning, match="Column 'x' had no gaps in training"):
+        model.predict(frame(columns | {"x": np.nan}))
+
+
+def test_validation_rows_are_reviewed_too():
+    table = pd.DataFrame({"town": TOWNS * 40})
+    with pytest.warns(UserWarning, match="Column 'town' .* 'Bonn'"):
+        regressor(max_iter=1).fit(table, y, X_val=table.assign(town="Bonn"), y_val=y)

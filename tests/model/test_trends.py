@@ -1,0 +1,44 @@
+"""A clear trend starts in the shortcut, and goes on beyond the data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
+
+from sknest import NestNetRegressor
+from sknest._model.parts.shortcut import _clear_trends
+
+rng = np.random.default_rng(0)
+EVEN, BELL = np.linspace(0, 400, 400), 200 + 60 * rng.normal(size=400)
+NOISE = rng.normal(0, 15, 400)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+@pytest.mark.parametrize("t", [EVEN, BELL], ids=["even", "bell"])
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_a_line_keeps_its_slope_for_half_its_span_beyond_each_end(t, as_dates, loss):
+    def table(t):
+        return pd.DataFrame({"t": pd.to_datetime(t.round(), unit="D") if as_dates else t})
+
+    model = NestNetRegressor(loss=loss, n_estimators=2, random_state=0).fit(
+        table(t), 150 + t + NOISE
+    )
+    reach = np.ptp(t) / 2
+    at = model.predict(table(np.array([t.min() - reach, t.min(), t.max(), t.max() + reach])))
+    assert_allclose(np.diff(at)[::2] / reach, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("n_columns", [5, 50, 2000])
+def test_the_trends_are_the_weighted_least_squares_of_the_columns_that_have_one(n_columns):
+    rng = np.random.default_rng(n_columns)
+    X, weight = rng.normal(size=(300, n_columns)), rng.uniform(0.5, 2, 300)
+    y = 7 + 2 * X[:, 1] - X[:, 3] + rng.normal(0, 0.5, 300)
+    expected = np.zeros(n_columns)
+    expected[[1, 3]] = LinearRegression().fit(X[:, [1, 3]], y, weight).coef_
+    assert_allclose(_clear_trends(X, y, weight), expected, atol=1e-4)
+
+
+def test_a_column_that_occurs_twice_keeps_its_trend():
+    slopes = _clear_trends(np.c_[EVEN, EVEN, 0 * EVEN], EVEN + NOISE, np.ones(400))
+    assert slopes.sum() == pytest.approx(1, abs=0.02)
