@@ -12,6 +12,7 @@ from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.trend import Trend
 from sknest._rules import BOOLEAN, COUNT, FRACTION, POSITIVE, Rule, instance, integer, one_of
 from sknest._shapes import SHARINGS, STARTS, Grid
 
@@ -46,9 +47,8 @@ PARTS = {  # In the order in which a row passes through them.
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
         grid=Record(Grid, radius=POSITIVE, most_spans=COUNT),
     ),
-    "shortcut": Record(
-        Shortcut, n_outputs=COUNT, n_inputs=COUNT, trending=POSITIONS, slopes=MATRIX
-    ),
+    "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
+    "trend": Record(Trend, slopes=MATRIX),
 }  # fmt: skip
 
 LOSSES = {  # The key of a loss for quantities is the value of the regressor's ``loss``.

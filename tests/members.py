@@ -34,7 +34,7 @@ def architecture(
         n_levels and Embeddings(3, n_levels, widths),
         input_gains and Gains(n_inputs, 3, 2 * feature_channels),
         network,
-        shortcut and Shortcut(network.sizes[-1], 3, np.zeros(0, dtype=int), np.zeros((0, 0))),
+        shortcut and Shortcut(network.sizes[-1], 3),
     )
     return Architecture(3, tuple(filter(None, parts)), dtype)
 

@@ -5,7 +5,7 @@ import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.batches import Batches
+from sknest._engines.batches import Batches, Data
 from sknest._engines.eager import EagerEngine, first_present
 from sknest._engines.layout import Layout, layout_obstacle, read_only
 from sknest._kernels import jit, network
@@ -13,6 +13,7 @@ from sknest._kernels.dense import MEAN, SQUARE, VALUE
 from sknest._kernels.losses import LOSSES
 from sknest._kernels.optimizers import SEGMENT
 from sknest._model import losses
+from sknest._model.parts.trend import Trend
 
 # Weights times rows. Ctrl-C is seen between calls, a few times a second.
 _WORK_PER_CALL = 2 * 10**9
@@ -44,6 +45,7 @@ class CompiledEngine(EagerEngine):
             "a callback that acts on batches": net.has_batch_callbacks(),
             f"the loss {type(net.loss).__name__}": type(net.loss) not in _LOSS_KERNELS,
             f"the optimizer's options {odd}": odd,
+            "a trend under a link": net.architecture.find(Trend) and not net.loss.predicts_y,
             "Numba's compiler turned off by NUMBA_DISABLE_JIT": not jit.can_compile(),
         }
         return first_present(found) or net.customisation() or layout_obstacle(net.module_)
@@ -67,6 +69,17 @@ class CompiledEngine(EagerEngine):
                 for name, view in adopted.items():
                     state[name] = view.copy_(state[name]) if name in state else view
         self.segments, self.trained = self._segments()
+        # The kernels know no trend. A loss that gets one reads only the error, so y can lose it.
+        self.data = batches.rows.data
+        self.trends: dict[int, np.ndarray] = {}
+        if layout.trend is not None:
+            self.data = Data(self.data.X, self.data.y - self._trend(self.data), self.data.weight)
+
+    def _trend(self, data: Data) -> np.ndarray:
+        if id(data) not in self.trends:
+            slopes = self.layout.trend.slopes.numpy().astype(data.y.dtype)
+            self.trends[id(data)] = data.X[:, : slopes.shape[1]] @ slopes.T
+        return self.trends[id(data)]
 
     def _segments(self) -> tuple[np.ndarray, list[int]]:
         """Read the optimiser's present settings, for each tensor that is not frozen."""
@@ -96,7 +109,7 @@ class CompiledEngine(EagerEngine):
         return mask, rng.integers(_WINDOWS, size=(n_steps, len(self.work.moments)))
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
-        data, loss = batches.rows.data, self.net.loss
+        data, loss = self.data, self.net.loss
         kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), float(getattr(loss, "quantile", 0.5))
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size
@@ -130,7 +143,9 @@ class CompiledEngine(EagerEngine):
             if sparse.issparse(X):
                 X, rows = batches.rows.data.dense(rows)[0], np.arange(len(rows))
             parts.append(self.layout.outputs(self.params, self.tables, self.work, X, rows))
-        return np.concatenate(parts)
+        if self.layout.trend is None:
+            return np.concatenate(parts)
+        return np.concatenate(parts) + self._trend(batches.rows.data)[batches.order]
 
     def close(self) -> None:
         """Give each tensor its own memory again."""

@@ -13,12 +13,13 @@ from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.trend import Trend
 from sknest._shapes import count_weights
 from sknest.nn import NestActivation
 from sknest.nn._maps import FixedMap, GridMap
 
 _NO_WINDOWS = np.zeros(0, dtype=np.int64)
-_PARTS = FeatureActivations, Embeddings, Gains, Layers, Shortcut  # In the kernels' order.
+_PARTS = FeatureActivations, Embeddings, Gains, Layers, Shortcut, Trend  # In the kernels' order.
 
 
 def layout_obstacle(member: Member) -> str | None:
@@ -39,7 +40,7 @@ class Layout:
     def __init__(self, member: Member) -> None:
         a = member.architecture
         found: list[Any] = [getattr(member, kind.name, None) for kind in _PARTS]
-        features, embeddings, gain, self.network, shortcut = found
+        features, embeddings, gain, self.network, shortcut, self.trend = found
         self.shape, self.dtype = a.layers, a.dtype
         self.tensors: list[Tensor] = list(member.parameters())
         for norm in self.network.norms:

@@ -95,9 +95,8 @@ def _parts(a: State, shape: State) -> list[State]:
     layers |= {"constant_outputs": np.zeros(0, dtype=np.int64), "norm_epsilon": 1e-5}
     parts.append(layers | shape | {"grid": {"radius": 4.0, "most_spans": 32}})
     if a["shortcut"] is True:
-        flat = {"trending": np.zeros(0, dtype=np.int64), "slopes": np.zeros((0, 0))}
         parts.append(
-            {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers} | flat
+            {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers}
         )
     return parts
 

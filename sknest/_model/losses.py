@@ -20,6 +20,11 @@ class Loss:
     positive_only: ClassVar[bool] = False
 
     @property
+    def predicts_y(self) -> bool:
+        """Whether the outputs are the scaled targets themselves."""
+        return type(self).link is Loss.link and self.n_outputs(1) == 1
+
+    @property
     def level(self) -> float | None:
         """The quantile that it predicts, if it predicts one."""
         return None

@@ -1,4 +1,4 @@
-"""A clear trend starts in the shortcut, and goes on beyond the data."""
+"""A clear trend is fixed by least squares, and goes on beyond the data."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
 from sknest import NestNetRegressor
-from sknest._model.parts.shortcut import _clear_trends
+from sknest._model.parts.trend import _clear_trends
+from tests.small import regressor
 
 rng = np.random.default_rng(0)
 EVEN, BELL = np.linspace(0, 400, 400), 200 + 60 * rng.normal(size=400)
@@ -42,3 +43,21 @@ def test_the_trends_are_the_weighted_least_squares_of_the_columns_that_have_one(
 def test_a_column_that_occurs_twice_keeps_its_trend():
     slopes = _clear_trends(np.c_[EVEN, EVEN, 0 * EVEN], EVEN + NOISE, np.ones(400))
     assert slopes.sum() == pytest.approx(1, abs=0.02)
+
+
+def test_a_curve_and_columns_that_stand_in_for_each_other_get_no_line():
+    assert not _clear_trends(EVEN[:, None], EVEN**2 / 400 + NOISE, np.ones(400)).any()
+    pair = np.c_[EVEN, EVEN + BELL]
+    assert not _clear_trends(pair, pair.sum(axis=1) + NOISE, np.ones(400)).any()
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "quantile"])
+def test_both_engines_train_around_a_trend_alike(loss):
+    X, y = np.c_[EVEN, BELL], np.c_[EVEN + NOISE, NOISE - BELL]
+    fast, eager = (
+        regressor(loss=loss, engine=engine, max_iter=2).fit(X, y, X_val=X + 50, y_val=y)
+        for engine in ("compiled", "torch")
+    )
+    assert fast.nets_[0].module_.trend.slopes.count_nonzero() == 2
+    assert_allclose(fast.loss_curve_, eager.loss_curve_, rtol=0.02)
+    assert_allclose(fast.validation_loss_curve_, eager.validation_loss_curve_, rtol=0.02)
