@@ -21,12 +21,13 @@ _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:,
 _NUMBERS = {
     "positions": POSITIONS, "centre": VECTOR, "multiplier": VECTOR, "fill": VECTOR,
     "linear_range": VECTOR, "flagged": POSITIONS, "constant": POSITIONS, "knots": _KNOTS,
+    "takes_dates": BOOLEAN,
 }  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.
     "numbers": Record(Numbers, **_NUMBERS),
     "categories": Record(
-        Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL)), open_ended=Many(BOOLEAN),
+        Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL)), known_shares=VECTOR,
         any_spelling=BOOLEAN,
     ),
     "dates": Record(

@@ -27,7 +27,7 @@ class Categories(Columns):
     """Strings, category dtypes, and the columns that ``categorical_features`` lists."""
 
     levels: tuple[list[Level], ...]
-    open_ended: tuple[bool, ...]  # Whether many training rows had no level that was learned.
+    known_shares: np.ndarray  # Of the training rows, those whose level was learned.
     any_spelling: bool = True  # Off in a model from format 1.
 
     @classmethod
@@ -46,14 +46,14 @@ class Categories(Columns):
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
-        kept, all_levels, open_ended = [], [], []
+        kept, all_levels, shares = [], [], []
         for j in positions:
             counts = _count_levels(study, j)
             if len(levels := _choose_levels(study, j, counts)) + study.more_to_come > 1:
                 kept.append(j)
                 all_levels.append(levels)
-                open_ended.append(sum(counts[level] for level in levels) < 0.75 * counts.total())
-        return cls(np.array(kept, dtype=np.int64), tuple(all_levels), tuple(open_ended))
+                shares.append(sum(counts[level] for level in levels) / counts.total())
+        return cls(np.array(kept, dtype=np.int64), tuple(all_levels), np.array(shares, float))
 
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
@@ -67,7 +67,8 @@ class Categories(Columns):
         )
 
     def describe(self, index: int) -> tuple[str, str]:
-        return "category", "many values are too rare to learn" if self.open_ended[index] else ""
+        has_rare = self.known_shares[index] < 0.75
+        return "category", "many values are too rare to learn" if has_rare else ""
 
     @cached_property
     def _codebooks(self) -> dict[int, Codebook]:
@@ -83,12 +84,11 @@ class Categories(Columns):
         return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
 
     def review(self, table: Table, rows: Index) -> None:
-        for j, levels, open_ended in zip(
-            self._codebooks, self.levels, self.open_ended, strict=True
-        ):
-            if open_ended or table.shape[0] < HANDFUL:
+        for j, levels, share in zip(self._codebooks, self.levels, self.known_shares, strict=True):
+            if table.shape[0] * share < HANDFUL / 2 or table.shape[0] < HANDFUL:
                 continue
-            if (unknown := self._codes(table, j, rows) == 0).mean() > 0.5:
+            # Where training itself had many rare values, only far fewer known ones tell of a fault.
+            if (unknown := self._codes(table, j, rows) == 0).mean() > 1 - share**2 / 2:
                 warn(
                     f"{table.label(j)} has values that training did not see, in "
                     f"{unknown.mean():.0%} of the rows, and they all count alike. One is "
@@ -102,7 +102,9 @@ class Categories(Columns):
 
     def check(self) -> None:
         n = len(self.positions)
-        require(len(self.levels) == len(self.open_ended) == n, "a categorical column has no levels")
+        require(
+            len(self.levels) == len(self.known_shares) == n, "a categorical column has no levels"
+        )
         require(all(len(set(each)) == len(each) for each in self.levels), "a level occurs twice")
 
 

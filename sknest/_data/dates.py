@@ -3,7 +3,7 @@
 import datetime
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -52,7 +52,8 @@ class Dates(Numbers):
             study.table.read_dates(j)
         line, table = Numbers.learn(study, positions), study.table
         zones = [table.zones[j] for j in line.positions.tolist()]
-        changes = np.unique([0.0, *(time for zone in set(zones) for time in _changes(zone))])
+        distinct = {str(zone): zone for zone in zones}.values()
+        changes = np.unique([0.0, *(time for zone in distinct for time in _changes(zone))])
         moments = [changes[0] - 1, *changes]
         offsets = np.array([[_offset(zone, time) for time in moments] for zone in zones])
         offsets = offsets.reshape(len(zones), len(moments))
@@ -62,7 +63,7 @@ class Dates(Numbers):
             known = ~np.isnan(seconds)
             clock = _on_the_clock(np, seconds[known], changes, offsets[i])
             weight = None if study.weight is None else study.weight[known]
-            for period in _spanned(clock):
+            for period in _cycles(clock, study.more_to_come):
                 if period == 7 * DAY:
                     weekdays.append(i)
                     continue
@@ -70,7 +71,7 @@ class Dates(Numbers):
                 shares = np.linspace(0, 1, N_RAMPS + 1)
                 knots += [stats.quantiles(w, weight, shares) for w in _waves(np, clock, period)]
         return cls(
-            **vars(line),
+            **vars(replace(line, takes_dates=True)),
             zones=tuple(None if zone is None else str(zone) for zone in zones),
             changes=changes,
             offsets=offsets,
@@ -109,17 +110,25 @@ class Dates(Numbers):
         super().review(table, rows)
         for j in self.positions.tolist():
             table.read_dates(j)
-        for zone, scale, j in zip(
-            self.zones, self.multiplier, self.positions.tolist(), strict=True
-        ):
-            given = table.zones[j]
-            if scale and bool(zone) != bool(given) and not np.isnan(table.numbers(j)).all():
+        for i, j in enumerate(self.positions.tolist()):
+            zone, given, label = self.zones[i], table.zones[j], table.label(j)
+            if not self.multiplier[i] or np.isnan(table.numbers(j)).all():
+                continue
+            if zone and not given:
                 warn(
-                    f"{table.label(j)} had times in the zone {zone} in training, but now they have "
-                    "none. They are taken to be in that zone. Give them theirs with tz_localize."
-                    if zone
-                    else f"{table.label(j)} had times without a zone in training, but now they are "
-                    f"in {given}. They are read in UTC. To keep the clock, use tz_localize(None)."
+                    f"{label} had times in the zone {zone} in training, but now they have none. "
+                    "They are taken to be in that zone. Give them theirs with tz_localize."
+                )
+            elif given and not zone:
+                warn(
+                    f"{label} had times without a zone in training, but now they are in {given}. "
+                    "They are read in UTC. To keep their clock, use tz_localize(None)."
+                )
+            elif zone and zone[:4] in ("UTC+", "UTC-") and str(given) != zone:
+                warn(
+                    f"{label} had the one offset {zone} in training, and now has another. Its "
+                    "cycles keep to the first. If the clocks have changed, fit again on times in "
+                    "a named zone, as tz_convert gives them."
                 )
 
     def describe(self, index: int) -> tuple[str, str]:
@@ -164,12 +173,12 @@ def _waves(xp: Any, clock: Any, period: float) -> list[Any]:
     return [xp.sin(angle), xp.sin(angle + math.pi / 2)]  # onnxruntime has no cosine in float64.
 
 
-def _spanned(clock: np.ndarray) -> list[float]:
-    """Return the periods that the times cover once, at more than two points in each."""
+def _cycles(clock: np.ndarray, more_to_come: bool) -> list[float]:
+    """Return the periods that the times cover once, or yet may, at more than two points in each."""
     if len(times := np.unique(clock)) < 3:
         return []
-    step = np.diff(times).min()
-    return [p for p in PERIODS.values() if step < p / 2 and np.ptp(times) + step >= 0.99 * p]
+    step, span = np.diff(times).min(), np.inf if more_to_come else np.ptp(times)
+    return [period for period in PERIODS.values() if 2 * step < period <= (span + step) / 0.99]
 
 
 def _offset(zone: datetime.tzinfo | None, seconds: float) -> float:

@@ -40,6 +40,7 @@ class Numbers(Columns):
     flagged: np.ndarray  # Indices into positions, as the next are.
     unvaried: np.ndarray
     quantiles: np.ndarray  # Scaled, for the leading columns: those with more than two values.
+    takes_dates: bool  # So do `Dates`, and the numbers of a model from format 1.
 
     constants: ClassVar[tuple[str, ...]] = ("centre", "multiplier", "fill", "linear_range")
 
@@ -77,6 +78,7 @@ class Numbers(Columns):
             flagged=np.flatnonzero(found["missing"]),
             unvaried=np.flatnonzero(constant),
             quantiles=found["quantiles"][found["many_values"]],
+            takes_dates=False,
         )
         leading = np.arange(len(numbers.quantiles))[:, None]
         return replace(numbers, quantiles=numbers.scale(numbers.quantiles, leading))
@@ -92,6 +94,12 @@ class Numbers(Columns):
         return ("number", "constant but for its gaps") if has_gaps else ("ignored", "constant")
 
     def review(self, table: Table, rows: Index) -> None:
+        for j in self.positions.tolist() if table.matrix is None and not self.takes_dates else ():
+            if table.holds_dates(j):
+                warn(
+                    f"{table.label(j)} had no dates in training, but now it has, and they count as "
+                    "seconds since 1970. Check the columns, or fit on rows that have dates."
+                )
         if table.shape[0] < HANDFUL or table.is_sparse:
             return
         shares = np.isnan(self.read(table, rows)).mean(axis=0) * (self.multiplier > 0)
@@ -122,6 +130,15 @@ class Numbers(Columns):
         """Encode values that are not missing. ``columns`` says which column each is of."""
         z = (values - self.centre[columns]) * self.multiplier[columns]
         return self._compress(np, z, columns)
+
+    def kept_linear(self, indices: np.ndarray) -> Self:
+        """Compress these columns, which have knots, only from half their span beyond the data."""
+        quantiles, linear_range = self.quantiles.copy(), self.linear_range.copy()
+        for i in indices.tolist():
+            inner = quantiles[i].clip(-linear_range[i], linear_range[i])
+            quantiles[i] = z = inner + np.sign(inner) * np.expm1(np.abs(quantiles[i] - inner))
+            linear_range[i] = max(linear_range[i], np.abs(z).max() + np.ptp(z) / 2)
+        return replace(self, quantiles=quantiles, linear_range=linear_range)
 
     def keeps_zeros(self, table: Table) -> bool:
         return not (

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from sknest._data.cells import parse_date
+
 _LOOKED_AT = 1000  # Distinct strings.
 _MOST = 0.8
 
@@ -34,7 +36,11 @@ _SPELLINGS = [
         "dates",
         "Parse them, as read_csv does with parse_dates and date_format or dayfirst",
     ),
-    _Spelling(_CLOCK, "times of day or durations", "Convert them, as pandas.to_timedelta does"),
+    _Spelling(
+        _CLOCK,
+        "times of day or durations",
+        "Parse them, as pandas.to_datetime does with a format, or to_timedelta with seconds",
+    ),
     _Spelling(
         r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?",
         "numbers with commas",
@@ -68,26 +74,27 @@ _GAP = re.compile(r"\W*|#.*|n\W?[ad]\W?|nan|none|null|nil|missing|unknown|not av
 
 def diagnose(strings: Counter[str]) -> str | None:
     """Say what the strings seem to be, show one, and give the remedy."""
-    texts = list(dict.fromkeys(text.strip() for text in list(strings)[:_LOOKED_AT]))
-    gaps = [text for text in texts if _GAP.fullmatch(text)]
-    texts = [text for text in texts if text not in gaps]
-    numbers = _matching(_NUMBER, texts)
+    every = list(dict.fromkeys(text.strip() for text in strings))
+    texts = [text for text in every[:: len(every) // _LOOKED_AT + 1] if not _GAP.fullmatch(text)]
+    numbers, most = _matching(_NUMBER, texts), _MOST * len(texts)
+    if texts and sum(parse_date(text) is not None for text in texts) >= most:
+        return _with_strays("dates", [text for text in every if text and parse_date(text) is None])
     for pattern, what, remedy, least in _SPELLINGS:
         found = _matching(pattern, texts)
         # Beside "1,234.50", a smaller number is spelt as usual.
-        alike = {*found, *numbers} if what.startswith(("numbers", "amounts")) else found
-        if found and len(alike) >= max(least, _MOST * len(texts)):
+        mixes = what.startswith(("numbers", "amounts")) and "unit" not in what
+        if found and len({*found, *(numbers if mixes else ())}) >= max(least, most):
+            gaps = [text for text in every if _GAP.fullmatch(text)]
             also = f", with na_values={gaps[:3]}" if gaps else ""
             return f"holds {what} as text, such as {found[0]!r}. {remedy}{also}"
-    strays = gaps + [text for text in texts if text not in numbers]
-    few = len(numbers) >= 8 and len(numbers) >= _MOST * len(texts)
-    if strays and (few or (len(numbers) == len(texts) > 2)):
-        return (
-            f"holds numbers, but also text such as {strays[0]!r}. If that marks a gap, give "
-            f"read_csv na_values={strays[:3]}; if not, correct it"
-        )
-    if few and not all(text.isdigit() for text in strings):  # Digits alone may well be codes.
-        return f"holds numbers as text, such as {numbers[0]!r}. Convert them with to_numeric"
+    many = len(numbers) >= max(8, most)
+    if many or len(numbers) == len(texts) > 1:
+        strays = sorted(set(every).difference(_matching(_NUMBER, every)))
+        # Several strays with digits of their own make the column one of codes, such as "136A".
+        if strays and sum(text[:1].isdigit() for text in strays) <= 1 + len(every) // 500:
+            return _with_strays("numbers", strays)
+        if many and not strays and not all(text.isdigit() for text in strings):
+            return f"holds numbers as text, such as {numbers[0]!r}. Convert them with to_numeric"
     words = sum(len(text.split()) for text in texts) / max(len(texts), 1)
     if len(texts) > 20 and words >= (3 if len(strings) > strings.total() / 2 else 6):
         return (
@@ -95,6 +102,15 @@ def diagnose(strings: Counter[str]) -> str | None:
             "Encode it first, as skrub's StringEncoder does, or drop it"
         )
     return None
+
+
+def _with_strays(what: str, strays: list[str]) -> str | None:
+    if not strays:
+        return None
+    return (
+        f"holds {what}, but also text such as {strays[0]!r}. If that marks a gap, give read_csv "
+        f"na_values={strays[:3]}; if not, correct it"
+    )
 
 
 def _matching(pattern: str, texts: list[str]) -> list[str]:

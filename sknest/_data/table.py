@@ -13,6 +13,8 @@ from sknest._data.warn import warn
 
 Index = np.ndarray | slice
 
+_BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}
+
 
 def as_array(cells: Any) -> np.ndarray:
     """Make an array. NumPy alone would turn the numbers and NaNs beside a string into strings."""
@@ -114,15 +116,16 @@ class Table:
         """Turn a column of dates into seconds, once, and note its zone."""
         if j in self.zones:
             return
-        values, zones = self.column(j), set()
+        values, given = self.column(j), []
         if values.dtype.kind == "M":
             if self._series and getattr(self._series[j].dtype, "time_zone", None):
-                zones = {time.tzinfo for time in self._series[j].drop_nulls().head(1).to_list()}
+                given = [time.tzinfo for time in self._series[j].drop_nulls().head(1).to_list()]
         else:
             dates = [self._date(j, *each) for each in enumerate(values)]
-            zones = {getattr(date, "tzinfo", None) for date in dates if date is not None}
+            given = [getattr(date, "tzinfo", None) for date in dates if date is not None]
             if self.matrix is None:
                 self._columns[j] = np.array([np.nan if d is None else second(d) for d in dates])
+        zones = list({str(zone): zone for zone in given}.values())  # Not every zone has a hash.
         if len(zones) > 1 and None in zones:
             warn(
                 f"{self.label(j)} has times with a zone and times without one, which are taken as "
@@ -167,7 +170,7 @@ class Table:
             return float(cell)
         if isinstance(cell, str | bytes):
             try:  # One bad cell makes a CSV reader leave all the others as text.
-                return float(cell)
+                return float(_BOOLEANS.get(cell.strip().lower(), cell))
             except ValueError:
                 raise ValueError(
                     f"{self.label(j)} is numeric in this model, but row {row} (counting from 0) "

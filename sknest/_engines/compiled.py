@@ -110,7 +110,8 @@ class CompiledEngine(EagerEngine):
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         data, loss = self.data, self.net.loss
-        kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), float(getattr(loss, "quantile", 0.5))
+        options = float(loss.level or 0.5), float(self.net.criterion_.softness)
+        kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), options
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size
         stride = 1 if is_sparse else max(1, _WORK_PER_CALL // cost)

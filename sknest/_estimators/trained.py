@@ -26,6 +26,7 @@ from sknest._io import schema
 from sknest._io.migrations import State
 from sknest._io.records import entry, list_of
 from sknest._model.ensemble import Ensemble, Problem
+from sknest._model.settings import STOCHASTIC_SOLVERS
 from sknest._model.targets import Targets, Values
 from sknest._model.whole_model import WholeModel
 from sknest._registry import COLUMNS, PARTS
@@ -34,7 +35,7 @@ from sknest._training import devices, memory, streaming
 from sknest._training.callbacks import check_callbacks
 from sknest._training.net import Net
 from sknest._training.roster import Roster
-from sknest._training.start import Glimpse, untrained_nets
+from sknest._training.start import Glimpse, untrained_nets, with_straight_columns_linear
 from sknest._training.trainer import Trainer
 
 
@@ -187,12 +188,14 @@ class NestNetEstimator(Parameters, PortableEstimator):
         glimpse = Glimpse(encoder, sample)
         if isinstance(targets, Values):
             targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
+            if self.height > 1 and self.feature_channels and self.solver in STOCHASTIC_SOLVERS:
+                glimpse = with_straight_columns_linear(glimpse, targets)
         # Without a seed, fresh entropy leaves NumPy's global generator as it was.
         unseeded = self.random_state is None
         rng = np.random.RandomState() if unseeded else check_random_state(self.random_state)
         unit = float((weight / weight.max()).mean() * weight.max())
         problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
-        ensemble = Ensemble(encoder, targets, problem)
+        ensemble = Ensemble(glimpse.encoder, targets, problem)
 
         chosen, parts = (
             defaults.resolve(params, ensemble, streamed),

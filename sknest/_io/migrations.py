@@ -53,11 +53,13 @@ def _from_format_1(state: State) -> State:
         "positions": e["numeric"],
         "linear_range": np.full(len(e["numeric"]) * (e["scaling"] == "robust"), 3.0),
         "constant": e["quiet"],
+        "takes_dates": True,
     }
     positions = np.array(e["categorical"], dtype=np.int64)
     categories = {"kind": "categories", "positions": positions, "levels": e["levels"]}
-    # The share of unknown values in training was not kept. Only a short list of levels was whole.
-    categories |= {"any_spelling": False, "open_ended": [len(each) > 32 for each in e["levels"]]}
+    # The share of known values in training was not kept. Only a short list of levels was whole.
+    shares = np.array([1.0 if len(each) <= 32 else 0.5 for each in e["levels"]])
+    categories |= {"any_spelling": False, "known_shares": shares}
     shape = {key: a[key] for key in a if key.startswith(("activation_", "hidden_"))}
     shape |= {"height": a["height"], "batch_norm": a["batch_norm"]}
     fixed = shape | options | {key: e[key] for key in ("scaling", "categorical_features")}

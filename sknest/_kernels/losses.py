@@ -8,11 +8,12 @@ from sknest._kernels.jit import kernel
 
 LOSSES = ("softmax", "sigmoid", "squared_error", "absolute_error", "poisson", "quantile")
 _SOFTMAX, _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE = range(len(LOSSES))
+Options = tuple[float, float]  # The quantile, and the width within which its kink is rounded.
 _NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
 
 
 @kernel
-def _elementwise(kind: int, quantile: float, output: float, y: float) -> tuple[float, float]:
+def _elementwise(kind: int, options: Options, output: float, y: float) -> tuple[float, float]:
     """Return the loss of one output and its derivative."""
     error = output - y
     if kind == _SQUARED:
@@ -24,9 +25,12 @@ def _elementwise(kind: int, quantile: float, output: float, y: float) -> tuple[f
         odds = math.exp(max(-abs(output), _NEGLIGIBLE))
         probability = (1.0 if output > 0 else odds) / (1.0 + odds)
         return (output if output > 0 else 0.0) - output * y + math.log1p(odds), probability - y
+    quantile, softness = options
     below, above = (1.0, 1.0) if kind == _ABSOLUTE else (quantile, 1.0 - quantile)
     slope = above if error > 0 else -below if error < 0 else 0.0
-    return slope * error, slope
+    if abs(error) < softness:
+        return abs(slope) * error * error / (2 * softness), abs(slope) * error / softness
+    return slope * error - abs(slope) * softness / 2, slope
 
 
 @kernel
@@ -66,7 +70,7 @@ def _two_classes(outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray, g
 
 @kernel
 def loss_and_gradient(
-    kind: int, quantile: float, outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray,
+    kind: int, options: Options, outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray,
     g: ndarray, n: int,
 ) -> float:  # fmt: skip
     """Return the weighted sum of the losses of ``rows``, and set ``g`` to its mean's gradient."""
@@ -83,7 +87,7 @@ def loss_and_gradient(
             loss += weight[row] * _softmax(outputs, int(y[row, 0]), share, g, column)
             continue
         for i in range(n_outputs):
-            value, slope = _elementwise(kind, quantile, float(outputs[i, column]), float(y[row, i]))
+            value, slope = _elementwise(kind, options, float(outputs[i, column]), float(y[row, i]))
             loss += weight[row] * value / n_outputs
             g[i, column] = share * slope / n_outputs
     return loss

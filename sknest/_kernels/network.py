@@ -8,7 +8,7 @@ from numpy import ndarray
 from sknest._kernels import activation, dense, inputs, regularize
 from sknest._kernels.dense import GRADIENT, VALUE
 from sknest._kernels.jit import Record, borrow, entry_point, inlined
-from sknest._kernels.losses import loss_and_gradient
+from sknest._kernels.losses import Options, loss_and_gradient
 from sknest._kernels.optimizers import update
 from sknest._kernels.pieces import Pieces, pull_back, tabulate
 from sknest._kernels.simd import TILE
@@ -194,7 +194,7 @@ def _backward(
 def train(
     params: ndarray, plan: Plan, pieces: Pieces, work: Work, segments: ndarray,
     X: ndarray, y: ndarray, weight: ndarray, order: ndarray, edges: ndarray, factors: ndarray,
-    loss: int, quantile: float, mask: ndarray, windows: ndarray,
+    loss: int, options: Options, mask: ndarray, windows: ndarray,
 ) -> float:  # fmt: skip
     """Take a step on each ``order[edges[i]:edges[i + 1]]``. Returns the summed loss."""
     loss_sum, last = 0.0, plan.layers[-1]
@@ -204,7 +204,7 @@ def train(
         # Not borrowed, so that these calls and those from Python share one compilation.
         n = forward(params, plan, pieces, work, X, rows, np.bool_(True), mask, windows[step])
         g = borrow(work.gradients)[0]
-        loss_sum += loss_and_gradient(loss, quantile, outputs, y, weight, borrow(rows), g, n)
+        loss_sum += loss_and_gradient(loss, options, outputs, y, weight, borrow(rows), g, n)
         _backward(params, plan, pieces, work, len(rows), n, mask, windows[step])
         update(borrow(params), borrow(segments), factors[step])
     return loss_sum

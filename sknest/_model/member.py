@@ -24,6 +24,7 @@ class Member(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         for part in architecture.parts:
             setattr(self, part.name, part.build(generator, getattr(torch, architecture.dtype)))
+        self.register_load_state_dict_pre_hook(_without_a_trend)
 
     def forward(self, x: Tensor) -> Tensor:
         h = x[:, : self.architecture.n_numbers]
@@ -32,8 +33,17 @@ class Member(nn.Module):
         return h
 
 
+def _without_a_trend(member: Member, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Weights that were trained without a trend, as all of release 0.1 were, load without one."""
+    if member.state_dict(prefix=prefix).keys() - state.keys() == {name := f"{prefix}trend.slopes"}:
+        state[name] = 0 * member.get_buffer("trend.slopes")
+
+
 class Criterion(nn.Module):
     """The weighted mean of a loss."""
+
+    softness = 0.0
+    """For a quantile, the error within which its kink is rounded off."""
 
     def __init__(self, loss: Loss) -> None:
         super().__init__()
@@ -41,7 +51,11 @@ class Criterion(nn.Module):
 
     def forward(self, outputs: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
         # Weights average 1 over the data. Dividing by their sum in the batch would bias the step.
-        losses = self.loss.value(outputs, y.reshape(len(y), -1)).mean(dim=1)
+        y = y.reshape(len(y), -1)
+        if self.softness:  # The loss is linear on each side, so it can take a rounded error.
+            rounded = nn.functional.smooth_l1_loss(outputs, y, reduction="none", beta=self.softness)
+            outputs = y + (outputs - y).sign() * rounded
+        losses = self.loss.value(outputs, y).mean(dim=1)
         return (losses if weight is None else losses * weight).mean()
 
 

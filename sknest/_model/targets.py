@@ -11,7 +11,7 @@ from sknest._model.reach import widened
 from sknest._rules import require
 
 MAX_CLASSES = 100_000
-_OUT_OF_REACH = 1e4
+_OUT_OF_REACH = 1e6
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Design a new model's members, check their size, and build them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,20 +9,25 @@ import numpy as np
 
 from sknest import _shapes
 from sknest._data.encoder import Encoder
+from sknest._data.numbers import Numbers
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import Draft, Part
+from sknest._model.parts.trend import MOST_TARGETS, clear_trends
 from sknest._model.settings import Settings
+from sknest._model.targets import Values
 from sknest._training import levenberg, memory
 from sknest._training.net import Net
+
+_MOST_SKEW = 30  # Spreads. A value further out is an outlier, whatever the line says.
 
 
 class Glimpse:
     """Some of the training rows, encoded only if something asks for them."""
 
     def __init__(self, encoder: Encoder, sample: Sample) -> None:
-        self.encoder, self.table = encoder, sample.table
+        self.encoder, self.sample, self.table = encoder, sample, sample.table
         n_rows, most = len(sample.y), min(20_000, max(2**22 // encoder.width, 100))
         drawn = np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
         chosen = np.sort(drawn)
@@ -31,6 +37,28 @@ class Glimpse:
     @cached_property
     def X(self) -> np.ndarray:
         return self.encoder.dense(self.table, self.rows)
+
+
+def with_straight_columns_linear(glimpse: Glimpse, targets: Values) -> Glimpse:
+    """Robust scaling would bend a line in a skewed column. Spare the columns that have one."""
+    encoder = glimpse.encoder
+    if not targets.loss.predicts_y or targets.n_outputs > MOST_TARGETS:
+        return glimpse
+    groups, end = list(encoder.groups), 0
+    for index, group in enumerate(encoder.groups):
+        end += len(group.knots)
+        if not (isinstance(group, Numbers) and len(group.linear_range)):
+            continue
+        excess = np.abs(group.quantiles).max(axis=1) - group.linear_range[: len(group.quantiles)]
+        if len(skewed := np.flatnonzero((excess > 0) & (excess < np.log(_MOST_SKEW)))):
+            trial = replace(
+                encoder, groups=(*groups[:index], group.kept_linear(skewed), *groups[index + 1 :])
+            )
+            X = trial.dense(glimpse.table, glimpse.rows)[:, : encoder.n_numbers]
+            slopes = [clear_trends(X, y, glimpse.weight) for y in targets.encode(glimpse.y).T]
+            straight = np.any(slopes, axis=0)[end - len(group.quantiles) + skewed]
+            groups[index] = group.kept_linear(skewed[straight])
+    return Glimpse(replace(encoder, groups=tuple(groups)), glimpse.sample)
 
 
 def untrained_nets(

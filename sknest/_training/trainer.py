@@ -103,6 +103,18 @@ def _train_member(
         return net, Run(net, Rows(data, index), Rows(*valid) if valid else None, engine, monitor)()
 
 
+def _softness(net: Net, rows: Rows) -> float:
+    """Return how far to round a quantile's kink at first. The rounding ends halfway through a fit.
+
+    If most targets are alike, the kink rewards a constant so strongly that the network stays one.
+    """
+    has_time = net.settings.is_stochastic and not net.history and net.max_epochs > 1
+    if net.loss.level is None or not has_time:
+        return 0.0
+    y = rows.data.y[rows.index]
+    return 0.5 if np.median(np.abs(y - np.median(y, axis=0)), axis=0).min() < 0.05 else 0.0
+
+
 class Run:
     """One member's epochs in one call. Unlike skorch's ``fit``, it lets Ctrl-C through."""
 
@@ -112,6 +124,7 @@ class Run:
         self.net, self.train, self.valid, self.wanted = net, train, valid, wanted
         self.monitor, self.is_open = monitor, False
         self.engine = EagerEngine(net, monitor.check)
+        self.softness = _softness(net, train)
         stops = net.settings.early_stopping and valid is not None
         self.best = BestEpoch(net.settings.n_iter_no_change) if stops else None
 
@@ -189,7 +202,11 @@ class Run:
         if stochastic := net.settings.is_stochastic:
             batches.order = rng.permutation(self.train.index)
         factors = net.settings.rate_factors(epoch - n_earlier, n_earlier, len(batches))
+        if self.softness:
+            net.criterion_.softness = self.softness * max(0, 1 - 2 * epoch / net.max_epochs)
         self._record("train", self.engine.train_epoch(batches, factors, rng), len(batches))
+        if self.softness:
+            net.criterion_.softness = 0.0
         if not stochastic and self.engine.report_batches:
             # A full-batch solver tries many points. Show the callbacks the one that it took.
             self.engine.outputs(batches, training=True)

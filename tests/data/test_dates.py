@@ -151,3 +151,27 @@ def test_a_model_of_format_1_still_takes_times_as_bare_seconds():
     )
     as_times = rows.assign(code=pd.to_datetime(rows["code"], unit="s"))
     assert_array_equal(model.predict(as_times), model.predict(rows))
+
+
+@pytest.mark.parametrize("dtype", [None, object])
+def test_a_zone_of_dateutil_is_the_same_zone(dtype):
+    table = pd.DataFrame({"t": PARIS.dt.tz_convert("dateutil/Europe/Paris")}, dtype=dtype)
+    assert_array_equal(fitted(table["t"]).predict(table), fitted(PARIS).predict(table))
+
+
+def test_text_in_summer_time_and_then_in_winter_time_draws_a_warning():
+    summer = pd.date_range("2023-06-01", periods=200, freq="h", tz="Europe/Paris")
+    winter = pd.DataFrame({"t": (summer + pd.Timedelta(days=180)).astype(str)})
+    with pytest.warns(UserWarning, match=r"Column 't' had the one offset UTC\+02:00"):
+        fitted(summer.astype(str)).predict(winter)
+
+
+def test_dates_in_a_column_of_numbers_draw_a_warning(frame):
+    with pytest.warns(UserWarning, match="Column 't' had no dates in training"):
+        fitted(y, frame).predict(frame({"t": DAYS[1:3]}))
+
+
+def test_a_stream_gets_the_cycles_that_later_rows_may_span():
+    first = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=5, freq="D")})
+    detail = regressor().partial_fit(first, y[:5]).columns_[0]["detail"]
+    assert detail == "day of the week, time of year"

@@ -76,12 +76,14 @@ def test_a_column_of_mostly_unknown_values_draws_one_warning(frame):
     columns = {"town": TOWNS * 40, "shop": ["a", "b"] * 60, "key": list(map(hex, range(120)))}
     columns |= {"x": X[:, 0], "one": 1.0, "user": [f"u{i % 100}" for i in range(120)]}
     model = regressor(max_iter=1).fit(frame(columns), y)
-    later = pd.DataFrame(columns).assign(town="Bonn", key="new", one=np.nan, user="new")
+    later = pd.DataFrame(columns).assign(town="Bonn", key="new", one=np.nan)
     with pytest.warns(UserWarning, match="Column 'town' .* 100% .* 'Bonn'") as caught:
         model.predict(frame(pd.concat([later] * 300)))
     assert len(caught) == 1
     model.predict(frame(later[:5]))
     model.predict(frame(later.assign(town=["Bonn", *TOWNS] * 30)))
+    with pytest.warns(UserWarning, match="Column 'user' .* 100%"):
+        model.predict(frame(columns | {"user": "new"}))
     with pytest.warns(UserWarning, match="Column 'x' had no gaps in training"):
         model.predict(frame(columns | {"x": np.nan}))
 

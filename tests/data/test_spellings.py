@@ -34,6 +34,7 @@ UNPARSED = [
     ),
     (DAYS.strftime("%Y-%m"), "parse_dates"),
     ([*DAYS.strftime("%Y-%m-%d")[1:], "n.a."], r"na_values=\['n\.a\.'\]"),
+    *(([*DAYS.astype(str)[1:], mark], f"na_values=.*{mark}") for mark in ("TBD", "0000-00-00")),
     (spelt("{:,.2f}"), "thousands"),
     (spelt("{:,.0f}"), "thousands"),
     (spelt("{:,.0f}", comma="\u00a0"), "thousands"),
@@ -71,6 +72,7 @@ def test_unparsed_text_draws_one_warning_unless_it_is_listed(cells, remedy, fram
         ["10.0.0.1", "10.0.0.2", "10.0.0.3"] * 40,
         ["Jan", "Feb", "Mar", "Apr"] * 30,
         [f"{code:05}" for code in range(1000, 1060)] * 2,
+        [f"{code}{'A' * (code % 20 == 0)}" for code in range(120)],
         [f"AB-{code}" for code in range(120)],
     ],
     ids=lambda cells: cells[1],
@@ -91,3 +93,22 @@ def test_the_bad_cell_of_a_numeric_column_is_the_one_that_is_named(frame):
         model.predict(frame(pd.read_csv(io.StringIO("age\n1.5\n2\n1.2.3\n4\n"))))
     found = model.predict(frame({"age": [" 1.5", "2", ""]}))
     assert_array_equal(found, model.predict(frame({"age": [1.5, 2, np.nan]})))
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["-" if i == 4001 else str(7 * i) for i in range(5000)], r"na_values=\['-'\]"),
+        ([f"{i:,}" for i in range(5000)], "thousands"),
+    ],
+    ids=["stray", "commas"],
+)
+def test_the_cause_is_found_far_down_a_long_column(cells, message):
+    with pytest.warns(UserWarning, match=message):
+        regressor(max_iter=1).fit(pd.DataFrame({"c": cells}), np.arange(5000))
+
+
+def test_the_bad_cell_of_a_boolean_column_is_the_one_that_is_named():
+    model = regressor(max_iter=1).fit(pd.DataFrame({"b": y > 0}), y)
+    with pytest.raises(ValueError, match=r"row 2 .* 'x'"):
+        model.predict(pd.read_csv(io.StringIO("b\nTrue\nFALSE\nx\n")))

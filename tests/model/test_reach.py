@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 from sknest import NestNetRegressor
+from tests.small import regressor
 
+ENGINES = "compiled", "torch"
 rng = np.random.default_rng(0)
 X, X_NEW = rng.uniform(size=(2, 1500, 3))
 LOSSES = [
@@ -14,15 +17,14 @@ LOSSES = [
     {"loss": "squared_error"},
     {"loss": "poisson"},
 ]
-# A low quantile of a rare large value has too faint a gradient to be found, at any scale.
-CASES = [(s, p) for s in (0.04, 0.2, 0.85) for p in LOSSES if (s, p.get("quantile")) != (0.04, 0.1)]
 
 
 def fitted(y, **params):
     return NestNetRegressor(n_estimators=1, random_state=0, **params).fit(X, y)
 
 
-@pytest.mark.parametrize(("share", "params"), CASES, ids=str)
+@pytest.mark.parametrize("params", LOSSES, ids=str)
+@pytest.mark.parametrize("share", [0.04, 0.2, 0.85])
 @pytest.mark.parametrize("tiny", [1e-2, 1e-9, 1e-300, 0])
 def test_a_target_that_is_tiny_or_near_100_is_predicted_as_both(share, tiny, params):
     y = np.where(X[:, 0] < share, 90 + 20 * X[:, 1], tiny * X[:, 2])
@@ -46,3 +48,35 @@ def test_outliers_that_nothing_predicts_cost_the_bulk_no_precision(share, size):
     y = np.where(np.random.default_rng(1).random(len(X)) < share, size, np.sin(4 * X[:, 0]))
     found = fitted(y, loss="absolute_error").predict(X_NEW)
     assert np.abs(found - np.sin(4 * X_NEW[:, 0])).mean() < 0.05
+
+
+def test_both_engines_round_the_kink_alike_and_validate_without_it():
+    y = np.where(X[:, 0] < 0.2, 90 + 20 * X[:, 1], 0)
+    params = {"loss": "quantile", "quantile": 0.3, "max_iter": 4, "learning_rate_init": 1e-12}
+    fast, eager = (regressor(**params, engine=e).fit(X, y, X_val=X, y_val=y) for e in ENGINES)
+    assert_allclose(fast.loss_curve_, eager.loss_curve_, rtol=1e-4)
+    assert fast.loss_curve_[0] < fast.loss_curve_[1] < fast.loss_curve_[2]
+    assert_allclose(fast.validation_loss_curve_, fast.loss_curve_[-1], rtol=1e-4)
+    fast, eager = (
+        regressor(**params | {"learning_rate_init": 1e-3}, engine=e).fit(X, y) for e in ENGINES
+    )
+    assert_allclose(fast.loss_curve_, eager.loss_curve_, rtol=1e-2)
+
+
+def test_a_quantile_of_a_target_that_is_mostly_zero_is_calibrated():
+    def draw(X):
+        return (rng.random(len(X)) < 0.4) * rng.exponential(1 + 5 * X[:, 0])
+
+    rng = np.random.default_rng(2)
+    upper = fitted(draw(X), loss="quantile", quantile=0.9).predict(X_NEW)
+    assert np.mean(draw(X_NEW) <= upper) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("n_columns", [12, 20])
+@pytest.mark.parametrize("tiny", [1e-3, 1e-9])
+def test_large_values_beyond_a_slanted_boundary_are_reached(n_columns, tiny):
+    X = np.random.default_rng(0).normal(size=(1000, n_columns))
+    large = X.sum(axis=1) > n_columns**0.5
+    model = NestNetRegressor(loss="absolute_error", n_estimators=1, random_state=0)
+    model.fit(X, np.where(large, 100, tiny * np.abs(X[::-1, 0])))
+    assert np.median(model.predict(X[large])) == pytest.approx(100, abs=10)

@@ -7,16 +7,16 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
 from sknest import NestNetRegressor
-from sknest._model.parts.trend import _clear_trends
+from sknest._model.parts.trend import clear_trends
 from tests.small import regressor
 
 rng = np.random.default_rng(0)
 EVEN, BELL = np.linspace(0, 400, 400), 200 + 60 * rng.normal(size=400)
-NOISE = rng.normal(0, 15, 400)
+NOISE, SKEWED = rng.normal(0, 15, 400), rng.exponential(60, 400)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
-@pytest.mark.parametrize("t", [EVEN, BELL], ids=["even", "bell"])
+@pytest.mark.parametrize("t", [EVEN, BELL, SKEWED], ids=["even", "bell", "skewed"])
 @pytest.mark.parametrize("as_dates", [False, True])
 def test_a_line_keeps_its_slope_for_half_its_span_beyond_each_end(t, as_dates, loss):
     def table(t):
@@ -37,18 +37,18 @@ def test_the_trends_are_the_weighted_least_squares_of_the_columns_that_have_one(
     y = 7 + 2 * X[:, 1] - X[:, 3] + rng.normal(0, 0.5, 300)
     expected = np.zeros(n_columns)
     expected[[1, 3]] = LinearRegression().fit(X[:, [1, 3]], y, weight).coef_
-    assert_allclose(_clear_trends(X, y, weight), expected, atol=1e-4)
+    assert_allclose(clear_trends(X, y, weight), expected, atol=1e-4)
 
 
 def test_a_column_that_occurs_twice_keeps_its_trend():
-    slopes = _clear_trends(np.c_[EVEN, EVEN, 0 * EVEN], EVEN + NOISE, np.ones(400))
+    slopes = clear_trends(np.c_[EVEN, EVEN, 0 * EVEN], EVEN + NOISE, np.ones(400))
     assert slopes.sum() == pytest.approx(1, abs=0.02)
 
 
 def test_a_curve_and_columns_that_stand_in_for_each_other_get_no_line():
-    assert not _clear_trends(EVEN[:, None], EVEN**2 / 400 + NOISE, np.ones(400)).any()
+    assert not clear_trends(EVEN[:, None], EVEN**2 / 400 + NOISE, np.ones(400)).any()
     pair = np.c_[EVEN, EVEN + BELL]
-    assert not _clear_trends(pair, pair.sum(axis=1) + NOISE, np.ones(400)).any()
+    assert not clear_trends(pair, pair.sum(axis=1) + NOISE, np.ones(400)).any()
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "quantile"])

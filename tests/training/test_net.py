@@ -11,6 +11,7 @@ from sklearn.base import clone
 from skorch.callbacks import Callback, Checkpoint, LoadInitState
 from torch import nn
 
+from sknest._registry import PARTS
 from tests.small import LBFGS, classifier, halves, plane, regressor
 
 X, y = plane()
@@ -210,12 +211,13 @@ def test_a_rate_that_the_estimator_replaces_is_not_lost_in_silence():
         model.partial_fit(X, y)
 
 
-def test_a_checkpoint_of_the_first_release_resumes(engine):
+def test_a_checkpoint_of_the_first_release_resumes(engine, monkeypatch):
     """It holds two epochs of this model, which that release wrote."""
     folder = Path(__file__).parents[1] / "fixtures/checkpoint_0_1"
     params = {"hidden_layer_sizes": (3,), "learning_rate": "constant", "engine": engine}
     params["categorical_features"], table = [3], np.c_[X, y > 0]
     resume = LoadInitState(Checkpoint(dirname=str(folder), f_criterion=None))
     resumed = regressor(**params, max_iter=2, skorch_callbacks=[resume]).fit(table, y)
+    monkeypatch.delitem(PARTS, "trend")  # That release had none.
     whole = regressor(**params, max_iter=4).fit(table, y)
     assert_allclose(resumed.loss_curve_, whole.loss_curve_, rtol=1e-3)

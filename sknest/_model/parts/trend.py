@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # Standard errors. The fit sees the rows that members hold out, so it must take nothing by chance.
 _CLEAR = 5.0
-_MOST_CANDIDATES = 200
+_MOST_CANDIDATES, MOST_TARGETS = 200, 32  # Beyond these, the search outlasts the training.
 # A fixed line that the layers have to undo costs accuracy. So the other columns with a trend may
 # explain half of a column at most, and a bend may have a fiftieth of its line's variance.
 _MOST_INFLATION, _MOST_BEND = 2.0, 0.02
@@ -36,10 +36,11 @@ class Trend(Part):
 
     @classmethod
     def design(cls, draft: Draft) -> Self | None:
-        if not (draft.loss.predicts_y and any(isinstance(p, Shortcut) for p in draft.earlier)):
+        suits = draft.loss.predicts_y and draft.width <= MOST_TARGETS
+        if not (suits and any(isinstance(p, Shortcut) for p in draft.earlier)):
             return None
         (X, y, weight), n_numbers = draft.examples(), draft.encoder.n_numbers
-        slopes = np.array([_clear_trends(X[:, :n_numbers], each, weight) for each in y.T])
+        slopes = np.array([clear_trends(X[:, :n_numbers], each, weight) for each in y.T])
         return cls(slopes) if slopes.any() else None
 
     def width(self, given: int, encoder: Encoder) -> int:
@@ -64,7 +65,7 @@ class Trend(Part):
 
 
 @np.errstate(all="ignore")
-def _clear_trends(X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def clear_trends(X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return the least-squares slopes of the columns with a clear and straight one, else zero."""
     slopes, root = np.zeros(X.shape[1]), np.sqrt(weight / weight.mean())
     many_values = ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0)  # Not a flag.
