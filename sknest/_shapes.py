@@ -47,15 +47,6 @@ def is_lookup(sizes: tuple[int, ...], height: int, init: str) -> bool:
     return init == "grid" and height == 2 and len(sizes) == 1
 
 
-def count_parameters(sizes: tuple[int, ...], height: int, init: str) -> int:
-    """Count the trained numbers of one function."""
-    count = (height - 1) * count_weights((1, *sizes, 1))
-    if init == "grid" and height > 1:
-        n_knots, n_units = (*sizes, 1)[:2]
-        count += GRID.count_values(n_knots) * n_units - count_weights((1, n_knots, n_units))
-    return count
-
-
 def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:
     if not sizes:
         raise ValueError("An activation needs at least one hidden layer; got (). Try (3,).")

@@ -58,13 +58,9 @@ class Categories(Columns):
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
         counts = _count_levels(study, j)
-        return (
-            "its values do not repeat"
-            if len(counts) > 1
-            else "empty"
-            if None in counts
-            else "constant"
-        )
+        if len(counts) > 1:
+            return "its values do not repeat"
+        return "empty" if None in counts else "constant"
 
     def describe(self, index: int) -> tuple[str, str]:
         has_rare = self.known_shares[index] < 0.75
@@ -80,7 +76,7 @@ class Categories(Columns):
 
     def _codes(self, table: Table, j: int, rows: Index) -> np.ndarray:
         cells = table.cells(j, rows)
-        codes = {cell: self._codebooks[j][cell] for cell in table.distinct(j, cells)}
+        codes = {cell: self._codebooks[j][cell] for cell in table.count(j, cells)}
         return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
 
     def review(self, table: Table, rows: Index) -> None:
@@ -141,11 +137,9 @@ def _holds_strings(table: Table, j: int) -> bool:
     """Tell whether a column has text, and warn if that hardly stands for categories."""
     if table.column(j).dtype.kind not in "OUST":
         return False
-    cells = table.cells(j)
-    others = [
-        c for c in table.distinct(j, cells) if not (isinstance(c, str | bytes) or is_missing(c))
-    ]
-    strings = Counter({c: n for c, n in Counter(cells).items() if isinstance(c, str)})
+    counts = table.count(j, table.cells(j))
+    others = [cell for cell in counts if not (isinstance(cell, str | bytes) or is_missing(cell))]
+    strings = Counter({cell: n for cell, n in counts.items() if isinstance(cell, str)})
     if strings and others:
         found: str | None = (
             f"mixes strings with other values, such as {next(iter(strings))!r:.60} and "
@@ -158,14 +152,12 @@ def _holds_strings(table: Table, j: int) -> bool:
             f"{table.label(j)} {found}. For now it is read as categories, and ignored if its "
             "values do not repeat. If that is right, list it in categorical_features."
         )
-    return bool(strings) or any(isinstance(cell, bytes) for cell in table.distinct(j, cells))
+    return any(isinstance(cell, str | bytes) for cell in counts)
 
 
 def _count_levels(study: Study, j: int) -> Counter[Level]:
-    cells = study.table.cells(j, study.rows)
-    study.table.distinct(j, cells)
     counts: Counter[Level] = Counter()
-    for cell, count in Counter(cells).items():
+    for cell, count in study.table.count(j, study.table.cells(j, study.rows)).items():
         counts[as_level(cell)] += count
     return counts
 

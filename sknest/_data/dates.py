@@ -108,9 +108,8 @@ class Dates(Numbers):
 
     def review(self, table: Table, rows: Index) -> None:
         super().review(table, rows)
-        for j in self.positions.tolist():
-            table.read_dates(j)
         for i, j in enumerate(self.positions.tolist()):
+            table.read_dates(j)
             zone, given, label = self.zones[i], table.zones[j], table.label(j)
             if not self.multiplier[i] or np.isnan(table.numbers(j)).all():
                 continue

@@ -1,6 +1,6 @@
 """Turn a table into the matrix that the members read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -95,6 +95,14 @@ class Encoder:
     def categories(self) -> dict[int, list[Level]]:
         groups = [group for group in self.groups if isinstance(group, Categories)]
         return {int(j): g.levels[i] for g in groups for i, j in enumerate(g.positions)}
+
+    def numbers_with_knots(self) -> Iterator[tuple[int, Numbers, int]]:
+        """Yield each numeric group's index, the group, and where its quantiles lie in `knots`."""
+        end = 0
+        for index, group in enumerate(self.groups):
+            end += len(group.knots)
+            if isinstance(group, Numbers):
+                yield index, group, end - len(group.quantiles)
 
     @cached_property
     def _order(self) -> list[int] | None:

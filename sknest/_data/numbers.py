@@ -66,9 +66,8 @@ class Numbers(Columns):
         multiplier = (study.more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny)
         with np.errstate(over="ignore"):
             low, high = (found["quantiles"][:, [0, -1]].T - found["centre"]) * multiplier
-        reach = np.maximum(-low, high)
-        tame = (reach <= LINEAR_RANGE) & found["many_values"]
-        linear = np.maximum(LINEAR_RANGE, np.where(tame, reach + (high - low) / 2, 0))
+        tame = (np.maximum(-low, high) <= LINEAR_RANGE) & found["many_values"]
+        linear = np.maximum(LINEAR_RANGE, np.where(tame, _half_a_span_beyond(low, high), 0))
         numbers = cls(
             positions=np.array(positions, dtype=np.int64)[order],
             centre=found["centre"].copy(),
@@ -137,7 +136,7 @@ class Numbers(Columns):
         for i in indices.tolist():
             inner = quantiles[i].clip(-linear_range[i], linear_range[i])
             quantiles[i] = z = inner + np.sign(inner) * np.expm1(np.abs(quantiles[i] - inner))
-            linear_range[i] = max(linear_range[i], np.abs(z).max() + np.ptp(z) / 2)
+            linear_range[i] = max(linear_range[i], _half_a_span_beyond(z[0], z[-1]))
         return replace(self, quantiles=quantiles, linear_range=linear_range)
 
     def keeps_zeros(self, table: Table) -> bool:
@@ -168,10 +167,14 @@ class Numbers(Columns):
         n = len(self.positions)
         require(len(self.centre) == len(self.multiplier) == len(self.fill) == n, "a scale is lost")
         require(len(self.linear_range) in (0, n), "a linear range is lost")
-        require(min([0, *self.multiplier, *self.linear_range]) == 0, "a scale is negative")
+        require((np.append(self.multiplier, self.linear_range) >= 0).all(), "a scale is negative")
         require(max([-1, *self.flagged, *self.unvaried]) < n, "a flag belongs to no column")
         n_rows, n_knots = self.quantiles.shape
         require(n_rows <= n and n_knots > 1, "the knots do not suit the columns")
+
+
+def _half_a_span_beyond(low: Any, high: Any) -> Any:
+    return np.maximum(-low, high) + (high - low) / 2
 
 
 def _summarize(study: Study, j: int) -> tuple[Any, ...]:

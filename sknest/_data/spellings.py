@@ -18,6 +18,7 @@ class _Spelling(NamedTuple):
     what: str
     remedy: str
     least: int = 3  # Fewer distinct values serve well enough as categories.
+    mixes: bool = False  # Whether smaller numbers, spelt as usual, may stand beside it.
 
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
@@ -45,21 +46,25 @@ _SPELLINGS = [
         r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?",
         "numbers with commas",
         'Give read_csv thousands=",", or decimal="," if a comma is the decimal mark',
+        mixes=True,
     ),
     _Spelling(
         r"[-+]?(\d+|\d{1,3}([.\s]\d{3})+),\d+",
         "numbers with a decimal comma",
         'Give read_csv decimal=",", and any separator of thousands as thousands',
+        mixes=True,
     ),
     _Spelling(
         r"[-+]?[1-9]\d{0,2}(['\u2019\s]\d{3}|(\.\d{3}){2})+(\.\d+)?",
         "numbers in groups of digits",
         "Give read_csv their separator as thousands",
+        mixes=True,
     ),
     _Spelling(
         rf"[-(]?({_CURRENCY}\s?{_GROUPED}|{_GROUPED}({_CURRENCY}|%))\)?|\({_GROUPED}\)",
         "amounts with a symbol",
         "Strip it with str.replace, and convert them with pandas.to_numeric",
+        mixes=True,
     ),
     _Spelling(
         rf"{_GROUPED}[a-z°²/]{{1,6}}",
@@ -79,10 +84,8 @@ def diagnose(strings: Counter[str]) -> str | None:
     numbers, most = _matching(_NUMBER, texts), _MOST * len(texts)
     if texts and sum(parse_date(text) is not None for text in texts) >= most:
         return _with_strays("dates", [text for text in every if text and parse_date(text) is None])
-    for pattern, what, remedy, least in _SPELLINGS:
+    for pattern, what, remedy, least, mixes in _SPELLINGS:
         found = _matching(pattern, texts)
-        # Beside "1,234.50", a smaller number is spelt as usual.
-        mixes = what.startswith(("numbers", "amounts")) and "unit" not in what
         if found and len({*found, *(numbers if mixes else ())}) >= max(least, most):
             gaps = [text for text in every if _GAP.fullmatch(text)]
             also = f", with na_values={gaps[:3]}" if gaps else ""

@@ -1,6 +1,7 @@
 """Read what people pass as X, column by column, without copying it."""
 
 import datetime
+from collections import Counter
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -87,9 +88,9 @@ class Table:
         is_time = self.column(j).dtype.kind in "mM"
         return (self.numbers(j) if is_time else self.column(j))[rows].tolist()
 
-    def distinct(self, j: int, cells: list[Any]) -> dict[Any, Any]:
+    def count(self, j: int, cells: list[Any]) -> Counter[Any]:
         try:
-            return dict.fromkeys(cells)
+            return Counter(cells)
         except TypeError as error:
             raise self._unusable(j, str(error)) from None
 

@@ -197,16 +197,12 @@ class NestNetEstimator(Parameters, PortableEstimator):
         problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
         ensemble = Ensemble(glimpse.encoder, targets, problem)
 
-        chosen, parts = (
-            defaults.resolve(params, ensemble, streamed),
-            [r.kind for r in PARTS.values()],
-        )
+        chosen = defaults.resolve(params, ensemble, streamed)
+        parts = [record.kind for record in PARTS.values()]
         names = ["scaling", "categorical_features", "solver", "loss", *vars(targets.loss)]
         names += [name for part in parts for name in part.parameters]
         fixed = {name: defaults.as_stored(chosen[name]) for name in names if name in chosen}
-        nets = untrained_nets(
-            ensemble, sample, parts, chosen, defaults.settings_of(chosen), glimpse
-        )
+        nets = untrained_nets(ensemble, glimpse, parts, chosen, defaults.settings_of(chosen))
         return Roster(replace(ensemble, problem=replace(problem, fixed=fixed)), nets)
 
     @contextmanager

@@ -7,7 +7,6 @@ for outliers, and wrong where X tells which rows are far. y alone looks the same
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from sknest._data import statistics as stats
@@ -39,6 +38,8 @@ def widened(
 
 def _held_out_chances(X: np.ndarray, far: np.ndarray, weight: np.ndarray) -> Iterator[np.ndarray]:
     """Yield each row's chance of being far, by a model for slanted regions and one for boxes."""
+    from sklearn.ensemble import RandomForestClassifier  # Slow to import, and seldom needed.
+
     halves = np.random.default_rng(0).permutation(len(far)) % 2 == 0
     forest = RandomForestClassifier(20, max_depth=8, max_features=0.5, random_state=0, n_jobs=1)
     for model in GaussianNB(), forest:

@@ -86,12 +86,14 @@ class Net(NeuralNet):
         before, owned = choose_optimizer(self.settings), self._owns_optimizer
         # What the last call's callbacks did to the rate was for that call alone.
         moved = self.lr != before[1] and not self.callbacks
-        if moved if owned else choose_optimizer(settings) != before:
+        if owned and moved:
             warn(
                 f"learning_rate_init replaces the lr={self.lr} that was set on a net. Set the "
                 "estimator's parameter instead."
-                if owned
-                else "learning_rate_init and weight_decay have no effect on an optimizer that was "
+            )
+        elif not owned and choose_optimizer(settings) != before:
+            warn(
+                "learning_rate_init and weight_decay have no effect on an optimizer that was "
                 "set on a net. Set that net's lr and optimizer__weight_decay instead."
             )
         is_new = settings == self.settings and not (self.exposed_ or self.optimizer_.state)

@@ -9,7 +9,6 @@ import numpy as np
 
 from sknest import _shapes
 from sknest._data.encoder import Encoder
-from sknest._data.numbers import Numbers
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
@@ -44,10 +43,9 @@ def with_straight_columns_linear(glimpse: Glimpse, targets: Values) -> Glimpse:
     encoder = glimpse.encoder
     if not targets.loss.predicts_y or targets.n_outputs > MOST_TARGETS:
         return glimpse
-    groups, end = list(encoder.groups), 0
-    for index, group in enumerate(encoder.groups):
-        end += len(group.knots)
-        if not (isinstance(group, Numbers) and len(group.linear_range)):
+    groups = list(encoder.groups)
+    for index, group, first in encoder.numbers_with_knots():
+        if not len(group.linear_range):
             continue
         excess = np.abs(group.quantiles).max(axis=1) - group.linear_range[: len(group.quantiles)]
         if len(skewed := np.flatnonzero((excess > 0) & (excess < np.log(_MOST_SKEW)))):
@@ -56,17 +54,20 @@ def with_straight_columns_linear(glimpse: Glimpse, targets: Values) -> Glimpse:
             )
             X = trial.dense(glimpse.table, glimpse.rows)[:, : encoder.n_numbers]
             slopes = [clear_trends(X, y, glimpse.weight) for y in targets.encode(glimpse.y).T]
-            straight = np.any(slopes, axis=0)[end - len(group.quantiles) + skewed]
+            straight = np.any(slopes, axis=0)[first + skewed]
             groups[index] = group.kept_linear(skewed[straight])
     return Glimpse(replace(encoder, groups=tuple(groups)), glimpse.sample)
 
 
 def untrained_nets(
-    ensemble: Ensemble, sample: Sample, kinds: Iterable[type[Part]], chosen: dict[str, Any],
-    settings: Settings, glimpse: Glimpse,
+    ensemble: Ensemble, glimpse: Glimpse, kinds: Iterable[type[Part]], chosen: dict[str, Any],
+    settings: Settings,
 ) -> list[Net]:  # fmt: skip
     encoder, targets, n_members = ensemble.encoder, ensemble.targets, chosen["n_estimators"]
-    y, weight = targets.encode(sample.y), sample.weight / ensemble.problem.weight_unit
+    y, weight = (
+        targets.encode(glimpse.sample.y),
+        glimpse.sample.weight / ensemble.problem.weight_unit,
+    )
     bias = targets.loss.start(y, weight, targets.n_outputs)
     one_each = not targets.loss.classifies and y.shape[1] == targets.n_outputs
     constant = np.flatnonzero(one_each & (np.ptp(y, axis=0) == 0))

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._data.numbers import Numbers
 from sknest._estimators.trained import NestNetEstimator
 from sknest._model.ensemble import Ensemble
 from sknest._model.folded import Inputs
@@ -44,13 +43,11 @@ class Probe:
         self.architecture, self.weights = state.architecture, state.weights
         self.features = state.architecture.find(FeatureActivations)
         # Each column with feature activations: its group, its index there, and its encoded place.
-        self.activated: dict[int, tuple[Numbers, int, int]] = {}
-        end = 0
-        for group in self.encoder.groups:
-            end += len(group.knots)
-            if isinstance(group, Numbers):
-                for i, j in enumerate(group.positions[: len(group.quantiles)].tolist()):
-                    self.activated[j] = group, i, end - len(group.quantiles) + i
+        self.activated = {
+            j: (group, i, first + i)
+            for _, group, first in self.encoder.numbers_with_knots()
+            for i, j in enumerate(group.positions[: len(group.quantiles)].tolist())
+        }
         self.table = estimator._fitted_table(X)
         n_rows = self.table.shape[0]
         self.rows = np.random.default_rng(0).choice(n_rows, min(n_rows, _MAX_ROWS), replace=False)
