@@ -79,6 +79,9 @@ def untrained_nets(
     dtype = "float32" if settings.is_stochastic else "float64"
     architecture = Architecture.design(draft, kinds, dtype)
 
+    layers = architecture.layers  # A grid's fixed knots are stored, though they are no parameters.
+    n_functions = n_members * sum(layers.function_counts)
+    _shapes.check_nesting(layers.activation_layer_sizes, layers.height, n_functions)
     remedy = "Lower hidden_layer_sizes, feature_channels or n_estimators."
     _shapes.affordable(n_members * architecture.n_parameters, remedy)
     if settings.solver == "lm":

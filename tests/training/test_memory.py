@@ -47,3 +47,10 @@ def test_an_allocation_that_fails_all_the_same_gives_the_way_out(monkeypatch):
     monkeypatch.setattr(Net, "build", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(MemoryError, match=r"ran out of memory .* Lower hidden_layer_sizes"):
         regressor().fit(X, y)
+
+
+def test_the_fixed_knots_of_all_members_count_towards_the_limit(monkeypatch):
+    monkeypatch.delattr(Net, "build")
+    grid = {"activation_init": "grid", "activation_layer_sizes": 2**16}
+    with pytest.raises(ValueError, match="Narrow the activation's layers"):
+        regressor(**grid, activation_sharing="neuron", n_estimators=1000).fit(X, y)
