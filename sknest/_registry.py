@@ -12,7 +12,9 @@ from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
+from sknest._model.parts.vote import Vote
 from sknest._rules import BOOLEAN, COUNT, FRACTION, POSITIVE, Rule, instance, integer, one_of
 from sknest._shapes import SHARINGS, STARTS, Grid
 
@@ -39,7 +41,13 @@ COLUMNS = {  # A later kind has the first choice of the columns.
 
 PARTS = {  # In the order in which a row passes through them.
     "feature_activations": Record(FeatureActivations, knots=_KNOTS, n_channels=COUNT),
-    "embeddings": Record(Embeddings, first=integer(0), n_levels=Many(COUNT), widths=Many(COUNT)),
+    "embeddings": Record(
+        Embeddings, first=integer(0), n_levels=Many(COUNT), widths=Many(integer(0))
+    ),
+    "level_statistics": Record(
+        LevelStatistics, n_columns=COUNT, columns=Many(integer(0)), n_levels=Many(COUNT),
+        n_means=COUNT, n_rows=COUNT,
+    ),
     "gains": Record(Gains, n_inputs=COUNT, first_channel=integer(0), n_channels=integer(0)),
     "layers": Record(
         Layers, n_inputs=COUNT, hidden_layer_sizes=Many(COUNT), height=COUNT,
@@ -50,6 +58,7 @@ PARTS = {  # In the order in which a row passes through them.
     ),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
+    "vote": Record(Vote, n_outputs=COUNT),
 }  # fmt: skip
 
 LOSSES = {  # The key of a loss for quantities is the value of the regressor's ``loss``.

@@ -2,7 +2,49 @@
 
 from typing import Any
 
-__all__ = ["function_fitting", "paper"]
+__all__ = ["fast", "function_fitting", "paper", "thorough"]
+
+# What keeps a network as its paper or its benchmark describes it, whatever is overridden.
+_PLAIN = {
+    "value_embeddings": False,
+    "target_statistics": False,
+    "input_sparsity": 0.0,
+    "feature_knots": 17,
+}
+
+
+def fast(**overrides: Any) -> dict[str, Any]:
+    """Return the parameters of a small mixture, for searches and first looks at a table.
+
+    Parameters
+    ----------
+    **overrides
+        Parameters to change or add.
+
+    Examples
+    --------
+    >>> from sknest import NestNetClassifier, presets
+    >>> NestNetClassifier(**presets.fast(random_state=0))
+    NestNetClassifier(effort='fast', random_state=0)
+    """
+    return {"effort": "fast"} | overrides
+
+
+def thorough(**overrides: Any) -> dict[str, Any]:
+    """Return the parameters of the most accurate model for tables: more recipes, on more folds.
+
+    Parameters
+    ----------
+    **overrides
+        Parameters to change or add. ``n_jobs`` spreads the members over several cores.
+
+    Examples
+    --------
+    >>> from sknest import NestNetRegressor, presets
+    >>> NestNetRegressor(**presets.thorough(n_jobs=4))
+    NestNetRegressor(effort='thorough', n_jobs=4)
+    """
+    return {"effort": "thorough"} | overrides
 
 
 def paper(**overrides: Any) -> dict[str, Any]:
@@ -43,7 +85,7 @@ def paper(**overrides: Any) -> dict[str, Any]:
         "n_estimators": 1,
         "scaling": "standard",
     }
-    return _overridden(params, overrides)
+    return _overridden(params | _PLAIN, overrides)
 
 
 def function_fitting(**overrides: Any) -> dict[str, Any]:
@@ -84,7 +126,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
         "n_estimators": 1,
         "scaling": "standard",
     }
-    return _overridden(params, overrides)
+    return _overridden(params | _PLAIN, overrides)
 
 
 def _overridden(params: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

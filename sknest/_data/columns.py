@@ -7,7 +7,8 @@ import numpy as np
 
 from sknest._data.table import Index, Table
 
-N_RAMPS = 16
+N_RAMPS = 192  # Between the quantiles that are kept. Each member takes its knots from these.
+SHARES = np.arange(N_RAMPS + 1) / N_RAMPS
 HANDFUL = 20  # Fewer rows than this may be odd by chance, and draw no warning.
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sknest._data import statistics as stats
 from sknest._data.cells import EPOCH
-from sknest._data.columns import N_RAMPS, Study
+from sknest._data.columns import N_RAMPS, SHARES, Study
 from sknest._data.numbers import Numbers
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
@@ -68,8 +68,7 @@ class Dates(Numbers):
                     weekdays.append(i)
                     continue
                 waves.append((i, float(period)))
-                shares = np.linspace(0, 1, N_RAMPS + 1)
-                knots += [stats.quantiles(w, weight, shares) for w in _waves(np, clock, period)]
+                knots += [stats.quantiles(w, weight, SHARES) for w in _waves(np, clock, period)]
         return cls(
             **vars(replace(line, takes_dates=True)),
             zones=tuple(None if zone is None else str(zone) for zone in zones),

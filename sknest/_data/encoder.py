@@ -1,7 +1,7 @@
 """Turn a table into the matrix that the members read."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,9 +10,11 @@ from scipy import sparse
 
 from sknest._data.categories import Categories
 from sknest._data.columns import HANDFUL, Columns, Study
+from sknest._data.derived import Derived
 from sknest._data.levels import Level
 from sknest._data.numbers import Numbers
 from sknest._data.table import Index, Table
+from sknest._rules import require
 
 _BLOCK_CELLS = 2**18
 
@@ -22,11 +24,12 @@ class Encoder:
     """The columns of each kind.
 
     An encoded row holds `n_numbers` numbers, of which those with `knots` come first, and then a
-    code for each entry of `n_levels`.
+    code for each entry of `n_levels`, of which the `derived` ones come last.
     """
 
     groups: tuple[Columns, ...]
     left_out: dict[str, list[int]]  # The positions of the columns that are in no group, by reason.
+    derived: Derived = field(default_factory=Derived)
 
     @classmethod
     def learn(cls, study: Study, kinds: Sequence[type[Columns]]) -> Self:
@@ -75,12 +78,12 @@ class Encoder:
 
     @cached_property
     def n_levels(self) -> tuple[int, ...]:
-        return tuple(count for group in self.groups for count in group.n_levels)
+        return tuple(n for group in self.groups for n in group.n_levels) + self.derived.n_levels
 
     @cached_property
     def width(self) -> int:
         """At least 1: a table with no usable column is encoded as a column of zeros."""
-        return max(1, sum(group.width for group in self.groups))
+        return max(1, sum(group.width for group in self.groups)) + len(self.derived.n_levels)
 
     @property
     def n_numbers(self) -> int:
@@ -122,7 +125,8 @@ class Encoder:
         if not self.in_use:
             return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
         with np.errstate(over="ignore"):
-            return self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
+            X = self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
+        return self.derived.append(np, X)
 
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
@@ -140,6 +144,11 @@ class Encoder:
             block = slice(start, start + size)
             out[block] = _narrow(self.dense(table, index[block]), dtype)
         return out
+
+    def check(self) -> None:
+        read = (*self.derived.value_columns, *(j for pair in self.derived.pairs for j in pair[:2]))
+        n_columns = self.width - len(self.derived.n_levels)
+        require(max(read, default=0) < n_columns, "a code is derived from no column")
 
 
 def _narrow(values: np.ndarray, dtype: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data import statistics as stats
-from sknest._data.columns import HANDFUL, N_RAMPS, Columns, Study
+from sknest._data.columns import HANDFUL, N_RAMPS, SHARES, Columns, Study
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
 from sknest._rules import require
@@ -20,13 +20,10 @@ A column with no values beyond it stays linear for half its span further, so tha
 """
 _FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
 
-_SUMMARY = np.dtype(
-    [
-        *((name, np.float64) for name in ("centre", "spread", "fill")),
-        *((name, np.bool_) for name in ("empty", "missing", "many_values")),
-        ("quantiles", np.float64, N_RAMPS + 1),
-    ]
-)
+_SUMMARY = [
+    *((name, np.float64) for name in ("centre", "spread", "fill")),
+    *((name, np.bool_) for name in ("empty", "missing", "many_values")),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +50,7 @@ class Numbers(Columns):
         if study.table.is_sparse:
             found = _summarize_sparse(study)[positions]
         else:
-            found = np.zeros(len(positions), dtype=_SUMMARY)
+            found = np.zeros(len(positions), [*_SUMMARY, ("quantiles", np.float64, N_RAMPS + 1)])
             for place, j in enumerate(positions):
                 found[place] = _summarize(study, j)
         order = np.argsort(~found["many_values"], kind="stable")
@@ -188,7 +185,7 @@ def _summarize(study: Study, j: int) -> tuple[Any, ...]:
         return 0.0, 0.0, 0.0, True, False, False, 0.0
     if missing := not present.all():
         values, weight = values[present], None if weight is None else weight[present]
-    knots = stats.quantiles(values, weight, np.linspace(0, 1, N_RAMPS + 1))
+    knots = stats.quantiles(values, weight, SHARES)
     low, median, high = knots[0], knots[N_RAMPS // 2], knots[-1]
     if stats.is_constant(low, high):
         return median, 0.0, median, False, missing, False, 0.0
@@ -210,7 +207,8 @@ def _canonical(table: Table, rows: Index) -> sparse.csr_array:
 def _summarize_sparse(study: Study) -> np.ndarray:
     """Scale each column by the root mean square of its non-zero values. Centring would fill it."""
     table, rows, weight = study[:3]
-    X, found = _canonical(table, rows), np.zeros(table.shape[1], dtype=_SUMMARY)
+    X = _canonical(table, rows)
+    found = np.zeros(table.shape[1], [*_SUMMARY, ("quantiles", np.float64, 2)])
     found["missing"][X.indices[np.isnan(X.data)]] = True
     X.data[np.isnan(X.data)] = 0
     X.eliminate_zeros()

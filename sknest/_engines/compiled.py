@@ -41,7 +41,8 @@ class CompiledEngine(EagerEngine):
         odd = [name for name, usual in options if any(g.get(name, usual) != usual for g in groups)]
         found = {
             f"device={str(net.device)!r}": torch.device(net.device).type != "cpu",
-            f"solver={net.settings.solver!r}": net.settings.solver not in ("adamw", "radam"),
+            f"solver={net.settings.solver!r}": net.settings.solver
+            not in ("adamw", "radam", "muon"),
             "a callback that acts on batches": net.has_batch_callbacks(),
             f"the loss {type(net.loss).__name__}": type(net.loss) not in _LOSS_KERNELS,
             f"the optimizer's options {odd}": odd,
@@ -54,7 +55,6 @@ class CompiledEngine(EagerEngine):
         """Move the weights and the optimiser's state into the flat array."""
         self.layout = layout = Layout(self.net.module_)
         self.params = layout.gather()
-        self.tables, self.work = layout.scratch(batches.largest, batches.rows.data.X.shape[1])
         self.steps = np.zeros(len(layout.tensors), dtype=np.float32)
         for index, (tensor, start) in enumerate(zip(layout.tensors, layout.starts, strict=False)):
             views = [
@@ -69,6 +69,8 @@ class CompiledEngine(EagerEngine):
                 for name, view in adopted.items():
                     state[name] = view.copy_(state[name]) if name in state else view
         self.segments, self.trained = self._segments()
+        shape = batches.largest, batches.rows.data.X.shape[1]
+        self.tables, self.work = layout.scratch(*shape, self.segments)
         # The kernels know no trend. A loss that gets one reads only the error, so y can lose it.
         self.data = batches.rows.data
         self.trends: dict[int, np.ndarray] = {}
@@ -90,9 +92,9 @@ class CompiledEngine(EagerEngine):
         for index, tensor in enumerate(layout.tensors):
             if tensor.requires_grad and (group := groups.get(id(tensor))):
                 place = *layout.starts[index : index + 2], steps[index], rectify
-                records.append(
-                    (*place, group["lr"], group["weight_decay"], *group["betas"], group["eps"])
-                )
+                shape = tensor.shape if group.get("orthogonal") else (0, 0)
+                adam = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
+                records.append((*place, *shape, *adam, group.get("shrink", 0.0)))
                 indices.append(index)
         return np.array(records, dtype=SEGMENT), indices
 
@@ -114,6 +116,11 @@ class CompiledEngine(EagerEngine):
         kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), options
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size
+        cost += (
+            4
+            * int((self.segments["n_out"] * self.segments["n_in"]).sum())
+            * self.work.matrices.shape[1]
+        )
         stride = 1 if is_sparse else max(1, _WORK_PER_CALL // cost)
         total = 0.0
         for first in range(0, len(batches), stride):

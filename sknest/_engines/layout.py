@@ -13,13 +13,16 @@ from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
+from sknest._model.parts.vote import Vote
 from sknest._shapes import count_weights
 from sknest.nn import NestActivation
 from sknest.nn._maps import FixedMap, GridMap
 
 _NO_WINDOWS = np.zeros(0, dtype=np.int64)
-_PARTS = FeatureActivations, Embeddings, Gains, Layers, Shortcut, Trend  # In the kernels' order.
+# In the kernels' order.
+_PARTS = FeatureActivations, Embeddings, LevelStatistics, Gains, Layers, Shortcut, Trend, Vote
 
 
 def layout_obstacle(member: Member) -> str | None:
@@ -40,7 +43,9 @@ class Layout:
     def __init__(self, member: Member) -> None:
         a = member.architecture
         found: list[Any] = [getattr(member, kind.name, None) for kind in _PARTS]
-        features, embeddings, gain, self.network, shortcut, self.trend = found
+        features, embeddings, _, gain, self.network, shortcut, self.trend, _ = found
+        tables, statistics = a.find(Embeddings), a.find(LevelStatistics)
+        embedded = zip(tables.columns, embeddings, strict=True) if tables else ()
         self.shape, self.dtype = a.layers, a.dtype
         self.tensors: list[Tensor] = list(member.parameters())
         for norm in self.network.norms:
@@ -59,7 +64,8 @@ class Layout:
             lines=features.lines.double().numpy() if features else np.zeros((2, 0, 0)),
             n_channels=n_channels,
             feature_weight=self.start(features.weight if features else None),
-            embeddings=self._embeddings(embeddings or (), a.n_numbers, a.n_numbers + n_channels),
+            embeddings=self._embeddings(embedded, a.n_numbers + n_channels),
+            n_statistics=statistics.n_outputs if statistics else 0,
             input_gain=self.start(gain),
             shortcut=self.start(shortcut),
             sources=sources,
@@ -77,7 +83,9 @@ class Layout:
             params[0, start : start + values.size] = values.ravel()
         return params
 
-    def scratch(self, n_samples: int, n_columns: int) -> tuple[pieces.Pieces, network.Work]:
+    def scratch(
+        self, n_samples: int, n_columns: int, segments: np.ndarray
+    ) -> tuple[pieces.Pieces, network.Work]:
         a = self.shape
         tables = pieces.allocate(a.activation_layer_sizes, np.zeros(self._weights_shape))
         # Rows a power of two apart would compete for the same few lines of the cache.
@@ -91,7 +99,11 @@ class Layout:
         moments = np.zeros((sum(a.hidden_layer_sizes), 2))
         flat = tables.weights.ravel(), tables.gradients.ravel()
         gradients = block.reshape(2, -1, capacity)
-        return tables, network.Work(columns, live, ramps, values, gradients, moments, *flat)
+        sides = np.sort([segments["n_out"], segments["n_in"]], axis=0)
+        short, long = sides.max(axis=1, initial=0).tolist()
+        matrices = _aligned((2 * long + short, padded(short) | TILE), self.dtype)
+        work = network.Work(columns, live, ramps, values, gradients, moments, matrices, *flat)
+        return tables, work
 
     def outputs(
         self,
@@ -137,9 +149,9 @@ class Layout:
             row, unit = row + layer.n_out, unit + layer.n_out
         return np.array(layers, dtype=network.LAYER), int(row)
 
-    def _embeddings(self, tables: Any, first_column: int, row: int) -> np.ndarray:
+    def _embeddings(self, tables: Any, row: int) -> np.ndarray:
         records = []
-        for column, table in enumerate(tables, start=first_column):
+        for column, table in tables:
             records.append((column, self.start(table), table.shape[1], row))
             row += table.shape[1]
         return np.array(records, dtype=EMBEDDING)

@@ -48,7 +48,7 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     ['stop']
     """
 
-    solver: str = parameter("adamw", one_of("adamw", "radam", "lbfgs"))
+    solver: str = parameter("auto", one_of("auto", "muon", "adamw", "radam", "lbfgs"))
     class_weight: dict[Any, float] | str | None = parameter(
         None, instance(dict, "a dict") | one_of("balanced") | NONE
     )

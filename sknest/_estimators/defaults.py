@@ -1,16 +1,19 @@
 """Resolve the parameters that were left at "auto". The rules see only the size of the problem."""
 
 import math
-from dataclasses import fields
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
 from sknest import _shapes
+from sknest._estimators.recipes import CLASSIFICATION, REGRESSION, Recipe
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import Loss, SquaredError
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
-from sknest._training import levenberg
+from sknest._model.settings import PLAIN, STOCHASTIC_SOLVERS, Settings
+from sknest._training import folds, levenberg
+
+Chosen = dict[str, Any]
 
 _FULL_BATCH = {
     "hidden_layer_sizes": (64, 64),
@@ -19,47 +22,86 @@ _FULL_BATCH = {
     "max_iter": 500,
     "weight_decay": 0.0,
     "early_stopping": False,
-    "n_estimators": 1,
 }
+# The recipes, and the members of each below 3,000 rows, below 20,000, and from there on.
+_EFFORTS = {"fast": (3, (2, 2, 1)), "normal": (5, (6, 5, 3)), "thorough": (10, (12, 10, 5))}
+EFFORTS = tuple(_EFFORTS)
+_MOST_COLUMNS = 5000  # Beyond these the first layer is all the cost, and members stay plain.
 
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def _automatic(given: dict[str, Any], ensemble: Ensemble, one_pass: bool) -> dict[str, Any]:
+def _given(params: Chosen) -> Chosen:
+    return {
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in params.items()
+        if not is_auto(value)
+    }
+
+
+def _recipes(ensemble: Ensemble) -> dict[str, Recipe]:
+    return CLASSIFICATION if ensemble.targets.loss.classifies else REGRESSION
+
+
+def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe) -> Chosen:
     """The rules, as docs/tuning.md states them."""
-    problem, classifies = ensemble.problem, ensemble.targets.loss.classifies
-    n_rows = problem.n_rows
+    n_rows, classifies = ensemble.problem.n_rows, ensemble.targets.loss.classifies
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
-    steps_per_epoch = math.ceil(n_rows / batch_size)
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
-    rate = 0.003 if one_pass else 0.02 if classifies or n_rows < 100 else 0.01
-    decay = 0.01 if one_pass else min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
-    rules = {
-        "hidden_layer_sizes": (64, 64) if n_rows < 20_000 else (128, 128),
-        "feature_channels": int(np.clip(1000 // max(len(ensemble.encoder.knots), 1), 1, 4)),
-        "dropout": 0.1 if classifies and n_rows < 20_000 else 0.0,
-        "max_iter": int(np.clip(n_steps / steps_per_epoch, 10, 100)),
+    n_epochs = np.clip(n_steps / math.ceil(n_rows / batch_size), 10, 100)
+    batch_size = min(batch_size * recipe.batch, max(512, 256 * recipe.batch))
+    rate = recipe.rate * (0.02 if classifies or n_rows < 100 else 0.01)
+    decay = recipe.decay * min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
+    rate, decay = (0.003, 0.01) if one_pass else (rate, decay)
+    is_plain = recipe == Recipe()
+    width = 64 if n_rows < 20_000 else 96 if n_rows < 60_000 and not is_plain else 128
+    usual_dropout = 0.1 if classifies and n_rows < 20_000 else 0.0
+    is_lenient = n_rows >= 1500 and not is_plain and "early_stopping" not in given
+    n_features = max(len(ensemble.encoder.knots), 1)
+    rules: Chosen = {
+        "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
+        "activation_init": recipe.start,
+        "activation_lr_factor": recipe.activation_rate,
+        "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
+        "feature_knots": recipe.knots
+        if n_features * recipe.knots < 8000
+        else min(recipe.knots, 17),
+        "value_embeddings": recipe.values,
+        "target_statistics": recipe.statistics,
+        "dropout": usual_dropout if recipe.dropout is None else recipe.dropout,
+        # A gain survives if its gradient stands out from a batch's noise, which this follows.
+        "input_sparsity": recipe.sparsity * min(1.0, math.sqrt(12 * batch_size / n_rows)),
+        "max_iter": int(n_epochs * recipe.epochs),
         "batch_size": batch_size,
         "learning_rate_init": rate,
         # At most a tenth of a weight goes in one step, however high a rate was asked for.
         "weight_decay": min(decay, 0.1 / given.get("learning_rate_init", rate)),
         "early_stopping": not one_pass and n_rows >= 20,
-        "n_estimators": 1 if problem.streamed else 8 if n_rows < 20_000 else 4,
     }
-    if given["solver"] not in STOCHASTIC_SOLVERS:
+    if given.get("solver", "adamw") not in STOCHASTIC_SOLVERS:
         rules |= _FULL_BATCH
-    so_far: dict[str, Any] = rules | given
-    n_folds = 3 if n_rows < 100 else max(so_far["n_estimators"], 5)
+    so_far = rules | given
+    # Muon's step costs as much as a batch of three times as many rows as a layer has units.
+    widest = max(_shapes.layer_sizes("hidden_layer_sizes", so_far["hidden_layer_sizes"]), default=0)
     return rules | {
-        "validation_fraction": min(1 / n_folds, 20_000 / n_rows),
+        "solver": recipe.solver if widest <= 2 * so_far["batch_size"] else "adamw",
+        "leniency": 0.04 * is_lenient,
         "n_iter_no_change": max(10, so_far["max_iter"] // 2),
     }
 
 
-def _check_conflicts(given: dict[str, Any], loss: Loss, one_pass: bool) -> None:
-    solver, remedy = given["solver"], 'Leave it at "auto".'
+def validation_fraction(given: Any, n_rows: int, members: list[Settings]) -> float:
+    if not is_auto(given):
+        return float(given)
+    n_folds = max(folds.places(members)) + 1
+    fewest = 5 if n_folds == len(members) else int(np.clip(n_rows // 100, 5, 10))
+    return min(1 / (3 if n_rows < 100 else max(n_folds, fewest)), 20_000 / n_rows)
+
+
+def _check_conflicts(given: Chosen, loss: Loss, one_pass: bool, streamed: bool) -> None:
+    solver, remedy = given.get("solver", "adamw"), 'Leave it at "auto".'
     if solver not in STOCHASTIC_SOLVERS:
         for name in "dropout", "batch_norm", "batch_size":
             if given.get(name):
@@ -76,27 +118,61 @@ def _check_conflicts(given: dict[str, Any], loss: Loss, one_pass: bool) -> None:
         raise ValueError(
             f"partial_fit makes one pass, and cannot use early_stopping=True. {remedy}"
         )
+    if streamed and given.get("target_statistics"):
+        raise ValueError(
+            "target_statistics=True needs all rows at once, so a model that has them must begin "
+            f"with fit, not partial_fit. {remedy}"
+        )
     if given["batch_norm"] and given.get("batch_size") == 1:
         raise ValueError("batch_norm=True needs a batch_size of at least 2; got 1. Raise it.")
 
 
-def resolve(params: dict[str, Any], ensemble: Ensemble, one_pass: bool) -> dict[str, Any]:
+def choose_members(params: Chosen, ensemble: Ensemble) -> list[Chosen]:
+    """Resolve the parameters of each member of a new model."""
+    given, problem = _given(params), ensemble.problem
+    n_recipes, counts = _EFFORTS[given["effort"]]
+    n_folds = counts[(problem.n_rows >= 3000) + (problem.n_rows >= 20_000)]
+    names, n_members = list(_recipes(ensemble))[:n_recipes], given.get("n_estimators")
+    if problem.streamed or given.get("solver", "adamw") not in STOCHASTIC_SOLVERS:
+        names, n_folds = [PLAIN], 1
+    elif n_members == 1 or ensemble.encoder.width > _MOST_COLUMNS:
+        names = [PLAIN]
+    distinct: dict[str, Chosen] = {}  # What the user has set may leave recipes no difference.
+    for name in names[:n_members]:
+        chosen = _resolve(given, ensemble, problem.streamed, name)
+        distinct.setdefault(repr(chosen | {"recipe": None}), chosen)
+    mixed = [chosen | {"is_mixed": len(distinct) > 1} for chosen in distinct.values()]
+    return list(islice(cycle(mixed), n_members or n_folds * len(names)))
+
+
+def settings_for(
+    params: Chosen, ensemble: Ensemble, members: list[Settings], one_pass: bool
+) -> list[Settings]:
     """Make every choice for one call. What the first call fixed stays, and must not be changed."""
-    given = {
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in params.items()
-        if not is_auto(value)
-    }
-    _check_conflicts(given, ensemble.targets.loss, one_pass)
-    fixed = ensemble.problem.fixed
-    if ensemble.members:
-        fixed = fixed | {"n_estimators": len(ensemble.members)}
-    given = fixed | given  # Even if a later release would choose anew.
-    if given["solver"] == "lm":
+    given, fixed = _given(params), ensemble.problem.fixed | {"n_estimators": len(members)}
+    found = {}
+    for recipe, solver in dict.fromkeys((each.recipe, each.solver) for each in members):
+        kept = _given(fixed) | {"solver": solver}  # Even if a later release would choose anew.
+        chosen = _resolve(kept | given, ensemble, one_pass, recipe)
+        for name in fixed.keys() & given.keys() if ensemble.members else ():
+            if fixed[name] != (now := as_stored(chosen[name])):
+                raise ValueError(
+                    f"warm_start and partial_fit continue the same members, but {name} has "
+                    f"changed from {fixed[name]!r} to {now!r}. Set it back, or call fit with "
+                    "warm_start=False."
+                )
+        found[recipe, solver] = Settings.of(chosen)
+    return [found[each.recipe, each.solver] for each in members]
+
+
+def _resolve(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: str) -> Chosen:
+    _check_conflicts(given, ensemble.targets.loss, one_pass, ensemble.problem.streamed)
+    if given.get("solver") == "lm":
         n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
         size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs
         given = levenberg.automatic_sizes(*size) | given
-    chosen = _automatic(given, ensemble, one_pass) | given
+    rules = _automatic(given, ensemble, one_pass, _recipes(ensemble).get(recipe, Recipe()))
+    chosen = rules | given | {"recipe": recipe}
     for name in "hidden_layer_sizes", "activation_layer_sizes":
         chosen[name] = _shapes.layer_sizes(name, chosen[name])
     chosen["dropout"] = float(chosen["dropout"])
@@ -104,18 +180,18 @@ def resolve(params: dict[str, Any], ensemble: Ensemble, one_pass: bool) -> dict[
         chosen["feature_channels"] = 0
     if one_pass:
         chosen |= {"max_iter": 1, "learning_rate": "constant"}
-    for name, before in fixed.items():
-        if before != (now := as_stored(chosen[name])):
-            raise ValueError(
-                f"warm_start and partial_fit continue the same members, but {name} has changed "
-                f"from {before!r} to {now!r}. Set it back, or call fit with warm_start=False."
-            )
     return chosen
+
+
+def in_common(choices: list[Chosen], names: list[str]) -> Chosen:
+    """Return the value of each parameter that the members share, and "auto" for the others."""
+    first = choices[0]
+    return {
+        name: as_stored(first[name]) if all(c[name] == first[name] for c in choices) else "auto"
+        for name in names
+        if name in first
+    }
 
 
 def as_stored(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
-
-
-def settings_of(chosen: dict[str, Any]) -> Settings:
-    return Settings(**{field.name: chosen[field.name] for field in fields(Settings)})

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from sknest import _rules as rules
+from sknest._data.columns import N_RAMPS
 from sknest._data.warn import warn
+from sknest._estimators.defaults import EFFORTS
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
@@ -19,19 +21,24 @@ from sknest._shapes import SHARINGS, STARTS
 class Parameters:
     hidden_layer_sizes: int | Sequence[int] | str = parameter("auto", AUTO | COUNT | ARRAY_LIKE)
     _: KW_ONLY
+    effort: str = parameter("normal", one_of(*EFFORTS))
     height: int = parameter(2, COUNT)
     activation_layer_sizes: int | Sequence[int] = parameter((3,), COUNT | ARRAY_LIKE)
-    activation_init: str = parameter("paper", one_of(*STARTS))
+    activation_init: str = parameter("auto", AUTO | one_of(*STARTS))
     activation_sharing: str = parameter("network", one_of(*SHARINGS))
     feature_channels: int | str = parameter("auto", AUTO | rules.integer(0))
+    feature_knots: int | str = parameter("auto", AUTO | rules.integer(2, N_RAMPS + 1))
+    value_embeddings: bool | str = parameter("auto", AUTO | BOOLEAN)
+    target_statistics: bool | str = parameter("auto", AUTO | BOOLEAN)
     batch_norm: bool = parameter(False, BOOLEAN)
     dropout: float | str = parameter("auto", AUTO | rules.DROPOUT)
-    solver: str = parameter("adamw", one_of(*SOLVERS))
+    input_sparsity: float | str = parameter("auto", AUTO | rules.DROPOUT)
+    solver: str = parameter("auto", AUTO | one_of(*SOLVERS))
     max_iter: int | str = parameter("auto", AUTO | COUNT)
     batch_size: int | str = parameter("auto", AUTO | COUNT)
     learning_rate_init: float | str = parameter("auto", AUTO | rules.POSITIVE)
     learning_rate: str = parameter("cosine", one_of(*SCHEDULES))
-    activation_lr_factor: float = parameter(0.5, rules.NON_NEGATIVE)
+    activation_lr_factor: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     weight_decay: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     early_stopping: bool | str = parameter("auto", AUTO | BOOLEAN)
     validation_fraction: float | str = parameter("auto", AUTO | rules.FRACTION)
@@ -56,6 +63,14 @@ class Parameters:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
+# Release 0.1 had these, so its models hold them and its programs may spell them out.
+_FORMER_DEFAULTS: dict[str, Any] = {
+    "activation_init": "paper",
+    "activation_lr_factor": 0.5,
+    "feature_knots": 17,
+}
+
+
 def warn_of_idle(estimator: Parameters) -> None:
     """Warn of each parameter that was moved from its default, but that another leaves no say."""
     chosen = estimator._all_params()
@@ -63,13 +78,18 @@ def warn_of_idle(estimator: Parameters) -> None:
     nested = [name for name in chosen if name.startswith("activation_")]
     rates = "learning_rate_init", "learning_rate", "activation_lr_factor"
     channels = ("feature_channels",) if chosen["feature_channels"] else ()
-    stochastic, stops = chosen["solver"] in STOCHASTIC_SOLVERS, chosen["early_stopping"]
+    sparsity = ("input_sparsity",) if chosen["input_sparsity"] else ()
+    stochastic = chosen["solver"] in ("auto", *STOCHASTIC_SOLVERS)
+    stops = chosen["early_stopping"]
     idle: dict[str, Sequence[str]] = {
-        "height": (*nested, *channels) if chosen["height"] == 1 else (),
+        "height": (*nested, *channels, *sparsity, "feature_knots") if chosen["height"] == 1 else (),
+        "feature_channels": () if channels else ("feature_knots",),
         "hidden_layer_sizes": ()
         if np.size(chosen["hidden_layer_sizes"])
         else (*nested, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
-        "solver": () if stochastic else rates,
+        "solver": (sparsity if chosen["solver"] == "radam" and not channels else ())
+        if stochastic
+        else (*rates, *sparsity, "effort"),
         "early_stopping": ()
         if (stochastic if stops == "auto" else stops)
         else ("n_iter_no_change",),
@@ -77,7 +97,8 @@ def warn_of_idle(estimator: Parameters) -> None:
     }
     for cause, names in idle.items():
         for name in names:
-            if np.ravel(chosen[name]).tolist() != np.ravel(defaults[name]).tolist():
+            usual = defaults[name], _FORMER_DEFAULTS.get(name, defaults[name])
+            if np.ravel(chosen[name]).tolist() not in (np.ravel(each).tolist() for each in usual):
                 warn(
                     f"{name}={chosen[name]!r} has no effect with {cause}={chosen[cause]!r}. Leave "
                     f"it at {defaults[name]!r}, or change {cause}."
@@ -86,11 +107,14 @@ def warn_of_idle(estimator: Parameters) -> None:
 
 _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="auto"
         The widths of the hidden layers.
+    effort : {"fast", "normal", "thorough"}, default="normal"
+        How many recipes the members follow, and how many members each has. A recipe settles the
+        parameters that are left at ``"auto"``; one that you set holds for every member.
     height : int, default=2
         The levels of nesting. 1 is a plain ReLU network, with no feature activations either.
     activation_layer_sizes : int or sequence of int, default=(3,)
         The hidden layers of the sub-network that computes an activation.
-    activation_init : {"paper", "zigzag", "relu", "grid"}, default="paper"
+    activation_init : {"paper", "zigzag", "relu", "grid"} or "auto", default="auto"
         The function that an activation starts as; see :class:`sknest.nn.NestActivation`.
         ``"grid"`` trains the values at fixed knots. Beyond 32 knots, they follow a cubic spline.
     activation_sharing : {"network", "layer", "neuron"}, default="network"
@@ -99,16 +123,29 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         The learned activations of each numeric feature with more than two values. 0 is off.
         With a stochastic solver they come with a linear shortcut from the inputs to the outputs.
         Sparse input has neither.
+    feature_knots : int or "auto", default="auto"
+        The knots of each feature activation, from 2 to 193. They lie at the feature's quantiles.
+    value_embeddings : bool or "auto", default="auto"
+        Whether a numeric column with 3 to 32 values, and ten rows for each, also gets an embedding.
+        A new value takes its nearest neighbour's. None does if more than 128 columns are such.
+    target_statistics : bool or "auto", default="auto"
+        Whether the network reads the mean target and the count of each level, for columns with 32
+        levels or more and for pairs of them. They are cross-fitted; see :doc:`/guide`.
     batch_norm : bool, default=False
         Whether to normalise after each hidden activation.
     dropout : float or "auto", default="auto"
         The share of hidden units dropped at each step.
-    solver : str, default="adamw"
-        ``"adamw"`` and ``"radam"`` take steps on batches, in float32. ``"lbfgs"`` uses all rows at
+    input_sparsity : float or "auto", default="auto"
+        From 0 to 1: each step shrinks the inputs' gains by this share of their learning rate, which
+        switches useless columns off. 0.1 is strong.
+    solver : {"muon", "adamw", "radam", "lbfgs", "lm"} or "auto", default="auto"
+        ``"muon"``, ``"adamw"`` and ``"radam"`` take steps on batches, in float32. Muon
+        orthogonalises the steps of the hidden matrices, and is AdamW for the rest. ``"auto"`` is
+        one of those two. ``"lbfgs"`` uses all rows at
         once, in float64; it suits small, clean data, and has no learning rate or ``partial_fit``.
         ``"lm"`` (Levenberg-Marquardt) is like it, for the regressor's squared error alone. It fits
         far more precisely, and takes at most 4,096 parameters in a member. Above height 1,
-        ``"adamw"`` also learns a gain for each input, as ``"radam"`` does with feature activations.
+        Muon and AdamW also learn a gain for each input, as RAdam does with feature activations.
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
     batch_size : int or "auto", default="auto"
@@ -118,7 +155,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     learning_rate : {"cosine", "step", "constant"}, default="cosine"
         ``"cosine"`` warms up, then falls to zero at ``max_iter``. ``"step"`` multiplies the rate by
         0.9 every 5 epochs. ``partial_fit`` always keeps it constant.
-    activation_lr_factor : float, default=0.5
+    activation_lr_factor : float or "auto", default="auto"
         The hidden activations' rate, as a multiple of the weights'.
     weight_decay : float or "auto", default="auto"
         Decoupled decay of the weights. A full-batch solver adds ``weight_decay / 2`` times the
@@ -130,8 +167,9 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     n_iter_no_change : int or "auto", default="auto"
         With early stopping, a member stops after this many epochs without a new best.
     n_estimators : int or "auto", default="auto"
-        The members, at most 1000, each with its own start and held-out rows. Their outputs are
-        averaged before any softmax, sigmoid or exponential.
+        The members, at most 1000. They take the recipes in turn, and those of one recipe hold out
+        different rows. Their outputs are averaged, by ``estimator_weights_``, before any softmax,
+        sigmoid or exponential. A single member follows the plain recipe.
     warm_start : bool, default=False
         Whether ``fit`` continues the same members, on the same folds, for ``max_iter`` more epochs.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
@@ -159,6 +197,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
 _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         The members, each with its ``history``. They work on the encoded table. What you change
         in one counts; see :doc:`/modules`.
+    estimator_weights_ : ndarray of shape (n_estimators,)
+        Each member's share. With early stopping, recipes are weighed on the held-out rows.
     n_parameters_ : int
         The trainable numbers of all members as they predict. Batch norm and the input gains fold
         into the affine maps and are not counted; a shared activation counts once.

@@ -26,7 +26,6 @@ from sknest._io import schema
 from sknest._io.migrations import State
 from sknest._io.records import entry, list_of
 from sknest._model.ensemble import Ensemble, Problem
-from sknest._model.settings import STOCHASTIC_SOLVERS
 from sknest._model.targets import Targets, Values
 from sknest._model.whole_model import WholeModel
 from sknest._registry import COLUMNS, PARTS
@@ -35,7 +34,12 @@ from sknest._training import devices, memory, streaming
 from sknest._training.callbacks import check_callbacks
 from sknest._training.net import Net
 from sknest._training.roster import Roster
-from sknest._training.start import Glimpse, untrained_nets, with_straight_columns_linear
+from sknest._training.start import (
+    Glimpse,
+    untrained_nets,
+    with_derived_codes,
+    with_straight_columns_linear,
+)
 from sknest._training.trainer import Trainer
 
 
@@ -188,31 +192,34 @@ class NestNetEstimator(Parameters, PortableEstimator):
         glimpse = Glimpse(encoder, sample)
         if isinstance(targets, Values):
             targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
-            if self.height > 1 and self.feature_channels and self.solver in STOCHASTIC_SOLVERS:
+            if self.height > 1 and self.feature_channels and self.solver not in ("lbfgs", "lm"):
                 glimpse = with_straight_columns_linear(glimpse, targets)
         # Without a seed, fresh entropy leaves NumPy's global generator as it was.
         unseeded = self.random_state is None
         rng = np.random.RandomState() if unseeded else check_random_state(self.random_state)
         unit = float((weight / weight.max()).mean() * weight.max())
         problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
-        ensemble = Ensemble(glimpse.encoder, targets, problem)
 
-        chosen = defaults.resolve(params, ensemble, streamed)
+        choices = defaults.choose_members(params, Ensemble(glimpse.encoder, targets, problem))
+        glimpse = with_derived_codes(glimpse, choices)
         parts = [record.kind for record in PARTS.values()]
         names = ["scaling", "categorical_features", "solver", "loss", *vars(targets.loss)]
         names += [name for part in parts for name in part.parameters]
-        fixed = {name: defaults.as_stored(chosen[name]) for name in names if name in chosen}
-        nets = untrained_nets(ensemble, glimpse, parts, chosen, defaults.settings_of(chosen))
-        return Roster(replace(ensemble, problem=replace(problem, fixed=fixed)), nets)
+        problem = replace(problem, fixed=defaults.in_common(choices, names))
+        ensemble = Ensemble(glimpse.encoder, targets, problem)
+        return Roster(ensemble, untrained_nets(ensemble, glimpse, parts, choices))
 
     @contextmanager
     def _training(
         self, roster: Roster, names: list[Any] | None, one_pass: bool = False
     ) -> Iterator[Trainer]:
         with roster.training():
-            chosen = defaults.resolve(self._params_for(names), roster.committed, one_pass)
+            ensemble, members = roster.committed, [net.settings for net in roster.nets]
+            settings = defaults.settings_for(self._params_for(names), ensemble, members, one_pass)
+            size = ensemble.problem.n_rows, members
+            fraction = defaults.validation_fraction(self.validation_fraction, *size)
             yield Trainer(
-                defaults.settings_of(chosen), chosen["validation_fraction"], self.device,
+                settings, fraction, one_pass, self.device,
                 self.engine, self.n_jobs, list(self.skorch_callbacks or ()), bool(self.verbose),
             )  # fmt: skip
             roster.commit()
@@ -239,6 +246,13 @@ class NestNetEstimator(Parameters, PortableEstimator):
         """How each column of X was read. ``pandas.DataFrame`` shows it as a table."""
         check_is_fitted(self)
         return self._roster.committed.encoder.describe(self._column_labels or self._column_names())
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        """Each member's share of the prediction."""
+        check_is_fitted(self)
+        weights = self._roster.ensemble.votes
+        return weights / weights.sum()
 
     @property
     def nets_(self) -> list[Net]:

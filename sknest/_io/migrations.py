@@ -65,10 +65,14 @@ def _from_format_1(state: State) -> State:
     fixed = shape | options | {key: e[key] for key in ("scaling", "categorical_features")}
     fixed |= {"feature_channels": a["feature_channels"], "solver": settings["solver"]}
     fixed |= {} if "classes" in targets else {"loss": loss["kind"]}
+    fixed |= {"feature_knots": 17, "value_embeddings": False, "target_statistics": False}
+    settings |= {"input_sparsity": 0.0, "leniency": 0.0, "recipe": "plain"}
+    derived: State = {key: [] for key in ("value_columns", "n_values", "pairs", "n_keys")}
+    derived |= {"edges": np.zeros((0, 0)), "keys": np.zeros(0)}
     architecture = {"n_numbers": a["n_plain"], "parts": _parts(a, shape), "dtype": a["dtype"]}
     shared = {"architecture": architecture, "settings": settings}
     fitted: State = {key: old[key] for key in ("n_features", "feature_names", "engine")} | {
-        "encoder": {"columns": [numbers, categories], "left_out": {}},
+        "encoder": {"columns": [numbers, categories], "left_out": {}, "derived": derived},
         "column_labels": None,
         "targets": targets | {"kind": "classes" if "classes" in targets else "values"},
         "problem": {key: old["problem"][key] for key in ("n_rows", "streamed")},

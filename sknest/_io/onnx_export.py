@@ -28,7 +28,8 @@ def trace(ensemble: Ensemble, names: list[str], missing_string: str) -> Graph:
         )
     graph, targets = Graph(reserved={"label", "probabilities", "prediction"}), ensemble.targets
     X = _encode(graph, ensemble.encoder, names, missing_string)
-    with _needing_rules(*(part for m in ensemble.members[:1] for part in m.architecture.parts)):
+    parts = {type(part): part for m in ensemble.members for part in m.architecture.parts}
+    with _needing_rules(*parts.values()):
         outputs = ensemble.outputs(graph, X)
     with _needing_rules(targets.loss):
         if isinstance(targets, Classes):
@@ -88,7 +89,7 @@ def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: st
                 raise TypeError("it reads the cells in its own way")
             return group.apply(graph, raw)
 
-    return encoder.join(graph, map(encode, encoder.in_use))
+    return encoder.derived.append(graph, encoder.join(graph, map(encode, encoder.in_use)))
 
 
 def _codes(levels: list[Level], dtype: type, missing_string: str, name: str) -> dict[Any, int]:

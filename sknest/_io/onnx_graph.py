@@ -6,7 +6,7 @@ method that is not here has no ONNX form.
 
 from collections.abc import Callable
 from functools import partialmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
@@ -23,6 +23,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., "Value"]:
 
 class Value:
     __array_ufunc__ = None  # An array on the left of an operator leaves it to this class.
+    dtype = np.float64  # Of all but indices and conditions, which no code asks.
 
     def __init__(self, graph: "Graph", name: str) -> None:
         self.graph, self.name = graph, name
@@ -120,8 +121,19 @@ class Graph:
     sin = partialmethod(__call__, "Sin")
 
     def searchsorted(self, edges: np.ndarray, column: Value, side: str) -> Value:
-        passed = self({"left": "Greater", "right": "GreaterOrEqual"}[side], column, edges)
-        return self.sum(passed.astype(np.int64), axis=1, keepdims=True)
+        """Bisect, so that the work for each row grows only as the logarithm of the edges."""
+        compare = {"left": "Greater", "right": "GreaterOrEqual"}[side]
+        steps = 2 ** np.arange(max(len(edges), 1).bit_length())[::-1]
+        padded = np.full(2 * steps[0], np.nan)  # Nothing passes the padding.
+        padded[1 : len(edges) + 1] = edges
+        table, count = Value(self, self._constant(padded)), np.zeros(1, dtype=np.int64)
+        for step in steps[:, None]:
+            passed = self(compare, column, self("Gather", table, further := count + step))
+            count = self.where(passed, further, count)
+        return cast(Value, count)
+
+    def asarray(self, x: Value, dtype: type) -> Value:
+        return x.astype(dtype)
 
     def log1p(self, x: Value) -> Value:
         return self.log(x + 1)
@@ -136,7 +148,7 @@ class Graph:
         return self("ReduceMax", x, np.array([axis]), keepdims=keepdims)
 
     def sum(self, x: Value, axis: int, keepdims: bool) -> Value:
-        return self("ReduceSum", x, np.array([axis]), keepdims=keepdims)
+        return self("ReduceSum", x.astype(np.float64), np.array([axis]), keepdims=keepdims)
 
     def look_up(self, value: Value, codes: dict[Any, int], dtype: type) -> Value:
         """Replace each cell by its code, or by 0 if it has none."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sknest import _rules as rules
+from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
-from sknest._io.records import VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
+from sknest._io.records import MATRIX, VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble, MemberState, Problem
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
@@ -49,7 +50,8 @@ _SETTINGS = Record(
     Settings, solver=one_of(*SOLVERS), max_iter=COUNT, batch_size=COUNT,
     learning_rate_init=POSITIVE, learning_rate=one_of(*SCHEDULES),
     activation_lr_factor=NON_NEGATIVE, weight_decay=NON_NEGATIVE, dropout=rules.DROPOUT,
-    early_stopping=BOOLEAN, n_iter_no_change=COUNT,
+    early_stopping=BOOLEAN, n_iter_no_change=COUNT, input_sparsity=rules.DROPOUT,
+    leniency=rules.DROPOUT, recipe=instance(str, "a name"),
 )  # fmt: skip
 _ARCHITECTURE = Record(
     Architecture, n_numbers=rules.integer(0), parts=Many(OneOf(PARTS)),
@@ -71,9 +73,14 @@ _PROBLEM = Record(
     Problem, n_rows=COUNT, streamed=BOOLEAN, weight_unit=POSITIVE, seed=SEED,
     fixed=dict_of(_SCALAR | list_of(_SCALAR)),
 )  # fmt: skip
+_DERIVED = Record(
+    Derived, value_columns=Many(rules.integer(0)), n_values=Many(COUNT), edges=MATRIX,
+    pairs=Many(Many(rules.integer(0))), n_keys=Many(COUNT), keys=VECTOR,
+)  # fmt: skip
 _ENCODER = Record(
-    Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0)))
-)
+    Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0))),
+    derived=_DERIVED,
+)  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS),
     problem=_PROBLEM, members=Many(_MEMBER), engine=one_of("torch", "compiled"),
@@ -106,8 +113,13 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
     for member in members:
         member.architecture.check_between(encoder, ensemble.targets.n_outputs)
         solver = ensemble.problem.fixed.get("solver")
-        require(member.settings.solver == solver, "it names two different solvers")
+        is_mixed = solver == "auto" and member.settings.is_stochastic
+        require(member.settings.solver == solver or is_mixed, "it names two different solvers")
         _check_tensors(member)
+    require(
+        ensemble.votes.min() >= 0 and ensemble.votes.any(),
+        "a member's vote is negative, or none has any",
+    )
     return ensemble
 
 

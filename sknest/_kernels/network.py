@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     n_channels: int  # the outputs of all feature activations together
     feature_weight: int
     embeddings: ndarray  # of inputs.EMBEDDING
+    n_statistics: int  # the last columns of X, which are the last inputs of the first layer
     input_gain: int
     shortcut: int  # the linear map from the numeric columns to the outputs
     sources: ndarray  # of SOURCE
@@ -51,6 +52,7 @@ class Work(NamedTuple):
     values: ndarray  # the input layer's results before their gains, then every layer's
     gradients: ndarray  # (2, widest layer, capacity)
     moments: ndarray  # (hidden units, 2)
+    matrices: ndarray  # for Muon
     weights: ndarray  # flat views of the activations' weights and their gradients
     weight_gradients: ndarray
 
@@ -73,6 +75,8 @@ def _inputs_forward(params: ndarray, plan: Plan, work: Work, n: int) -> None:
         params, plan.feature_weight, plan.lines, work.columns, work.ramps, channels, n
     )
     inputs.embed_forward(params, plan.embeddings, work.columns, values, n)
+    statistics = work.columns[len(work.columns) - plan.n_statistics :]
+    inputs.gain_forward(params, np.int64(-1), statistics, values[first.n_in - len(statistics) :], n)
     if plan.input_gain >= 0:
         inputs.gain_forward(params, plan.input_gain, values[: first.n_in], values[first.input :], n)
 
@@ -206,5 +210,5 @@ def train(
         g = borrow(work.gradients)[0]
         loss_sum += loss_and_gradient(loss, options, outputs, y, weight, borrow(rows), g, n)
         _backward(params, plan, pieces, work, len(rows), n, mask, windows[step])
-        update(borrow(params), borrow(segments), factors[step])
+        update(borrow(params), borrow(segments), borrow(work.matrices), factors[step])
     return loss_sum

@@ -11,6 +11,7 @@ from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._model import folded
 from sknest._model.architecture import CHUNK_CELLS, Architecture
+from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
 from sknest._model.targets import Targets
@@ -27,7 +28,7 @@ class Problem:
     streamed: bool
     weight_unit: float  # Its mean weight. Later calls keep their weights on this scale.
     seed: int
-    fixed: dict[str, Any]  # The parameters that cannot change, with no "auto" left.
+    fixed: dict[str, Any]  # The parameters that cannot change. "auto" if members differ in one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,10 @@ class MemberState:
     def steps(self) -> list[folded.Step]:
         return [self.in_torch] if self.in_torch else self.architecture.fold(self.weights)
 
+    @property
+    def vote(self) -> dict[str, np.ndarray]:
+        return {k: self.weights[k].astype(np.float64) for k in vote.NAMES if k in self.weights}
+
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
@@ -57,16 +62,26 @@ class Ensemble:
     engine: str = "torch"
 
     def outputs(self, xp: Any, X: Any) -> Any:
-        """Return the mean of the members' outputs for an encoded matrix, in NumPy or ONNX."""
+        """Return the members' weighted mean output for an encoded matrix, in NumPy or ONNX."""
         x = folded.Inputs(xp, xp.ascontiguousarray(X.T))
-        total: Any = None
+        factors, shift = self._tally
+        total: Any = np.reshape(shift, (-1, 1))
         numbers = x.columns[: self.encoder.n_numbers]
-        for member in self.members:
+        for member, factor in zip(self.members, factors, strict=True):
             h = numbers
             for step in member.steps:
                 h = step(h, x)
-            total = h if total is None else total + h
-        return (total / len(self.members)).T
+            total = h * factor + total
+        return total.T
+
+    @cached_property
+    def _tally(self) -> tuple[list[Any], Any]:
+        return vote.tally(member.vote for member in self.members)
+
+    @property
+    def votes(self) -> np.ndarray:
+        """The members' weights, which need not sum to 1."""
+        return np.array([member.vote.get("vote.weight", 1.0) for member in self.members])
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Decode the outputs, a chunk of rows at a time."""

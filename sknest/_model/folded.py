@@ -6,7 +6,7 @@ and a column for each sample. Gains, batch norm and sub-networks have vanished i
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Inputs:
 
     xp: Any
     columns: Any
-    last_ramps: tuple[bytes, Any] = field(default=(b"", None), init=False)
+    shared: dict[bytes, Any] = field(default_factory=dict, init=False)  # Made once for all.
 
 
 class Step(Protocol):
@@ -30,28 +30,38 @@ class Ramps(NamedTuple):
     slopes: np.ndarray  # (n_features, n_ramps, 1), as the intercepts are
     intercepts: np.ndarray
     weight: np.ndarray  # (n_features, n_channels, n_ramps)
-    key: bytes  # Members have the same ramps, unless a user has changed some. They are made once.
+    key: bytes  # The same in members that have the same ramps.
 
     def __call__(self, h: Any, x: Inputs) -> Any:
         n_features, n_channels, _ = self.weight.shape
-        if x.last_ramps[0] != self.key:
+        if self.key not in x.shared:
             lines = x.columns[:n_features].reshape(n_features, 1, -1) * self.slopes
             lines += self.intercepts
-            x.last_ramps = self.key, lines.clip(-0.5, 0.5)
-        channels = (self.weight @ x.last_ramps[1]).reshape(n_features * n_channels, -1)
+            x.shared[self.key] = lines.clip(-0.5, 0.5)
+        channels = (self.weight @ x.shared[self.key]).reshape(n_features * n_channels, -1)
         return x.xp.concatenate([h, channels], 0)
 
 
 class Lookup(NamedTuple):
     """Appends the vector of each code."""
 
-    first: int  # The first column of codes.
-    tables: list[np.ndarray]  # Each (width, n_levels + 1).
+    columns: list[int]  # For each result, the column of its code.
+    starts: np.ndarray  # (n_results, 1): where its value for code 0 lies.
+    values: np.ndarray
+    key: bytes
+
+    @classmethod
+    def of(cls, columns: Iterable[int], tables: list[np.ndarray]) -> Self:
+        """Each table has a row for each code, from 0."""
+        rows = [(j, row) for j, table in zip(columns, tables, strict=True) for row in table.T]
+        read, starts = [j for j, _ in rows], np.cumsum([0, *(len(row) for _, row in rows[:-1])])
+        values = np.concatenate([row for _, row in rows])
+        return cls(read, starts[:, None], values, b"codes" + np.append(read, starts).tobytes())
 
     def __call__(self, h: Any, x: Inputs) -> Any:
-        codes = x.columns[self.first :].astype(np.int64)
-        vectors = [x.xp.take(table, codes[j], axis=1) for j, table in enumerate(self.tables)]
-        return x.xp.concatenate([h, *vectors], 0)
+        if self.key not in x.shared:
+            x.shared[self.key] = x.columns[self.columns].astype(np.int64) + self.starts
+        return x.xp.concatenate([h, x.xp.take(self.values, x.shared[self.key])], 0)
 
 
 class Scale(NamedTuple):

@@ -1,12 +1,14 @@
 """How a member is trained, with every automatic choice already made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
-STOCHASTIC_SOLVERS = ("adamw", "radam")
+STOCHASTIC_SOLVERS = ("adamw", "radam", "muon")
 SOLVERS = (*STOCHASTIC_SOLVERS, "lbfgs", "lm")
 SCHEDULES = ("cosine", "step", "constant")
+PLAIN = "plain"
 _WARM_UP = 0.05
 
 
@@ -22,6 +24,13 @@ class Settings:
     dropout: float
     early_stopping: bool
     n_iter_no_change: int
+    input_sparsity: float = 0.0
+    leniency: float = 0.0  # Early stopping forgives the last epoch this share of its loss.
+    recipe: str = PLAIN  # Members of one recipe hold out different rows, and share one weight.
+
+    @classmethod
+    def of(cls, chosen: dict[str, Any]) -> Self:
+        return cls(**{field.name: chosen[field.name] for field in fields(cls)})
 
     @property
     def is_stochastic(self) -> bool:

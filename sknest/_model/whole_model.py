@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest._model.ensemble import Ensemble
+from sknest._model.parts import vote
 from sknest._model.targets import Values
 
 
@@ -37,6 +38,9 @@ class WholeModel(nn.Module):
             for value in (getattr(group, field.name) for field in fields(group)):
                 if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
                     layout.append(value.tolist() if isinstance(value, np.ndarray) else value)
+        if (derived := self.encoder.derived).n_levels:
+            arrays |= {name: getattr(derived, name) for name in derived.constants}
+            layout += derived.value_columns, derived.pairs, derived.n_levels
         dtype = torch.float32 if device.type == "mps" else torch.float64
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
@@ -52,9 +56,13 @@ class WholeModel(nn.Module):
             buffers: Any = {name: getattr(self, _buffer(index, name)) for name in group.constants}
             parts.append(replace(group, **buffers).apply(torch, raw[:, group.positions.tolist()]))
         encoded = self.encoder.join(torch, parts)
+        if (derived := self.encoder.derived).n_levels:
+            buffers = {name: getattr(self, name) for name in derived.constants}
+            encoded = replace(derived, **buffers).append(torch, encoded)
         encoded = nn.functional.pad(encoded, (0, self.encoder.width - encoded.shape[1]))
         each = [member(encoded.to(next(member.parameters()).dtype)) for member in self.members]
-        mean = self.loss.link(torch, torch.stack(each).mean(dim=0)).to(raw.dtype)
+        factors, shift = vote.tally(dict(member.named_buffers()) for member in self.members)
+        mean = self.loss.link(torch, sum(map(torch.mul, each, factors), shift)).to(raw.dtype)
         mean = mean.reshape(-1, *self.target_centre.shape)
         return (mean * self.target_spread + self.target_centre).to(x.dtype)
 

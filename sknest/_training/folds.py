@@ -1,10 +1,15 @@
 """Encode a sample, and share its rows among the members."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+
 import numpy as np
 
 from sknest._data.sample import Sample
 from sknest._engines.batches import Data, Rows
 from sknest._model.ensemble import Ensemble
+from sknest._model.settings import Settings
 
 Fold = tuple[Rows, Rows | None]
 
@@ -20,12 +25,16 @@ def encode(ensemble: Ensemble, sample: Sample, dtype: str) -> Rows:
     return Rows(data, np.arange(len(y)))
 
 
-def draw_folds(
-    data: Data, stratify: bool, n_members: int, fraction: float, seed: int
-) -> list[Fold]:
-    """Hold out a different ``fraction`` of the rows from each member, as far as there are rows.
+def places(members: list[Settings]) -> list[int]:
+    """Return each member's fold. Those of one recipe take turns, so unlike ones can be compared."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [next(counters[each.recipe]) for each in members]
 
-    Each class is spread evenly around a circle in random order, and each member takes the next
+
+def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: int) -> list[Fold]:
+    """Hold out a different ``fraction`` of the rows in each fold, as far as there are rows.
+
+    Each class is spread evenly around a circle in random order, and each fold takes the next
     arc. A class of one row is always trained on, and no arc takes a whole class.
     """
     rng, n_rows = np.random.default_rng(seed), len(data.y)
@@ -38,8 +47,8 @@ def draw_folds(
     position = (rank + rng.random(len(counts))[strata]) / sizes
     arc = np.minimum(fraction, (sizes - 1) / sizes)
     folds: list[Fold] = []
-    for member in range(n_members):
-        held = (position - member * fraction) % 1 < arc
+    for fold in range(n_folds):
+        held = (position - fold * fraction) % 1 < arc
         valid = Rows(data, np.flatnonzero(held)) if held.any() else None
         folds.append((Rows(data, np.flatnonzero(~held)), valid))
     return folds

@@ -14,13 +14,13 @@ _CGROUP = Path("/sys/fs/cgroup/memory.max")
 _WAY_OUT = "Lower hidden_layer_sizes, feature_channels or n_estimators, or free some memory."
 
 
-def check_room(architecture: Architecture, n_members: int) -> None:
+def check_room(architectures: list[Architecture]) -> None:
     # A member has its weights, two moments and a plain copy, and the one in training four more.
-    count = architecture.n_parameters
-    needed = 4 * (n_members + 1) * count * np.dtype(architecture.dtype).itemsize
+    counts = [architecture.n_parameters for architecture in architectures]
+    needed = 4 * (sum(counts) + max(counts)) * np.dtype(architectures[0].dtype).itemsize
     if needed > _SMALL and needed > (free := _free_bytes()):
         raise ValueError(
-            f"Training {n_members * count:,} parameters needs at least {needed / 1e9:.1f} GB of "
+            f"Training {sum(counts):,} parameters needs at least {needed / 1e9:.1f} GB of "
             f"memory, and {free / 1e9:.1f} GB is free. {_WAY_OUT}"
         )
 

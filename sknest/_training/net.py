@@ -22,7 +22,7 @@ from sknest._model.losses import Loss, Softmax
 from sknest._model.member import Criterion, Member, describe_change, outline
 from sknest._model.settings import Settings
 from sknest._training.callbacks import needs_batches, own_copies
-from sknest._training.optimizers import choose_optimizer, group_by_pace
+from sknest._training.optimizers import choose_optimizer, group_by_pace, shrink
 from sknest.nn._network import _Dropout
 
 
@@ -293,6 +293,7 @@ class Net(NeuralNet):
     def train_step(self, batch: Any, **fit_params: Any) -> Any:
         step = super().train_step(batch, **fit_params)
         with torch.no_grad():
+            shrink(self.optimizer_)
             for part in self.architecture.parts:
                 part.constrain(getattr(self.module_, part.name, None))
         return step

@@ -12,6 +12,7 @@ from sknest._model.parts.base import WEIGHTS, Pace
 from sknest._model.settings import Settings
 from sknest._training import lbfgs
 from sknest._training.levenberg import LevenbergMarquardt
+from sknest._training.muon import Muon
 
 # The first optimiser loads more of torch, which adds a warning filter. During sknest's own import,
 # that is undone.
@@ -23,6 +24,8 @@ def choose_optimizer(settings: Settings) -> tuple[type[Optimizer], float, dict[s
     rate, decay = settings.learning_rate_init, {"weight_decay": settings.weight_decay}
     if settings.solver == "adamw":
         return AdamW, rate, decay | {"betas": (0.9, 0.95), "fused": True}
+    if settings.solver == "muon":
+        return Muon, rate, decay | {"betas": (0.9, 0.95)}
     if settings.solver == "radam":
         return RAdam, rate, decay | {"decoupled_weight_decay": True, "foreach": True}
     return (
@@ -48,4 +51,13 @@ def group_by_pace(
     for group, pace in zip(result, groups, strict=True):
         if "weight_decay" in options:
             group["weight_decay"] = pace.decay * options["weight_decay"]
+        group |= {key: value for key in ("shrink", "orthogonal") if (value := getattr(pace, key))}
     return result
+
+
+def shrink(optimizer: Optimizer) -> None:
+    """Take the proximal step of an L1 penalty, which leaves some weights at exactly zero."""
+    for group in optimizer.param_groups:
+        for tensor in group["params"] if group.get("shrink") else ():
+            if tensor.grad is not None:
+                tensor.copy_(torch.nn.functional.softshrink(tensor, group["lr"] * group["shrink"]))

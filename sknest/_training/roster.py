@@ -13,6 +13,7 @@ from torch import Tensor
 from sknest._model.ensemble import Ensemble, MemberState
 from sknest._model.isolation import ordinary_torch
 from sknest._model.member import InTorch, tensors
+from sknest._model.parts import vote
 from sknest._training.curves import Curves
 from sknest._training.net import Net
 
@@ -91,11 +92,12 @@ class Roster:
             self._training = False
 
     def _read(self, net: Net) -> MemberState:
-        design = net.architecture, net.settings, net.module__seed
+        design, named = (net.architecture, net.settings, net.module__seed), tensors(net.module_)
         if change := net.altered_layer():
             step = InTorch(net.module_, self.committed.targets.n_outputs)
-            return MemberState(*design, {}, {}, net.history, change, step)
-        named, found = tensors(net.module_), net.moments()
+            votes = {name: _array(named[name]).copy() for name in vote.NAMES if name in named}
+            return MemberState(*design, votes, {}, net.history, change, step)
+        found = net.moments()
         weights = {name: _array(tensor).copy() for name, tensor in named.items()}
         # These need no copy, as each call trains with an optimiser of its own.
         moments = {

@@ -1,13 +1,13 @@
 """Design a new model's members, check their size, and build them."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from sknest import _shapes
+from sknest._data.derived import Derived, choose_pairs
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
@@ -59,11 +59,22 @@ def with_straight_columns_linear(glimpse: Glimpse, targets: Values) -> Glimpse:
     return Glimpse(replace(encoder, groups=tuple(groups)), glimpse.sample)
 
 
+def with_derived_codes(glimpse: Glimpse, choices: list[dict[str, Any]]) -> Glimpse:
+    """Let the encoder make the further codes that some member will read."""
+    encoder, derived, sample = glimpse.encoder, Derived(), glimpse.sample
+    if any(chosen["value_embeddings"] for chosen in choices) and len(encoder.knots):
+        derived = derived.with_values(glimpse.X[:, : len(encoder.knots)])
+    pairs = choose_pairs(encoder.n_numbers, encoder.n_levels)
+    if any(chosen["target_statistics"] for chosen in choices) and pairs:
+        derived = derived.with_pairs(encoder.encode(sample.table, sample.rows, "float32"), pairs)
+    return Glimpse(replace(encoder, derived=derived), sample) if derived.n_levels else glimpse
+
+
 def untrained_nets(
-    ensemble: Ensemble, glimpse: Glimpse, kinds: Iterable[type[Part]], chosen: dict[str, Any],
-    settings: Settings,
-) -> list[Net]:  # fmt: skip
-    encoder, targets, n_members = ensemble.encoder, ensemble.targets, chosen["n_estimators"]
+    ensemble: Ensemble, glimpse: Glimpse, kinds: list[type[Part]], choices: list[dict[str, Any]]
+) -> list[Net]:
+    """Build one member from each set of resolved parameters."""
+    encoder, targets = ensemble.encoder, ensemble.targets
     y, weight = (
         targets.encode(glimpse.sample.y),
         glimpse.sample.weight / ensemble.problem.weight_unit,
@@ -72,20 +83,29 @@ def untrained_nets(
     one_each = not targets.loss.classifies and y.shape[1] == targets.n_outputs
     constant = np.flatnonzero(one_each & (np.ptp(y, axis=0) == 0))
 
-    def examples() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return glimpse.X, targets.encode(glimpse.y), glimpse.weight
+    @cache
+    def trends() -> np.ndarray:
+        X, scaled = glimpse.X[:, : encoder.n_numbers], targets.encode(glimpse.y)
+        return np.array([clear_trends(X, each, glimpse.weight) for each in scaled.T])
 
-    draft = Draft(chosen, encoder, targets.loss, examples, bias, constant, (), encoder.n_numbers)
-    dtype = "float32" if settings.is_stochastic else "float64"
-    architecture = Architecture.design(draft, kinds, dtype)
+    known = encoder, ensemble.problem.n_rows, targets.loss, trends, bias, constant
+    designs = {}
+    for name, chosen in {chosen["recipe"]: chosen for chosen in choices}.items():
+        settings, draft = Settings.of(chosen), Draft(chosen, *known, (), encoder.n_numbers)
+        dtype = "float32" if settings.is_stochastic else "float64"
+        designs[name] = Architecture.design(draft, kinds, dtype), targets.loss, settings
+        if settings.solver == "lm":
+            levenberg.check_unknowns(designs[name][0])
+    members = [designs[chosen["recipe"]] for chosen in choices]
+    _check_size([architecture for architecture, *_ in members])
+    seeds = np.random.SeedSequence(ensemble.problem.seed).generate_state(len(members)).tolist()
+    return [Net.build(*design, seed) for design, seed in zip(members, seeds, strict=True)]
 
-    layers = architecture.layers  # A grid's fixed knots are stored, though they are no parameters.
-    n_functions = n_members * sum(layers.function_counts)
+
+def _check_size(architectures: list[Architecture]) -> None:
+    layers = architectures[0].layers  # A grid's fixed knots are stored, though not parameters.
+    n_functions = sum(sum(each.layers.function_counts) for each in architectures)
     _shapes.check_nesting(layers.activation_layer_sizes, layers.height, n_functions)
     remedy = "Lower hidden_layer_sizes, feature_channels or n_estimators."
-    _shapes.affordable(n_members * architecture.n_parameters, remedy)
-    if settings.solver == "lm":
-        levenberg.check_unknowns(architecture)
-    memory.check_room(architecture, n_members)
-    seeds = np.random.SeedSequence(ensemble.problem.seed).generate_state(n_members).tolist()
-    return [Net.build(architecture, targets.loss, settings, seed) for seed in seeds]
+    _shapes.affordable(sum(each.n_parameters for each in architectures), remedy)
+    memory.check_room(architectures)

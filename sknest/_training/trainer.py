@@ -20,8 +20,10 @@ from sknest._model.losses import Softmax
 from sknest._model.member import InTorch
 from sknest._model.settings import Settings
 from sknest._training import devices, folds
+from sknest._training.crossfit import with_statistics
 from sknest._training.lbfgs import LBFGSEngine
 from sknest._training.levenberg import LevenbergEngine
+from sknest._training.mixture import Opinion, set_votes
 from sknest._training.monitor import Monitor
 from sknest._training.net import Net
 from sknest._training.roster import Roster
@@ -32,8 +34,9 @@ _FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {"lbfgs": LBFGSEngine, "lm":
 
 @dataclass(frozen=True)
 class Trainer:
-    settings: Settings
+    settings: list[Settings]  # Of each member.
     validation_fraction: float
+    one_pass: bool
     device: Any
     engine: str
     n_jobs: int | None
@@ -42,32 +45,38 @@ class Trainer:
 
     def train(self, roster: Roster, sample: Sample, valid: Sample | None = None) -> None:
         """Train the roster's nets. They come back as copies if joblib uses other processes."""
-        nets, settings = roster.nets, self.settings
-        job = nets[0].architecture, settings, len(sample.y)
+        nets = roster.nets
+        job = nets[0].architecture, self.settings[0], len(sample.y)
         device = devices.choose_device(self.device, self.engine, *job)
         with ordinary_torch():
-            for index, net in enumerate(nets):
+            for index, (net, settings) in enumerate(zip(nets, self.settings, strict=True)):
                 net.configure(settings, self.callbacks, f"member{index}_" * (len(nets) > 1))
                 net.device = device
                 choose_engine(net, self.engine)  # A refusal comes before any work.
         shares = self._share_rows(roster, sample, valid)
         roster.move(device)
-        with Monitor(len(nets) * settings.max_iter, self.verbose) as monitor:
+        with Monitor(sum(each.max_iter for each in self.settings), self.verbose) as monitor:
             results = Parallel(n_jobs=self.n_jobs if len(nets) > 1 else 1, prefer="threads")(
-                delayed(_train_member)(net, self.engine, monitor, *_as_arguments(share))
+                delayed(_train_member)(
+                    net, self.engine, self.one_pass, monitor, *_as_arguments(share)
+                )
                 for net, share in zip(nets, shares, strict=True)
             )
-        nets[:], engines = zip(*results, strict=True)
+        nets[:], engines, opinions = zip(*results, strict=True)
+        with ordinary_torch():
+            set_votes(nets, [held for _, held in shares], list(opinions))
         roster.engine = "compiled" if set(engines) == {"compiled"} else "torch"
 
     def _share_rows(self, roster: Roster, sample: Sample, valid: Sample | None) -> list[folds.Fold]:
         ensemble, n_members, a = roster.ensemble, len(roster.nets), roster.nets[0].architecture
         rows = folds.encode(ensemble, sample, a.dtype)
-        if valid is None and self.settings.early_stopping:
+        if valid is None and self.settings[0].early_stopping:
             stratify, seed = isinstance(ensemble.targets.loss, Softmax), ensemble.problem.seed
-            shares = folds.draw_folds(
-                rows.data, stratify, n_members, self.validation_fraction, seed
+            places = folds.places(self.settings)
+            drawn = folds.draw_folds(
+                rows.data, stratify, max(places) + 1, self.validation_fraction, seed
             )
+            shares = [drawn[place] for place in places]
         else:
             shares = [(rows, folds.encode(ensemble, valid, a.dtype) if valid else None)] * n_members
         if a.layers.batch_norm and min(len(train) for train, _ in shares) < 2:
@@ -97,10 +106,15 @@ def _as_arguments(share: folds.Fold) -> list[Any]:
 
 
 def _train_member(
-    net: Net, engine: str, monitor: Monitor, data: Data, index: np.ndarray, *valid: Any
-) -> tuple[Net, str]:
+    net: Net, engine: str, one_pass: bool, monitor: Monitor, data: Data, index: np.ndarray,
+    *valid: Any,
+) -> tuple[Net, str, Opinion | None]:  # fmt: skip
     with monitor.running(), ordinary_torch():
-        return net, Run(net, Rows(data, index), Rows(*valid) if valid else None, engine, monitor)()
+        given = Rows(data, index), Rows(*valid) if valid else None
+        train, held = with_statistics(net, *given, updates_table=not one_pass)
+        run = Run(net, train, held, engine, monitor)
+        name, outputs = run(), run.best.outputs if run.best else None
+        return net, name, None if held is None or outputs is None else Opinion.of(held, outputs)
 
 
 def _softness(net: Net, rows: Rows) -> float:
@@ -126,7 +140,7 @@ class Run:
         self.engine = EagerEngine(net, monitor.check)
         self.softness = _softness(net, train)
         stops = net.settings.early_stopping and valid is not None
-        self.best = BestEpoch(net.settings.n_iter_no_change) if stops else None
+        self.best = BestEpoch(net.settings, net.loss.classifies) if stops else None
 
     def __call__(self) -> str:
         """Train, and return the name of the engine that ran last."""
@@ -136,7 +150,7 @@ class Run:
         try:
             if self.best and net.history:  # A warm start must not end worse than it began.
                 self._open()
-                self.best.observe(self._assess()[0])
+                self._assess(progress=1)
             self._notify("on_train_begin", X=self.train, y=None)
             while n_epochs < net.max_epochs and not self._is_over():
                 self._notify("on_epoch_begin", **datasets)
@@ -213,21 +227,25 @@ class Run:
         if net.callbacks and not net.history[-1]["batches"]:
             net.history.new_batch()
         if self.valid is not None:
-            loss, score, n_batches = self._assess()
-            self._record("valid", loss, n_batches)
+            loss, score = self._assess(progress=(epoch - n_earlier + 1) / net.max_epochs)
+            self._record("valid", loss, len(self.valid_batches))
             net.history.record("valid_score", score)
-            if self.best:
-                self.best.observe(loss)
 
-    def _assess(self) -> tuple[float, float, int]:
-        """Return the mean validation loss, the accuracy or R^2, and the number of batches."""
-        batches = self.valid_batches
+    def _assess(self, progress: float) -> tuple[float, float]:
+        """Return the mean validation loss and the accuracy or R^2, and tell early stopping."""
+        batches, net = self.valid_batches, self.net
         outputs, data, index = self.engine.outputs(batches), batches.rows.data, batches.order
         y, share = data.y[index], data.weight[index] / data.weight[index].sum(dtype=np.float64)
-        given = torch.from_numpy(outputs), torch.from_numpy(y)
-        loss = self.net.get_loss(*given, {"weight": torch.from_numpy(share * len(y))})
+        rest = torch.from_numpy(y), {"weight": torch.from_numpy(share * len(y))}
+
+        def loss_at(sharpness: float) -> float:
+            return net.get_loss(torch.from_numpy(outputs * sharpness), *rest).item()
+
+        loss = loss_at(1)
+        if self.best:
+            self.best.observe(loss, loss_at, progress, outputs)
         with np.errstate(all="ignore"):  # The caller reports a divergence.
-            return loss.item(), float(self.net.loss.score(outputs, y, share)), len(batches)
+            return loss, float(net.loss.score(outputs, y, share))
 
     def _record(self, prefix: str, loss: float, n_batches: int) -> None:
         if not math.isfinite(loss):

@@ -77,7 +77,7 @@ def assert_engines_agree(**options):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("solver", ["adamw", "radam"])
+@pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
 def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
     for height, batch_norm, channels in itertools.product([1, 2, 3], [False, True], [0, 2]):
         shape = {"height": height, "batch_norm": batch_norm, "feature_channels": channels}
@@ -112,10 +112,12 @@ def test_random_shapes_batches_and_schedules(seed):
         input_gains=bool(rng.integers(2)),
         shortcut=bool(rng.integers(2)),
         as_sparse=bool(rng.integers(2)),
+        solver=str(rng.choice(["adamw", "muon"])),
+        input_sparsity=float(rng.choice([0, 0.9])),
     )
 
 
-@pytest.mark.parametrize("solver", ["adamw", "radam"])
+@pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
 def test_either_engine_continues_the_other(solver):
     mixed = train("compiled torch compiled", solver=solver, batch_norm=True)
     assert_twins(mixed, train("torch torch torch", solver=solver, batch_norm=True))

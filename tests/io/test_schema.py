@@ -69,7 +69,7 @@ DAMAGES = [
     ("members/0/weights/features.lines", lambda values: values + np.inf),
     (f"members/0/optimizer/{WEIGHT}/exp_avg", np.ravel),
     (f"members/0/optimizer/{WEIGHT}/exp_avg", lambda values: values * np.nan),
-    (f"members/0/optimizer/{WEIGHT}/exp_avg_sq", np.negative),
+    (f"members/0/optimizer/{WEIGHT}/exp_avg_sq", lambda values: -1 - values),
     *(
         (f"members/0/optimizer/{WEIGHT}/step", lambda _, step=step: np.array(step, np.float32))
         for step in (-1, 0.5, 1e30, np.nan)

@@ -22,8 +22,9 @@ class Draft(NamedTuple):
 
     params: Mapping[str, Any]  # The estimator's, with no "auto" left.
     encoder: Encoder
+    n_rows: int
     loss: Loss
-    examples: Callable[[], tuple[np.ndarray, np.ndarray, np.ndarray]]  # Encoded X, y and weights.
+    trends: Callable[[], np.ndarray]  # Finds the clear slopes of each target in the numbers.
     output_bias: np.ndarray
     constant_outputs: np.ndarray  # The positions of those whose target does not vary.
     earlier: tuple["Part", ...]
@@ -45,6 +46,8 @@ class Pace(NamedTuple):
     group: str
     rate: float = 1.0  # A multiple of the learning rate.
     decay: float = 0.0  # A multiple of the weight decay.
+    shrink: float = 0.0  # Each step moves a weight towards zero by this multiple of its rate.
+    orthogonal: bool = False  # Whether it takes Muon's steps.
 
 
 WEIGHTS = Pace("weights", decay=1.0)

@@ -9,13 +9,15 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Ramps, Scale, Step
 from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
+from sknest._model.parts.statistics import summarised
 from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
 from sknest._rules import require
 
 if TYPE_CHECKING:
     import torch
 
-EMBEDDING_WIDTH = 8
+EMBEDDING_WIDTH, VALUE_WIDTH = 8, 4
+_ROWS_PER_LEVEL = 200  # With fewer, an embedding overfits long before the statistics are learned.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +27,24 @@ class FeatureActivations(Part):
     knots: np.ndarray
     n_channels: int  # Of each column.
 
-    name, parameters = "features", ("feature_channels",)
+    name, parameters = "features", ("feature_channels", "feature_knots")
 
     @classmethod
     def design(cls, draft: Draft) -> Self | None:
         knots, n_channels = draft.encoder.knots, draft.params["feature_channels"]
-        return cls(knots, n_channels) if len(knots) and n_channels else None
+        if not (len(knots) and n_channels):
+            return None
+        return cls(_thinned(knots, draft.params["feature_knots"]), n_channels)
 
     @property
     def n_outputs(self) -> int:
         return len(self.knots) * self.n_channels
 
     def width(self, given: int, encoder: Encoder) -> int:
-        require(np.array_equal(self.knots, encoder.knots), "the knots are not the columns' own")
+        own = len(encoder.knots) and _thinned(encoder.knots, n_knots := self.knots.shape[1])
+        require(
+            np.array_equal(self.knots, own) and n_knots > 1, "the knots are not the columns' own"
+        )
         return given + self.n_outputs
 
     def slots(self) -> Iterator[Slot]:
@@ -69,23 +76,36 @@ class Embeddings(Part):
 
     first: int  # The first column of codes.
     n_levels: tuple[int, ...]
-    widths: tuple[int, ...]
+    widths: tuple[int, ...]  # Zero for a column that it leaves alone.
 
-    name = "embeddings"
+    name, parameters = "embeddings", ("value_embeddings",)
 
     @classmethod
     def design(cls, draft: Draft) -> Self | None:
-        n_levels = draft.encoder.n_levels
-        widths = tuple(min(count, EMBEDDING_WIDTH) for count in n_levels)
-        return cls(draft.encoder.n_numbers, n_levels, widths) if n_levels else None
+        encoder, derived = draft.encoder, draft.encoder.derived
+        own = encoder.n_levels[: len(encoder.n_levels) - len(derived.n_levels)]
+        widths = [min(count, EMBEDDING_WIDTH) for count in own]
+        for i in summarised(draft):
+            if i < len(own) and draft.n_rows < _ROWS_PER_LEVEL * own[i]:
+                widths[i] = 0
+        widths += [min(n, VALUE_WIDTH) * draft.params["value_embeddings"] for n in derived.n_values]
+        widths += [0] * len(derived.pairs)
+        return cls(encoder.n_numbers, encoder.n_levels, tuple(widths)) if any(widths) else None
+
+    @property
+    def columns(self) -> list[int]:
+        """Those of the encoded row that have a table."""
+        return [j for j, width in enumerate(self.widths, start=self.first) if width]
 
     def width(self, given: int, encoder: Encoder) -> int:
         fits = (self.first, self.n_levels) == (encoder.n_numbers, encoder.n_levels)
+        fits &= len(self.widths) == len(self.n_levels) and any(self.widths)
         require(fits, "the embedding tables do not have one row for each level")
         return given + sum(self.widths)
 
     def slots(self) -> Iterator[Slot]:
-        for index, shape in enumerate(zip(self.n_levels, self.widths, strict=True)):
+        shapes = (shape for shape in zip(self.n_levels, self.widths, strict=True) if shape[1])
+        for index, shape in enumerate(shapes):
             yield Slot(f"embeddings.{index}", shape)
 
     def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
@@ -104,12 +124,12 @@ class Embeddings(Part):
         import torch
         from torch.nn.functional import embedding, pad
 
-        pairs = zip(x[:, self.first :].long().T, built, strict=True)
+        pairs = zip(x[:, self.columns].long().T, built, strict=True)
         return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
 
     def fold(self, weights: Weights) -> list[Step]:
-        tables = [np.insert(weights[slot.name].T, 0, 0, axis=1) for slot in self.slots()]
-        return [Lookup(self.first, tables)]
+        tables = [np.insert(weights[slot.name], 0, 0, axis=0) for slot in self.slots()]
+        return [Lookup.of(self.columns, tables)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +146,7 @@ class Gains(Part):
     def design(cls, draft: Draft) -> Self | None:
         # Height 1, and "radam" without feature activations, train the paper's networks as they are.
         solver, n_channels = draft.params["solver"], count_channels(draft)
-        nested = solver == "adamw" and draft.params["height"] > 1
+        nested = solver in ("adamw", "muon") and draft.params["height"] > 1
         wanted = nested or (n_channels and solver in STOCHASTIC_SOLVERS)
         return cls(draft.width, draft.encoder.n_numbers, n_channels) if wanted else None
 
@@ -148,11 +168,15 @@ class Gains(Part):
         return h * built
 
     def pace(self, tensor_name: str, settings: Settings) -> Pace:
-        return Pace("gains", rate=6.0)
+        return Pace("gains", rate=6.0, shrink=settings.input_sparsity)
 
     def fold(self, weights: Weights) -> list[Step]:
         gain = weights["gain"][:, None]
         return [Scale(gain, np.zeros_like(gain))]
+
+
+def _thinned(quantiles: np.ndarray, count: int) -> np.ndarray:
+    return quantiles[:, np.linspace(0, quantiles.shape[1] - 1, count).round().astype(int)].copy()
 
 
 def count_channels(draft: Draft) -> int:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
 NORM_EPSILON = 1e-5
+_MUON_RATE = 2.0  # Its steps are more even than AdamW's, so they can be longer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +130,9 @@ class Layers(Part):
         if ".activations." in tensor_name:
             return Pace("activations", settings.activation_lr_factor)
         is_matrix = ".linears." in tensor_name and tensor_name.endswith("weight")
+        is_output = f".linears.{len(self.hidden_layer_sizes)}." in tensor_name
+        if is_matrix and not is_output and settings.solver == "muon":
+            return Pace("matrices", _MUON_RATE, decay=1 / _MUON_RATE, orthogonal=True)
         return WEIGHTS if is_matrix else Pace("biases")
 
     def fold(self, weights: Weights) -> list[Step]:

@@ -39,8 +39,7 @@ class Trend(Part):
         suits = draft.loss.predicts_y and draft.width <= MOST_TARGETS
         if not (suits and any(isinstance(p, Shortcut) for p in draft.earlier)):
             return None
-        (X, y, weight), n_numbers = draft.examples(), draft.encoder.n_numbers
-        slopes = np.array([clear_trends(X[:, :n_numbers], each, weight) for each in y.T])
+        slopes = draft.trends()
         return cls(slopes) if slopes.any() else None
 
     def width(self, given: int, encoder: Encoder) -> int:

@@ -1,0 +1,77 @@
+"""The ways in which members differ. No one recipe suits all tables, so a model mixes several."""
+
+from functools import partial
+from typing import NamedTuple
+
+
+class Recipe(NamedTuple):
+    """The defaults are the plain recipe. The second group multiplies the rules of `defaults`."""
+
+    solver: str = "adamw"
+    depth: int = 2
+    channels: int = 4
+    knots: int = 17
+    start: str = "paper"
+    activation_rate: float = 0.5
+    dropout: float | None = None
+    sparsity: float = 0.0
+    values: bool = False
+    statistics: bool = False
+
+    width: float = 1
+    epochs: float = 1
+    batch: int = 1
+    rate: float = 1
+    decay: float = 1
+
+
+_muon = partial(Recipe, "muon", knots=33, start="relu", activation_rate=1.5, batch=2)
+_calm = partial(_muon, start="paper", activation_rate=0.5)
+
+# Each effort takes so many from the top.
+CLASSIFICATION = {
+    "sharp": _muon(knots=65, start="zigzag", dropout=0.1, values=True, statistics=True, rate=2),
+    "deep": Recipe(
+        depth=3, channels=8, knots=49, start="relu", dropout=0.1, sparsity=0.03, statistics=True,
+        epochs=0.5, decay=2,
+    ),
+    "shallow": _calm(
+        depth=1, dropout=0.35, values=True, width=1.5, epochs=0.5, rate=0.5, decay=0.5
+    ),
+    "smooth": _calm(dropout=0.1, values=True, statistics=True, decay=3),
+    "sparse": _muon(channels=2, knots=17, dropout=0.1, sparsity=0.15, statistics=True, decay=2),
+    "steady": _muon(dropout=0.2, values=True, statistics=True, decay=2),
+    "wide": _muon(knots=17, dropout=0.25, statistics=True, width=2, batch=4, decay=3),
+    "coarse": _muon(
+        depth=3, knots=9, start="zigzag", dropout=0.2, values=True, statistics=True, rate=2, decay=2
+    ),
+    "long": _muon(
+        channels=8, dropout=0.3, sparsity=0.03, statistics=True, width=1.5, epochs=2, rate=2,
+        decay=2,
+    ),
+    "plain": Recipe(),
+}  # fmt: skip
+REGRESSION = {
+    "shallow": _calm(
+        depth=1, knots=129, dropout=0.2, sparsity=0.03, values=True, statistics=True, batch=4,
+        rate=4,
+    ),
+    "narrow": _muon(
+        channels=8, knots=65, start="zigzag", sparsity=0.03, width=0.5, rate=2, decay=2
+    ),
+    "plain": Recipe(),
+    "steady": _muon(dropout=0.1, statistics=True, rate=2),
+    "sparse": _muon(knots=17, sparsity=0.12, statistics=True, rate=2, decay=2),
+    "gentle": _calm(values=True, epochs=1.5, rate=0.4),
+    "wide": _muon(depth=1, dropout=0.2, statistics=True, width=3, epochs=2, batch=4, decay=2),
+    "fine": _muon(
+        knots=97, start="zigzag", dropout=0.1, statistics=True, width=1.5, epochs=2, batch=4,
+        rate=2, decay=2,
+    ),
+    "deep": _muon(
+        depth=3, knots=17, start="zigzag", statistics=True, epochs=2, batch=4, rate=2, decay=2
+    ),
+    "long": Recipe(
+        knots=33, start="relu", activation_rate=1.5, dropout=0.2, width=2, epochs=2, batch=2
+    ),
+}  # fmt: skip

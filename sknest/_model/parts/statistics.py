@@ -1,0 +1,100 @@
+"""What the training rows say of each level, for columns with too many levels to embed well."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sknest._data.derived import MANY_LEVELS
+from sknest._data.encoder import Encoder
+from sknest._model.folded import Lookup, Step
+from sknest._model.losses import Softmax
+from sknest._model.parts.base import Draft, Part, Slot, Weights
+from sknest._rules import require
+
+if TYPE_CHECKING:
+    import torch
+
+_MOST_CELLS, _MOST_INPUTS = 2**21, 256  # Of one member's table, and of its results.
+_MOST_MEANS = 10
+
+
+def _count_means(draft: Draft) -> int:
+    n_outputs = len(draft.output_bias)
+    if isinstance(draft.loss, Softmax):
+        return 1 if n_outputs == 2 else n_outputs
+    return n_outputs // draft.loss.n_outputs(1)
+
+
+def summarised(draft: Draft) -> list[int]:
+    """Choose among the encoder's codes: those with many levels and then pairs, while they fit."""
+    n_levels, derived, size = draft.encoder.n_levels, draft.encoder.derived, _count_means(draft) + 1
+    if not draft.params["target_statistics"] or size > _MOST_MEANS + 1:
+        return []
+    own = range(len(n_levels) - len(derived.n_levels))
+    many = sorted((i for i in own if n_levels[i] >= MANY_LEVELS), key=lambda i: -n_levels[i])
+    wanted = [*many, *range(len(n_levels) - len(derived.pairs), len(n_levels))]
+    fitting = np.cumsum([n_levels[i] * size for i in wanted]) <= _MOST_CELLS
+    return sorted(wanted[: min(fitting.sum(), _MOST_INPUTS // size)])
+
+
+@dataclass(frozen=True, eq=False)
+class LevelStatistics(Part):
+    """Appends, for each code, the mean targets and the count of the rows that share it.
+
+    The table counts a member's training rows, so those must not read it. In training each row
+    brings values of its own, after its encoded columns: see `sknest._training.crossfit`.
+    """
+
+    n_columns: int  # Of the encoded row.
+    columns: tuple[int, ...]
+    n_levels: tuple[int, ...]
+    n_means: int
+    n_rows: int  # Of the first fit. A count is measured against that of an even spread.
+
+    name, parameters = "statistics", ("target_statistics",)
+
+    @classmethod
+    def design(cls, draft: Draft) -> Self | None:
+        encoder, chosen = draft.encoder, summarised(draft)
+        columns = tuple(encoder.n_numbers + i for i in chosen)
+        sizes = tuple(encoder.n_levels[i] for i in chosen), _count_means(draft), draft.n_rows
+        return cls(encoder.width, columns, *sizes) if chosen else None
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.columns) * (self.n_means + 1)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """The table's row for code 0 of each column, and then its length."""
+        return np.cumsum([0, *(count + 1 for count in self.n_levels)])
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        counts = dict(enumerate(encoder.n_levels, start=encoder.n_numbers))
+        found = encoder.width, tuple(map(counts.get, self.columns))
+        fits = self.columns and found == (self.n_columns, self.n_levels)
+        require(fits, "the statistics do not have one row for each level")
+        return given + self.n_outputs
+
+    def slots(self) -> Iterator[Slot]:
+        yield Slot("statistics.table", (int(self.starts[-1]), self.n_means + 1), trained=False)
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        import torch
+
+        built = torch.nn.Module()
+        built.register_buffer("table", torch.zeros(next(self.slots()).shape, dtype=dtype))
+        return built
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        import torch
+
+        if x.shape[1] > self.n_columns:
+            return torch.cat([h, x[:, self.n_columns :]], 1)
+        codes = x[:, list(self.columns)].long()
+        return torch.cat([h, built.table[codes + codes.new_tensor(self.starts[:-1])].flatten(1)], 1)
+
+    def fold(self, weights: Weights) -> list[Step]:
+        return [Lookup.of(self.columns, np.split(weights["statistics.table"], self.starts[1:-1]))]

@@ -1,0 +1,109 @@
+"""Weigh the recipes, and calibrate their mixture, on rows that none of them trained on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import optimize
+from torch import Tensor
+
+from sknest._engines.batches import Rows
+from sknest._model.losses import Loss
+from sknest._model.parts.vote import Vote
+from sknest._training.net import Net
+
+_MOST_CELLS = 2**18  # Of one member's outputs. Rows beyond these would change no weight.
+_ROUNDS = 3
+# The priors, which a few dozen rows move little and thousands overrule. Equal weights are worth
+# this many nats, and the logarithm of the sharpness and each shift have these deviations.
+_EVEN, _SHARPNESS, _SHIFT = 3.0, 0.15, 0.4
+
+
+class Opinion(NamedTuple):
+    """A member's outputs for some of its held-out rows."""
+
+    rows: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def of(cls, valid: Rows, outputs: np.ndarray) -> "Opinion":
+        count = min(len(valid), max(_MOST_CELLS // outputs.shape[1], 1))
+        chosen = np.random.default_rng(0).permutation(len(valid))[:count]
+        return cls(valid.index[chosen], outputs[chosen])
+
+
+def set_votes(nets: list[Net], held: list[Rows | None], opinions: list[Opinion | None]) -> None:
+    """Give each member its recipe's share. Only rows that all recipes held out are evidence."""
+    sizes = Counter(net.settings.recipe for net in nets)
+    if len(sizes) < 2 or not all(net.architecture.find(Vote) for net in nets):
+        return
+    folds: dict[int, dict[str, list[Opinion]]] = defaultdict(lambda: defaultdict(list))
+    for net, valid, opinion in zip(nets, held, opinions, strict=True):
+        if opinion:
+            folds[id(valid)][net.settings.recipe].append(opinion)
+    if not (whole := [fold for fold in folds.values() if len(fold) == len(sizes)]):
+        return
+    outputs = np.hstack(
+        [
+            [np.mean([each.outputs for each in fold[name]], axis=0) for name in sizes]
+            for fold in whole
+        ]
+    )
+    rows = np.concatenate([fold[nets[0].settings.recipe][0].rows for fold in whole])
+    data = next(each.data for each in held if each is not None)
+    shares, sharpness, shift = fit_mixture(nets[0].loss, outputs, data.y[rows], data.weight[rows])
+    for net in nets:
+        share = shares[list(sizes).index(net.settings.recipe)] / sizes[net.settings.recipe]
+        net.module_.vote.weight.fill_(share * len(nets))
+        net.module_.vote.sharpness.fill_(sharpness)
+        net.module_.vote.shift.copy_(torch.from_numpy(shift))
+
+
+def fit_mixture(
+    loss: Loss, outputs: np.ndarray, y: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, float, np.ndarray]:
+    """Return the likeliest shares of ``outputs[recipe, row]``, and a calibration for logits."""
+    each, targets, weights = (torch.from_numpy(a.astype(float)) for a in (outputs, y, weight))
+    n_recipes, n_rows, n_outputs = outputs.shape
+    # A point holds the shares' logarithms, and then the calibration in deviations of its prior.
+    deviations = torch.from_numpy(np.array([_SHARPNESS, *[_SHIFT] * n_outputs]) * loss.classifies)
+
+    def read(point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        calibration = point[n_recipes:] * deviations
+        return point[:n_recipes].softmax(0), calibration[0].exp(), calibration[1:]
+
+    def mix(point: Tensor) -> Tensor:
+        shares, sharpness, shift = read(point)
+        return torch.tensordot(shares * sharpness, each, 1) + shift
+
+    def losses(mixed: Tensor) -> Tensor:
+        return loss.value(mixed, targets).mean(dim=1) * weights
+
+    def surprise(values: np.ndarray, nat: float, before: float) -> tuple[float, np.ndarray]:
+        point = torch.tensor(values, requires_grad=True)
+        prior = (
+            point[n_recipes:].square().sum() / 2 - _EVEN * point[:n_recipes].log_softmax(0).mean()
+        )
+        total = ((losses(mix(point)).sum() - before) / nat + prior) / n_rows**0.5
+        return total.item(), torch.autograd.grad(total, point)[0].numpy()
+
+    found = np.zeros(n_recipes + 1 + n_outputs)
+    for _ in range(_ROUNDS):  # A poor recipe in the mixture makes the noise seem larger than it is.
+        mixed = mix(torch.from_numpy(found))
+        if not 0 < (nat := _nat(losses, mixed, (each - each.mean(dim=0)) / 2)) < np.inf:
+            break  # The recipes agree.
+        given, bounds = (nat, losses(mixed).sum().item()), optimize.Bounds(-10, 10)
+        found = optimize.minimize(surprise, found, given, jac=True, bounds=bounds, tol=1e-4).x
+    shares, sharpness, shift = read(torch.from_numpy(found))
+    return shares.numpy(), sharpness.item(), shift.numpy()
+
+
+def _nat(losses: Callable[[Tensor], Tensor], outputs: Tensor, moves: Tensor) -> float:
+    """Return how much loss counts as one nat of evidence, whatever the noise and the weights.
+
+    In a log-likelihood, the squared slopes sum to the curvature. Their ratio is the loss's unit.
+    """
+    up, down = (torch.stack([losses(outputs + sign * move) for move in moves]) for sign in (1, -1))
+    return float(((up - down) / 2).square().sum() / (up + down - 2 * losses(outputs)).sum())
