@@ -24,8 +24,9 @@ def _as_categories(X: pd.DataFrame) -> pd.DataFrame:
 
 
 def boosting(classify: bool, X: pd.DataFrame, seed: int) -> Any:
+    """By default it does not stop early on small tables, and overfits them."""
     kind = "Classifier" if classify else "Regressor"
-    model = getattr(ensemble, f"HistGradientBoosting{kind}")(random_state=seed)
+    model = getattr(ensemble, f"HistGradientBoosting{kind}")(early_stopping=True, random_state=seed)
     return make_pipeline(FunctionTransformer(_as_categories), model)
 
 

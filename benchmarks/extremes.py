@@ -41,6 +41,8 @@ def measure(n_rows: int, make: Callable[..., Any], seed: int) -> list[tuple[floa
         model = kind()
         if "random_state" in model.get_params():
             model.set_params(random_state=seed)
+        if "Boosting" in kind.__name__:  # By default it overfits small tables.
+            model.set_params(early_stopping=n_rows >= 100)
         start = time.process_time()
         model.fit(X[:n_rows], y[:n_rows])
         seconds = time.process_time() - start

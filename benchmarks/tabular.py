@@ -1,4 +1,4 @@
-"""The default estimators on real tables, as ratios to HistGradientBoosting.
+"""The default estimators on real tables, as ratios to HistGradientBoosting with early stopping.
 
 Everything runs on one thread. The slow peers are read from results/tabular_peers.csv; delete a
 row to measure it again. They are optional: pip install catboost pytabkit.
@@ -6,9 +6,11 @@ row to measure it again. They are optional: pip install catboost pytabkit.
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ import sknest
 from benchmarks._peers import PEERS
 from benchmarks._report import RESULTS, command_line, geometric_mean, print_table
 from benchmarks._tables import MAIN, UNSEEN
+from sknest._estimators import recipes
 
 TABLES = MAIN | UNSEEN
 BASELINE = "HistGradientBoosting"
@@ -28,11 +31,12 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "height 1": {"height": 1},
     "height 3": {"height": 3},
     "no feature activations": {"feature_channels": 0},
-    "height 3, no feature activations": {"height": 3, "feature_channels": 0},
     "fixed ReLU": FIXED_RELU,
     "fixed ReLU, no feature activations": FIXED_RELU | {"feature_channels": 0},
-    "no bagging": {"n_estimators": 1},
+    "one member": {"n_estimators": 1},
 }
+SCALES = [(1, 1), (0.5, 1), (2, 1), (1, 0.5), (1, 2)]  # Of every recipe's rate and decay.
+TUNING_SPLIT = 3
 
 
 def nestnet(classify: bool, X: pd.DataFrame, seed: int, **params: Any) -> Any:
@@ -60,6 +64,28 @@ def measure(label: str, build: Callable[..., Any], name: str, split: int) -> dic
     return row | {"loss": loss, "error": error, "seconds": seconds}
 
 
+def scaled_recipes(rate: float, decay: float) -> ExitStack:
+    """No parameter scales the rates and leaves them unlike, so this reaches for the recipes."""
+    patches = ExitStack()
+    for table in recipes.CLASSIFICATION, recipes.REGRESSION:
+        new = {k: r._replace(rate=r.rate * rate, decay=r.decay * decay) for k, r in table.items()}
+        patches.enter_context(mock.patch.dict(table, new))
+    return patches
+
+
+def tuned(label: str, params: dict[str, Any], names: list[str], splits: range) -> list[dict]:
+    """Choose among the scales on a split of their own, and measure the best on the others."""
+    build = partial(nestnet, **params)
+
+    def run(scales: tuple[float, float], splits: Iterable[int]) -> list[dict[str, Any]]:
+        with scaled_recipes(*scales):
+            return [measure(label, build, name, split) for split in splits for name in names]
+
+    best = min(SCALES, key=lambda s: geometric_mean(r["loss"] for r in run(s, [TUNING_SPLIT])))
+    print(f"{label}: the rate and the decay are best multiplied by {best}.")
+    return run(best, splits)
+
+
 def slow_peer(label: str, names: list[str], splits: range) -> Iterator[dict[str, Any]]:
     """Yield a peer's rows, measuring those that the cache lacks if the peer is installed."""
     rows = pd.read_csv(CACHE).to_dict("records") if CACHE.exists() else []
@@ -84,7 +110,7 @@ def report(results: pd.DataFrame) -> None:
     ratios = figures.div(figures.loc[BASELINE]).reorder_levels(figures.index.names).reset_index()
     models = list(results.model.unique())
     by_table = ratios.pivot_table("loss", "table", "model", aggfunc=geometric_mean, sort=False)
-    shown = [model for model in models if model not in (BASELINE, *ABLATIONS)]
+    shown = [model for model in models if model in ("NestNet", *PEERS) and model != BASELINE]
     print_table(["Loss ratio", *shown], by_table[shown].round(3).itertuples())
 
     def summary(label: str, rows: pd.DataFrame) -> list[object]:
@@ -101,6 +127,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--ablation", action="store_true", help="also vary the NestNet's parts")
     parser.add_argument("--unseen", action="store_true", help="use tables that were not tuned on")
+    parser.add_argument("--tuned", action="store_true", help="also tune it and fixed ReLU alike")
     args = parser.parse_args()
     names = ["chile", "concrete"] if args.quick else list(UNSEEN if args.unseen else MAIN)
     splits = range(1 if args.quick else 3)
@@ -108,14 +135,18 @@ def main() -> None:
     builders = {"NestNet": nestnet, BASELINE: PEERS[BASELINE]}
     if args.ablation:
         builders |= {label: partial(nestnet, **params) for label, params in ABLATIONS.items()}
-    for label, build in builders.items():
-        measure(label, build, "concrete", 0)  # Loads or compiles the kernels, untimed.
+    for label in "NestNet", BASELINE:
+        measure(label, builders[label], "concrete", 0)  # Loads or compiles the kernels, untimed.
     rows = [
         measure(label, build, name, split)
         for name in names
         for split in splits
         for label, build in builders.items()
     ]
+    for label, params in (
+        {"tuned": {}, "fixed ReLU, tuned": FIXED_RELU}.items() if args.tuned else ()
+    ):
+        rows += tuned(label, params, names[-1:] if args.quick else names, splits)
     for label in ["MLP", "CatBoost"] if args.unseen else ["MLP", "CatBoost", "RealMLP"]:
         rows += slow_peer(label, names, splits)
     report(pd.DataFrame(rows))

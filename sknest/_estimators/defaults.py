@@ -26,6 +26,9 @@ _FULL_BATCH = {
 # The recipes, and the members of each below 3,000 rows, below 20,000, and from there on.
 _EFFORTS = {"fast": (3, (2, 2, 1)), "normal": (5, (6, 5, 3)), "thorough": (10, (12, 10, 5))}
 EFFORTS = tuple(_EFFORTS)
+_FEWEST_ROWS = (
+    50  # Below this the held-out rows cannot expose a rash recipe, and members stay plain.
+)
 _MOST_COLUMNS = 5000  # Beyond these the first layer is all the cost, and members stay plain.
 
 
@@ -137,6 +140,8 @@ def choose_members(params: Chosen, ensemble: Ensemble) -> list[Chosen]:
         names, n_folds = [PLAIN], 1
     elif n_members == 1 or ensemble.encoder.width > _MOST_COLUMNS:
         names = [PLAIN]
+    elif problem.n_rows < _FEWEST_ROWS:
+        names = [PLAIN, PLAIN]
     distinct: dict[str, Chosen] = {}  # What the user has set may leave recipes no difference.
     for name in names[:n_members]:
         chosen = _resolve(given, ensemble, problem.streamed, name)

@@ -15,10 +15,13 @@ from sknest._model.parts.vote import Vote
 from sknest._training.net import Net
 
 _MOST_CELLS = 2**18  # Of one member's outputs. Rows beyond these would change no weight.
-_ROUNDS = 3
+_MOST_ROUNDS = 8
 # The priors, which a few dozen rows move little and thousands overrule. Equal weights are worth
 # this many nats, and the logarithm of the sharpness and each shift have these deviations.
-_EVEN, _SHARPNESS, _SHIFT = 3.0, 0.15, 0.4
+_EVEN, _SHARPNESS, _SHIFT = 8.0, 0.2, 0.6
+# Members have chosen their epochs on these very rows, and the fewer they are, the more that
+# flatters them. At this many rows, the calibration has half of its leeway.
+_TRUSTED_ROWS = 2000
 
 
 class Opinion(NamedTuple):
@@ -68,7 +71,8 @@ def fit_mixture(
     each, targets, weights = (torch.from_numpy(a.astype(float)) for a in (outputs, y, weight))
     n_recipes, n_rows, n_outputs = outputs.shape
     # A point holds the shares' logarithms, and then the calibration in deviations of its prior.
-    deviations = torch.from_numpy(np.array([_SHARPNESS, *[_SHIFT] * n_outputs]) * loss.classifies)
+    leeway = loss.classifies * n_rows / (n_rows + _TRUSTED_ROWS)
+    deviations = torch.from_numpy(leeway * np.array([_SHARPNESS, *[_SHIFT] * n_outputs]))
 
     def read(point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         calibration = point[n_recipes:] * deviations
@@ -89,11 +93,11 @@ def fit_mixture(
         total = ((losses(mix(point)).sum() - before) / nat + prior) / n_rows**0.5
         return total.item(), torch.autograd.grad(total, point)[0].numpy()
 
-    found = np.zeros(n_recipes + 1 + n_outputs)
-    for _ in range(_ROUNDS):  # A poor recipe in the mixture makes the noise seem larger than it is.
-        mixed = mix(torch.from_numpy(found))
-        if not 0 < (nat := _nat(losses, mixed, (each - each.mean(dim=0)) / 2)) < np.inf:
-            break  # The recipes agree.
+    found, nat = np.zeros(n_recipes + 1 + n_outputs), np.inf
+    for _ in range(_MOST_ROUNDS):  # A poor recipe in the mixture makes the noise seem larger.
+        mixed, earlier = mix(torch.from_numpy(found)), nat
+        if not 0 < (nat := _nat(losses, mixed, (each - each.mean(dim=0)) / 2)) < 0.8 * earlier:
+            break  # It has settled, or the recipes agree.
         given, bounds = (nat, losses(mixed).sum().item()), optimize.Bounds(-10, 10)
         found = optimize.minimize(surprise, found, given, jac=True, bounds=bounds, tol=1e-4).x
     shares, sharpness, shift = read(torch.from_numpy(found))

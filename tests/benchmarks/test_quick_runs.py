@@ -10,7 +10,8 @@ import pytest
 @pytest.mark.parametrize(
     ("command", "row"),
     [
-        ("tabular --ablation", "| no bagging"),
+        ("tabular --ablation", "| one member"),
+        ("tabular --tuned", "| fixed ReLU, tuned"),
         ("extremes", "| 30 rows, two classes"),
         ("forecasts", "| A timestamp"),
         ("spiral", "| NestNet | 50    | 7912"),

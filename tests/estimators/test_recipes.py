@@ -114,13 +114,13 @@ def test_a_recipe_that_learns_nothing_gets_next_to_no_weight(monkeypatch, given)
 
 
 def test_the_prediction_is_the_weighted_and_calibrated_mean_of_the_logits():
-    rows, labels = halves()
+    rows, labels = halves(2000)
     model = NestNetClassifier(n_estimators=5, max_iter=3, scaling=None, random_state=0)
     members = model.fit(rows, labels).module_.members
     each = np.array([member(torch.tensor(rows).float()).detach().numpy() for member in members])
     mixed = np.tensordot(model.estimator_weights_, each, 1) * members[0].vote.sharpness.item()
     mixed += members[0].vote.shift.numpy()
-    assert members[0].vote.sharpness > 1.01
+    assert members[0].vote.sharpness > 1.003
     assert np.ptp(model.estimator_weights_) > 0.01
     assert_allclose(model.predict_proba(rows), torch.tensor(mixed).softmax(dim=1), atol=1e-5)
 

@@ -28,7 +28,7 @@ def test_many_rows_give_the_weights_of_least_variance(loss):
 
 def test_few_rows_leave_the_weights_near_even():
     found = [fit_mixture(losses.SquaredError(), *two_guesses(4, seed=s))[0][0] for s in range(20)]
-    assert 0.52 < np.mean(found) < 0.72
+    assert 0.5 < np.mean(found) < 0.72
     assert min(found) > 0.25
 
 
@@ -77,4 +77,4 @@ def test_the_shift_restores_the_rate_of_a_rare_class():
 
 def test_a_useless_recipe_costs_an_exact_one_next_to_nothing():
     y = np.random.default_rng(0).normal(size=(80, 1))
-    assert fit_mixture(losses.SquaredError(), np.array([y, 0 * y]), y, np.ones(80))[0][1] < 0.005
+    assert fit_mixture(losses.SquaredError(), np.array([y, 0 * y]), y, np.ones(80))[0][1] < 0.01
