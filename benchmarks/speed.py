@@ -121,16 +121,15 @@ def memory(n_rows: int) -> list[object]:
 
 def latency() -> list[list[object]]:
     X, y = table(2000, 20)
-    models = NestNetClassifier(n_estimators=1, max_iter=2), MLPClassifier(max_iter=2)
-    ours, theirs = race(2000, *(partial(model.fit(X, y).predict, X[:1]) for model in models))
-    rows = [["Microseconds to predict one row", 1e6 * ours], ["The same / MLP's", ours / theirs]]
-    ours, theirs = race(50, *(partial(model.predict, X) for model in models))
-    each = 1e6 * ours / len(X)
-    return [
-        *rows,
-        ["Microseconds for each of 2,000 rows", each],
-        ["The same / MLP's", ours / theirs],
-    ]
+    models = [NestNetClassifier(n_estimators=count, max_iter=2) for count in (1, "auto")]
+    models = [model.fit(X, y) for model in (*models, MLPClassifier(max_iter=2))]
+    rows: list[list[object]] = []
+    for label, some, rounds in ("to predict one row", X[:1], 1000), ("a row, of 2,000", X, 20):
+        *ours, theirs = race(rounds, *(partial(model.predict, some) for model in models))
+        for name, seconds in zip(("one member", "the defaults"), ours, strict=True):
+            rows.append([f"Microseconds {label}, {name}", 1e6 * seconds / len(some)])
+            rows.append(["The same / MLP's", seconds / theirs])
+    return rows
 
 
 def compilation() -> list[object]:

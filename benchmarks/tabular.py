@@ -33,6 +33,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no feature activations": {"feature_channels": 0},
     "fixed ReLU": FIXED_RELU,
     "fixed ReLU, no feature activations": FIXED_RELU | {"feature_channels": 0},
+    "one recipe": {"effort": "plain"},
     "one member": {"n_estimators": 1},
 }
 SCALES = [(1, 1), (0.5, 1), (2, 1), (1, 0.5), (1, 2)]  # Of every recipe's rate and decay.

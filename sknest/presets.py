@@ -4,14 +4,6 @@ from typing import Any
 
 __all__ = ["fast", "function_fitting", "paper", "thorough"]
 
-# What keeps a network as its paper or its benchmark describes it, whatever is overridden.
-_PLAIN = {
-    "value_embeddings": False,
-    "target_statistics": False,
-    "input_sparsity": 0.0,
-    "feature_knots": 17,
-}
-
 
 def fast(**overrides: Any) -> dict[str, Any]:
     """Return the parameters of a small mixture, for searches and first looks at a table.
@@ -66,6 +58,7 @@ def paper(**overrides: Any) -> dict[str, Any]:
     1372
     """
     params = {
+        "effort": "plain",
         "hidden_layer_sizes": (20, 20, 20, 20),
         "height": 2,
         "activation_layer_sizes": (3,),
@@ -85,7 +78,7 @@ def paper(**overrides: Any) -> dict[str, Any]:
         "n_estimators": 1,
         "scaling": "standard",
     }
-    return _overridden(params | _PLAIN, overrides)
+    return _overridden(params, overrides)
 
 
 def function_fitting(**overrides: Any) -> dict[str, Any]:
@@ -113,6 +106,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
     [0.5]
     """
     params = {
+        "effort": "plain",
         "hidden_layer_sizes": (12, 12, 12),
         "height": 2,
         "activation_layer_sizes": (4096,),
@@ -126,7 +120,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
         "n_estimators": 1,
         "scaling": "standard",
     }
-    return _overridden(params | _PLAIN, overrides)
+    return _overridden(params, overrides)
 
 
 def _overridden(params: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -6,17 +6,12 @@ from skorch.callbacks import Callback
 from sknest import NestNetClassifier, NestNetRegressor
 
 SMALL = {
+    "effort": "plain",
     "hidden_layer_sizes": (16,),
     "activation_init": "paper",
     "activation_sharing": "network",
     "feature_channels": 2,
-    "feature_knots": 17,
-    "value_embeddings": False,
-    "target_statistics": False,
     "dropout": 0.0,
-    "input_sparsity": 0.0,
-    "solver": "adamw",
-    "activation_lr_factor": 0.5,
     "max_iter": 20,
     "batch_size": 32,
     "learning_rate_init": 0.02,

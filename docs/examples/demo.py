@@ -33,7 +33,7 @@ def search_a_table():
 
     steps = [
         ("share", FunctionTransformer(add_share_financed)),
-        ("net", NestNetClassifier(random_state=0)),
+        ("net", NestNetClassifier(**presets.fast(random_state=0))),
     ]
     search = GridSearchCV(Pipeline(steps), {"net__height": [1, 2, 3]}, scoring="neg_log_loss", cv=3)
     results = search.fit(X, y).cv_results_
@@ -47,7 +47,9 @@ def search_a_table():
         print(f"    {column['name']}: {notes}")
 
     strings = X.select_dtypes(exclude="number").columns.tolist()
-    boosting = HistGradientBoostingClassifier(categorical_features=strings, random_state=0)
+    boosting = HistGradientBoostingClassifier(
+        categorical_features=strings, early_stopping=True, random_state=0
+    )
     baseline = Pipeline([steps[0], ("boosting", boosting)]).fit(X, y)
     for name, model in ("The best NestNet", search), ("Gradient boosting", baseline):
         loss = log_loss(y_test, model.predict_proba(X_test))

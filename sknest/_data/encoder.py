@@ -130,7 +130,7 @@ class Encoder:
 
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
-        match self.in_use:
+        match () if self.derived.n_levels else self.in_use:
             case [Numbers() as numbers] if (
                 type(numbers) is Numbers and table.is_sparse and numbers.keeps_zeros(table)
             ):

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from sknest import _shapes
+from sknest._data.warn import warn
 from sknest._estimators.recipes import CLASSIFICATION, REGRESSION, Recipe
 from sknest._model.ensemble import Ensemble
-from sknest._model.losses import Loss, SquaredError
+from sknest._model.losses import SquaredError
+from sknest._model.parts.statistics import MOST_MEANS
 from sknest._model.settings import PLAIN, STOCHASTIC_SOLVERS, Settings
 from sknest._training import folds, levenberg
 
@@ -24,12 +26,23 @@ _FULL_BATCH = {
     "early_stopping": False,
 }
 # The recipes, and the members of each below 3,000 rows, below 20,000, and from there on.
-_EFFORTS = {"fast": (3, (2, 2, 1)), "normal": (5, (6, 5, 3)), "thorough": (10, (12, 10, 5))}
+_EFFORTS = {
+    "plain": (1, (8, 8, 4)),
+    "fast": (3, (2, 2, 1)),
+    "normal": (5, (6, 5, 3)),
+    "thorough": (10, (12, 10, 5)),
+}
 EFFORTS = tuple(_EFFORTS)
-_FEWEST_ROWS = (
-    50  # Below this the held-out rows cannot expose a rash recipe, and members stay plain.
-)
-_MOST_COLUMNS = 5000  # Beyond these the first layer is all the cost, and members stay plain.
+# Members stay plain where the held-out rows are too few to expose a rash recipe, and where the
+# first layer is all the cost.
+_FEWEST_ROWS, _MOST_COLUMNS = 50, 5000
+# How release 0.1 behaved by default. Its models hold these, and its programs may spell them out.
+FORMER_DEFAULTS: Chosen = {
+    "effort": "plain",
+    "solver": "adamw",
+    "activation_init": "paper",
+    "activation_lr_factor": 0.5,
+}
 
 
 def is_auto(value: Any) -> bool:
@@ -63,16 +76,15 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     usual_dropout = 0.1 if classifies and n_rows < 20_000 else 0.0
     is_lenient = n_rows >= 1500 and not is_plain and "early_stopping" not in given
     n_features = max(len(ensemble.encoder.knots), 1)
+    n_knots = recipe.knots if n_features * recipe.knots < 8000 else min(recipe.knots, 17)
     rules: Chosen = {
         "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
         "activation_init": recipe.start,
         "activation_lr_factor": recipe.activation_rate,
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
-        "feature_knots": recipe.knots
-        if n_features * recipe.knots < 8000
-        else min(recipe.knots, 17),
+        "feature_knots": n_knots,
         "value_embeddings": recipe.values,
-        "target_statistics": recipe.statistics,
+        "target_statistics": recipe.statistics and ensemble.targets.n_outputs <= MOST_MEANS,
         "dropout": usual_dropout if recipe.dropout is None else recipe.dropout,
         # A gain survives if its gradient stands out from a batch's noise, which this follows.
         "input_sparsity": recipe.sparsity * min(1.0, math.sqrt(12 * batch_size / n_rows)),
@@ -103,7 +115,7 @@ def validation_fraction(given: Any, n_rows: int, members: list[Settings]) -> flo
     return min(1 / (3 if n_rows < 100 else max(n_folds, fewest)), 20_000 / n_rows)
 
 
-def _check_conflicts(given: Chosen, loss: Loss, one_pass: bool, streamed: bool) -> None:
+def _check_conflicts(given: Chosen, ensemble: Ensemble, one_pass: bool) -> None:
     solver, remedy = given.get("solver", "adamw"), 'Leave it at "auto".'
     if solver not in STOCHASTIC_SOLVERS:
         for name in "dropout", "batch_norm", "batch_size":
@@ -112,7 +124,7 @@ def _check_conflicts(given: Chosen, loss: Loss, one_pass: bool, streamed: bool) 
                     f"solver={solver!r} needs one fixed loss over all rows, so it cannot use "
                     f'{name}={given[name]!r}. Leave {name} at its default, or use solver="adamw".'
                 )
-    if solver == "lm" and type(loss) is not SquaredError:
+    if solver == "lm" and type(ensemble.targets.loss) is not SquaredError:
         raise ValueError(
             f'solver="lm" minimises squares, so it cannot use loss={given["loss"]!r}. '
             'Use loss="squared_error", or solver="lbfgs".'
@@ -121,11 +133,16 @@ def _check_conflicts(given: Chosen, loss: Loss, one_pass: bool, streamed: bool) 
         raise ValueError(
             f"partial_fit makes one pass, and cannot use early_stopping=True. {remedy}"
         )
-    if streamed and given.get("target_statistics"):
-        raise ValueError(
-            "target_statistics=True needs all rows at once, so a model that has them must begin "
-            f"with fit, not partial_fit. {remedy}"
-        )
+    if one_pass and solver not in STOCHASTIC_SOLVERS:
+        raise ValueError(f"partial_fit cannot continue a model of solver={solver!r}. Call fit.")
+    needs = {
+        "all rows at once, so the model must begin with fit": ensemble.problem.streamed,
+        f"at most {MOST_MEANS} classes or targets": ensemble.targets.n_outputs > MOST_MEANS,
+        'a solver other than "lm"': solver == "lm",
+    }
+    for need, is_unmet in needs.items():
+        if is_unmet and given.get("target_statistics"):
+            raise ValueError(f"target_statistics=True needs {need}. {remedy}")
     if given["batch_norm"] and given.get("batch_size") == 1:
         raise ValueError("batch_norm=True needs a batch_size of at least 2; got 1. Raise it.")
 
@@ -133,21 +150,28 @@ def _check_conflicts(given: Chosen, loss: Loss, one_pass: bool, streamed: bool) 
 def choose_members(params: Chosen, ensemble: Ensemble) -> list[Chosen]:
     """Resolve the parameters of each member of a new model."""
     given, problem = _given(params), ensemble.problem
-    n_recipes, counts = _EFFORTS[given["effort"]]
-    n_folds = counts[(problem.n_rows >= 3000) + (problem.n_rows >= 20_000)]
-    names, n_members = list(_recipes(ensemble))[:n_recipes], given.get("n_estimators")
+    n_members, effort = given.get("n_estimators"), given["effort"]
     if problem.streamed or given.get("solver", "adamw") not in STOCHASTIC_SOLVERS:
-        names, n_folds = [PLAIN], 1
-    elif n_members == 1 or ensemble.encoder.width > _MOST_COLUMNS:
-        names = [PLAIN]
-    elif problem.n_rows < _FEWEST_ROWS:
-        names = [PLAIN, PLAIN]
+        n_members, effort = n_members or 1, "plain"
+    if (
+        n_members in (1, 2)
+        or problem.n_rows < _FEWEST_ROWS
+        or ensemble.encoder.width > _MOST_COLUMNS
+    ):
+        effort = "plain"
+    n_recipes, counts = _EFFORTS[effort]
+    n_members = (
+        n_members or n_recipes * counts[(problem.n_rows >= 3000) + (problem.n_rows >= 20_000)]
+    )
+    if "n_estimators" in given:  # With a second fold, every row is trained on.
+        n_recipes = min(n_recipes, math.ceil(n_members / 2))
+    names = [PLAIN] if effort == "plain" else list(_recipes(ensemble))[:n_recipes]
     distinct: dict[str, Chosen] = {}  # What the user has set may leave recipes no difference.
-    for name in names[:n_members]:
+    for name in names:
         chosen = _resolve(given, ensemble, problem.streamed, name)
         distinct.setdefault(repr(chosen | {"recipe": None}), chosen)
     mixed = [chosen | {"is_mixed": len(distinct) > 1} for chosen in distinct.values()]
-    return list(islice(cycle(mixed), n_members or n_folds * len(names)))
+    return list(islice(cycle(mixed), n_members))
 
 
 def settings_for(
@@ -155,6 +179,9 @@ def settings_for(
 ) -> list[Settings]:
     """Make every choice for one call. What the first call fixed stays, and must not be changed."""
     given, fixed = _given(params), ensemble.problem.fixed | {"n_estimators": len(members)}
+    for name, former in FORMER_DEFAULTS.items():
+        if is_auto(fixed.get(name)) and given.get(name) == former:
+            warn(f"{name}={given.pop(name)!r} has no effect on members that differ in it.")
     found = {}
     for recipe, solver in dict.fromkeys((each.recipe, each.solver) for each in members):
         kept = _given(fixed) | {"solver": solver}  # Even if a later release would choose anew.
@@ -171,7 +198,7 @@ def settings_for(
 
 
 def _resolve(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: str) -> Chosen:
-    _check_conflicts(given, ensemble.targets.loss, one_pass, ensemble.problem.streamed)
+    _check_conflicts(given, ensemble, one_pass)
     if given.get("solver") == "lm":
         n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
         size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs

@@ -11,7 +11,7 @@ import torch
 from sknest import _rules as rules
 from sknest._data.columns import N_RAMPS
 from sknest._data.warn import warn
-from sknest._estimators.defaults import EFFORTS
+from sknest._estimators.defaults import EFFORTS, FORMER_DEFAULTS
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
@@ -63,14 +63,6 @@ class Parameters:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
-# Release 0.1 had these, so its models hold them and its programs may spell them out.
-_FORMER_DEFAULTS: dict[str, Any] = {
-    "activation_init": "paper",
-    "activation_lr_factor": 0.5,
-    "feature_knots": 17,
-}
-
-
 def warn_of_idle(estimator: Parameters) -> None:
     """Warn of each parameter that was moved from its default, but that another leaves no say."""
     chosen = estimator._all_params()
@@ -93,11 +85,12 @@ def warn_of_idle(estimator: Parameters) -> None:
         "early_stopping": ()
         if (stochastic if stops == "auto" else stops)
         else ("n_iter_no_change",),
+        "n_estimators": ("effort",) if chosen["n_estimators"] in (1, 2) else (),
         "loss": ("quantile",) if chosen.get("loss", "quantile") != "quantile" else (),
     }
     for cause, names in idle.items():
         for name in names:
-            usual = defaults[name], _FORMER_DEFAULTS.get(name, defaults[name])
+            usual = defaults[name], FORMER_DEFAULTS.get(name, defaults[name])
             if np.ravel(chosen[name]).tolist() not in (np.ravel(each).tolist() for each in usual):
                 warn(
                     f"{name}={chosen[name]!r} has no effect with {cause}={chosen[cause]!r}. Leave "
@@ -107,9 +100,10 @@ def warn_of_idle(estimator: Parameters) -> None:
 
 _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="auto"
         The widths of the hidden layers.
-    effort : {"fast", "normal", "thorough"}, default="normal"
+    effort : {"plain", "fast", "normal", "thorough"}, default="normal"
         How many recipes the members follow, and how many members each has. A recipe settles the
         parameters that are left at ``"auto"``; one that you set holds for every member.
+        ``"plain"`` has one recipe, so that its members are alike and count alike.
     height : int, default=2
         The levels of nesting. 1 is a plain ReLU network, with no feature activations either.
     activation_layer_sizes : int or sequence of int, default=(3,)
@@ -130,7 +124,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         A new value takes its nearest neighbour's. None does if more than 128 columns are such.
     target_statistics : bool or "auto", default="auto"
         Whether the network reads the mean target and the count of each level, for columns with 32
-        levels or more and for pairs of them. They are cross-fitted; see :doc:`/guide`.
+        levels or more and for pairs of them. They are cross-fitted; see :doc:`/guide`. It takes up
+        to ten classes or targets.
     batch_norm : bool, default=False
         Whether to normalise after each hidden activation.
     dropout : float or "auto", default="auto"
@@ -169,7 +164,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     n_estimators : int or "auto", default="auto"
         The members, at most 1000. They take the recipes in turn, and those of one recipe hold out
         different rows. Their outputs are averaged, by ``estimator_weights_``, before any softmax,
-        sigmoid or exponential. A single member follows the plain recipe.
+        sigmoid or exponential. One or two members follow the plain recipe.
     warm_start : bool, default=False
         Whether ``fit`` continues the same members, on the same folds, for ``max_iter`` more epochs.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"

@@ -38,7 +38,7 @@ def check_callbacks(entries: Iterable[Any], solver: str) -> None:
                 f"got {entry!r}. Derive it from skorch.callbacks.Callback."
             )
         steers = issubclass(kind, LRScheduler) or _overrides(kind, "on_grad_computed")
-        if steers and solver not in STOCHASTIC_SOLVERS:
+        if steers and solver not in ("auto", *STOCHASTIC_SOLVERS):
             raise ValueError(
                 f"solver={solver!r} chooses its own steps, so it cannot use {entry!r}, "
                 'which sets rates or gradients. Remove the callback, or use solver="adamw".'

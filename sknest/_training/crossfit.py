@@ -17,7 +17,11 @@ _FAR = 10.0  # Scaled targets are cut off here, so that one outlier does not sta
 
 
 def with_statistics(net: Net, train: Rows, valid: Rows | None, updates_table: bool) -> Fold:
-    """Return the same rows, with the values of the member's `LevelStatistics` after their own."""
+    """Return the same rows, with the values of the member's `LevelStatistics` after their own.
+
+    A later call may bring the first call's rows again, or a few new ones. Where it has half of a
+    level's count, it is cross-fitted anew. Elsewhere it knows too little, and reads the table.
+    """
     if (part := net.architecture.find(LevelStatistics)) is None:
         return train, valid
     data, rows, table = train.data, train.index, net.module_.statistics.table
@@ -25,20 +29,21 @@ def with_statistics(net: Net, train: Rows, valid: Rows | None, updates_table: bo
     if isinstance(net.loss, Softmax):
         y = y == np.arange(len(net.classes_))[-part.n_means :]
     y = y.clip(-_FAR, _FAR)
+    known = table.numpy(force=True).copy()
+    found, counts = map(np.concatenate, zip(*_tables(part, codes, y, weight), strict=True))
+    growth = np.exp(2 * (found[:, -1] - known[:, -1])) if net.history else np.full(len(known), 1)
     if updates_table:
-        for start, (values, counts) in zip(
-            part.starts, _tables(part, codes, y, weight), strict=False
-        ):
-            # A warm start keeps what it knew of the levels that these rows lack.
-            fresh = np.flatnonzero((counts > 0) | (not net.history))
-            table[torch.from_numpy(start + fresh)] = torch.from_numpy(values[fresh]).to(table)
-    known = table.numpy(force=True)
+        renewed = (growth > 0.999) & ((counts > 0) | (not net.history))
+        known[renewed] = found[renewed]
+        table.copy_(torch.from_numpy(known))
     wide = _widened(part, data, known)
     fold = np.random.default_rng(net.module__seed).permutation(len(rows)) % _N_FOLDS
     for own in fold == np.arange(min(_N_FOLDS, len(rows)))[:, None]:
         others = _tables(part, codes[:, ~own], y[~own], weight[~own])
-        found = [values[each] for each, (values, _) in zip(codes[:, own], others, strict=True)]
-        wide.X[rows[own], part.n_columns :] = np.hstack(found)
+        crossed = np.concatenate([values for values, _ in others])
+        at = codes[:, own].T + part.starts[:-1]
+        values = np.where(growth[at, None] > 0.499, crossed[at], known[at])
+        wide.X[rows[own], part.n_columns :] = values.reshape(len(at), -1)
     if valid is None:
         return Rows(wide, rows), None
     held = wide if valid.data is data else _widened(part, valid.data, known)

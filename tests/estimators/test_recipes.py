@@ -9,7 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, GradientNormClipping, LRScheduler
 
 import sknest
 from sknest import NestNetClassifier, NestNetRegressor, presets
@@ -25,7 +25,7 @@ KINDS = NestNetRegressor, NestNetClassifier
 
 
 def fitted(kind=NestNetRegressor, **params):
-    params = {"n_estimators": 6, "max_iter": 3, "categorical_features": [0, 1]} | params
+    params = {"n_estimators": 8, "max_iter": 3, "categorical_features": [0, 1]} | params
     return kind(random_state=0, **params).fit(X, target(kind))
 
 
@@ -52,7 +52,7 @@ def test_the_count_of_members_is_the_one_asked_for(kind, count):
     model = fitted(kind, n_estimators=count, max_iter=1)
     assert len(model.nets_) == len(model.estimator_weights_) == count
     assert model.estimator_weights_.sum() == pytest.approx(1)
-    assert len(set(recipes_of(model))) >= min(count, 3)
+    assert len(set(recipes_of(model))) == min((count + 1) // 2, 5)
 
 
 def test_the_presets_differ_in_size_and_take_overrides():
@@ -69,7 +69,7 @@ def test_what_the_user_sets_holds_for_every_member(kind):
     built = {"hidden_layer_sizes": (5,), "activation_init": "grid", "feature_knots": 4}
     built |= {"feature_channels": 3, "value_embeddings": False, "target_statistics": False}
     for name, value in (trained | built).items():
-        model = fitted(kind, effort="thorough", n_estimators=12, max_iter=1, **{name: value})
+        model = fitted(kind, effort="thorough", n_estimators=19, max_iter=1, **{name: value})
         for net in model.nets_:
             member, layers = net.module_, net.architecture.layers
             found = vars(net.settings) | vars(layers)
@@ -127,7 +127,7 @@ def test_the_prediction_is_the_weighted_and_calibrated_mean_of_the_logits():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_form_of_a_mixture_predicts_alike_and_goes_on_alike(kind, tmp_path):
-    model = fitted(kind, effort="thorough", n_estimators=11, value_embeddings=True)
+    model = fitted(kind, effort="thorough", n_estimators=19, value_embeddings=True)
     expected = outputs(model)
     assert model.engine_ == "compiled"
     assert any(hasattr(net.module_, "statistics") for net in copy.deepcopy(model).nets_)
@@ -161,11 +161,11 @@ def test_a_members_weight_goes_where_it_goes():
     assert_array_equal(other.estimator_weights_, weights)
     model.nets_ = model.nets_[:0:-1]
     assert_allclose(model.estimator_weights_, weights[:0:-1] / weights[1:].sum())
-    model.set_params(n_estimators=5)
+    model.set_params(n_estimators=7)
     assert_allclose(model.partial_fit(X, y).estimator_weights_, weights[:0:-1] / weights[1:].sum())
 
 
-@pytest.mark.parametrize("change", [{"solver": "adamw"}, {"feature_knots": 5}])
+@pytest.mark.parametrize("change", [{"solver": "muon"}, {"feature_knots": 5}])
 def test_a_warm_start_cannot_make_unlike_members_alike(change):
     with pytest.raises(ValueError, match="has changed from 'auto' to"):
         fitted(warm_start=True).set_params(**change).fit(X, y)
@@ -177,3 +177,30 @@ def test_muon_is_not_chosen_where_it_would_cost_far_more_than_the_batches():
         for params in ({}, {"hidden_layer_sizes": 600}, {"batch_size": 8})
     ]
     assert ["muon" in each for each in solvers] == [True, False, False]
+
+
+@pytest.mark.parametrize("former", [{"solver": "adamw"}, {"activation_init": "paper"}])
+def test_a_warm_start_may_spell_out_a_default_of_the_first_release(former):
+    with pytest.warns(UserWarning, match="no effect on members that differ"):
+        assert fitted(warm_start=True).set_params(**former).fit(X, y).n_iter_ == 6
+
+
+@pytest.mark.parametrize(
+    "callback", [GradientNormClipping(1.0), LRScheduler("StepLR", step_size=1)]
+)
+def test_the_default_solver_takes_callbacks_that_steer_it(callback):
+    options = {"n_estimators": 3, "max_iter": 2, "early_stopping": False}
+    steered = outputs(fitted(**options, skorch_callbacks=[callback]))
+    assert np.abs(steered - outputs(fitted(**options))).max() > 1e-3
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_every_row_is_trained_on_by_some_member(count):
+    model = fitted(n_estimators=count, max_iter=1, skorch_callbacks=[KeepHeld()])
+    assert not frozenset.intersection(*(net.held for net in model.nets_))
+
+
+def test_partial_fit_refuses_to_continue_a_full_batch_solver():
+    model = NestNetRegressor(4, solver="lbfgs", max_iter=1).fit(*plane())
+    with pytest.raises(ValueError, match="cannot continue a model of solver='lbfgs'"):
+        model.set_params(solver="auto").partial_fit(*plane())

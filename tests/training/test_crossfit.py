@@ -12,7 +12,7 @@ from sknest._engines.batches import Data, Rows
 from sknest._model.parts import statistics
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._training.crossfit import with_statistics
-from tests.small import classifier, regressor
+from tests.small import LBFGS, classifier, regressor
 
 OPTIONS = {"target_statistics": True, "categorical_features": [0, 1], "max_iter": 2}
 rng = np.random.default_rng(0)
@@ -103,23 +103,34 @@ def test_an_effect_of_two_columns_together_is_found():
     assert model.score(ids[5000:], target[5000:]) > 0.85
 
 
-def test_further_training_forgets_no_level():
+def test_further_training_renews_only_the_levels_that_it_knows_as_well():
     model = regressor(**OPTIONS, warm_start=True).fit(X, y)
-    before, rows = table_of(model), X[:, 0] < 30
+    before, rows = table_of(model), (X[:, 0] < 30) | (np.arange(900) < 100)
     assert_array_equal(table_of(model.partial_fit(X[:1], y[:1])), before)
     assert_array_equal(table_of(model.fit(X, y)), before)
     changed = (table_of(model.fit(X[rows], -y[rows])) != before)[1:61, 0]
     assert_array_equal(changed, np.array(model.categories_[0]) < 30)
 
 
-def test_a_stream_cannot_begin_with_statistics():
-    with pytest.raises(ValueError, match="must begin with fit"):
+def test_the_same_rows_are_cross_fitted_again_and_a_few_new_ones_read_the_table():
+    model = regressor(**OPTIONS, skorch_callbacks=[KeepData()]).fit(X[:850], y[:850])
+    first, score = model.nets_[0].seen.X, model.score(X[850:], y[850:])
+    assert_array_equal(model.partial_fit(X[:850], y[:850]).nets_[0].seen.X, first)
+    later = model.partial_fit(X[850:860], y[850:860]).nets_[0].seen.X
+    assert_array_equal(later[:, 4:6], table_of(model)[later[:, 1].astype(int)])
+    assert model.score(X[850:], y[850:]) > score - 0.02
+
+
+def test_what_cannot_have_statistics_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"target_statistics=True .* must begin with fit"):
         regressor(**OPTIONS).partial_fit(X, y)
+    with pytest.raises(ValueError, match="target_statistics=True needs at most 10 classes"):
+        classifier(**OPTIONS).fit(X, np.arange(900) % 11)
+    with pytest.raises(ValueError, match='target_statistics=True needs a solver other than "lm"'):
+        regressor(**OPTIONS | LBFGS | {"solver": "lm"}).fit(X, y)
 
 
 def test_what_the_statistics_have_no_room_for_is_embedded(monkeypatch):
-    many = classifier(**OPTIONS).fit(X, np.arange(900) % 11).nets_[0].module_
-    assert (hasattr(many, "statistics"), len(many.embeddings)) == (False, 2)
     monkeypatch.setattr(statistics, "_MOST_CELLS", 150)
     cramped = regressor(**OPTIONS).fit(X, y).nets_[0].module_
     assert (cramped.statistics.table.shape, len(cramped.embeddings)) == ((61, 2), 1)

@@ -1,12 +1,15 @@
 """Early stopping, validation data and the curves."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
+from sknest._training.stopping import BestEpoch
 from tests.small import classifier, halves, noise, plane, regressor
 
 X, y = noise()
@@ -92,3 +95,23 @@ def test_a_repeated_truth_table_is_learned_exactly():
     model = classifier(hidden_layer_sizes=(32, 32), early_stopping=True, max_iter=40)
     model.fit(np.tile(patterns, (40, 1)), np.tile(parity, 40))
     assert_array_equal(model.predict(patterns), parity)
+
+
+def epoch_kept(leniency, classifies, losses_at):
+    best = BestEpoch(SimpleNamespace(n_iter_no_change=9, leniency=leniency), classifies)
+    best.watch(torch.nn.Identity())
+    for epoch, loss_at in enumerate(losses_at, start=1):
+        best.observe(loss_at(1), loss_at, epoch / len(losses_at), outputs=epoch)
+    return best.outputs
+
+
+@pytest.mark.parametrize(("leniency", "expected"), [(0.0, 1), (0.04, 2), (0.5, 4)])
+@pytest.mark.parametrize("offset", [0, -2])
+def test_leniency_forgives_later_epochs_a_little(leniency, expected, offset):
+    losses = [lambda _, loss=loss: loss + offset for loss in (1.0, 1.005, 1.1, 1.2)]
+    assert epoch_kept(leniency, False, losses) == expected
+
+
+def test_a_lenient_classifier_is_not_blamed_for_overconfidence():
+    losses = [lambda s: 1 + (s - 1) ** 2, lambda s: 0.8 + (s - 0.4) ** 2]
+    assert [epoch_kept(each, True, losses) for each in (0, 1e-6)] == [1, 2]

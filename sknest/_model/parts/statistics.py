@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 _MOST_CELLS, _MOST_INPUTS = 2**21, 256  # Of one member's table, and of its results.
-_MOST_MEANS = 10
+MOST_MEANS = 10
 
 
 def _count_means(draft: Draft) -> int:
@@ -30,7 +30,7 @@ def _count_means(draft: Draft) -> int:
 def summarised(draft: Draft) -> list[int]:
     """Choose among the encoder's codes: those with many levels and then pairs, while they fit."""
     n_levels, derived, size = draft.encoder.n_levels, draft.encoder.derived, _count_means(draft) + 1
-    if not draft.params["target_statistics"] or size > _MOST_MEANS + 1:
+    if not draft.params["target_statistics"]:
         return []
     own = range(len(n_levels) - len(derived.n_levels))
     many = sorted((i for i in own if n_levels[i] >= MANY_LEVELS), key=lambda i: -n_levels[i])
