@@ -72,7 +72,7 @@ def report(results: pd.DataFrame, quick: bool) -> None:
         ax.plot(cost or [], theirs[key] if cost else [], "s", color="0.4")
         place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
         ax.annotate(name, (0.93, theirs[key]), color="0.3", fontsize=9, **place)
-    ax.set(xscale="log", xlabel="CPU seconds to fit 1,000 rows", ylabel="Elo")
+    ax.set(ymargin=0.1, xscale="log", xlabel="CPU seconds to fit 1,000 rows", ylabel="Elo")
     save_figure(figure, "arena.png", quick)
 
 

@@ -77,6 +77,9 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     is_lenient = n_rows >= 1500 and not is_plain and "early_stopping" not in given
     n_features = max(len(ensemble.encoder.knots), 1)
     n_knots = recipe.knots if n_features * recipe.knots < 8000 else min(recipe.knots, 17)
+    # A gain survives if its gradient stands out from a batch's noise, and from the luckiest of the
+    # useless columns.
+    noise, rivals = min(1, 12 * batch_size / n_rows), np.clip(ensemble.encoder.width / 200, 1, 9)
     rules: Chosen = {
         "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
         "activation_init": recipe.start,
@@ -86,8 +89,7 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
         "value_embeddings": recipe.values,
         "target_statistics": recipe.statistics and ensemble.targets.n_outputs <= MOST_MEANS,
         "dropout": usual_dropout if recipe.dropout is None else recipe.dropout,
-        # A gain survives if its gradient stands out from a batch's noise, which this follows.
-        "input_sparsity": recipe.sparsity * min(1.0, math.sqrt(12 * batch_size / n_rows)),
+        "input_sparsity": recipe.sparsity * math.sqrt(noise * rivals),
         "max_iter": int(n_epochs * recipe.epochs),
         "batch_size": batch_size,
         "learning_rate_init": rate,

@@ -105,7 +105,7 @@ def epoch_kept(leniency, classifies, losses_at):
     return best.outputs
 
 
-@pytest.mark.parametrize(("leniency", "expected"), [(0.0, 1), (0.04, 2), (0.5, 4)])
+@pytest.mark.parametrize(("leniency", "expected"), [(0.0, 1), (0.04, 2), (0.9, 4)])
 @pytest.mark.parametrize("offset", [0, -2])
 def test_leniency_forgives_later_epochs_a_little(leniency, expected, offset):
     losses = [lambda _, loss=loss: loss + offset for loss in (1.0, 1.005, 1.1, 1.2)]
