@@ -130,9 +130,12 @@ class Encoder:
 
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
-        match () if self.derived.n_levels else self.in_use:
+        match self.in_use:
             case [Numbers() as numbers] if (
-                type(numbers) is Numbers and table.is_sparse and numbers.keeps_zeros(table)
+                type(numbers) is Numbers
+                and table.is_sparse
+                and numbers.keeps_zeros(table)
+                and not self.derived.n_levels
             ):
                 X = numbers.encode_sparse(table, rows)
                 X.data = _narrow(X.data, dtype)

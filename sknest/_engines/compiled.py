@@ -116,11 +116,8 @@ class CompiledEngine(EagerEngine):
         kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), options
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size
-        cost += (
-            4
-            * int((self.segments["n_out"] * self.segments["n_in"]).sum())
-            * self.work.matrices.shape[1]
-        )
+        n_orthogonal = int(self.segments["n_out"] @ self.segments["n_in"])
+        cost += 4 * n_orthogonal * self.work.matrices.shape[1]  # Muon's products.
         stride = 1 if is_sparse else max(1, _WORK_PER_CALL // cost)
         total = 0.0
         for first in range(0, len(batches), stride):

@@ -13,7 +13,7 @@ STRETCHES = (1.718, 1.696, 1.639, 1.507)
 """Each round maps a singular value s to 1.5 t - 0.5 t^3, where t is s times the stretch.
 
 With Chen and Chow's stretches (2014), four rounds bring all from 0.017 up to between 0.55 and 1.
-They take 8 products where Muon's five quintic rounds take 15, and train as well on tables.
+They take 8 products where Muon's five quintic rounds take 15. Six rounds gained little on tables.
 """
 STEP_SIZE = 0.2  # About the root mean square of AdamW's steps, at a rate of 1.
 TINY = 1e-12

@@ -85,8 +85,9 @@ def _blocks(member: Member, layer: nn.Module, rows: Tensor, x: Tensor, g: Tensor
 def _embeddings(member: Member, rows: Tensor, g: Tensor) -> _Blocks:
     tables = list(member.get_submodule("embeddings").parameters())
     widths = [table.shape[1] for table in tables]
-    (columns,) = (each.columns for each in member.architecture.parts if type(each) is Embeddings)
-    parts, all_codes = g[-sum(widths) :].split(widths), rows[:, columns].T
+    embeddings = member.architecture.find(Embeddings)
+    assert embeddings is not None
+    parts, all_codes = g[-sum(widths) :].split(widths), rows[:, embeddings.columns].T
     for table, codes, part in zip(tables, all_codes, parts, strict=True):
         levels = torch.arange(1, len(table) + 1, device=g.device)
         yield table, (levels[:, None, None] == codes) * part
