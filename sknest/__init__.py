@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sknest import datasets, exact, nn, plot, presets
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.constructive import ConstructiveApproximator
+    from sknest._estimators.explanation import explain
     from sknest._estimators.files import load, save, to_onnx
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._estimators.smooth import SmoothApproximator
@@ -21,6 +22,7 @@ __all__ = [
     "SmoothApproximator",
     "datasets",
     "exact",
+    "explain",
     "load",
     "nn",
     "plot",
@@ -35,6 +37,7 @@ _HOMES = {
     "NestNetClassifier": "_estimators.classifier",
     "NestNetRegressor": "_estimators.regressor",
     "SmoothApproximator": "_estimators.smooth",
+    "explain": "_estimators.explanation",
     "load": "_estimators.files",
     "save": "_estimators.files",
     "to_onnx": "_estimators.files",

@@ -15,7 +15,17 @@ from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
 from sknest._model.parts.vote import Vote
-from sknest._rules import BOOLEAN, COUNT, FRACTION, POSITIVE, Rule, instance, integer, one_of
+from sknest._rules import (
+    BOOLEAN,
+    COUNT,
+    POSITIVE,
+    POWER,
+    QUANTILES,
+    Rule,
+    instance,
+    integer,
+    one_of,
+)
 from sknest._shapes import SHARINGS, STARTS, Grid
 
 _LEVEL = instance(str | int | float | None, "levels")
@@ -67,5 +77,7 @@ LOSSES = {  # The key of a loss for quantities is the value of the regressor's `
     "squared_error": Record(losses.SquaredError),
     "absolute_error": Record(losses.AbsoluteError),
     "poisson": Record(losses.Poisson),
-    "quantile": Record(losses.Quantile, quantile=FRACTION),
+    "gamma": Record(losses.Gamma),
+    "tweedie": Record(losses.Tweedie, power=POWER),
+    "quantile": Record(losses.Quantile, quantile=QUANTILES),
 }

@@ -47,6 +47,16 @@ POSITIVE = number("above 0", lambda v: 0 < v < math.inf)
 NON_NEGATIVE = number("of at least 0", lambda v: 0 <= v < math.inf)
 FRACTION = number("strictly between 0 and 1", lambda v: 0 < v < 1)
 DROPOUT = number("of at least 0 and below 1", lambda v: 0 <= v < 1)
+POWER = number("from 1 to 5", lambda v: 1 <= v <= 5)
+QUANTILES = FRACTION | Rule(
+    "a sequence of up to 1000 such numbers, all different",
+    lambda v: (
+        ARRAY_LIKE.accepts(v)
+        and np.asarray(v, dtype=object).ndim == 1
+        and all(map(FRACTION.accepts, v))
+        and 0 < len(set(v)) == len(v) <= 1000
+    ),
+)
 
 
 class ParameterError(ValueError, TypeError):

@@ -75,7 +75,8 @@ def test_no_private_name_of_another_library_is_used():
             ours.add(getattr(node, "attr", None) or getattr(node, "id", None))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     private = {name for name in used if name.startswith("_") and not name.endswith("__")}
-    assert private - ours <= {"_replace", "_fields", "_asdict"}  # Those of a named tuple.
+    # Those of a named tuple, and the one that scikit-learn documents for its callbacks.
+    assert private - ours <= {"_replace", "_fields", "_asdict", "_init_callback_context"}
 
 
 def test_a_stored_model_predicts_without_torch_skorch_or_numba():

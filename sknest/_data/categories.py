@@ -42,7 +42,13 @@ class Categories(Columns):
                 "one-hot encode those columns."
             )
         given, has_cells = listed.union(table.declared), table.matrix is None
-        return [j for j in free if j in given or (has_cells and _holds_strings(table, j))]
+        found = [j for j in free if j in given or (has_cells and _holds_strings(table, j))]
+        if unordered := sorted(study.constrained.intersection(found)):
+            raise ValueError(
+                f"monotonic_cst takes numbers and dates, but {table.label(unordered[0])} is "
+                "categorical. Give it the direction 0, or turn its levels into numbers."
+            )
+        return found
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:

@@ -27,6 +27,11 @@ class Study(NamedTuple):
         chosen = self.params["categorical_features"]
         return chosen if isinstance(chosen, list) else []
 
+    @property
+    def constrained(self) -> set[int]:
+        """The columns that ``monotonic_cst`` gives a direction."""
+        return set(np.flatnonzero(self.params.get("monotonic_cst") or ()).tolist())
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
@@ -72,6 +77,17 @@ class Columns:
     @property
     def width(self) -> int:
         return len(self.positions)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """For each encoded column, the position in the table of the one that it comes from."""
+        return np.resize(self.positions, self.width)
+
+    def directions(self, wanted: np.ndarray) -> np.ndarray:
+        """Turn a direction for each column of the table into one for each encoded column."""
+        if wanted[self.positions].any():
+            raise ValueError(f"monotonic_cst cannot constrain a column of {type(self).__name__}.")
+        return np.zeros(self.width)
 
     @property
     def knots(self) -> np.ndarray:

@@ -26,7 +26,8 @@ _ZONE_RULES = range(-70 * 365 * DAY, 131 * 365 * DAY, 7 * DAY)  # Each week of 1
 class Dates(Numbers):
     """Encodes as each wave's sine and cosine, the seconds as numbers, and the weekdays' codes.
 
-    The cycles follow the clock of the zone that the column had in training.
+    The cycles follow the clock of the zone that the column had in training. A column that has to
+    be monotone has none.
     """
 
     zones: tuple[str | None, ...]  # Their names, for messages. None for times without a zone.
@@ -63,7 +64,7 @@ class Dates(Numbers):
             known = ~np.isnan(seconds)
             clock = _on_the_clock(np, seconds[known], changes, offsets[i])
             weight = None if study.weight is None else study.weight[known]
-            for period in _cycles(clock, study.more_to_come):
+            for period in () if j in study.constrained else _cycles(clock, study.more_to_come):
                 if period == 7 * DAY:
                     weekdays.append(i)
                     continue
@@ -140,6 +141,14 @@ class Dates(Numbers):
     @property
     def width(self) -> int:
         return len(self.wave_knots) + super().width + len(self.weekday_columns)
+
+    @property
+    def sources(self) -> np.ndarray:
+        waves = self.positions[list(self.wave_columns)].repeat(2)
+        return np.concatenate([waves, super().sources, self.positions[list(self.weekday_columns)]])
+
+    def directions(self, wanted: np.ndarray) -> np.ndarray:
+        return np.pad(super().directions(wanted), (len(self.wave_knots), len(self.weekday_columns)))
 
     @property
     def knots(self) -> np.ndarray:

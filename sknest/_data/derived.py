@@ -1,5 +1,6 @@
 """Further codes, made from the encoded row: for numbers with few values, and pairs of levels."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations
@@ -29,9 +30,11 @@ class Derived:
 
     constants: ClassVar[tuple[str, ...]] = ("edges", "keys")
 
-    def with_values(self, numbers: np.ndarray) -> Self:
+    def with_values(self, numbers: np.ndarray, ordered: Container[int] = ()) -> Self:
+        """The ``ordered`` columns get no codes, as their vectors would have no order."""
         most = min(FEW_VALUES, len(numbers) // _ROWS_PER_VALUE)
         few = {j: v for j, v in enumerate(map(np.unique, numbers.T)) if 2 < len(v) <= most}
+        few = {j: values for j, values in few.items() if j not in ordered}
         if not 0 < len(few) <= _MOST_CODED:
             return self
         counts = tuple(map(len, few.values()))

@@ -94,6 +94,21 @@ class Encoder:
         masks = [np.isin(np.arange(g.width), g.constant_so_far) for g in self.groups]
         return np.flatnonzero(self.join(np, [mask[None] for mask in masks]))
 
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """For each encoded column, two columns of the table. They differ only for a pair's code."""
+        own = self.join(np, [group.sources[None] for group in self.groups])[0]
+        own, derived = own if len(own) else np.zeros(1, np.int64), self.derived
+        singles = (*range(len(own)), *derived.value_columns)
+        return own[np.array([*((j, j) for j in singles), *(pair[:2] for pair in derived.pairs)])]
+
+    def directions(self, wanted: list[int] | None) -> np.ndarray:
+        """Turn a direction for each column of the table into one for each encoded number."""
+        if wanted is None or not self.in_use:
+            return np.zeros(self.n_numbers)
+        found = [group.directions(np.array(wanted))[None] for group in self.groups]
+        return self.join(np, found)[0, : self.n_numbers]
+
     @property
     def categories(self) -> dict[int, list[Level]]:
         groups = [group for group in self.groups if isinstance(group, Categories)]

@@ -153,6 +153,14 @@ class Numbers(Columns):
         return len(self.positions) + len(self.flagged)
 
     @property
+    def sources(self) -> np.ndarray:
+        return np.append(self.positions, self.positions[self.flagged])
+
+    def directions(self, wanted: np.ndarray) -> np.ndarray:
+        """Scaling keeps the order of the values. Being missing may act either way."""
+        return np.pad(wanted[self.positions], (0, len(self.flagged)))
+
+    @property
     def knots(self) -> np.ndarray:
         return self.quantiles
 

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     all_y: np.ndarray
     given_weight: np.ndarray  # Of all rows, before any class weights.
     y_name: str  # The argument that y was.
+    groups: np.ndarray | None = None  # Of ``rows``, numbered from 0.
 
 
 def check_alignment(X: Any, others: dict[str, Any]) -> None:
@@ -59,6 +60,25 @@ def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
             f"Negative values in {name} are not allowed; got {weight.min():g}. 0 ignores a row."
         )
     return weight
+
+
+def read_groups(groups: Any, sample: Sample) -> np.ndarray:
+    """Number the groups of a sample's rows as they first occur, whatever their labels' type."""
+    labels, n_rows = as_array(groups), sample.table.shape[0]
+    if labels.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"groups needs one label for each row, shape ({n_rows},); got {labels.shape}. Join "
+            "several columns into one label."
+        )
+    numbers: dict[Any, int] = {}
+    cells = labels.ravel()[sample.rows].tolist()
+    found = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
+    if any(map(is_missing, numbers)):
+        raise ValueError(
+            "groups has missing labels, but every row needs one. Give a row that belongs to no "
+            "group a label of its own."
+        )
+    return found
 
 
 def read_labels(y: Any, name: str) -> np.ndarray:

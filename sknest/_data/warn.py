@@ -3,11 +3,11 @@
 import inspect
 import warnings
 
-_PASSING_ON = ("sknest", "contextlib")
+_PASSING_ON = ("sknest.", "contextlib.", "sklearn.callback.")
 
 
 def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSING_ON:
+    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_PASSING_ON):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

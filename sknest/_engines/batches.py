@@ -1,5 +1,6 @@
 """Encoded data, a member's share of it, and its batches."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -19,6 +20,7 @@ class Data:
     X: np.ndarray | sparse.csr_array
     y: np.ndarray
     weight: np.ndarray
+    groups: np.ndarray | None = None  # Numbered from 0.
     _resident: dict[torch.device, list[Tensor] | None] = field(default_factory=dict, repr=False)
 
     def __sizeof__(self) -> int:
@@ -91,6 +93,12 @@ class Batches:
 
     def __len__(self) -> int:
         return len(self.edges) - 1
+
+    def stretch(self, first: int, count: int) -> "Batches":
+        """Return so many of the batches, or those that are left."""
+        part, edges = copy.copy(self), self.edges[first : first + count + 1]
+        part.order, part.edges = self.order[edges[0] : edges[-1]], edges - edges[0]
+        return part
 
     def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
         data = self.rows.data

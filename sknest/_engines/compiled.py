@@ -25,6 +25,8 @@ _LOSS_KERNELS = {
     losses.SquaredError: "squared_error",
     losses.AbsoluteError: "absolute_error",
     losses.Poisson: "poisson",
+    losses.Gamma: "tweedie",
+    losses.Tweedie: "tweedie",
     losses.Quantile: "quantile",
 }
 
@@ -112,7 +114,8 @@ class CompiledEngine(EagerEngine):
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         data, loss = self.data, self.net.loss
-        options = float(loss.level or 0.5), float(self.net.criterion_.softness)
+        option = loss.power if isinstance(loss, losses.LogLink) else loss.level or 0.0
+        options = np.resize(option, self.layout.shape.sizes[-1]), self.net.criterion_.softness
         kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), options
         is_sparse = sparse.issparse(data.X)
         cost = (self.params.shape[1] + 2000) * self.work.live.size

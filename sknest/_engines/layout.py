@@ -9,6 +9,7 @@ from torch import Tensor
 from sknest._kernels import network, pieces, regularize
 from sknest._kernels.inputs import EMBEDDING
 from sknest._kernels.simd import TILE, padded
+from sknest._model import monotone
 from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
@@ -70,6 +71,7 @@ class Layout:
             shortcut=self.start(shortcut),
             sources=sources,
             fixed_weights=fixed_weights,
+            bounds=self._bounds(member),
         )
 
     def start(self, tensor: object) -> int:
@@ -124,6 +126,13 @@ class Layout:
             )
             result[start : start + size] = work.values[-n_outputs:, : len(batch)].T
         return result
+
+    def _bounds(self, member: Member) -> np.ndarray:
+        signs = member.architecture.signs()
+        flat = np.full(self.starts[-1] if signs else 0, np.nan)
+        for name, each in signs.items():
+            flat[self._places(member.get_parameter(name))] = each.ravel()
+        return monotone.bounds(flat).astype(self.dtype)
 
     def _layers(self, has_gains: bool) -> tuple[np.ndarray, int]:
         net, a = self.network, self.shape

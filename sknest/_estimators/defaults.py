@@ -12,8 +12,9 @@ from sknest._estimators.recipes import CLASSIFICATION, REGRESSION, Recipe
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import SquaredError
 from sknest._model.parts.statistics import MOST_MEANS
-from sknest._model.settings import PLAIN, STOCHASTIC_SOLVERS, Settings
-from sknest._training import folds, levenberg
+from sknest._model.settings import PLAIN, STOCHASTIC_SOLVERS, Settings, places
+from sknest._model.targets import Classes, Targets
+from sknest._training import levenberg
 
 Chosen = dict[str, Any]
 
@@ -67,6 +68,7 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     batch_size = int(np.clip(2 ** round(math.log2(n_rows / 24)), 32, 512))
     n_steps = 1000 * max(1, n_rows / 6000) ** 0.6
     n_epochs = np.clip(n_steps / math.ceil(n_rows / batch_size), 10, 100)
+    n_epochs *= 2 if given["monotonic_cst"] else 1  # Weights that keep a sign learn more slowly.
     batch_size = min(batch_size * recipe.batch, max(512, 256 * recipe.batch))
     rate = recipe.rate * (0.02 if classifies or n_rows < 100 else 0.01)
     decay = recipe.decay * min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
@@ -82,12 +84,12 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     noise, rivals = min(1, 12 * batch_size / n_rows), np.clip(ensemble.encoder.width / 200, 1, 9)
     rules: Chosen = {
         "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
-        "activation_init": recipe.start,
+        "activation_init": "relu" if given["monotonic_cst"] else recipe.start,
         "activation_lr_factor": recipe.activation_rate,
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
         "feature_knots": n_knots,
         "value_embeddings": recipe.values,
-        "target_statistics": recipe.statistics and ensemble.targets.n_outputs <= MOST_MEANS,
+        "target_statistics": recipe.statistics and ensemble.targets.n_targets <= MOST_MEANS,
         "dropout": usual_dropout if recipe.dropout is None else recipe.dropout,
         "input_sparsity": recipe.sparsity * math.sqrt(noise * rivals),
         "max_iter": int(n_epochs * recipe.epochs),
@@ -109,10 +111,12 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     }
 
 
-def validation_fraction(given: Any, n_rows: int, members: list[Settings]) -> float:
+def validation_fraction(given: Any, ensemble: Ensemble, members: list[Settings]) -> float:
     if not is_auto(given):
         return float(given)
-    n_folds = max(folds.places(members)) + 1
+    if ensemble.findings.n_planned and ensemble.findings.validation_fraction:
+        return ensemble.findings.validation_fraction  # The members that are left keep their folds.
+    n_rows, n_folds = ensemble.problem.n_rows, max(places(members)) + 1
     fewest = 5 if n_folds == len(members) else int(np.clip(n_rows // 100, 5, 10))
     return min(1 / (3 if n_rows < 100 else max(n_folds, fewest)), 20_000 / n_rows)
 
@@ -137,9 +141,11 @@ def _check_conflicts(given: Chosen, ensemble: Ensemble, one_pass: bool) -> None:
         )
     if one_pass and solver not in STOCHASTIC_SOLVERS:
         raise ValueError(f"partial_fit cannot continue a model of solver={solver!r}. Call fit.")
+    if given["monotonic_cst"]:
+        _check_monotone(given, ensemble.targets)
     needs = {
         "all rows at once, so the model must begin with fit": ensemble.problem.streamed,
-        f"at most {MOST_MEANS} classes or targets": ensemble.targets.n_outputs > MOST_MEANS,
+        f"at most {MOST_MEANS} classes or targets": ensemble.targets.n_targets > MOST_MEANS,
         'a solver other than "lm"': solver == "lm",
     }
     for need, is_unmet in needs.items():
@@ -147,6 +153,22 @@ def _check_conflicts(given: Chosen, ensemble: Ensemble, one_pass: bool) -> None:
             raise ValueError(f"target_statistics=True needs {need}. {remedy}")
     if given["batch_norm"] and given.get("batch_size") == 1:
         raise ValueError("batch_norm=True needs a batch_size of at least 2; got 1. Raise it.")
+
+
+def _check_monotone(given: Chosen, targets: Targets) -> None:
+    if isinstance(targets, Classes) and (targets.indicator_dtype or len(targets.classes) > 2):
+        found = f"{len(targets.classes)} {'labels' if targets.indicator_dtype else 'classes'}"
+        raise ValueError(
+            f"monotonic_cst is for regression and for two classes, but y has {found}. Leave it "
+            "out, or fit one model for each with OneVsRestClassifier."
+        )
+    suitable = {"solver": STOCHASTIC_SOLVERS, "activation_init": ("relu",)}
+    for name, options in suitable.items():
+        if given.get(name, options[0]) not in options:
+            raise ValueError(
+                f"monotonic_cst cannot hold with {name}={given[name]!r}, only with "
+                f'{" or ".join(map(repr, options))}. Leave {name} at "auto".'
+            )
 
 
 def choose_members(params: Chosen, ensemble: Ensemble) -> list[Chosen]:
@@ -181,6 +203,8 @@ def settings_for(
 ) -> list[Settings]:
     """Make every choice for one call. What the first call fixed stays, and must not be changed."""
     given, fixed = _given(params), ensemble.problem.fixed | {"n_estimators": len(members)}
+    if given.get("n_estimators") == ensemble.findings.n_planned:
+        given.pop("n_estimators", None)
     for name, former in FORMER_DEFAULTS.items():
         if is_auto(fixed.get(name)) and given.get(name) == former:
             warn(f"{name}={given.pop(name)!r} has no effect on members that differ in it.")

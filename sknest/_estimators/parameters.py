@@ -16,6 +16,8 @@ from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
 
+_OPTIONS = {"quantile": "quantile", "tweedie": "power"}  # The parameter of each loss that has one.
+
 
 @dataclass(eq=False, repr=False)
 class Parameters:
@@ -35,6 +37,7 @@ class Parameters:
     input_sparsity: float | str = parameter("auto", AUTO | rules.DROPOUT)
     solver: str = parameter("auto", AUTO | one_of(*SOLVERS))
     max_iter: int | str = parameter("auto", AUTO | COUNT)
+    max_time: float | None = parameter(None, rules.POSITIVE | NONE)
     batch_size: int | str = parameter("auto", AUTO | COUNT)
     learning_rate_init: float | str = parameter("auto", AUTO | rules.POSITIVE)
     learning_rate: str = parameter("cosine", one_of(*SCHEDULES))
@@ -46,6 +49,7 @@ class Parameters:
     n_estimators: int | str = parameter("auto", AUTO | rules.integer(1, 1000))
     warm_start: bool = parameter(False, BOOLEAN)
     categorical_features: Any = parameter("from_dtype", one_of("from_dtype") | ARRAY_LIKE | NONE)
+    monotonic_cst: Any = parameter(None, instance(dict, "a dict") | ARRAY_LIKE | NONE)
     scaling: str | None = parameter("robust", one_of("robust", "standard") | NONE)
     device: str | torch.device = parameter("auto", instance(str | torch.device, "a device"))
     engine: str = parameter("auto", one_of("auto", "torch", "compiled"))
@@ -86,7 +90,7 @@ def warn_of_idle(estimator: Parameters) -> None:
         if (stochastic if stops == "auto" else stops)
         else ("n_iter_no_change",),
         "n_estimators": ("effort",) if chosen["n_estimators"] in (1, 2) else (),
-        "loss": ("quantile",) if chosen.get("loss", "quantile") != "quantile" else (),
+        "loss": [name for loss, name in _OPTIONS.items() if chosen.get("loss", loss) != loss],
     }
     for cause, names in idle.items():
         for name in names:
@@ -143,6 +147,10 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         Muon and AdamW also learn a gain for each input, as RAdam does with feature activations.
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
+    max_time : float, default=None
+        The seconds that one call to ``fit`` may take, apart from compiling. Members that there is
+        no time for are left out, and the schedule of the others is shortened if need be. A fit
+        that the limit has cut depends on the machine's speed. ``partial_fit`` ignores it.
     batch_size : int or "auto", default="auto"
         The most rows in a batch. An epoch is cut into batches of nearly equal size.
     learning_rate_init : float or "auto", default="auto"
@@ -170,6 +178,10 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         Strings and category dtypes are categorical. Positions, names or a mask add more columns,
         such as integer codes. None makes every column numeric. ISO dates as text are dates.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        1 for a column with which the prediction may never fall, -1 for one with which it may never
+        rise, and 0 for a free one. A dict names only the constrained columns. For a classifier, it
+        needs two classes and concerns the probability of ``classes_[1]``. See :doc:`/constraints`.
     scaling : {"robust", "standard"} or None, default="robust"
         ``"robust"`` uses the median and the interquartile range, and compresses outliers.
         ``"standard"`` uses the mean and the standard deviation.
@@ -194,6 +206,16 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         in one counts; see :doc:`/modules`.
     estimator_weights_ : ndarray of shape (n_estimators,)
         Each member's share. With early stopping, recipes are weighed on the held-out rows.
+    n_estimators_ : int
+        The members. ``max_time`` or a callback may leave fewer than were planned.
+    estimator_params_ : list of dict
+        For each member, the value of each parameter that can be ``"auto"``, or None if it had no
+        use. ``pandas.DataFrame`` shows it as a table.
+    best_epochs_ : ndarray of shape (n_estimators,)
+        The epoch whose weights each member has, from 1. Without early stopping it is the last.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share in how the outputs differ between training rows, interactions included.
+        They sum to 1. See :doc:`/explanations`.
     n_parameters_ : int
         The trainable numbers of all members as they predict. Batch norm and the input gains fold
         into the affine maps and are not counted; a shared activation counts once.

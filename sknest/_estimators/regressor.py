@@ -1,19 +1,24 @@
 """The trained regressor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import Sample, read_values
+from sknest._data.warn import warn
 from sknest._estimators.parameters import documented
 from sknest._estimators.trained import NestNetEstimator, has_partial_fit
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
-from sknest._rules import FRACTION, Rule, one_of, parameter
+from sknest._rules import FRACTION, POWER, QUANTILES, Rule, one_of, parameter
+from sknest._training.findings import MOST_BANDS
 
 
 def _losses() -> Rule:
@@ -32,10 +37,16 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     Parameters
     ----------
     {parameters}
-    loss : {"squared_error", "absolute_error", "poisson", "quantile"}, default="squared_error"
-        ``"poisson"`` predicts through a logarithm, and needs a non-negative y.
-    quantile : float, default=0.5
-        The quantile that ``loss="quantile"`` predicts, strictly between 0 and 1.
+    loss : str, default="squared_error"
+        ``"squared_error"``, ``"absolute_error"``, ``"quantile"``, ``"poisson"``, ``"gamma"`` or
+        ``"tweedie"``. The last three predict a mean through a logarithm, and need a non-negative y.
+        After ``fit``, their weighted predictions sum to the weighted y on the training rows.
+    quantile : float or sequence of float, default=0.5
+        What ``loss="quantile"`` predicts, strictly between 0 and 1. A sequence adds a last axis to
+        the predictions, with an entry for each. They never cross.
+    power : float, default=1.5
+        For ``loss="tweedie"``, the power of the mean as which the variance grows, from 1 (Poisson)
+        to 5. From 2 (gamma) on, y must be strictly positive.
 
     Attributes
     ----------
@@ -52,7 +63,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     """
 
     loss: str = parameter("squared_error", Rule(_losses().words, lambda v: _losses().accepts(v)))
-    quantile: float = parameter(0.5, FRACTION)
+    quantile: float | Sequence[float] = parameter(0.5, QUANTILES)
+    power: float = parameter(1.5, POWER)
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -73,16 +85,71 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was."""
+        """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was.
+
+        Several quantiles add a last axis, in the order of ``quantile``.
+        """
         table, ensemble = self._fitted_table(X), self._roster.ensemble
         return ensemble.predict(table, ensemble.targets.decide)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return bounds between which a row's y lies with about the given probability.
+
+        They are calibrated on the rows that ``fit`` held out, or on ``X_val``, and their width
+        follows the row. See :doc:`/intervals`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        coverage : float, default=0.9
+            Strictly between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2) or (n_samples, n_outputs, 2)
+            The lower and the upper bound, with the prediction between them.
+        """
+        if not FRACTION.accepts(coverage):
+            raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
+        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        if (n_targets := ensemble.targets.n_targets) > MOST_BANDS:
+            raise ValueError(
+                f"predict_interval takes up to {MOST_BANDS} targets; this model has {n_targets}. "
+                "Fit one model for each group of targets."
+            )
+        if not ensemble.findings.bands:
+            raise ValueError(
+                "predict_interval needs held-out rows, and the last call that trained this model "
+                "had too few or none. Call fit with early_stopping=True or with X_val. partial_fit "
+                "holds out none, and a model from sknest 0.1 kept no record of them."
+            )
+        if coverage > ((n_rows := ensemble.findings.bands[0].n_rows) - 1) / (n_rows + 1):
+            warn(
+                f"coverage={coverage} needs more than the {n_rows} held-out rows that an interval "
+                "rests on, and these may cover less. Lower it, or fit on more rows."
+            )
+        return ensemble.intervals(table, float(coverage))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
+        check_is_fitted(self)
+        if not (loss := self._roster.committed.targets.loss).shape:
+            return super().score(X, y, sample_weight)
+        pairs = zip(np.moveaxis(self.predict(X), -1, 0), loss.level, strict=True)
+        scores = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=a) for p, a in pairs]
+        return float(np.mean(scores))
 
     def _read_y(self, y: Any, name: str) -> np.ndarray:
         return read_values(y, name)
 
+    def _params_for(self, names: list[Any] | None) -> dict[str, Any]:
+        levels = np.asarray(self.quantile, dtype=float).tolist()
+        quantile = tuple(levels) if isinstance(levels, list) else levels
+        return super()._params_for(names) | {"quantile": quantile, "power": float(self.power)}
+
     def _learn_targets(self, sample: Sample, classes: Any) -> Values:
-        kind, params = LOSSES[self.loss].kind, self._all_params()
-        options = {f.name: float(params[f.name]) for f in fields(kind) if f.name in params}
+        kind, params = LOSSES[self.loss].kind, self._params_for(sample.table.names)
+        options = {f.name: params[f.name] for f in fields(kind) if f.name in params}
         return Values.learn(sample.y, sample.weight, kind(**options))
 
     def __sklearn_tags__(self) -> Tags:

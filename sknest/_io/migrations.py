@@ -70,17 +70,29 @@ def _from_format_1(state: State) -> State:
     derived: State = {key: [] for key in ("value_columns", "n_values", "pairs", "n_keys")}
     derived |= {"edges": np.zeros((0, 0)), "keys": np.zeros(0)}
     architecture = {"n_numbers": a["n_plain"], "parts": _parts(a, shape), "dtype": a["dtype"]}
+    architecture["directions"], fixed["monotonic_cst"] = {"numbers": [], "layers": []}, None
     shared = {"architecture": architecture, "settings": settings}
     fitted: State = {key: old[key] for key in ("n_features", "feature_names", "engine")} | {
         "encoder": {"columns": [numbers, categories], "left_out": {}, "derived": derived},
         "column_labels": None,
         "targets": targets | {"kind": "classes" if "classes" in targets else "values"},
         "problem": {key: old["problem"][key] for key in ("n_rows", "streamed")},
-        "members": [member | shared for member in old["members"]],
+        "members": [_with_best_epoch(m, settings) | shared for m in old["members"]],
     }
+    unknown = dict.fromkeys(("validation_fraction", "n_planned", "importances"))
+    fitted["findings"] = unknown | {"bands": []}
     fitted["targets"]["loss"] = loss | options
     fitted["problem"] |= {"weight_unit": old["weight_unit"], "seed": old["seed"], "fixed": fixed}
     return state | {"fitted": fitted}
+
+
+def _with_best_epoch(member: State, settings: State) -> State:
+    """Early stopping went back to the lowest validation loss, and left no note of it."""
+    history = member["history"]
+    if not (settings["early_stopping"] and any(losses := history.get("valid_loss", ()))):
+        return member
+    best = losses.index(min(loss for loss in losses if loss is not None)) + 1
+    return member | {"history": history | {"best_epoch": [None] * (len(losses) - 1) + [best]}}
 
 
 def _parts(a: State, shape: State) -> list[State]:

@@ -17,8 +17,14 @@ from sknest._model.targets import Classes
 
 _MAX_NUMBERS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
 
+Blocks = list[tuple[type, int]]
+"""The dtype and the width of each input matrix. Side by side, they are the columns of X."""
 
-def trace(ensemble: Ensemble, names: list[str], missing_string: str) -> Graph:
+
+def trace(
+    ensemble: Ensemble, names: list[str], missing_string: str, blocks: Blocks | None = None
+) -> Graph:
+    """Without ``blocks``, the graph chooses its own inputs."""
     ensemble.check_unchanged("to_onnx")
     arrays = (part for m in ensemble.members for step in m.steps for part in _arrays(step))
     if (count := sum(array.size for array in arrays)) > _MAX_NUMBERS:
@@ -27,7 +33,7 @@ def trace(ensemble: Ensemble, names: list[str], missing_string: str) -> Graph:
             "Lower n_estimators or the widths, or use sknest.save."
         )
     graph, targets = Graph(reserved={"label", "probabilities", "prediction"}), ensemble.targets
-    X = _encode(graph, ensemble.encoder, names, missing_string)
+    X = _encode(graph, ensemble.encoder, names, missing_string, blocks)
     parts = {type(part): part for m in ensemble.members for part in m.architecture.parts}
     with _needing_rules(*parts.values()):
         outputs = ensemble.outputs(graph, X)
@@ -54,7 +60,9 @@ def _needing_rules(*traced: Any) -> Iterator[None]:
         raise ValueError(message) from error
 
 
-def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: str) -> Value:
+def _encode(
+    graph: Graph, encoder: Encoder, names: list[str], missing_string: str, blocks: Blocks | None
+) -> Value:
     """Declare the inputs, read them as each kind of column does, and apply it."""
     levels = encoder.categories
     dtypes: dict[int, type] = {
@@ -68,22 +76,31 @@ def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: st
             "empty, an identifier or a single category. Fit it on other columns."
         )
     # The type of a column that the model ignores is not known, so it cannot share a matrix.
-    if is_matrix := len(dtypes) == len(names) and object not in dtypes.values():
-        X = graph.input("X", np.float64, len(names))
+    given, is_matrix = dtypes, len(dtypes) == len(names) and object not in dtypes.values()
+    homes: dict[int, tuple[Value, int]] = {}  # Each column's matrix, and its place in that.
+    if blocks is not None:
+        given, is_matrix = _dtypes_in(blocks, dtypes, names), len(blocks) == 1
+        inputs = [graph.input("X", dtype, width) for dtype, width in blocks]
+        for index, (dtype, width) in enumerate(blocks):
+            inputs[index] = inputs[index] if dtype is object else inputs[index].astype(np.float64)
+            homes |= {len(homes) + i: (inputs[index], i) for i in range(width)}
+    elif is_matrix:
+        inputs = [graph.input("X", np.float64, len(names))]
+        homes = {j: (inputs[0], j) for j in dtypes}
     else:
-        inputs = {j: graph.input(names[j], dtypes[j]) for j in sorted(dtypes)}
+        homes = {j: (graph.input(names[j], dtypes[j]).reshape(-1, 1), 0) for j in sorted(dtypes)}
 
     def column(j: int) -> Value:
-        cells = X[:, [j]] if is_matrix else inputs[j].reshape(-1, 1)
+        cells = homes[j][0][:, [homes[j][1]]]
         if j not in levels:
             return cells
-        codes = _codes(levels[j], dtypes[j], missing_string, names[j])
-        return graph.look_up(cells, codes, dtypes[j]).astype(np.float64)
+        codes = _codes(levels[j], given[j], missing_string, names[j])
+        return graph.look_up(cells, codes, dtypes[j])
 
     def encode(group: Columns) -> Value:
         positions, reads = group.positions.tolist(), type(group).read
         whole = is_matrix and reads is Columns.read
-        raw = X[:, positions] if whole else graph.concatenate(list(map(column, positions)), 1)
+        raw = inputs[0][:, positions] if whole else graph.concatenate([*map(column, positions)], 1)
         with _needing_rules(group):
             if reads not in (Columns.read, Categories.read, Dates.read):  # Dates come as seconds.
                 raise TypeError("it reads the cells in its own way")
@@ -92,8 +109,26 @@ def _encode(graph: Graph, encoder: Encoder, names: list[str], missing_string: st
     return encoder.derived.append(graph, encoder.join(graph, map(encode, encoder.in_use)))
 
 
+def _dtypes_in(blocks: Blocks, needed: dict[int, type], names: list[str]) -> dict[int, type]:
+    found = dict(enumerate(dtype for dtype, width in blocks for _ in range(width)))
+    if len(found) != len(names):
+        raise ValueError(
+            f"The model has {len(names)} columns, but its ONNX inputs have {len(found)} in all. "
+            "Declare every column of X, in order."
+        )
+    for j, dtype in needed.items():
+        if (dtype is object) != (found[j] is object):
+            kinds = ("strings", "numbers")[:: 1 if dtype is object else -1]
+            raise ValueError(
+                f"Column {names[j]!r} holds {kinds[0]} in the model, but its ONNX input holds "
+                f"{kinds[1]}. Declare it as {kinds[0]}; a date counts as seconds."
+            )
+    return found
+
+
 def _codes(levels: list[Level], dtype: type, missing_string: str, name: str) -> dict[Any, int]:
     keys: list[Any]
+    real: Any = np.float32 if dtype is np.float32 else np.float64
     if dtype is object:
         if missing_string in levels:
             raise ValueError(
@@ -102,10 +137,10 @@ def _codes(levels: list[Level], dtype: type, missing_string: str, name: str) -> 
             )
         keys = [missing_string if level is None else str(level) for level in levels]
     else:
-        keys = [np.nan if level is None else float(level) for level in levels]
+        keys = [np.nan if level is None else float(real(level)) for level in levels]
     if len(set(keys)) < len(keys):
         raise ValueError(
-            f"ONNX reads column {name!r} as {'strings' if dtype is object else 'float64'}, in "
+            f"ONNX reads column {name!r} as {'strings' if dtype is object else real.__name__}, in "
             "which two of its categories are the same. Convert it to distinct strings, and refit."
         )
     return {key: code for code, key in enumerate(keys, start=1)}

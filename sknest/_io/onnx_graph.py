@@ -12,7 +12,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 _ML = "ai.onnx.ml"
-_OPSETS = {"": 18, _ML: 4}
+_OPSETS = {"": 18, _ML: 2}
 _ROWS = "n_samples"
 _END = np.iinfo(np.int64).max
 
@@ -150,15 +150,24 @@ class Graph:
     def sum(self, x: Value, axis: int, keepdims: bool) -> Value:
         return self("ReduceSum", x.astype(np.float64), np.array([axis]), keepdims=keepdims)
 
+    def sort(self, x: Value, axis: int) -> Value:
+        inputs = [x.name, self("Shape", x, start=axis, end=axis + 1).name]
+        results = [self._claim(f"TopK/{len(self._nodes)}") for _ in ("values", "indices")]
+        self._nodes.append(helper.make_node("TopK", inputs, results, axis=axis, largest=0))
+        return Value(self, results[0])
+
     def look_up(self, value: Value, codes: dict[Any, int], dtype: type) -> Value:
         """Replace each cell by its code, or by 0 if it has none."""
-        tables = {
-            "keys_tensor": np.array(list(codes), dtype=dtype),
-            "values_tensor": np.array(list(codes.values()), dtype=np.int64),
-            "default_tensor": np.zeros(1, dtype=np.int64),
-        }
-        tensors = {name: numpy_helper.from_array(table) for name, table in tables.items()}
-        return self("LabelEncoder", value, **tensors)
+        if dtype is object:
+            tables = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
+            return self("LabelEncoder", value, **tables, default_int64=0).astype(np.float64)
+        # LabelEncoder has no float64 keys in the operator sets that skl2onnx can write.
+        known = sorted(pair for pair in codes.items() if not np.isnan(pair[0])) or [(0, 0)]
+        keys, found = np.array(known, dtype=float).T
+        at = self.searchsorted(keys[1:], value, side="right")
+        code = self.where(self("Equal", value, self.take(keys, at)), self.take(found, at), 0.0)
+        missing = next((float(code) for key, code in codes.items() if np.isnan(key)), 0.0)
+        return self.where(self.isnan(value), missing, code)
 
     def model(self, name: str, version: str) -> ModelProto:
         domains = sorted({node.domain for node in self._nodes})

@@ -13,11 +13,23 @@ from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
 from sknest._io.records import MATRIX, VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
 from sknest._model.architecture import Architecture
-from sknest._model.ensemble import Ensemble, MemberState, Problem
+from sknest._model.bands import N_OWN_SIGNS, Band
+from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
+from sknest._model.monotone import Directions
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
 from sknest._model.targets import Classes, Values
 from sknest._registry import COLUMNS, LOSSES, PARTS
-from sknest._rules import BOOLEAN, COUNT, NON_NEGATIVE, POSITIVE, SEED, instance, one_of, require
+from sknest._rules import (
+    BOOLEAN,
+    COUNT,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    SEED,
+    instance,
+    one_of,
+    require,
+)
 
 _MOST_STEPS = 2**36  # Years of training.
 _SCALAR = instance(bool | int | float | str | None, "plain values")
@@ -38,7 +50,7 @@ class _History:
     def read(self, stored: Any, name: str) -> list[dict[str, Any]]:
         columns = read(dict_of(list_of(_SCALAR)), stored, name)
         require(len(set(map(len, columns.values()))) < 2, "the history's columns differ in length")
-        for key in "train_loss", "valid_loss", "valid_score":
+        for key in "train_loss", "valid_loss", "valid_score", "best_epoch":
             read(list_of(instance(float | int | None, "numbers")), columns.get(key, []), key)
         return [
             {k: v for k, v in zip(columns, epoch, strict=True) if v is not None} | {"batches": [{}]}
@@ -53,16 +65,18 @@ _SETTINGS = Record(
     early_stopping=BOOLEAN, n_iter_no_change=COUNT, input_sparsity=rules.DROPOUT,
     leniency=rules.DROPOUT, recipe=instance(str, "a name"),
 )  # fmt: skip
+_DIRECTIONS = Many(rules.integer(-1, 1))
 _ARCHITECTURE = Record(
     Architecture, n_numbers=rules.integer(0), parts=Many(OneOf(PARTS)),
     dtype=one_of("float32", "float64"),
+    directions=Record(Directions, numbers=_DIRECTIONS, layers=Many(_DIRECTIONS)),
 )  # fmt: skip
 _MEMBER = Record(
     MemberState, architecture=_ARCHITECTURE, settings=_SETTINGS, seed=SEED,
     weights=_ARRAYS, optimizer=dict_of(_ARRAYS), history=_History(),
 )  # fmt: skip
 _LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
-_PER_TARGET = array(float) | VECTOR
+_PER_TARGET = array(float) | VECTOR | MATRIX
 _TARGETS = {
     "classes": Record(
         Classes, loss=OneOf(LOSSES), classes=_LABELS, indicator_dtype=instance(str | None, "a name")
@@ -81,9 +95,17 @@ _ENCODER = Record(
     Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0))),
     derived=_DERIVED,
 )  # fmt: skip
+_BAND = Record(
+    Band, signs=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,
+    logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
+)  # fmt: skip
+_FINDINGS = Record(
+    Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
+    importances=VECTOR | NONE, bands=Many(_BAND),
+)  # fmt: skip
 _ENSEMBLE = Record(
-    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS),
-    problem=_PROBLEM, members=Many(_MEMBER), engine=one_of("torch", "compiled"),
+    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
+    engine=one_of("torch", "compiled"), findings=_FINDINGS,
 )  # fmt: skip
 
 
@@ -120,7 +142,17 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
         ensemble.votes.min() >= 0 and ensemble.votes.any(),
         "a member's vote is negative, or none has any",
     )
+    _check_findings(ensemble, n_features)
     return ensemble
+
+
+def _check_findings(ensemble: Ensemble, n_features: int) -> None:
+    importances, bands = ensemble.findings.importances, ensemble.findings.bands
+    require(importances is None or len(importances) == n_features, "a column has no importance")
+    n_targets = 0 if ensemble.targets.loss.classifies else ensemble.targets.n_targets
+    require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
+    last = max((sign for band in bands for sign in band.signs), default=0)
+    require(last < N_OWN_SIGNS + ensemble.encoder.width, "an interval reads no column")
 
 
 def _check_tensors(member: MemberState) -> None:

@@ -6,14 +6,22 @@ from numpy import ndarray
 
 from sknest._kernels.jit import kernel
 
-LOSSES = ("softmax", "sigmoid", "squared_error", "absolute_error", "poisson", "quantile")
-_SOFTMAX, _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE = range(len(LOSSES))
-Options = tuple[float, float]  # The quantile, and the width within which its kink is rounded.
+LOSSES = ("softmax", "sigmoid", "squared_error", "absolute_error", "poisson", "quantile", "tweedie")
+_SOFTMAX, _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE, _TWEEDIE = range(len(LOSSES))
+# Each output's quantile or power, and the width within which a quantile's kink is rounded.
+Options = tuple[ndarray, float]
 _NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
 
 
 @kernel
-def _elementwise(kind: int, options: Options, output: float, y: float) -> tuple[float, float]:
+def _integral(rate: float, z: float) -> float:
+    return math.expm1(rate * z) / rate if rate else z
+
+
+@kernel
+def _elementwise(
+    kind: int, option: float, softness: float, output: float, y: float
+) -> tuple[float, float]:
     """Return the loss of one output and its derivative."""
     error = output - y
     if kind == _SQUARED:
@@ -21,12 +29,14 @@ def _elementwise(kind: int, options: Options, output: float, y: float) -> tuple[
     if kind == _POISSON:
         mean = math.exp(output)
         return mean - y * output, mean - y
+    if kind == _TWEEDIE:
+        value = 1 + _integral(2 - option, output) - y * _integral(1 - option, output)
+        return value, math.exp((1 - option) * output) * (math.exp(output) - y)
     if kind == _SIGMOID:
         odds = math.exp(max(-abs(output), _NEGLIGIBLE))
         probability = (1.0 if output > 0 else odds) / (1.0 + odds)
         return (output if output > 0 else 0.0) - output * y + math.log1p(odds), probability - y
-    quantile, softness = options
-    below, above = (1.0, 1.0) if kind == _ABSOLUTE else (quantile, 1.0 - quantile)
+    below, above = (1.0, 1.0) if kind == _ABSOLUTE else (option, 1.0 - option)
     slope = above if error > 0 else -below if error < 0 else 0.0
     if abs(error) < softness:
         return abs(slope) * error * error / (2 * softness), abs(slope) * error / softness
@@ -87,7 +97,8 @@ def loss_and_gradient(
             loss += weight[row] * _softmax(outputs, int(y[row, 0]), share, g, column)
             continue
         for i in range(n_outputs):
-            value, slope = _elementwise(kind, options, float(outputs[i, column]), float(y[row, i]))
+            pair = float(outputs[i, column]), float(y[row, i])
+            value, slope = _elementwise(kind, options[0][i], options[1], *pair)
             loss += weight[row] * value / n_outputs
             g[i, column] = share * slope / n_outputs
     return loss

@@ -9,7 +9,7 @@ from sknest._kernels import activation, dense, inputs, regularize
 from sknest._kernels.dense import GRADIENT, VALUE
 from sknest._kernels.jit import Record, borrow, entry_point, inlined
 from sknest._kernels.losses import Options, loss_and_gradient
-from sknest._kernels.optimizers import update
+from sknest._kernels.optimizers import project, update
 from sknest._kernels.pieces import Pieces, pull_back, tabulate
 from sknest._kernels.simd import TILE
 
@@ -41,6 +41,7 @@ class Plan(NamedTuple):
     shortcut: int  # the linear map from the numeric columns to the outputs
     sources: ndarray  # of SOURCE
     fixed_weights: ndarray  # the part of the activations' weights that is not trained, flat
+    bounds: ndarray  # the least and the most of each parameter, or empty
 
 
 class Work(NamedTuple):
@@ -211,4 +212,5 @@ def train(
         loss_sum += loss_and_gradient(loss, options, outputs, y, weight, borrow(rows), g, n)
         _backward(params, plan, pieces, work, len(rows), n, mask, windows[step])
         update(borrow(params), borrow(segments), borrow(work.matrices), factors[step])
+        project(borrow(params), borrow(plan.bounds))
     return loss_sum

@@ -33,6 +33,14 @@ def _muon(params: ndarray, segment: Record, scratch: ndarray, rate: float) -> No
 
 
 @kernel
+def project(params: ndarray, bounds: ndarray) -> None:
+    """Clip each parameter to the two rows of ``bounds``, which is empty if there are none."""
+    for k in range(0, bounds.shape[1], LANES):
+        value, low, high = load(params, VALUE, k), load(bounds, 0, k), load(bounds, 1, k)
+        store(params, VALUE, k, minimum(maximum(value, low), high))
+
+
+@kernel
 def update(params: ndarray, segments: ndarray, scratch: ndarray, factor: float) -> None:
     """Take one step, at ``factor`` times each segment's rate, and clear the gradients."""
     for index in range(len(segments)):

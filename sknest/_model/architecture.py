@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model import folded
+from sknest._model.monotone import Directions, in_turn
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._model.parts.inputs import FeatureActivations
 from sknest._model.parts.layers import Layers
@@ -24,6 +25,7 @@ class Architecture:
     n_numbers: int  # The encoded columns that are not codes.
     parts: tuple[Part, ...]
     dtype: str
+    directions: Directions = Directions()  # noqa: RUF009
 
     @classmethod
     def design(cls, draft: Draft, kinds: Iterable[type[Part]], dtype: str) -> Self:
@@ -31,7 +33,12 @@ class Architecture:
             if (part := kind.design(draft)) is not None:
                 width = part.width(draft.width, draft.encoder)
                 draft = draft._replace(earlier=(*draft.earlier, part), width=width)
-        return cls(draft.encoder.n_numbers, draft.earlier, dtype)
+        built = cls(draft.encoder.n_numbers, draft.earlier, dtype)
+        hidden, n_outputs = built.layers.hidden_layer_sizes, built.layers.sizes[-1]
+        outputs = -in_turn(n_outputs) if draft.loss.classifies else np.ones(n_outputs)
+        all_bound = draft.directions.all() and not draft.encoder.n_levels
+        directions = Directions.choose(draft.directions, hidden, outputs, bool(all_bound))
+        return replace(built, directions=directions)
 
     def find(self, kind: type[_Part]) -> _Part | None:
         return next((part for part in self.parts if isinstance(part, kind)), None)
@@ -57,6 +64,14 @@ class Architecture:
         widest = max(*layers.sizes, hidden, features.knots.size if features else 0)
         return max(1, CHUNK_CELLS // widest)
 
+    def signs(self) -> dict[str, np.ndarray]:
+        """Return the signs that make a member monotone, by the name of their tensor."""
+        found, given = {}, np.array(self.directions.numbers)
+        for part in self.parts if self.directions.numbers else ():
+            signs, given = part.signs(given, self.directions)
+            found.update(signs)
+        return found
+
     def fold(self, weights: Weights) -> list[folded.Step]:
         exact = {name: np.asarray(array, dtype=np.float64) for name, array in weights.items()}
         return folded.merged(step for part in self.parts for step in part.fold(exact))
@@ -66,6 +81,9 @@ class Architecture:
         names = [part.name for part in self.parts]
         require(len(set(names)) == len(names) and Layers.name in names, "a part is lost or doubled")
         require(self.n_numbers == encoder.n_numbers, "the network does not read these columns")
+        counts = len(self.directions.numbers), *map(len, self.directions.layers)
+        fits = counts in ((0,), (self.n_numbers, *self.layers.sizes[1:]))
+        require(fits, "the directions do not suit the layers")
         width = self.n_numbers
         for part in self.parts:
             width = part.width(width, encoder)

@@ -1,7 +1,7 @@
 """All that fitting makes, as plain data, and how it predicts."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +11,11 @@ from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._model import folded
 from sknest._model.architecture import CHUNK_CELLS, Architecture
+from sknest._model.bands import Band, disagreement
 from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
-from sknest._model.settings import Settings
-from sknest._model.targets import Targets
+from sknest._model.settings import Settings, places
+from sknest._model.targets import Targets, Values
 
 _CACHE_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _LANES = 32
@@ -53,6 +54,21 @@ class MemberState:
         return {k: self.weights[k].astype(np.float64) for k in vote.NAMES if k in self.weights}
 
 
+def best_epoch(history: list[dict[str, Any]]) -> int:
+    """Return the epoch, from 1, whose weights a member has."""
+    return history[-1].get("best_epoch", len(history)) if history else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What training found out, beside the weights."""
+
+    validation_fraction: float | None = None  # Of the last call that held out rows.
+    n_planned: int | None = None  # The members that were meant, if some were left out.
+    importances: np.ndarray | None = None
+    bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     encoder: Encoder
@@ -60,23 +76,39 @@ class Ensemble:
     problem: Problem
     members: tuple[MemberState, ...] = ()
     engine: str = "torch"
+    findings: Findings = field(default_factory=Findings)
 
     def outputs(self, xp: Any, X: Any) -> Any:
         """Return the members' weighted mean output for an encoded matrix, in NumPy or ONNX."""
-        x = folded.Inputs(xp, xp.ascontiguousarray(X.T))
         factors, shift = self._tally
         total: Any = np.reshape(shift, (-1, 1))
+        for outputs, factor in zip(self._each_output(xp, X), factors, strict=True):
+            total = outputs * factor + total
+        return total.T
+
+    def _each_output(self, xp: Any, X: Any) -> Iterator[Any]:
+        x = folded.Inputs(xp, xp.ascontiguousarray(X.T))
         numbers = x.columns[: self.encoder.n_numbers]
-        for member, factor in zip(self.members, factors, strict=True):
+        for member in self.members:
             h = numbers
             for step in member.steps:
                 h = step(h, x)
-            total = h * factor + total
-        return total.T
+            yield h
 
     @cached_property
     def _tally(self) -> tuple[list[Any], Any]:
         return vote.tally(member.vote for member in self.members)
+
+    @property
+    def shift(self) -> Any:
+        """What the weighted sum of the members' outputs gets."""
+        return self._tally[1]
+
+    @cached_property
+    def opened(self) -> list[tuple[folded.Opened, float]]:
+        """Each member with its factor, or none at all if one cannot be opened."""
+        found = [folded.Opened.of(member.steps, self.encoder.n_numbers) for member in self.members]
+        return list(zip(filter(None, found), self._tally[0], strict=True)) if all(found) else []
 
     @property
     def votes(self) -> np.ndarray:
@@ -85,25 +117,49 @@ class Ensemble:
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Decode the outputs, a chunk of rows at a time."""
-        size, parts = min(self._chunk_rows, CHUNK_CELLS // table.shape[1] + 1), []
-        for start in range(0, table.shape[0], size):
-            X = self.encoder.dense(table, slice(start, start + size))
+        parts = []
+        for X in self._chunks(table):
             with np.errstate(all="ignore"):
-                outputs = self._in_blocks(X)
+                outputs = self.in_blocks(X)
                 parts.append(decode(outputs))
-            overflow = parts[-1].dtype.kind == "f" and not np.isfinite(parts[-1]).all()
-            if overflow or not np.isfinite(outputs).all():
-                if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):
-                    raise ValueError("A member has weights that are not finite. Fit afresh.")
-                raise ValueError(
-                    f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
-                    'outside the training data. Clip X, or fit with scaling="robust".'
-                )
+            self._check_finite(X, outputs, parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _in_blocks(self, X: np.ndarray) -> np.ndarray:
+    def intervals(self, table: Table, coverage: float) -> np.ndarray:
+        """Return the ends of each target's interval, in an array of shape (n_rows, ..., 2)."""
+        targets, parts = self.targets, []
+        assert isinstance(targets, Values)
+        folds, own = np.array(places(m.settings for m in self.members)), targets.central
+        for X in self._chunks(table):
+            with np.errstate(all="ignore"):
+                each = np.array(list(self._each_output(np, X)))
+                outputs = (np.tensordot(self._tally[0], each, 1).T + self.shift)[:, own]
+                unrest = disagreement(each[:, own], self.votes, folds)
+                found = zip(self.findings.bands, outputs.T, unrest, strict=True)
+                offsets = [b.offsets(np.column_stack([z, u, X]), coverage) for b, z, u in found]
+                parts.append(targets.around(outputs, np.stack(offsets, axis=1)))
+            self._check_finite(X, parts[-1])
+        return np.concatenate(parts)
+
+    def _chunks(self, table: Table) -> Iterator[np.ndarray]:
+        size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
+        for start in range(0, table.shape[0], size):
+            yield self.encoder.dense(table, slice(start, start + size))
+
+    def _check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
+        if all(each.dtype.kind != "f" or np.isfinite(each).all() for each in results):
+            return
+        if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):
+            raise ValueError("A member has weights that are not finite. Fit afresh.")
+        raise ValueError(
+            f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
+            'outside the training data. Clip X, or fit with scaling="robust".'
+        )
+
+    def in_blocks(self, X: np.ndarray) -> np.ndarray:
+        """Return `outputs` in NumPy, for up to `chunk_rows` rows."""
         n_rows, size = len(X), max(_CACHE_CELLS // self._widest // _LANES, 4) * _LANES
-        if n_rows == 1 or self._chunk_rows < _LANES or any(m.change for m in self.members):
+        if n_rows == 1 or self.chunk_rows < _LANES or any(m.change for m in self.members):
             return self.outputs(np, X)
         # BLAS rounds a ragged edge in its own way. With none, equal rows get equal results.
         X = np.resize(X, (n_rows + -n_rows % _LANES, X.shape[1]))
@@ -115,7 +171,7 @@ class Ensemble:
         return max(self.encoder.width, *(folded.cells_per_row(m.steps) for m in self.members))
 
     @cached_property
-    def _chunk_rows(self) -> int:
+    def chunk_rows(self) -> int:
         in_torch = (member.architecture.chunk_rows for member in self.members if member.change)
         return min([max(1, CHUNK_CELLS // self._widest), *in_torch])
 

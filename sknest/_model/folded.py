@@ -32,6 +32,11 @@ class Ramps(NamedTuple):
     weight: np.ndarray  # (n_features, n_channels, n_ramps)
     key: bytes  # The same in members that have the same ramps.
 
+    @property
+    def sources(self) -> np.ndarray:
+        """The encoded column that each of its results comes from."""
+        return np.arange(len(self.weight)).repeat(self.weight.shape[1])
+
     def __call__(self, h: Any, x: Inputs) -> Any:
         n_features, n_channels, _ = self.weight.shape
         if self.key not in x.shared:
@@ -57,6 +62,10 @@ class Lookup(NamedTuple):
         read, starts = [j for j, _ in rows], np.cumsum([0, *(len(row) for _, row in rows[:-1])])
         values = np.concatenate([row for _, row in rows])
         return cls(read, starts[:, None], values, b"codes" + np.append(read, starts).tobytes())
+
+    @property
+    def sources(self) -> np.ndarray:
+        return np.array(self.columns)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
         if self.key not in x.shared:
@@ -154,3 +163,30 @@ def cells_per_row(steps: Iterable[Step]) -> int:
         elif isinstance(step, Ramps):
             sizes.append(step.slopes.size)
     return max(sizes)
+
+
+class Opened(NamedTuple):
+    """A member cut open at its first layer, whose inputs each come from one encoded column."""
+
+    widening: list[Ramps | Lookup]
+    sources: np.ndarray  # The encoded column of each input.
+    layers: list[Any]  # Affine maps and activations, in turn.
+    skip: np.ndarray  # The linear map from the encoded numbers to the outputs.
+
+    @classmethod
+    def of(cls, steps: list[Step], n_numbers: int) -> Self | None:
+        """Return None for steps that are not those of the built-in parts."""
+        widening = [step for step in steps if isinstance(step, Ramps | Lookup)]
+        layers = [step for step in steps if isinstance(step, Affine | ReLU | Hinges | EvenKnots)]
+        skips = [step.weight for step in steps if isinstance(step, Skip)]
+        if len(widening) + len(layers) + len(skips) < len(steps):
+            return None
+        sources = np.concatenate([np.arange(n_numbers), *(step.sources for step in widening)])
+        last: Any = layers[-1]
+        return cls(widening, sources, layers, sum(skips, np.zeros((len(last.bias), n_numbers))))
+
+    def inputs(self, x: Inputs) -> np.ndarray:
+        h = x.columns[: self.skip.shape[1]]
+        for step in self.widening:
+            h = step(h, x)
+        return h

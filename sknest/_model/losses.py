@@ -25,9 +25,14 @@ class Loss:
         return type(self).link is Loss.link and self.n_outputs(1) == 1
 
     @property
-    def level(self) -> float | None:
-        """The quantile that it predicts, if it predicts one."""
+    def level(self) -> Any:
+        """The quantile that it predicts, a tuple of several, or None."""
         return None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of its prediction for one target. Each entry is trained as a target of its own."""
+        return np.shape(self.level)
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """Return the losses, in a matrix with a row for each row of the encoded ``y``."""
@@ -40,13 +45,17 @@ class Loss:
     def log_link(self, xp: Any, outputs: Any) -> Any:
         return xp.log(self.link(xp, outputs))
 
+    def in_order(self, xp: Any, predictions: Any) -> Any:
+        """Rearrange predictions that are on the scale of y. The caller restores their shape."""
+        return predictions
+
     def check_y(self, y: np.ndarray, name: str) -> None:
         """Raise ValueError for targets that this loss cannot take."""
 
     def n_outputs(self, n_targets: int) -> int:
         return n_targets
 
-    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
         """Return the centre and the scale of one target: its best constant, and the rest's size."""
         return _or_unit_scale(values, *stats.mean_and_deviation(values, weight))
 
@@ -62,16 +71,16 @@ class Loss:
         return np.where(np.ptp(y, axis=0) > 0, 1 - unexplained / variance, unexplained == 0).mean()
 
 
-def _or_unit_scale(values: np.ndarray, centre: float, spread: float) -> tuple[float, float]:
+def _or_unit_scale(values: np.ndarray, centre: Any, spread: float) -> tuple[Any, float]:
     return centre, 1.0 if stats.is_constant(values.min(), values.max()) else spread
 
 
-def _locate_quantile(values: np.ndarray, weight: np.ndarray, level: float) -> tuple[float, float]:
+def _locate_quantile(values: np.ndarray, weight: np.ndarray, level: Any) -> tuple[Any, float]:
     median, spread = stats.median_and_spread(values, weight)
     # If most rows are alike, the spread is that of the others, and counts by their share.
     if (share := np.average(values != median, weights=weight)) < 0.5:
         spread *= np.sqrt(share)
-    return _or_unit_scale(values, float(stats.quantiles(values, weight, level)), spread)
+    return _or_unit_scale(values, stats.quantiles(values, weight, level), spread)
 
 
 class SquaredError(Loss):
@@ -91,41 +100,84 @@ class AbsoluteError(Loss):
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    quantile: float
+    quantile: float | tuple[float, ...]
 
     @property
-    def level(self) -> float:
+    def level(self) -> Any:
         return self.quantile
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
-        error = outputs - y
-        return (1 - self.quantile) * error.relu() + self.quantile * (-error).relu()
+        error, level = (outputs - y).unflatten(1, (-1, *self.shape)), self.level
+        level = error.new_tensor(level) if self.shape else level
+        return ((1 - level) * error.relu() + level * (-error).relu()).flatten(1)
 
-    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    def in_order(self, xp: Any, predictions: Any) -> Any:
+        """Sorting quantiles that cross can only lower the sum of their losses."""
+        if not self.shape:
+            return predictions
+        rising = xp.sort(predictions.reshape(-1, *self.shape), 1)
+        ranks = np.argsort(np.argsort(self.level)).tolist()
+        return getattr(rising, "values", rising)[:, ranks]  # torch adds the indices.
+
+    def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
         return _locate_quantile(values, weight, self.level)
 
 
-class Poisson(Loss):
+class LogLink(Loss):
+    """Half the deviance of a mean ``exp(output)`` whose variance grows as its ``power``.
+
+    It is shifted to be 1 where the output is 0, as Poisson's ``exp(output) - y * output`` is. That
+    keeps it finite as the power passes 1 or 2.
+    """
+
     positive_only = True
+    power: float
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
-        return outputs.exp() - y * outputs
+        return 1 + _integral(2 - self.power, outputs) - y * _integral(1 - self.power, outputs)
 
     def link(self, xp: Any, outputs: Any) -> Any:
         return xp.exp(outputs)
 
+    def __str__(self) -> str:
+        return f'loss="{type(self).__name__.lower()}"'
+
     def check_y(self, y: np.ndarray, name: str) -> None:
         if y.min() < 0:
             raise ValueError(
-                f'loss="poisson" needs a non-negative {name}; got {y.min():g}. Choose another loss.'
+                f"{self} needs a non-negative {name}; got {y.min():g}. Choose another loss."
+            )
+        if y.min() == 0 and self.power >= 2:
+            raise ValueError(
+                f"{self} needs a strictly positive {name}; got 0 in {np.mean(y == 0):.1%} of its "
+                'values. For zeros, use loss="tweedie" with a power below 2.'
             )
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
         if not values.any():
-            raise ValueError(
-                'loss="poisson" needs some positive y; got only zeros. Choose another loss.'
-            )
+            raise ValueError(f"{self} needs some positive y; got only zeros. Choose another loss.")
         return 0.0, stats.mean_and_deviation(values, weight)[0]
+
+
+def _integral(rate: float, z: "Tensor") -> "Tensor":
+    """Integrate ``exp(rate * t)`` from 0 to z."""
+    return (rate * z).expm1() / rate if rate else z
+
+
+class Poisson(LogLink):
+    power = 1.0
+
+
+class Gamma(LogLink):
+    power = 2.0
+
+
+@dataclass(frozen=True)
+class Tweedie(LogLink):
+    power: float
+
+    def __str__(self) -> str:
+        return f'loss="tweedie" with power={self.power:g}'
 
 
 class Softmax(Loss):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sknest._model import monotone
 from sknest._model.architecture import Architecture
 from sknest._model.folded import Inputs
 from sknest._model.isolation import ordinary_torch
@@ -24,6 +25,13 @@ class Member(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         for part in architecture.parts:
             setattr(self, part.name, part.build(generator, getattr(torch, architecture.dtype)))
+        self._bounds: dict[str, Tensor] = {}
+        for name, signs in architecture.signs().items():
+            weight = self.get_parameter(name).detach()
+            weight.copy_(
+                weight.where(torch.tensor(np.isnan(signs)), weight.abs() * torch.tensor(signs))
+            )
+            self._bounds[name] = torch.from_numpy(monotone.bounds(signs)).to(weight)
         self.register_load_state_dict_pre_hook(_without_a_trend)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -31,6 +39,16 @@ class Member(nn.Module):
         for part in self.architecture.parts:
             h = part.forward(getattr(self, part.name), h, x)
         return h
+
+    @torch.no_grad()
+    def constrain(self) -> None:
+        """Bring the weights back within their constraints, as after each step."""
+        for part in self.architecture.parts:
+            part.constrain(getattr(self, part.name, None))
+        for name, bounds in self._bounds.items():
+            weight = self.get_parameter(name)
+            self._bounds[name] = bounds.to(weight)
+            weight.clamp_(*self._bounds[name])
 
 
 def _without_a_trend(member: Member, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -1,6 +1,9 @@
 """How a member is trained, with every automatic choice already made."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -36,11 +39,22 @@ class Settings:
     def is_stochastic(self) -> bool:
         return self.solver in STOCHASTIC_SOLVERS
 
-    def rate_factors(self, epoch: int, earlier_epochs: int, n_steps: int) -> np.ndarray:
-        """Return the multiple of the initial rate for each step of this call's ``epoch``."""
+    def rate_factors(
+        self, epoch: int, earlier_epochs: int, n_steps: int, most: float
+    ) -> np.ndarray:
+        """Return the multiple of the initial rate for each step of this call's ``epoch``.
+
+        There is time for ``most`` epochs.
+        """
         if self.learning_rate == "constant":
             return np.ones(n_steps)
         if self.learning_rate == "step":
             return np.full(n_steps, 0.9 ** ((earlier_epochs + epoch) // 5))
-        progress = (epoch + (np.arange(n_steps) + 0.5) / n_steps) / self.max_iter
+        progress = (epoch + (np.arange(n_steps) + 0.5) / n_steps) / min(self.max_iter, most)
         return np.minimum(progress / _WARM_UP, 1) * (1 + np.cos(np.pi * progress)) / 2
+
+
+def places(members: Iterable[Settings]) -> list[int]:
+    """Return each member's fold. Those of one recipe take turns, so unlike ones can be compared."""
+    counters: dict[str, Iterator[int]] = defaultdict(count)
+    return [next(counters[each.recipe]) for each in members]

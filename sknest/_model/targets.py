@@ -1,5 +1,6 @@
 """Encode y for the loss, and decode the members' outputs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -37,6 +38,10 @@ class Classes:
     @property
     def n_outputs(self) -> int:
         return self.loss.n_outputs(len(self.classes))
+
+    @property
+    def n_targets(self) -> int:
+        return self.n_outputs
 
     def check_weighted(self, class_weight: dict[Any, float]) -> None:
         """Catch misspelt labels. A fold may lack a class, so spare keys alone are no error."""
@@ -79,43 +84,72 @@ class Values:
     """Quantities, each centred and scaled on its own, in float64."""
 
     loss: Loss
-    centre: np.ndarray  # Its shape is that of one row of y.
+    centre: np.ndarray  # Its shape is that of one row of y, and then the loss's.
     spread: np.ndarray
 
     @classmethod
     def learn(cls, y: np.ndarray, weight: np.ndarray, loss: Loss) -> Self:
         loss.check_y(y, "y")
-        centre, spread = np.array([loss.locate(each, weight) for each in y.reshape(len(y), -1).T]).T
-        return cls(loss, centre.reshape(y.shape[1:]).copy(), spread.reshape(y.shape[1:]).copy())
+        columns, shape = y.reshape(len(y), -1).T, y.shape[1:] + loss.shape
+        found = np.array([np.broadcast_arrays(*loss.locate(each, weight)) for each in columns])
+        return cls(loss, found[:, 0].reshape(shape).copy(), found[:, 1].reshape(shape).copy())
 
     def within_reach(self, y: np.ndarray, weight: np.ndarray, inputs: Callable[[], Any]) -> Self:
         """Widen the scale where a quantile has far values that the rows' inputs can predict."""
-        if (level := self.loss.level) is None:
+        if self.loss.level is None:
             return self
-        pairs = zip(self.spread.ravel(), (y - self.centre).reshape(len(y), -1).T, strict=True)
-        spread = [widened(each, offsets, weight, level, inputs) for each, offsets in pairs]
+        levels = np.resize(self.loss.level, self.spread.size)
+        columns = zip(self.spread.ravel(), self._offsets(y).T, levels, strict=True)
+        spread = [widened(each, offsets, weight, level, inputs) for each, offsets, level in columns]
         return replace(self, spread=np.reshape(spread, self.spread.shape))
 
     @property
     def n_outputs(self) -> int:
         return self.loss.n_outputs(self.centre.size)
 
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        """That of one row of y."""
+        return self.centre.shape[: self.centre.ndim - len(self.loss.shape)]
+
+    @property
+    def n_targets(self) -> int:
+        return math.prod(self.y_shape)
+
+    def _offsets(self, y: np.ndarray) -> np.ndarray:
+        return ((y[..., None] if self.loss.shape else y) - self.centre).reshape(len(y), -1)
+
     def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
-        _check_shape(y, self.centre.shape, name)
+        _check_shape(y, self.y_shape, name)
         self.loss.check_y(y, name)
         with np.errstate(over="ignore"):
-            scaled = ((y - self.centre) / self.spread).reshape(len(y), -1)
+            scaled = self._offsets(y) / self.spread.ravel()
         # A quantile is moved only by which side a target is on. An outlier's full distance would
         # drown the other rows' losses in float32.
         return scaled if self.loss.level is None else scaled.clip(-_OUT_OF_REACH, _OUT_OF_REACH)
 
     def decide(self, outputs: Any, xp: Any = np) -> Any:
-        values = self.loss.link(xp, outputs).reshape(-1, *self.centre.shape)
-        return values * self.spread + self.centre
+        shape = -1, *self.centre.shape
+        values = self.loss.link(xp, outputs).reshape(*shape) * self.spread + self.centre
+        return self.loss.in_order(xp, values).reshape(*shape)
+
+    @property
+    def central(self) -> slice:
+        """Picks each target's output or, of several quantiles, the one nearest to the median."""
+        levels = np.ravel(self.loss.level or 0.5)
+        return slice(int(np.abs(levels - 0.5).argmin()), None, len(levels))
+
+    def around(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Decode `central` outputs, each with two errors added on the scale of the encoded y."""
+        centre, spread = (a.ravel()[self.central, None] for a in (self.centre, self.spread))
+        ends = (self.loss.link(np, outputs)[..., None] + offsets) * spread + centre
+        return (ends.clip(min=0) if self.loss.positive_only else ends).reshape(-1, *self.y_shape, 2)
 
     def check(self) -> None:
         require(not self.loss.classifies, "a regressor cannot have a classifier's loss")
         require(self.centre.shape == self.spread.shape, "a target has no scale")
+        fits = len(self.y_shape) < 2 and self.centre.shape == self.y_shape + self.loss.shape
+        require(fits, "the targets do not have the shape of the loss")
         require((self.spread > 0).all(), "a target's scale is not positive")
 
 

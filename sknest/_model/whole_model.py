@@ -63,8 +63,9 @@ class WholeModel(nn.Module):
         each = [member(encoded.to(next(member.parameters()).dtype)) for member in self.members]
         factors, shift = vote.tally(dict(member.named_buffers()) for member in self.members)
         mean = self.loss.link(torch, sum(map(torch.mul, each, factors), shift)).to(raw.dtype)
-        mean = mean.reshape(-1, *self.target_centre.shape)
-        return (mean * self.target_spread + self.target_centre).to(x.dtype)
+        shape = -1, *self.target_centre.shape
+        values = mean.reshape(shape) * self.target_spread + self.target_centre
+        return self.loss.in_order(torch, values).reshape(shape).to(x.dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"shares_members": False}  # A deep copy has members of its own.

@@ -1,5 +1,6 @@
 """Fill a member's table of statistics, and give each training row values from other rows alone."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from sknest._engines.batches import Data, Rows
 from sknest._model.losses import Softmax
 from sknest._model.parts.statistics import LevelStatistics
-from sknest._training.folds import Fold
+from sknest._training.folds import Fold, deal
 from sknest._training.net import Net
 
 _N_FOLDS = 8
@@ -28,7 +29,8 @@ def with_statistics(net: Net, train: Rows, valid: Rows | None, updates_table: bo
     codes, y, weight = _codes(part, data)[:, rows], data.y[rows].astype(float), data.weight[rows]
     if isinstance(net.loss, Softmax):
         y = y == np.arange(len(net.classes_))[-part.n_means :]
-    y = y.clip(-_FAR, _FAR)
+    copies = math.prod(net.loss.shape)  # Several quantiles have one each.
+    y = y[:, copies // 2 :: copies].clip(-_FAR, _FAR)
     known = table.numpy(force=True).copy()
     found, counts = map(np.concatenate, zip(*_tables(part, codes, y, weight), strict=True))
     growth = np.exp(2 * (found[:, -1] - known[:, -1])) if net.history else np.full(len(known), 1)
@@ -37,8 +39,8 @@ def with_statistics(net: Net, train: Rows, valid: Rows | None, updates_table: bo
         known[renewed] = found[renewed]
         table.copy_(torch.from_numpy(known))
     wide = _widened(part, data, known)
-    fold = np.random.default_rng(net.module__seed).permutation(len(rows)) % _N_FOLDS
-    for own in fold == np.arange(min(_N_FOLDS, len(rows)))[:, None]:
+    fold = deal(train, _N_FOLDS, net.module__seed)
+    for own in fold == np.arange(fold.max() + 1)[:, None]:
         others = _tables(part, codes[:, ~own], y[~own], weight[~own])
         crossed = np.concatenate([values for values, _ in others])
         at = codes[:, own].T + part.starts[:-1]

@@ -1,15 +1,10 @@
 """Encode a sample, and share its rows among the members."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
-
 import numpy as np
 
 from sknest._data.sample import Sample
 from sknest._engines.batches import Data, Rows
 from sknest._model.ensemble import Ensemble
-from sknest._model.settings import Settings
 
 Fold = tuple[Rows, Rows | None]
 
@@ -21,24 +16,27 @@ def encode(ensemble: Ensemble, sample: Sample, dtype: str) -> Rows:
         sample.weight / ensemble.problem.weight_unit,
     )
     with np.errstate(over="ignore"):  # Training reports an infinite loss.
-        data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype))
+        data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), sample.groups)
     return Rows(data, np.arange(len(y)))
-
-
-def places(members: list[Settings]) -> list[int]:
-    """Return each member's fold. Those of one recipe take turns, so unlike ones can be compared."""
-    counters: dict[str, Iterator[int]] = defaultdict(count)
-    return [next(counters[each.recipe]) for each in members]
 
 
 def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: int) -> list[Fold]:
     """Hold out a different ``fraction`` of the rows in each fold, as far as there are rows.
 
     Each class is spread evenly around a circle in random order, and each fold takes the next
-    arc. A class of one row is always trained on, and no arc takes a whole class.
+    arc. A class of one row is always trained on, and no arc takes a whole class. A group goes
+    round the circle as one row would, of the rarest class in it.
     """
-    rng, n_rows = np.random.default_rng(seed), len(data.y)
-    strata = data.y[:, 0].astype(np.intp) if stratify else np.zeros(n_rows, dtype=np.intp)
+    strata = data.y[:, 0].astype(np.intp) if stratify else np.zeros(len(data.y), dtype=np.intp)
+    if data.groups is not None:
+        strata = _rarest(strata, data.groups)
+        if len(strata) < 2:
+            raise ValueError(
+                "Early stopping holds out whole groups, so it needs at least 2; got 1. Leave out "
+                "groups, pass X_val, or set early_stopping=False."
+            )
+        fraction = max(fraction, 1 / np.bincount(strata).max())  # Or a member would get none.
+    rng, n_rows = np.random.default_rng(seed), len(strata)
     counts, order = np.bincount(strata), rng.permutation(n_rows)
     order = order[np.argsort(strata[order], kind="stable")]
     rank = np.empty(n_rows)
@@ -49,6 +47,21 @@ def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: 
     folds: list[Fold] = []
     for fold in range(n_folds):
         held = (position - fold * fraction) % 1 < arc
+        held = held if data.groups is None else held[data.groups]
         valid = Rows(data, np.flatnonzero(held)) if held.any() else None
         folds.append((Rows(data, np.flatnonzero(~held)), valid))
     return folds
+
+
+def _rarest(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    by_rarity = np.argsort(np.bincount(classes)[classes], kind="stable")
+    return classes[by_rarity][np.unique(groups[by_rarity], return_index=True)[1]]
+
+
+def deal(rows: Rows, n_parts: int, seed: int) -> np.ndarray:
+    """Give each row one of so many parts at random, and a group's rows the same."""
+    rng, groups = np.random.default_rng(seed), rows.data.groups
+    if groups is None:
+        return rng.permutation(len(rows)) % n_parts
+    present, inverse = np.unique(groups[rows.index], return_inverse=True)
+    return rng.permutation(len(present))[inverse] % n_parts

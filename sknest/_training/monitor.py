@@ -1,15 +1,29 @@
 """The link between a fit and the members that it is training."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from tqdm.auto import tqdm
+
+from sknest._model.ensemble import Ensemble
+
+
+class Observer(Protocol):
+    """Is told, in the calling thread, of a fit's tasks. They end in the order that they began."""
+
+    def begin(self, name: str, is_extra: bool = False) -> None: ...
+
+    def end(self, model: Callable[[], Ensemble] | None) -> bool:
+        """Return True to end the fit. ``model`` gives it as it would then be."""
 
 
 class Monitor:
     """Shows progress, and stops the members in other threads when the fit is cut short."""
+
+    before_epoch: Callable[[], None] = staticmethod(lambda: None)
+    after_epoch: Callable[[], bool] = staticmethod(lambda: False)  # True ends the member's epochs.
 
     def __init__(self, n_epochs: int = 0, verbose: bool = False) -> None:
         self.cancelled = False

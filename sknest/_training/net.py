@@ -294,8 +294,8 @@ class Net(NeuralNet):
         step = super().train_step(batch, **fit_params)
         with torch.no_grad():
             shrink(self.optimizer_)
-            for part in self.architecture.parts:
-                part.constrain(getattr(self.module_, part.name, None))
+        if isinstance(self.module_, Member):
+            self.module_.constrain()
         return step
 
     # With these, skorch's scoring callbacks see a classifier of class indices, or a regressor.

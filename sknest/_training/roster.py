@@ -56,12 +56,15 @@ class Roster:
             net.move(device)
         self.device = device
 
-    def commit(self) -> None:
-        """Take the members from the nets. One whose weights have not moved keeps its folding."""
+    def commit(self, ensemble: Ensemble | None = None) -> None:
+        self.committed = ensemble or self.snapshot()
+
+    def snapshot(self, n_members: int | None = None) -> Ensemble:
+        """Read the members from the nets. One whose weights have not moved keeps its folding."""
         ensemble, members = self.committed, []
         if not self.nets:
             raise ValueError("A model needs at least one member, but nets_ is empty. Fit it again.")
-        for index, net in enumerate(self.nets):
+        for index, net in enumerate(self.nets[:n_members]):
             now, before = self._read(net), ensemble.members[index : index + 1]
             if not (before and before[0].architecture is now.architecture):
                 try:
@@ -74,7 +77,7 @@ class Roster:
             elif not self._training and _same(before[0], now):
                 now = before[0]
             members.append(now)
-        self.committed = replace(ensemble, members=tuple(members), engine=self.engine)
+        return replace(ensemble, members=tuple(members), engine=self.engine)
 
     @contextmanager
     def training(self) -> Iterator[None]:

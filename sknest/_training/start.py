@@ -63,7 +63,8 @@ def with_derived_codes(glimpse: Glimpse, choices: list[dict[str, Any]]) -> Glimp
     """Let the encoder make the further codes that some member will read."""
     encoder, derived, sample = glimpse.encoder, Derived(), glimpse.sample
     if any(chosen["value_embeddings"] for chosen in choices) and len(encoder.knots):
-        derived = derived.with_values(glimpse.X[:, : len(encoder.knots)])
+        ordered = np.flatnonzero(encoder.directions(choices[0]["monotonic_cst"]))
+        derived = derived.with_values(glimpse.X[:, : len(encoder.knots)], ordered)
     pairs = choose_pairs(encoder.n_numbers, encoder.n_levels)
     if any(chosen["target_statistics"] for chosen in choices) and pairs:
         derived = derived.with_pairs(encoder.encode(sample.table, sample.rows, "float32"), pairs)
@@ -88,7 +89,8 @@ def untrained_nets(
         X, scaled = glimpse.X[:, : encoder.n_numbers], targets.encode(glimpse.y)
         return np.array([clear_trends(X, each, glimpse.weight) for each in scaled.T])
 
-    known = encoder, ensemble.problem.n_rows, targets.loss, trends, bias, constant
+    directions = encoder.directions(choices[0]["monotonic_cst"])
+    known = encoder, ensemble.problem.n_rows, targets.loss, trends, bias, constant, directions
     designs = {}
     for name, chosen in {chosen["recipe"]: chosen for chosen in choices}.items():
         settings, draft = Settings.of(chosen), Draft(chosen, *known, (), encoder.n_numbers)

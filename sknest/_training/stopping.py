@@ -22,7 +22,7 @@ class BestEpoch:
     def __init__(self, settings: Settings, classifies: bool) -> None:
         self.patience, self.leniency = settings.n_iter_no_change, settings.leniency
         self.sharpnesses = _BLUNTER if classifies and self.leniency else ()
-        self.loss, self.misses = np.inf, 0
+        self.loss, self.misses, self.epoch = np.inf, 0, 0
         self.best: list[Tensor] = []
         self.outputs: np.ndarray | None = None  # For the validation rows, with those weights.
 
@@ -33,8 +33,9 @@ class BestEpoch:
             self.best, self.loss = [tensor.clone() for tensor in self.tensors], np.inf
 
     def observe(
-        self, loss: float, loss_at: Callable[[float], float], progress: float, outputs: np.ndarray
-    ) -> None:
+        self, loss: float, loss_at: Callable[[float], float], progress: float, outputs: np.ndarray,
+        epoch: int,
+    ) -> None:  # fmt: skip
         for sharpness in self.sharpnesses:
             if not (blunted := loss_at(sharpness)) < loss:  # The loss is convex in the sharpness.
                 break
@@ -42,7 +43,7 @@ class BestEpoch:
         loss -= self.leniency * progress * abs(loss)
         self.misses += 1
         if loss < self.loss:
-            self.loss, self.outputs, self.misses = loss, outputs, 0
+            self.loss, self.outputs, self.epoch, self.misses = loss, outputs, epoch, 0
             for best, tensor in zip(self.best, self.tensors, strict=True):
                 best.copy_(tensor)
 

@@ -14,15 +14,15 @@ from skorch.callbacks import Callback, Freezer, LRScheduler
 
 from sknest._engines import compiled
 from sknest._engines.batches import Data, Rows
-from sknest._model.losses import Quantile
 from sknest._model.settings import Settings
 from sknest._registry import LOSSES
 from sknest._training.monitor import Monitor
 from sknest._training.net import Net
-from sknest._training.trainer import Run
+from sknest._training.run import Run
 from tests import members
 
 N_ROWS = 101
+LOSS_OPTIONS = {"quantile": [0.8], "tweedie": [1.3]}
 SETTINGS = Settings(
     solver="adamw",
     max_iter=2,
@@ -54,7 +54,7 @@ def train(engines, callbacks=(), as_sparse=False, loss="squared_error", **option
     data = make_data(architecture, loss)
     if as_sparse:
         data.X = sparse.csr_array(data.X)
-    loss = Quantile(0.8) if loss == "quantile" else LOSSES[loss].kind()
+    loss = LOSSES[loss].kind(*LOSS_OPTIONS.get(loss, ())) if isinstance(loss, str) else loss
     net = Net.build(architecture, loss, settings, seed=1)
     # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
     members.disturbed(net.module_.network.activations, 0.01)

@@ -139,7 +139,7 @@ class TestRoundTrip:
             rows = np.tile(X, (n_copies, 1))
             save(NestNetRegressor(**TINY).fit(rows, rows[:, 0]), path)
             sizes.append(path.stat().st_size)
-        assert abs(sizes[1] - sizes[0]) < 100
+        assert abs(sizes[1] - sizes[0]) < 700  # A byte for each further row that was held out.
 
     def test_an_exact_estimator_loads_without_torch(self, constructive, smooth, tmp_path):
         for name, (model, _) in {"a": constructive, "b": smooth}.items():

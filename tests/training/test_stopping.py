@@ -101,7 +101,7 @@ def epoch_kept(leniency, classifies, losses_at):
     best = BestEpoch(SimpleNamespace(n_iter_no_change=9, leniency=leniency), classifies)
     best.watch(torch.nn.Identity())
     for epoch, loss_at in enumerate(losses_at, start=1):
-        best.observe(loss_at(1), loss_at, epoch / len(losses_at), outputs=epoch)
+        best.observe(loss_at(1), loss_at, epoch / len(losses_at), outputs=epoch, epoch=epoch)
     return best.outputs
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Step
 from sknest._model.losses import Loss
+from sknest._model.monotone import Directions, Signed
 from sknest._model.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Draft(NamedTuple):
     trends: Callable[[], np.ndarray]  # Finds the clear slopes of each target in the numbers.
     output_bias: np.ndarray
     constant_outputs: np.ndarray  # The positions of those whose target does not vary.
+    directions: np.ndarray  # Of the encoded numbers: 1 or -1 for one that is constrained, else 0.
     earlier: tuple["Part", ...]
     width: int  # Of the earlier parts' result.
 
@@ -91,6 +93,10 @@ class Part:
 
     def constrain(self, built: Any) -> None:
         """Bring the weights back within any constraint, in place, after each step."""
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        """Say which weights keep a sign, given the directions of ``h``; see `monotone`."""
+        raise ValueError(f"monotonic_cst cannot hold with the part {type(self).__name__}.")
 
     def fold(self, weights: Weights) -> list[Step]:
         """Return steps that compute what `forward` does when predicting, from float64 weights."""

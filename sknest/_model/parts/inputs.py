@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Ramps, Scale, Step
+from sknest._model.monotone import Directions, Signed, keeping
 from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
 from sknest._model.parts.statistics import summarised
 from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
@@ -64,6 +65,12 @@ class FeatureActivations(Part):
 
     def pace(self, tensor_name: str, settings: Settings) -> Pace:
         return Pace("features", rate=0.5, decay=1.0)
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        own, shape = given[: len(self.knots)], next(self.slots()).shape
+        # Ramps of one sign add up, where those of mixed signs mostly cancel.
+        rising = np.broadcast_to(keeping(own)[:, None, None] / shape[2] ** 0.5, shape)
+        return {"features.weight": rising}, np.append(given, own.repeat(self.n_channels))
 
     def fold(self, weights: Weights) -> list[Step]:
         lines = weights["features.lines"][..., None]
@@ -127,6 +134,9 @@ class Embeddings(Part):
         pairs = zip(x[:, self.columns].long().T, built, strict=True)
         return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
 
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {}, np.pad(given, (0, sum(self.widths)))
+
     def fold(self, weights: Weights) -> list[Step]:
         tables = [np.insert(weights[slot.name], 0, 0, axis=0) for slot in self.slots()]
         return [Lookup.of(self.columns, tables)]
@@ -169,6 +179,9 @@ class Gains(Part):
 
     def pace(self, tensor_name: str, settings: Settings) -> Pace:
         return Pace("gains", rate=6.0, shrink=settings.input_sparsity)
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {"gain": keeping(given)}, given
 
     def fold(self, weights: Weights) -> list[Step]:
         gain = weights["gain"][:, None]

@@ -11,6 +11,7 @@ from sknest import _shapes
 from sknest._data.encoder import Encoder
 from sknest._model import pieces
 from sknest._model.folded import Affine, EvenKnots, ReLU, Scale, Step
+from sknest._model.monotone import Directions, Signed, between, in_turn, keeping
 from sknest._model.parts.base import WEIGHTS, Draft, Pace, Part, Slot, Weights
 from sknest._model.settings import Settings
 from sknest._rules import require
@@ -134,6 +135,20 @@ class Layers(Part):
         if is_matrix and not is_output and settings.solver == "muon":
             return Pace("matrices", _MUON_RATE, decay=1 / _MUON_RATE, orthogonal=True)
         return WEIGHTS if is_matrix else Pace("biases")
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        found = {}
+        for layer, units in enumerate(directions.layers):
+            found[f"network.linears.{layer}.weight"] = between(given, units)
+            if self.batch_norm and layer < len(self.hidden_layer_sizes):
+                found[f"network.norms.{layer}.weight"] = keeping(units)
+            given = np.array(units)
+        # A sub-network rises by the same means, at every level.
+        maps = list(pairwise(map(in_turn, (1, *self.activation_layer_sizes, 1))))
+        for name, shape, *_ in self.slots():
+            if ".activations." in name and name.endswith(".weight"):
+                found[name] = np.broadcast_to(between(*maps[int(name.split(".")[-2])]), shape)
+        return found, given
 
     def fold(self, weights: Weights) -> list[Step]:
         functions = [self._functions(weights, i, n) for i, n in enumerate(self.function_counts)]

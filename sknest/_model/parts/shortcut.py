@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Skip, Step
+from sknest._model.monotone import Directions, Signed, between
 from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
 from sknest._model.parts.inputs import count_channels
 from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
@@ -52,6 +55,9 @@ class Shortcut(Part):
     def pace(self, tensor_name: str, settings: Settings) -> Pace:
         rate = _RATE * min(1, _COLUMNS / self.n_inputs)
         return Pace("shortcut", rate, decay=1 / max(rate, 1) ** 2)
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {"shortcut": between(np.array(directions.numbers), given)}, given
 
     def fold(self, weights: Weights) -> list[Step]:
         return [Skip(weights["shortcut"])]

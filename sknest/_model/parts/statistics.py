@@ -1,5 +1,6 @@
 """What the training rows say of each level, for columns with too many levels to embed well."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +11,7 @@ from sknest._data.derived import MANY_LEVELS
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Step
 from sknest._model.losses import Softmax
+from sknest._model.monotone import Directions, Signed
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._rules import require
 
@@ -24,7 +26,7 @@ def _count_means(draft: Draft) -> int:
     n_outputs = len(draft.output_bias)
     if isinstance(draft.loss, Softmax):
         return 1 if n_outputs == 2 else n_outputs
-    return n_outputs // draft.loss.n_outputs(1)
+    return n_outputs // draft.loss.n_outputs(1) // math.prod(draft.loss.shape)
 
 
 def summarised(draft: Draft) -> list[int]:
@@ -95,6 +97,9 @@ class LevelStatistics(Part):
             return torch.cat([h, x[:, self.n_columns :]], 1)
         codes = x[:, list(self.columns)].long()
         return torch.cat([h, built.table[codes + codes.new_tensor(self.starts[:-1])].flatten(1)], 1)
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {}, np.pad(given, (0, self.n_outputs))
 
     def fold(self, weights: Weights) -> list[Step]:
         return [Lookup.of(self.columns, np.split(weights["statistics.table"], self.starts[1:-1]))]

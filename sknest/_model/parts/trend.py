@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Skip, Step
+from sknest._model.monotone import Directions, Signed
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._model.parts.shortcut import Shortcut
 from sknest._rules import require
@@ -39,7 +40,8 @@ class Trend(Part):
         suits = draft.loss.predicts_y and draft.width <= MOST_TARGETS
         if not (suits and any(isinstance(p, Shortcut) for p in draft.earlier)):
             return None
-        slopes = draft.trends()
+        # Monotone layers could not undo a constrained column's line where it is too steep.
+        slopes = draft.trends() * (draft.directions == 0)
         return cls(slopes) if slopes.any() else None
 
     def width(self, given: int, encoder: Encoder) -> int:
@@ -58,6 +60,9 @@ class Trend(Part):
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         return h + x[:, : self.slopes.shape[1]] @ built.slopes.T
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {}, given
 
     def fold(self, weights: Weights) -> list[Step]:
         return [Skip(weights["trend.slopes"])]

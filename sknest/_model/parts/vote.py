@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Step
+from sknest._model.monotone import Directions, Signed
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._rules import require
 
@@ -49,6 +52,9 @@ class Vote(Part):
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         return h
+
+    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
+        return {}, given
 
     def fold(self, weights: Weights) -> list[Step]:
         return []

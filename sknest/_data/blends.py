@@ -1,0 +1,46 @@
+"""Rows that take some columns from one row and the rest from another, in the table's own form."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from sknest._data.table import as_array
+
+
+def as_cells(X: Any) -> np.ndarray:
+    """Return a table as one dense array, of objects if its columns differ in kind."""
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return X.toarray() if sparse.issparse(X) else as_array(X)
+    if all(dtype.is_numeric() for dtype in frame.schema.values()):
+        return frame.to_numpy()
+    return np.column_stack([np.fromiter(each.to_list(), object) for each in frame.iter_columns()])
+
+
+class Blender:
+    """Holds the rows of two tables, those of the first coming first."""
+
+    def __init__(self, first: Any, second: Any) -> None:
+        frames = [nw.from_native(X, eager_only=True, pass_through=True) for X in (first, second)]
+        libraries = {getattr(frame, "implementation", None) for frame in frames}
+        if len(libraries) > 1:
+            raise TypeError(
+                f"X and background must be tables of one kind; got a {type(first).__name__} and a "
+                f"{type(second).__name__}. Convert one of them."
+            )
+        self.is_sparse = sparse.issparse(first)
+        self.rows: Any
+        if libraries == {None}:
+            self.rows = np.concatenate([as_cells(first), as_cells(second)])
+        else:
+            self.rows = nw.maybe_reset_index(nw.concat(frames))
+
+    def blend(self, sources: np.ndarray) -> Any:
+        """Return a table whose cell (i, j) is that of row ``sources[i, j]``."""
+        if isinstance(self.rows, np.ndarray):
+            cells = np.take_along_axis(self.rows, sources, axis=0)
+            return sparse.csr_array(cells) if self.is_sparse else cells
+        columns = (self.rows[rows, [j]] for j, rows in enumerate(sources.T))
+        return nw.concat(list(map(nw.maybe_reset_index, columns)), how="horizontal").to_native()

@@ -1,0 +1,128 @@
+"""What is settled once the members have trained: totals, importances and intervals."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from scipy import special
+
+from sknest._engines.batches import Data, Rows
+from sknest._model.bands import N_OWN_SIGNS, Band, disagreement
+from sknest._model.ensemble import Ensemble
+from sknest._model.importance import importances
+from sknest._model.settings import places
+from sknest._model.targets import Values
+from sknest._training import errors
+from sknest._training.folds import deal
+from sknest._training.mixture import Opinion
+from sknest._training.net import Net
+
+MOST_BANDS = 32
+_FEWEST_HELD, _MOST_HELD, _MOST_SIGNS = 5, 10_000, 200
+_FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE = 256, 4096, 256
+
+
+def _some(n_rows: int, most: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
+
+
+def _chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.array_split(rows, -(-len(rows) // size))
+
+
+@np.errstate(all="ignore")
+def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int) -> np.ndarray:
+    """Move the members' last biases until the predictions sum to y, and return how far.
+
+    Early stopping, dropout and the mean of logarithms all lower the sum.
+    """
+    shift = np.zeros(ensemble.targets.n_outputs)
+    if any(net.customisation() for net in nets):
+        return shift
+    biases = [net.module_.network.linears[-1].bias for net in nets]
+    if not all(bias.requires_grad for bias in biases):
+        return shift
+    rows, weight, sums = _some(len(data.y), most_rows), data.weight.astype(float), []
+    for chunk in _chunks(rows, ensemble.chunk_rows):
+        outputs = ensemble.in_blocks(data.dense(chunk)[0].astype(float))
+        sums.append(special.logsumexp(outputs, axis=0, b=weight[chunk, None]))
+    wanted = np.average(data.y, axis=0, weights=weight) * weight[rows].sum()
+    shift = np.nan_to_num(np.log(wanted) - special.logsumexp(sums, axis=0), posinf=0, neginf=0)
+    for bias in biases:
+        bias.detach().add_(torch.tensor(shift, dtype=bias.dtype, device=bias.device))
+    return shift
+
+
+@np.errstate(all="ignore")
+def find_importances(ensemble: Ensemble, data: Data, n_columns: int) -> np.ndarray | None:
+    """Draw rows by their weights, evenly, so that none is doubled or missed by chance."""
+    if not ensemble.opened:
+        return None
+    n_rows, rng = len(data.y), np.random.default_rng(0)
+    count = min(n_rows, int(np.clip(n_rows // 8, _FEWEST_PAIRS, _MOST_PAIRS)))
+    order = rng.permutation(n_rows)
+    ends = data.weight[order].cumsum(dtype=float)
+    rows = rng.permutation(
+        order[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
+    )
+    chunks = _chunks(rows, int(np.clip(ensemble.chunk_rows, 4, _PAIRS_AT_ONCE)))
+    found = importances(ensemble, (data.dense(c)[0].astype(float) for c in chunks), n_columns)
+    return found if np.isfinite(found).all() else None
+
+
+def blended(before: np.ndarray | None, now: np.ndarray | None, n_rows: int) -> np.ndarray | None:
+    """Let the importances of a few rows move those so far only a little."""
+    if before is None or now is None:
+        return now
+    total = before * _FEWEST_PAIRS + now * n_rows
+    return total / (total.sum() or 1)
+
+
+@np.errstate(all="ignore")
+def find_bands(
+    ensemble: Ensemble, held: list[Rows | None], opinions: list[Opinion | None], shift: np.ndarray
+) -> tuple[Band, ...]:
+    """``shift`` is how far the outputs have moved since the members gave their opinions."""
+    targets, encoder = ensemble.targets, ensemble.encoder
+    if not isinstance(targets, Values) or targets.n_targets > MOST_BANDS or not any(opinions):
+        return ()
+    if targets.n_outputs != targets.centre.size:  # A loss with outputs that are not predictions.
+        return ()
+    rows, outputs, unrest = _held_out(ensemble, held, opinions)
+    if len(rows) < _FEWEST_HELD:
+        return ()
+    data, own = next(each.data for each in held if each is not None), targets.central
+    outputs, unrest = (outputs + shift)[:, own], unrest[:, own]
+    misses = data.y[rows][:, own] - targets.loss.link(np, outputs)
+    if not (np.isfinite(misses).all() and np.isfinite(unrest).all()):
+        return ()
+    columns = np.arange(encoder.width - len(encoder.derived.n_levels))
+    if (known := ensemble.findings.importances) is not None:
+        columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
+    columns = columns[:_MOST_SIGNS]
+    X = np.vstack([data.dense(c)[0][:, columns] for c in _chunks(rows, ensemble.chunk_rows)])
+    signs = dict(zip((columns + N_OWN_SIGNS).tolist(), X.T.astype(float), strict=True))
+    rest = data.weight[rows].astype(float), deal(Rows(data, rows), errors.N_PARTS, seed=0)
+    return tuple(
+        errors.fit_band({0: z, 1: u} | signs, N_OWN_SIGNS + encoder.n_numbers, miss, *rest)
+        for z, u, miss in zip(outputs.T, unrest.T, misses.T, strict=True)
+    )
+
+
+def _held_out(
+    ensemble: Ensemble, held: list[Rows | None], opinions: list[Opinion | None]
+) -> list[np.ndarray]:
+    """Return some rows, with the mean and the disagreement of the members that held them out."""
+    folds: dict[int, dict[int, Opinion]] = defaultdict(dict)
+    for index, (valid, opinion) in enumerate(zip(held, opinions, strict=True)):
+        if opinion:
+            folds[id(valid)][index] = opinion
+    fullest, found = max(map(len, folds.values())), []
+    all_places = np.array(places(member.settings for member in ensemble.members))
+    for fold in (fold for fold in folds.values() if len(fold) == fullest):
+        each = np.array([opinion.outputs for opinion in fold.values()], dtype=float)
+        votes, rows = ensemble.votes[list(fold)], fold[min(fold)].rows
+        mean = np.average(each, axis=0, weights=votes + 1e-12)
+        found.append((rows, mean, disagreement(each, votes, all_places[list(fold)])))
+    whole = [np.concatenate(parts) for parts in zip(*found, strict=True)]
+    return [part[_some(len(part), _MOST_HELD)] for part in whole]
