@@ -15,6 +15,7 @@ import sknest
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
+SHAPS_OWN = "ignore::PendingDeprecationWarning:shap.plots.colors._colors"  # When it is imported.
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("benchmarks/*.md"))]
 
 
@@ -33,7 +34,7 @@ def code_of(page):
 
 def run(script, folder):
     """Run it as a user would, in a process of its own. A warning is a failure."""
-    command = [sys.executable, "-W", "error", script]
+    command = [sys.executable, "-W", "error", "-W", SHAPS_OWN, script]
     environment = os.environ | {"MPLBACKEND": "agg", "PYTHONPATH": str(ROOT)}
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -19,6 +19,21 @@ def as_cells(X: Any) -> np.ndarray:
     return np.column_stack([np.fromiter(each.to_list(), object) for each in frame.iter_columns()])
 
 
+def _with_common_types(first: nw.DataFrame, second: nw.DataFrame) -> list[nw.DataFrame]:
+    """pandas finds a column's common type as it stacks frames. Other libraries insist on one."""
+    if first.implementation.is_pandas_like():
+        return [first, second]
+    casts = []
+    for name, other in second.schema.items():
+        if (own := first.schema[name]) != other:
+            if own.is_numeric() and other.is_numeric():
+                other = nw.Float64()
+            elif isinstance(other, nw.Categorical | nw.Enum):
+                other = nw.String()
+            casts.append(nw.col(name).cast(other))
+    return [first.with_columns(casts), second.with_columns(casts)]
+
+
 class Blender:
     """Holds the rows of two tables, those of the first coming first."""
 
@@ -35,7 +50,7 @@ class Blender:
         if libraries == {None}:
             self.rows = np.concatenate([as_cells(first), as_cells(second)])
         else:
-            self.rows = nw.maybe_reset_index(nw.concat(frames))
+            self.rows = nw.maybe_reset_index(nw.concat(_with_common_types(*frames)))
 
     def blend(self, sources: np.ndarray) -> Any:
         """Return a table whose cell (i, j) is that of row ``sources[i, j]``."""

@@ -45,8 +45,8 @@ class Categories(Columns):
         found = [j for j in free if j in given or (has_cells and _holds_strings(table, j))]
         if unordered := sorted(study.constrained.intersection(found)):
             raise ValueError(
-                f"monotonic_cst takes numbers and dates, but {table.label(unordered[0])} is "
-                "categorical. Give it the direction 0, or turn its levels into numbers."
+                f"{table.label(unordered[0])} is categorical, but monotonic_cst takes numbers and "
+                "dates. Give it the direction 0, or turn its levels into numbers."
             )
         return found
 

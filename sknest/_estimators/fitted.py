@@ -212,6 +212,8 @@ def _chosen(member: MemberState, value_codes: slice) -> dict[str, Any]:
     found |= {name: getattr(settings, name) for name in _OF_ALL_SOLVERS}
     for name in _OF_STOCHASTIC_SOLVERS:
         found[name] = getattr(settings, name) if settings.is_stochastic else None
+    if not settings.early_stopping:
+        found["n_iter_no_change"] = None
     return found
 
 

@@ -24,47 +24,71 @@ The masks have the shape (n_walks, n_columns, n_columns + 1). It returns a predi
 walk and step, in that order.
 """
 
-_LEAST_STEPS, _LEAST_WALKS = 1800, 100  # For each explained row.
+_LEAST_STEPS, _LEAST_WALKS = 1800, 100  # For each explained row, in one round.
+_MOST_ROUNDS, _TOLERATED_DOUBT = 8, 0.1
+_MOST_EXACT_COLUMNS, _MOST_PAIRED_COLUMNS = 3, 16
 _MOST_STEPS = 8192  # That are prepared at once.
 _BLOCK = 1024  # Steps that go through the layers together, in the cache.
 
 
 def shapley_values(walk: Walk, shape: tuple[int, ...], weight: np.ndarray) -> np.ndarray:
-    """Return an array of shape (n_rows, n_columns, n_predictions). ``weight`` sums to 1."""
-    (n_rows, n_columns, n_predictions), total = shape, np.zeros(shape)
-    room = CHUNK_CELLS // max(n_columns, n_predictions)
-    for others, turns, share in _walks(weight, n_columns, min(room, _MOST_STEPS)):
-        masks = turns[..., None] < np.arange(n_columns + 1)
-        size = max(room // masks[:, 0].size, 1)
-        for rows in np.split(np.arange(n_rows), range(size, n_rows, size)):
-            path = walk(rows, others, masks).reshape(len(rows), len(others), -1, n_predictions)
-            steps = np.take_along_axis(np.diff(path, axis=2), turns[None, ..., None], axis=2)
-            total[rows] += np.einsum("w,rwcp->rcp", share, steps)
-    return total
+    """Return an array of shape (n_rows, n_columns, n_predictions). ``weight`` sums to 1.
 
-
-def _walks(weight: np.ndarray, n_columns: int, n_steps: int) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield, for some walks at a time, their background rows, their columns' turns and weights.
-
-    An order and its reverse are together exact where columns act in pairs at most. A row's further
-    orders are rotations, so that each column comes early and late equally often.
+    A row gets further rounds while its values are small beside what the order changes in them.
     """
-    others, rng = np.flatnonzero(weight), np.random.default_rng(0)
+    sums, n_rounds = np.zeros((2, *shape)), np.zeros((shape[0], 1, 1))
+    rows, rng = np.arange(shape[0]), np.random.default_rng(0)
+    for _ in range(_MOST_ROUNDS if shape[1] > _MOST_EXACT_COLUMNS else 1):
+        _add_round(sums, walk, rows, weight, rng)
+        n_rounds[rows] += 1
+        values, variances = sums[:, rows]
+        doubt, size = np.sqrt(variances).sum(axis=(1, 2)), np.abs(values).sum(axis=(1, 2))
+        if not len(rows := rows[doubt > _TOLERATED_DOUBT * size]):
+            break
+    return sums[0] / n_rounds
+
+
+def _add_round(
+    sums: np.ndarray, walk: Walk, chosen: np.ndarray, weight: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Add an estimate, and the variance that it would have if reversing an order did not help."""
+    (values, variances), (n_columns, n_predictions) = sums, sums.shape[2:]
+    room = CHUNK_CELLS // max(n_columns, n_predictions)
+    for others, turns, share in _walks(weight, n_columns, min(room, _MOST_STEPS), rng):
+        masks = turns.reshape(-1, n_columns, 1) < np.arange(n_columns + 1)
+        size = max(room // masks[:, 0].size, 1)
+        for rows in np.split(chosen, range(size, len(chosen), size)):
+            path = walk(rows, others.repeat(turns.shape[1]), masks)
+            path = path.reshape(len(rows), *turns.shape[:2], -1, n_predictions)
+            steps = np.take_along_axis(np.diff(path, axis=3), turns[None, ..., None], axis=3)
+            values[rows] += np.einsum("w,rwcp->rcp", share, steps.mean(axis=2))
+            variances[rows] += np.einsum("w,rwcp->rcp", share**2, steps.var(axis=2))
+
+
+def _walks(
+    weight: np.ndarray, n_columns: int, n_steps: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield, for some orders at a time, their background rows, their columns' turns and weights.
+
+    The turns' second axis holds an order and, unless columns and rows are many, its reverse. The
+    two are together exact where columns act in pairs at most. A row's further orders are rotations,
+    so that each column comes early and late equally often.
+    """
+    others = np.flatnonzero(weight)
     n_each = math.ceil(max(_LEAST_STEPS / (n_columns + 1), _LEAST_WALKS) / len(others))
-    n_each = n_each if n_columns > 3 else math.factorial(n_columns)  # These are all the orders.
-    n_ways = min(n_each, 2)
+    if n_columns <= _MOST_EXACT_COLUMNS:
+        n_each = math.factorial(n_columns)  # These are all the orders.
+    n_ways = 2 if n_each > 1 or n_columns <= _MOST_PAIRED_COLUMNS else 1
     n_rotations = min(math.ceil(n_each / n_ways), n_columns)
-    n_orders = round(n_each / n_ways / n_rotations)
-    shifts, n_alike = (
-        np.arange(n_rotations)[:, None] * n_columns // n_rotations,
-        n_ways * n_rotations,
-    )
-    others, size = others.repeat(n_orders), max(n_steps // (n_alike * (n_columns + 1)), 1)
+    n_orders = max(round(n_each / n_ways / n_rotations), 1)
+    shifts = np.arange(n_rotations)[:, None] * n_columns // n_rotations
+    size = max(n_steps // (n_ways * n_rotations * (n_columns + 1)), 1)
+    others = others.repeat(n_orders)
     for rows in np.split(others, range(size, len(others), size)):
         turns = (rng.random((len(rows), 1, n_columns)).argsort() + shifts) % n_columns
-        turns = np.concatenate([turns, n_columns - 1 - turns][:n_ways], axis=1)
-        rows = rows.repeat(n_alike)
-        yield rows, turns.reshape(-1, n_columns), weight[rows] / (n_alike * n_orders)
+        ways = np.stack([turns, n_columns - 1 - turns][:n_ways], axis=2)
+        rows = rows.repeat(n_rotations)
+        yield rows, ways.reshape(-1, n_ways, n_columns), weight[rows] / (n_rotations * n_orders)
 
 
 @dataclass

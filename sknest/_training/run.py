@@ -24,6 +24,7 @@ from sknest._training.stopping import BestEpoch
 _FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
 # A first guess at the pace: a product of a weight and a row, and a step's fixed cost in those.
 _SECONDS_PER_PRODUCT, _PRODUCTS_PER_STEP = 2e-10, 10**6
+_LEAST_PART = 0.1  # Of an epoch. Less is not worth the validation that follows it.
 
 
 def choose_engine(net: Net, wanted: str) -> type[EagerEngine]:
@@ -117,7 +118,7 @@ class Run:
 
     def _is_over(self, n_epochs: int) -> bool:
         self.clock.plan(n_epochs)
-        if n_epochs and self.clock.horizon < n_epochs + 0.5:
+        if n_epochs and self.clock.horizon < n_epochs + _LEAST_PART:
             return True
         return self.engine.converged or bool(self.best and self.best.exhausted)
 

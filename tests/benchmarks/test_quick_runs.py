@@ -14,6 +14,7 @@ import pytest
         ("tabular --tuned", "| fixed ReLU, tuned"),
         ("extremes", "| 30 rows, two classes"),
         ("forecasts", "| A timestamp"),
+        ("decisions", "| Time over it"),
         ("spiral", "| NestNet | 50    | 7912"),
         ("speed", "| Microseconds to predict one row"),
         ("gpu --device cpu", "| 20 "),

@@ -1,10 +1,10 @@
 """The compiled engine against its twin, the torch engine."""
 
-import dataclasses
 import itertools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +14,8 @@ from skorch.callbacks import Callback, Freezer, LRScheduler
 
 from sknest._engines import compiled
 from sknest._engines.batches import Data, Rows
+from sknest._model.losses import Quantile, Tweedie
+from sknest._model.monotone import Directions
 from sknest._model.settings import Settings
 from sknest._registry import LOSSES
 from sknest._training.monitor import Monitor
@@ -50,7 +52,8 @@ def make_data(architecture, loss):
 def train(engines, callbacks=(), as_sparse=False, loss="squared_error", **options):
     """Train one member with each engine in turn."""
     given = {name: options.pop(name) for name in list(options) if hasattr(SETTINGS, name)}
-    architecture, settings = members.architecture(**options), dataclasses.replace(SETTINGS, **given)
+    directions, settings = options.pop("directions", Directions()), replace(SETTINGS, **given)
+    architecture = replace(members.architecture(**options), directions=directions)
     data = make_data(architecture, loss)
     if as_sparse:
         data.X = sparse.csr_array(data.X)
@@ -82,6 +85,18 @@ def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
     for height, batch_norm, channels in itertools.product([1, 2, 3], [False, True], [0, 2]):
         shape = {"height": height, "batch_norm": batch_norm, "feature_channels": channels}
         assert_engines_agree(loss=loss, solver=solver, **shape)
+
+
+@pytest.mark.parametrize("loss", [Quantile((0.1, 0.9, 0.5)), Tweedie(1.0), Tweedie(3.0)], ids=repr)
+def test_the_options_of_a_loss(loss):
+    assert_engines_agree(loss=loss)
+
+
+@pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
+def test_weights_that_keep_their_signs(solver):
+    directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_bound=False)
+    shape = {"activation_init": "relu", "batch_norm": True, "directions": directions}
+    assert_engines_agree(solver=solver, learning_rate_init=0.1, **shape)
 
 
 @pytest.mark.parametrize("logit", [0.0, 100.0])

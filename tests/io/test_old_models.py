@@ -50,6 +50,18 @@ def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
         assert_allclose(exact, record["results"]["predict"], atol=1e-12)
 
 
+def test_a_model_of_the_first_release_says_what_it_lacks():
+    model = opened(FIXTURES / "format_1/regressor.pickle")
+    X = pd.DataFrame(json.loads((FIXTURES / "format_1/regressor.json").read_text())["X"])
+    with pytest.raises(AttributeError, match=r"from sknest 0\.1"):
+        model.feature_importances_  # noqa: B018
+    with pytest.raises(ValueError, match=r"from sknest 0\.1"):
+        model.predict_interval(X)
+    found = sknest.explain(model, X[:2], X)
+    assert_allclose(found.values.sum(axis=1) + found.base_values, model.predict(X[:2]))
+    assert len(model.best_epochs_) == len(model.estimator_params_) == len(model.nets_)
+
+
 def test_the_present_format_holds_every_stored_option(tmp_path):
     for name, model, rows in models():
         sknest.save(model, path := tmp_path / name)

@@ -75,6 +75,16 @@ DAMAGES = [
         for step in (-1, 0.5, 1e30, np.nan)
     ),
     ("members/0/history/train_loss", lambda losses: losses[1:]),
+    ("members/0/architecture/directions/numbers", lambda _: [1]),
+    ("findings/importances", lambda values: values[1:]),
+]
+BAND = "findings/bands/0"
+DAMAGES_TO_INTERVALS = [
+    ("findings/bands", lambda bands: bands * 2),
+    (f"{BAND}/quantiles", np.fliplr),
+    (f"{BAND}/logits", lambda values: values[1:]),
+    (BAND, lambda band: band | {"signs": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
+    (BAND, lambda band: band | {"signs": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
 ]
 
 
@@ -101,6 +111,13 @@ def test_parts_that_disagree_are_refused(where, damage, classifier):
     path = [int(key) if key.isdigit() else key for key in where.split("/")]
     with pytest.raises(ValueError, match="NestNetClassifier is damaged"):
         restore_changed(classifier[0], path, damage)
+
+
+@pytest.mark.parametrize(("where", "damage"), DAMAGES_TO_INTERVALS)
+def test_intervals_that_disagree_are_refused(where, damage, regressor):
+    path = [int(key) if key.isdigit() else key for key in where.split("/")]
+    with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
+        restore_changed(regressor[0], path, damage)
 
 
 def test_an_entry_of_the_wrong_type_is_refused_wherever_it_is(regressor):

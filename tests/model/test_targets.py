@@ -1,4 +1,4 @@
-"""Labels, quantities and the four regression losses."""
+"""Labels, quantities and the losses of one output."""
 
 import numpy as np
 import pandas as pd

@@ -1,0 +1,132 @@
+"""Prediction intervals, against new rows of a known distribution."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+import sknest
+from tests.small import regressor
+
+HOLDING = {"early_stopping": True, "n_estimators": 5, "max_iter": 5}
+
+
+def rows(n_rows, seed):
+    """The noise grows with ``risk`` and in the hills. Neither moves the mean."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.uniform(-1, 1, (n_rows, 2)), columns=["size", "risk"])
+    X["district"] = rng.choice(["hills", "harbour", None], n_rows)
+    scale = (np.exp(X["risk"]) * np.where(X["district"] == "hills", 3, 1)).to_numpy()
+    return X, 100 + 10 * X["size"].to_numpy() + scale * rng.normal(size=n_rows), scale
+
+
+X, y, _ = rows(2500, 0)
+X_new, y_new, SCALE = rows(6000, 1)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return regressor(**HOLDING).fit(X, y)
+
+
+def covered(ends, y):
+    return (ends[..., 0] <= y) & (y <= ends[..., 1])
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.98])
+def test_quiet_and_noisy_rows_are_both_covered_as_often_as_asked(model, coverage):
+    hits = covered(model.predict_interval(X_new, coverage), y_new)
+    assert hits.mean() == pytest.approx(coverage, abs=0.025)
+    for half in np.array_split(np.argsort(SCALE), 2):
+        assert hits[half].mean() == pytest.approx(coverage, abs=0.045)
+
+
+def test_the_width_follows_the_noise(model):
+    width = np.ptp(model.predict_interval(X_new), axis=1)
+    assert np.abs(np.log(width / (2 * 1.645 * SCALE))).mean() < 0.15
+
+
+def test_intervals_nest_around_the_prediction(model):
+    lows, highs = np.array([model.predict_interval(X_new, c).T for c in (0.01, 0.5, 0.9)]).swapaxes(
+        0, 1
+    )
+    assert np.diff([*lows[::-1], model.predict(X_new), *highs], axis=0).min() > -1e-9
+
+
+def test_a_row_has_the_same_interval_alone_and_after_storage(model, tmp_path):
+    expected = model.predict_interval(X_new)
+    assert_allclose(model.predict_interval(X_new[7:8]), expected[7:8])
+    sknest.save(model, tmp_path / "model")
+    for copy in sknest.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(copy.predict_interval(X_new), expected)
+
+
+def test_the_default_fit_has_intervals():
+    model = sknest.NestNetRegressor(max_iter=8, random_state=0).fit(X[:800], y[:800])
+    assert covered(model.predict_interval(X_new), y_new).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_each_target_has_its_own():
+    model = regressor(**HOLDING).fit(X, np.c_[y, -1000 * y])
+    ends = model.predict_interval(X_new)
+    assert ends.shape == (len(X_new), 2, 2)
+    assert_allclose(covered(ends, np.c_[y_new, -1000 * y_new]).mean(axis=0), 0.9, atol=0.025)
+
+
+@pytest.mark.parametrize(
+    "params", [{"loss": "tweedie"}, {"loss": "quantile", "quantile": [0.1, 0.5, 0.8]}], ids=str
+)
+def test_a_skewed_target_gets_a_skewed_interval(params):
+    amounts, new = (
+        np.random.default_rng(len(each)).exponential(np.exp(each["size"])) for each in (X, X_new)
+    )
+    ends = regressor(**HOLDING, **params).fit(X, amounts).predict_interval(X_new)
+    assert_allclose([np.mean(new < ends[:, 0]), np.mean(new > ends[:, 1])], 0.05, atol=0.025)
+    assert ends.min() >= 0 or params["loss"] == "quantile"
+
+
+def test_coverage_is_that_of_the_weighted_rows():
+    rng = np.random.default_rng(0)
+    is_wild = rng.random(2500) < 0.5
+    target, weight = rng.normal(0, np.where(is_wild, 10, 1)), np.where(is_wild, 1e-3, 1)
+    ends = regressor(**HOLDING).fit(X, target, weight).predict_interval(X_new)
+    assert np.median(np.ptp(ends, axis=1)) == pytest.approx(2 * 1.645, rel=0.1)
+
+
+def test_validation_rows_calibrate_without_early_stopping():
+    model = regressor(max_iter=5).fit(X[:1000], y[:1000], X_val=X[1000:], y_val=y[1000:])
+    assert covered(model.predict_interval(X_new), y_new).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_constant_target_has_an_interval_of_no_width():
+    ends = regressor(**HOLDING).fit(X[:100], np.full(100, 7)).predict_interval(X_new[:5])
+    assert_allclose(ends, 7, atol=1e-6)
+
+
+def test_without_held_out_rows_there_are_none(model):
+    with pytest.raises(NotFittedError):
+        regressor().predict_interval(X)
+    moved_on = pickle.loads(pickle.dumps(model)).set_params(early_stopping="auto").partial_fit(X, y)
+    for each in regressor(max_iter=1).fit(X, y), moved_on:
+        with pytest.raises(ValueError, match="needs held-out rows"):
+            each.predict_interval(X)
+
+
+def test_too_many_targets_are_refused():
+    model = regressor(max_iter=1, early_stopping=True).fit(X[:50], np.outer(y[:50], range(33)))
+    with pytest.raises(ValueError, match="up to 32 targets; this model has 33"):
+        model.predict_interval(X)
+
+
+@pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, "0.9", [0.5, 0.9]])
+def test_coverage_is_a_fraction(model, coverage):
+    with pytest.raises(ValueError, match="coverage must be a number strictly between 0 and 1"):
+        model.predict_interval(X, coverage)
+
+
+def test_a_coverage_beyond_the_evidence_warns(model):
+    with pytest.warns(UserWarning, match="may cover less"):
+        model.predict_interval(X, 0.9999)
