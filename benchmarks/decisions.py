@@ -2,7 +2,7 @@
 
 import math
 from itertools import islice
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
@@ -102,14 +102,14 @@ def spending(quick: bool) -> None:
         }.items():
             found = []
             for train, test in islice(_spending.folds(20 if quick else 1), 1 if quick else None):
-                X, y, start = train[_spending.COLUMNS], train[target], perf_counter()
+                X, y, start = train[_spending.COLUMNS], train[target], process_time()
                 model.fit(X, y, **({"groups": train["zper"]} if "groups" in name else {}))
-                seconds, predicted = perf_counter() - start, model.predict(test[X.columns])
+                seconds, predicted = process_time() - start, model.predict(test[X.columns])
                 deviance = mean_tweedie_deviance(test[target], predicted, power=power)
                 totals = model.predict(X).sum() / y.sum(), predicted.sum() / test[target].sum()
                 found.append([deviance, *totals, seconds])
             rows.append([target, name, *np.mean(found, axis=0)])
-    print_table(["Target", "Model", "Deviance", "Total, training", "Total, test", "Seconds"], rows)
+    print_table(["Target", "Model", "Deviance", "Total, training", "Total, test", "CPU s"], rows)
 
 
 def _judged(y: np.ndarray, ends: np.ndarray) -> list[float]:

@@ -25,7 +25,7 @@ walk and step, in that order.
 """
 
 _LEAST_STEPS, _LEAST_WALKS = 1800, 100  # For each explained row, in one round.
-_MOST_ROUNDS, _TOLERATED_DOUBT = 8, 0.1
+_MOST_ROUNDS, _TOLERATED_DOUBT = 32, 0.07
 _MOST_EXACT_COLUMNS, _MOST_PAIRED_COLUMNS = 3, 16
 _MOST_STEPS = 8192  # That are prepared at once.
 _BLOCK = 1024  # Steps that go through the layers together, in the cache.
