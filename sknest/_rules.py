@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -82,3 +83,10 @@ def require(holds: Any, rule: str) -> None:
     """Check one fact about a stored model. The caller says that the model is damaged."""
     if not holds:
         raise ValueError(rule)
+
+
+def is_torch_device(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].device)
+
+
+DEVICE = Rule("a device", lambda value: isinstance(value, str) or is_torch_device(value))

@@ -45,7 +45,7 @@ def foreign_imports():
 
 def test_imports_have_no_circles():
     graph = {module: own_imports(module) for module in TREES}
-    assert "sknest._training.net" in graph["sknest._training.trainer"]
+    assert "sknest._training.net" in graph["sknest._training.job"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
 
 

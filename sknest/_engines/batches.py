@@ -12,6 +12,8 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
+_WINDOWS = 8192
+
 
 @dataclass
 class Data:
@@ -32,12 +34,18 @@ class Data:
         X = self.X[rows]
         return [X.toarray() if sparse.issparse(X) else X, self.y[rows], self.weight[rows]]
 
+    def take(self, rows: np.ndarray, on_device: Tensor) -> list[Tensor]:
+        """Return X, y and the weights of some rows, on the device that has their numbers."""
+        if (resident := self.resident(on_device.device)) is None:
+            return [send(array, on_device.device, wait=False) for array in self.dense(rows)]
+        return [tensor.index_select(0, on_device) for tensor in resident]
+
     def resident(self, device: torch.device) -> list[Tensor] | None:
         """Return the data on the device, or None if it has to be streamed there."""
         if device not in self._resident:
             arrays = self.X, self.y, self.weight
             fits = not sparse.issparse(self.X) and sum(a.nbytes for a in arrays) <= _room(device)
-            self._resident[device] = [_send(a, device) for a in arrays] if fits else None
+            self._resident[device] = [send(a, device) for a in arrays] if fits else None
         return self._resident[device]
 
 
@@ -48,12 +56,23 @@ def _room(device: torch.device) -> float:
     return torch.mps.recommended_max_memory() / 2 if device.type == "mps" else np.inf
 
 
-def _send(array: np.ndarray, device: torch.device, wait: bool = True) -> Tensor:
+def send(array: np.ndarray, device: torch.device, wait: bool = True) -> Tensor:
     # Joblib hands worker processes read-only arrays, which torch warns about.
     tensor = torch.from_numpy(np.require(array, requirements="W"))
     if wait or device.type != "cuda":
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def draw_dropout(
+    p: float, shape: tuple[int, int], n_samples: int, dtype: str, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw one long mask, and for each step and unit a place in it.
+
+    That costs one draw for each unit of a batch, where torch makes one for each value.
+    """
+    kept = rng.random((1, _WINDOWS + n_samples), np.float32) >= p
+    return kept.astype(dtype) / (1 - p), rng.integers(_WINDOWS, size=shape)
 
 
 class Rows(Dataset):
@@ -101,12 +120,7 @@ class Batches:
         return part
 
     def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-        data = self.rows.data
-        resident, order = data.resident(self.device), _send(self.order, self.device, wait=False)
+        order = send(self.order, self.device, wait=False)
         for start, stop in pairwise(self.edges.tolist()):
-            if resident is None:
-                arrays = data.dense(self.order[start:stop])
-                X, y, weight = (_send(array, self.device, wait=False) for array in arrays)
-            else:
-                X, y, weight = (tensor.index_select(0, order[start:stop]) for tensor in resident)
+            X, y, weight = self.rows.data.take(self.order[start:stop], order[start:stop])
             yield {"X": X, "weight": weight}, y.squeeze(1)

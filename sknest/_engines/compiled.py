@@ -5,7 +5,7 @@ import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.batches import Batches, Data
+from sknest._engines.batches import Batches, Data, draw_dropout
 from sknest._engines.eager import EagerEngine, first_present
 from sknest._engines.layout import Layout, layout_obstacle, read_only
 from sknest._kernels import jit, network
@@ -17,7 +17,6 @@ from sknest._model.parts.trend import Trend
 
 # Weights times rows. Ctrl-C is seen between calls, a few times a second.
 _WORK_PER_CALL = 2 * 10**9
-_WINDOWS = 8192
 _MOMENTS = {"exp_avg": MEAN, "exp_avg_sq": SQUARE}
 _LOSS_KERNELS = {
     losses.Softmax: "softmax",
@@ -101,16 +100,10 @@ class CompiledEngine(EagerEngine):
         return np.array(records, dtype=SEGMENT), indices
 
     def _dropout(self, n_steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draw one long mask, and for each step and unit a place in it.
-
-        That costs one draw for each unit of a batch, where torch makes one for each value.
-        """
-        p = self.net.module_.network.dropout.p
+        p, live = self.net.module_.network.dropout.p, self.work.live
         if not p:
-            return self.work.live, np.zeros((n_steps, 0), dtype=np.int64)
-        kept = rng.random((1, _WINDOWS + self.work.live.size), np.float32) >= p
-        mask = kept.astype(self.params.dtype) / (1 - p)
-        return mask, rng.integers(_WINDOWS, size=(n_steps, len(self.work.moments)))
+            return live, np.zeros((n_steps, 0), dtype=np.int64)
+        return draw_dropout(p, (n_steps, len(self.work.moments)), live.size, live.dtype.name, rng)
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         data, loss = self.data, self.net.loss

@@ -93,3 +93,11 @@ class EagerEngine:
 
 def first_present(obstacles: dict[str, Any]) -> str | None:
     return next((name for name, present in obstacles.items() if present), None)
+
+
+def shrink(optimizer: torch.optim.Optimizer) -> None:
+    """Take the proximal step of an L1 penalty, which leaves some weights at exactly zero."""
+    for group in optimizer.param_groups:
+        for tensor in group["params"] if group.get("shrink") else ():
+            if tensor.grad is not None:
+                tensor.copy_(torch.nn.functional.softshrink(tensor, group["lr"] * group["shrink"]))

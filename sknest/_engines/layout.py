@@ -10,6 +10,7 @@ from sknest._kernels import network, pieces, regularize
 from sknest._kernels.inputs import EMBEDDING
 from sknest._kernels.simd import TILE, padded
 from sknest._model import monotone
+from sknest._model.architecture import Architecture
 from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
@@ -22,16 +23,28 @@ from sknest.nn import NestActivation
 from sknest.nn._maps import FixedMap, GridMap
 
 _NO_WINDOWS = np.zeros(0, dtype=np.int64)
-# In the kernels' order.
+# In the order of the kernels, and of a stack.
 _PARTS = FeatureActivations, Embeddings, LevelStatistics, Gains, Layers, Shortcut, Trend, Vote
+
+
+def unknown_part(architecture: Architecture) -> str | None:
+    remaining = iter(_PARTS)
+    for part in architecture.parts:
+        if not any(kind is type(part) for kind in remaining):
+            return f"the part {type(part).__name__}"
+    return None
+
+
+def capacity(n_samples: int) -> int:
+    """Rows a power of two apart would compete for the same few lines of the cache."""
+    return padded(n_samples) | TILE
 
 
 def layout_obstacle(member: Member) -> str | None:
     """Name what the kernels lack for a member that still has the outline it was built with."""
-    remaining, layers = iter(_PARTS), member.architecture.layers
-    for part in member.architecture.parts:
-        if not any(kind is type(part) for kind in remaining):
-            return f"the part {type(part).__name__}"
+    if part := unknown_part(member.architecture):
+        return part
+    layers = member.architecture.layers
     if layers.norm_epsilon != regularize.EPSILON:
         return f"batch norm with eps={layers.norm_epsilon}"
     shape = layers.activation_layer_sizes, layers.height - 1, sum(layers.function_counts)
@@ -90,20 +103,19 @@ class Layout:
     ) -> tuple[pieces.Pieces, network.Work]:
         a = self.shape
         tables = pieces.allocate(a.activation_layer_sizes, np.zeros(self._weights_shape))
-        # Rows a power of two apart would compete for the same few lines of the cache.
-        capacity = padded(n_samples) | TILE
+        length = capacity(n_samples)
         heights = n_columns, 1, self.plan.lines.shape[2], self._n_rows
-        block, blocks = _aligned((sum(heights) + 2 * max(a.sizes), capacity), self.dtype), []
+        block, blocks = _aligned((sum(heights) + 2 * max(a.sizes), length), self.dtype), []
         for height in heights:
             blocks.append(block[:height])
             block = block[height:]
         columns, live, ramps, values = blocks
         moments = np.zeros((sum(a.hidden_layer_sizes), 2))
         flat = tables.weights.ravel(), tables.gradients.ravel()
-        gradients = block.reshape(2, -1, capacity)
+        gradients = block.reshape(2, -1, length)
         sides = np.sort([segments["n_out"], segments["n_in"]], axis=0)
         short, long = sides.max(axis=1, initial=0).tolist()
-        matrices = _aligned((2 * long + short, padded(short) | TILE), self.dtype)
+        matrices = _aligned((2 * long + short, capacity(short)), self.dtype)
         work = network.Work(columns, live, ramps, values, gradients, moments, matrices, *flat)
         return tables, work
 

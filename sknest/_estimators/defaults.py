@@ -14,7 +14,6 @@ from sknest._model.losses import SquaredError
 from sknest._model.parts.statistics import MOST_MEANS
 from sknest._model.settings import PLAIN, STOCHASTIC_SOLVERS, Settings, places
 from sknest._model.targets import Classes, Targets
-from sknest._training import levenberg
 
 Chosen = dict[str, Any]
 
@@ -109,6 +108,17 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
         "leniency": 0.04 * is_lenient,
         "n_iter_no_change": max(10, so_far["max_iter"] // 2),
     }
+
+
+def _least_squares_sizes(n_rows: int, n_columns: int, n_outputs: int) -> Chosen:
+    """Choose two layers of 4 to 16, with a weight for every four rows and 1,000 at most.
+
+    "lm" fits noise as readily as signal, and its cost grows as the weights squared.
+    """
+    budget = min(n_rows / 4, 1000)
+    counts = {w: _shapes.count_weights((n_columns, w, w, n_outputs)) for w in range(16, 4, -1)}
+    fitting = (width for width, count in counts.items() if count <= budget)
+    return {"hidden_layer_sizes": (next(fitting, 4),) * 2, "max_iter": 100}
 
 
 def validation_fraction(given: Any, ensemble: Ensemble, members: list[Settings]) -> float:
@@ -228,7 +238,7 @@ def _resolve(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: str) -> 
     if given.get("solver") == "lm":
         n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
         size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs
-        given = levenberg.automatic_sizes(*size) | given
+        given = _least_squares_sizes(*size) | given
     rules = _automatic(given, ensemble, one_pass, _recipes(ensemble).get(recipe, Recipe()))
     chosen = rules | given | {"recipe": recipe}
     for name in "hidden_layer_sizes", "activation_layer_sizes":

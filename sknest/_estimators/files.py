@@ -85,7 +85,7 @@ def _storable(params: State) -> State:
     return kept
 
 
-def load(path: FilePath, device: Any = "cpu") -> Any:
+def load(path: FilePath, device: Any = None) -> Any:
     """Read an estimator that :func:`save` wrote, in this release or an earlier one.
 
     Nothing that the file names is imported or run.
@@ -94,9 +94,10 @@ def load(path: FilePath, device: Any = "cpu") -> Any:
     ----------
     path : str or path-like
         The model file.
-    device : str or torch.device, default="cpu"
-        Where to put a trained model, as for :meth:`NestNetClassifier.to`. Its ``device``
-        parameter stays as it was saved. The approximators run on the CPU only.
+    device : str or torch.device, default=None
+        Where to put a trained model and keep it, as for :meth:`NestNetClassifier.to`. With None it
+        opens on the CPU, and further training follows its ``device`` parameter, which stays as it
+        was saved. The approximators run on the CPU only.
 
     Returns
     -------
@@ -132,6 +133,8 @@ def load(path: FilePath, device: Any = "cpu") -> Any:
         check_is_fitted(model)
     except _MALFORMED as error:
         raise model_file.damaged(os.fspath(path), f"{type(error).__name__}: {error}") from error
+    if device is None:
+        return model
     if hasattr(model, "to"):
         return model.to(device)
     if str(device) not in ("cpu", "auto"):

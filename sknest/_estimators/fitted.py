@@ -1,12 +1,13 @@
 """What a trained estimator shows once it is fitted, how it checks later tables, and its storage."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -18,11 +19,13 @@ from sknest._io.records import entry, list_of
 from sknest._model.ensemble import MemberState, best_epoch
 from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.statistics import LevelStatistics
-from sknest._model.whole_model import WholeModel
 from sknest._rules import NONE, instance, integer, require
-from sknest._training import devices
-from sknest._training.net import Net
 from sknest._training.roster import Roster
+
+if TYPE_CHECKING:
+    import torch
+
+    from sknest._training.net import Net
 
 _OF_ALL_SOLVERS = "solver", "max_iter", "weight_decay", "early_stopping", "n_iter_no_change"
 _OF_STOCHASTIC_SOLVERS = (
@@ -35,6 +38,7 @@ class FittedEstimator(PortableEstimator):
         *("_roster", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
         *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
     }
+    device: str | torch.device
     _roster: Roster
     _column_labels: list[str] | None  # Those of a frame whose labels were not strings.
 
@@ -54,7 +58,7 @@ class FittedEstimator(PortableEstimator):
 
     def _adopt(self, roster: Roster) -> None:
         self._roster, members = roster, roster.committed.members
-        self.engine_, self.device_ = roster.engine, str(roster.device)
+        self.engine_, self.device_ = roster.engine, roster.device
         self.n_iter_ = max(len(member.history) for member in members)
         curves = roster.curves.update([member.history for member in members])
         self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
@@ -124,6 +128,7 @@ class FittedEstimator(PortableEstimator):
     def nets_(self, nets: list[Net]) -> None:
         roster = Roster(self._roster.committed, list(nets))
         roster.move(self._roster.device)
+        roster.overridden = self._roster.overridden
         roster.lend()
         roster.commit()
         self._adopt(roster)
@@ -132,10 +137,14 @@ class FittedEstimator(PortableEstimator):
     def module_(self) -> torch.nn.Module:
         """One torch module for the whole model, from raw numbers to its predictions."""
         members = [net.module_ for net in self.nets_]
+        from sknest._model.whole_model import WholeModel
+
         return WholeModel(self._roster.committed, members, self._roster.device)
 
     def to(self, device: str | torch.device) -> Self:
         """Move the fitted model and set ``device_``. The ``device`` parameter stays as it is.
+
+        ``partial_fit`` and a warm start keep the model there, until that parameter is changed.
 
         Parameters
         ----------
@@ -148,10 +157,13 @@ class FittedEstimator(PortableEstimator):
         """
         check_is_fitted(self)
         with self._all_or_nothing():
-            first, n_rows = self._roster.committed.members[0], self._roster.committed.problem.n_rows
-            job = first.architecture, first.settings, n_rows
-            self._roster.move(devices.choose_device(device, "auto", *job))
-            self.device_ = str(self._roster.device)
+            roster, name = self._roster, "cpu"
+            if device != "cpu":  # Serving on the CPU needs no torch.
+                from sknest._estimators.course import device_for
+
+                name = device_for(device, roster.committed)
+            roster.move(name)
+            self.device_, roster.overridden = name, str(self.device)
         return self
 
     # skl2onnx looks for these three, so importing sknest need not register anything with it.

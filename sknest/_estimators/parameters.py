@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
 
 from sknest import _rules as rules
 from sknest._data.columns import N_RAMPS
@@ -15,6 +14,9 @@ from sknest._estimators.defaults import EFFORTS, FORMER_DEFAULTS
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
 from sknest._shapes import SHARINGS, STARTS
+
+if TYPE_CHECKING:
+    import torch
 
 _OPTIONS = {"quantile": "quantile", "tweedie": "power"}  # The parameter of each loss that has one.
 
@@ -51,7 +53,7 @@ class Parameters:
     categorical_features: Any = parameter("from_dtype", one_of("from_dtype") | ARRAY_LIKE | NONE)
     monotonic_cst: Any = parameter(None, instance(dict, "a dict") | ARRAY_LIKE | NONE)
     scaling: str | None = parameter("robust", one_of("robust", "standard") | NONE)
-    device: str | torch.device = parameter("auto", instance(str | torch.device, "a device"))
+    device: "str | torch.device" = parameter("auto", rules.DEVICE)
     engine: str = parameter("auto", one_of("auto", "torch", "compiled"))
     n_jobs: int | None = parameter(None, instance(Integral, "an integer") | NONE)
     skorch_callbacks: Sequence[Any] | None = parameter(

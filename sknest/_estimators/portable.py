@@ -1,7 +1,6 @@
 """The versioned state that pickles and model files are both made of."""
 
 import inspect
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from sknest._io.migrations import FORMAT_VERSION, State, migrate
 from sknest._io.records import entry, list_of
-from sknest._rules import NONE, instance, require
+from sknest._rules import NONE, instance, is_torch_device, require
 
 PUBLIC_ESTIMATORS = (
     "ConstructiveApproximator",
@@ -100,7 +99,7 @@ class PortableEstimator(BaseEstimator):
     def __getstate__(self) -> State:
         rest = dict(self.__dict__)
         params = {name: rest.pop(name) for name in _defaults(type(self)) if name in rest}
-        devices = [name for name, value in params.items() if _is_torch_device(value)]
+        devices = [name for name, value in params.items() if is_torch_device(value)]
         routings = [k for k, v in rest.items() if isinstance(v, MetadataRequest)]
         methods = {k: v for name in routings for k, v in vars(rest.pop(name)).items()}
         return {
@@ -166,7 +165,3 @@ def _defaults(cls: type) -> State:
 def _overrides(cls: type, name: str) -> bool:
     """Tell whether a subclass supplies a parameter itself, as a property or a constant."""
     return getattr(cls, name, _defaults(cls)[name]) is not _defaults(cls)[name]
-
-
-def _is_torch_device(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].device)

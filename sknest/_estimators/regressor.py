@@ -15,10 +15,10 @@ from sknest._data.sample import Sample, read_values
 from sknest._data.warn import warn
 from sknest._estimators.parameters import documented
 from sknest._estimators.trained import NestNetEstimator, has_partial_fit
+from sknest._model.bands import MOST_BANDS
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
 from sknest._rules import FRACTION, POWER, QUANTILES, Rule, one_of, parameter
-from sknest._training.findings import MOST_BANDS
 
 
 def _losses() -> Rule:

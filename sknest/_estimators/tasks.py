@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sknest._model.ensemble import Ensemble
 from sknest._training.roster import Roster
-from sknest._training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from sknest._training.trainer import Trainer
 
 try:
     from sklearn.callback import CallbackSupportMixin as CallbackSupport
@@ -15,7 +17,7 @@ try:
 except ImportError:
     CallbackSupport = object
 
-Work = Callable[[Trainer], Ensemble]
+Work = Callable[["Trainer"], Ensemble]
 
 
 def reporting(work: Work, estimator: Any, X: Any, y: Any, sample_weight: Any) -> Work:
@@ -26,7 +28,7 @@ def reporting(work: Work, estimator: Any, X: Any, y: Any, sample_weight: Any) ->
     given = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
 
     @with_callbacks
-    def observed(estimator: Any, trainer: Trainer) -> Ensemble:
+    def observed(estimator: Any, trainer: "Trainer") -> Ensemble:
         tasks = _Tasks(estimator._init_callback_context(max_subtasks=trainer.n_tasks), given)
         ensemble = work(replace(trainer, observer=tasks))
         tasks.finish(tasks.root, lambda: ensemble)

@@ -1,38 +1,26 @@
 """What NestNetClassifier and NestNetRegressor share: the course of a fit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils import Tags, check_consistent_length
 
 from sknest._data.blocks import Blocks, needs_streaming
 from sknest._data.categories import by_position
-from sknest._data.columns import Study
 from sknest._data.constraints import by_column
-from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
-from sknest._estimators import defaults
 from sknest._estimators.fitted import FittedEstimator
 from sknest._estimators.parameters import Parameters, warn_of_idle
-from sknest._estimators.tasks import CallbackSupport, reporting
-from sknest._model.ensemble import Ensemble, Problem
-from sknest._model.targets import Targets, Values
-from sknest._registry import COLUMNS, PARTS
+from sknest._estimators.tasks import CallbackSupport, Work, reporting
+from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Targets
 from sknest._rules import check_parameters
-from sknest._training import devices, memory, streaming
+from sknest._training import memory
 from sknest._training.budget import Budget
-from sknest._training.callbacks import check_callbacks
 from sknest._training.roster import Roster
-from sknest._training.start import (
-    Glimpse,
-    untrained_nets,
-    with_derived_codes,
-    with_straight_columns_linear,
-)
-from sknest._training.trainer import Trainer
 
 
 def has_partial_fit(estimator: "NestNetEstimator") -> bool:
@@ -44,7 +32,7 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
 
 
 class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
-    """Subclasses say how y is read."""
+    """Subclasses say how y is read. Only training imports `course`, and with it torch."""
 
     # Routing sends groups to a splitter unasked, and would then refuse an undecided estimator.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
@@ -105,13 +93,15 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             for later in filter(None, (sample if resume else None, valid)):
                 roster.committed.encoder.review(later.table)
 
-            def work(trainer: Trainer) -> Ensemble:
+            def work(trainer: Any) -> Ensemble:
                 return replace(trainer, budget=budget).train(roster, sample, valid)
 
             self._train(roster, sample.table.names, reporting(work, self, X, y, sample_weight))
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        from sknest._estimators.course import streaming
+
         self._check_params()
         with self._all_or_nothing(), memory.explaining_shortage():
             resume = self.__sklearn_is_fitted__()
@@ -121,7 +111,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 roster = self._roster if resume else begin(sample, len(sample.y))
                 if resume:
                     roster.committed.encoder.review(sample.table)
-                work = partial(Trainer.train, roster=roster, sample=sample)
+                work: Work = methodcaller("train", roster, sample)
                 self._train(roster, sample.table.names, work, one_pass=True)
                 return self
             blocks = Blocks(X, y, sample_weight)
@@ -134,10 +124,11 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         return self
 
     def _check_params(self) -> None:
+        from sknest._estimators import course
+
         check_parameters(self)
-        if self.device != "auto":
-            devices.read_device(self.device)
-        check_callbacks(self.skorch_callbacks or (), self.solver)
+        course.devices.check_name(self.device)
+        course.check_callbacks(self.skorch_callbacks or (), self.solver)
         warn_of_idle(self)
 
     def _read(
@@ -170,46 +161,21 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
     def _begin(
         self, sample: Sample, n_rows: int, classes: Any = None, streamed: bool = False
     ) -> Roster:
-        """Learn the encoding of X and y, and make members that have not been trained."""
-        table, rows, _, weight = sample[:4]
-        targets, params = self._learn_targets(sample, classes), self._params_for(table.names)
-        study = Study(table, rows, weight if np.ptp(weight) else None, params, streamed)
-        encoder = Encoder.learn(study, [record.kind for record in COLUMNS.values()])
-        glimpse = Glimpse(encoder, sample)
-        if isinstance(targets, Values):
-            targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
-            if self.height > 1 and self.feature_channels and self.solver not in ("lbfgs", "lm"):
-                glimpse = with_straight_columns_linear(glimpse, targets)
-        # Without a seed, fresh entropy leaves NumPy's global generator as it was.
-        unseeded = self.random_state is None
-        rng = np.random.RandomState() if unseeded else check_random_state(self.random_state)
-        unit = float((weight / weight.max()).mean() * weight.max())
-        problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
+        from sknest._estimators import course
 
-        choices = defaults.choose_members(params, Ensemble(glimpse.encoder, targets, problem))
-        glimpse = with_derived_codes(glimpse, choices)
-        parts = [record.kind for record in PARTS.values()]
-        names = ["scaling", "categorical_features", "monotonic_cst", "solver", "loss"]
-        names += vars(targets.loss)
-        names += [name for part in parts for name in part.parameters]
-        problem = replace(problem, fixed=defaults.in_common(choices, names))
-        ensemble = Ensemble(glimpse.encoder, targets, problem)
-        return Roster(ensemble, untrained_nets(ensemble, glimpse, parts, choices))
+        targets, params = self._learn_targets(sample, classes), self._params_for(sample.table.names)
+        return course.begin(params, sample, targets, n_rows, streamed)
 
     def _train(
-        self, roster: Roster, names: list[Any] | None, work: Callable[[Trainer], Ensemble],
-        one_pass: bool = False,
-    ) -> None:  # fmt: skip
+        self, roster: Roster, names: list[Any] | None, work: Work, one_pass: bool = False
+    ) -> None:
+        from sknest._estimators import course
+
         with roster.training():
-            ensemble, members = roster.committed, [net.settings for net in roster.nets]
-            settings = defaults.settings_for(self._params_for(names), ensemble, members, one_pass)
-            fraction = defaults.validation_fraction(self.validation_fraction, ensemble, members)
-            trainer = Trainer(
-                settings, fraction, one_pass, self.device,
-                self.engine, self.n_jobs, list(self.skorch_callbacks or ()), bool(self.verbose),
-            )  # fmt: skip
-            roster.commit(work(trainer))
+            roster.commit(work(course.trainer_for(self._params_for(names), roster, one_pass)))
             self._adopt(roster)
+        if roster.overridden != str(self.device):
+            roster.overridden = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

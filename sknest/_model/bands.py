@@ -7,6 +7,7 @@ from scipy import special
 
 from sknest._rules import require
 
+MOST_BANDS = 32
 N_OWN_SIGNS = 2
 """The signs of a row's error are its output, the members' disagreement, and its encoded columns."""
 

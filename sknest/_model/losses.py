@@ -1,6 +1,7 @@
 """The losses. Each is one subclass of `Loss`, listed in `sknest._registry`."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -108,7 +109,7 @@ class Quantile(Loss):
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         error, level = (outputs - y).unflatten(1, (-1, *self.shape)), self.level
-        level = error.new_tensor(level) if self.shape else level
+        level = _on_device(level, error.dtype, error.device) if self.shape else level
         return ((1 - level) * error.relu() + level * (-error).relu()).flatten(1)
 
     def in_order(self, xp: Any, predictions: Any) -> Any:
@@ -121,6 +122,15 @@ class Quantile(Loss):
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
         return _locate_quantile(values, weight, self.level)
+
+
+@lru_cache(maxsize=8)
+def _on_device(levels: tuple[float, ...], dtype: Any, device: Any) -> "Tensor":
+    """Sending them anew would make each step wait for a GPU."""
+    import torch
+
+    with torch.inference_mode(False):
+        return torch.tensor(levels, dtype=dtype, device=device)
 
 
 class LogLink(Loss):

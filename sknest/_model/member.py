@@ -69,12 +69,15 @@ class Criterion(nn.Module):
 
     def forward(self, outputs: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
         # Weights average 1 over the data. Dividing by their sum in the batch would bias the step.
+        losses = self.of_rows(outputs, y)
+        return (losses if weight is None else losses * weight).mean()
+
+    def of_rows(self, outputs: Tensor, y: Tensor) -> Tensor:
         y = y.reshape(len(y), -1)
         if self.softness:  # The loss is linear on each side, so it can take a rounded error.
             rounded = nn.functional.smooth_l1_loss(outputs, y, reduction="none", beta=self.softness)
             outputs = y + (outputs - y).sign() * rounded
-        losses = self.loss.value(outputs, y).mean(dim=1)
-        return (losses if weight is None else losses * weight).mean()
+        return self.loss.value(outputs, y).mean(dim=1)
 
 
 class InTorch(NamedTuple):

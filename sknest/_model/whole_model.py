@@ -23,7 +23,7 @@ class WholeModel(nn.Module):
     target_centre: Tensor
     target_spread: Tensor
 
-    def __init__(self, ensemble: Ensemble, members: list[nn.Module], device: torch.device) -> None:
+    def __init__(self, ensemble: Ensemble, members: list[nn.Module], device: str) -> None:
         super().__init__()
         self.members, self.encoder = nn.ModuleList(members), ensemble.encoder
         self.loss, self.shares_members = ensemble.targets.loss, True
@@ -41,7 +41,7 @@ class WholeModel(nn.Module):
         if (derived := self.encoder.derived).n_levels:
             arrays |= {name: getattr(derived, name) for name in derived.constants}
             layout += derived.value_columns, derived.pairs, derived.n_levels
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        dtype = torch.float32 if device.startswith("mps") else torch.float64
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
         # Levels, classes and the order of the columns are no tensors, so their digest stands in.

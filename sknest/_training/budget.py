@@ -53,6 +53,11 @@ class Clock:
         self.stretch, self.horizon = allowance.fair / _CHECKS, math.inf
         self.start = self.done = 0.0
 
+    def share(self, n_parts: int) -> "Clock":
+        """Return a clock for one of so many parts of the time that is left."""
+        now = perf_counter()
+        return Clock(Allowance((self.fair - now) / n_parts, (self.most - now) / n_parts))
+
     def expect(self, n_epochs: int, pace: float) -> None:
         """Take the epochs that are wanted, and a guess at the seconds of each."""
         self.least, self.pace = _LEAST_EPOCHS * n_epochs, pace

@@ -7,7 +7,7 @@ import torch
 from scipy import special
 
 from sknest._engines.batches import Data, Rows
-from sknest._model.bands import N_OWN_SIGNS, Band, disagreement
+from sknest._model.bands import MOST_BANDS, N_OWN_SIGNS, Band, disagreement
 from sknest._model.ensemble import Ensemble
 from sknest._model.importance import importances
 from sknest._model.settings import places
@@ -17,7 +17,6 @@ from sknest._training.folds import deal
 from sknest._training.mixture import Opinion
 from sknest._training.net import Net
 
-MOST_BANDS = 32
 _FEWEST_HELD, _MOST_HELD, _MOST_SIGNS = 5, 10_000, 200
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE = 256, 4096, 256
 

@@ -13,7 +13,6 @@ from torch.nn.utils import parameters_to_vector
 from sknest._engines.batches import Batches
 from sknest._engines.eager import EagerEngine
 from sknest._model.architecture import Architecture
-from sknest._shapes import count_weights
 from sknest._training.jacobian import PARTS, jacobians
 from sknest.nn._maps import GridMap
 
@@ -25,16 +24,6 @@ _BAND = 128  # Rows of the normal matrix that are multiplied out at once.
 _FIRST_DAMPING, _LEAST_DAMPING = 1.0, 1e-15
 _TRIALS = 12  # They multiply the damping by 2^66 in all, which leaves no step worth taking.
 _STALL = 1e-9  # A relative fall in the loss that counts as none.
-
-
-def automatic_sizes(n_rows: int, n_columns: int, n_outputs: int) -> dict[str, Any]:
-    """Choose two layers of 4 to 16, with a weight for every four rows and 1,000 at most.
-
-    The solver fits noise as readily as signal, and its cost grows as the weights squared.
-    """
-    budget = min(n_rows / 4, 1000)
-    fitting = (w for w in range(16, 4, -1) if count_weights((n_columns, w, w, n_outputs)) <= budget)
-    return {"hidden_layer_sizes": (next(fitting, 4),) * 2, "max_iter": 100}
 
 
 def check_unknowns(architecture: Architecture) -> None:

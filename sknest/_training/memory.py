@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 
 from sknest._model.architecture import Architecture
+from sknest._model.parts.statistics import LevelStatistics
 
 _SMALL = 2**28  # Bytes that are not worth asking the system about.
 _CGROUP = Path("/sys/fs/cgroup/memory.max")
@@ -23,6 +24,13 @@ def check_room(architectures: list[Architecture]) -> None:
             f"Training {sum(counts):,} parameters needs at least {needed / 1e9:.1f} GB of "
             f"memory, and {free / 1e9:.1f} GB is free. {_WAY_OUT}"
         )
+
+
+def count_fitting(architectures: list[Architecture], data_bytes: int) -> int:
+    """Return how many members can be in training at once. One with statistics copies the data."""
+    copies = any(each.find(LevelStatistics) for each in architectures)
+    needed = 6 * 4 * max(each.n_parameters for each in architectures) + 2 * copies * data_bytes
+    return len(architectures) if needed * len(architectures) < _SMALL else _free_bytes() // needed
 
 
 def _free_bytes() -> int:

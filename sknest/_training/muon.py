@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.linalg import matrix_norm
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
@@ -13,15 +14,15 @@ from sknest._kernels.muon import STEP_SIZE, STRETCHES, TINY
 
 def orthogonalised(matrix: Tensor) -> Tensor:
     """Keep the singular vectors, and bring every singular value but the smallest near to 1."""
-    if len(matrix) < matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    y = matrix / (matrix.norm() + TINY)
+    if matrix.shape[-2] < matrix.shape[-1]:
+        return orthogonalised(matrix.mT).mT
+    y = matrix.reshape(-1, *matrix.shape[-2:])  # A stack has one for each member.
+    y = y / (matrix_norm(y, keepdim=True) + TINY)
     # A closer bound on the largest singular value. Only a vanishing matrix meets the floor.
-    y = y / (y.T @ y).norm().clamp(min=y.shape[1] ** -0.5).sqrt()
+    y = y / matrix_norm(y.mT @ y, keepdim=True).clamp(min=y.shape[2] ** -0.5).sqrt()
     for stretch in STRETCHES:
-        y = stretch * y
-        y = 1.5 * y - 0.5 * y @ (y.T @ y)
-    return y
+        y = y.baddbmm(y, y.mT.bmm(y), beta=1.5 * stretch, alpha=-0.5 * stretch**3)
+    return y.reshape(matrix.shape)
 
 
 class Muon(Optimizer):
@@ -56,8 +57,8 @@ class Muon(Optimizer):
         for p in matrices:
             self.state[p]["step"] += 1
             mean = self.state[p]["exp_avg"].lerp_(p.grad, 1 - beta)
-            change = orthogonalised(p.grad.lerp(mean, beta)) * (STEP_SIZE * max(p.shape) ** 0.5)
-            p.mul_(1 - rate * group["weight_decay"]).sub_(change, alpha=rate)
+            change, size = orthogonalised(p.grad.lerp(mean, beta)), max(p.shape[-2:]) ** 0.5
+            p.mul_(1 - rate * group["weight_decay"]).sub_(change, alpha=rate * STEP_SIZE * size)
 
     def _adamw_step(self, tensors: list[Any], group: dict[str, Any]) -> None:
         means, squares, steps = (

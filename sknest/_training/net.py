@@ -15,14 +15,14 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sknest._data.warn import warn
 from sknest._engines.batches import Batches, Rows
-from sknest._engines.eager import first_present
+from sknest._engines.eager import first_present, shrink
 from sknest._model.architecture import Architecture
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss, Softmax
 from sknest._model.member import Criterion, Member, describe_change, outline
 from sknest._model.settings import Settings
 from sknest._training.callbacks import needs_batches, own_copies
-from sknest._training.optimizers import choose_optimizer, group_by_pace, shrink
+from sknest._training.optimizers import choose_optimizer, group_by_pace
 from sknest.nn._network import _Dropout
 
 
@@ -77,13 +77,13 @@ class Net(NeuralNet):
         return type(self.optimizer_) is choose_optimizer(self.settings)[0]
 
     @property
-    def _owns_optimizer(self) -> bool:
+    def owns_optimizer(self) -> bool:
         return self.uses_solver and self.optimizer_ in self.optimizer_made_
 
     def configure(self, settings: Settings, callbacks: Iterable[Any], file_prefix: str) -> None:
         """Take new settings and fresh callbacks. An optimiser that a user has set stays."""
         self._agree_with_parameters()
-        before, owned = choose_optimizer(self.settings), self._owns_optimizer
+        before, owned = choose_optimizer(self.settings), self.owns_optimizer
         # What the last call's callbacks did to the rate was for that call alone.
         moved = self.lr != before[1] and not self.callbacks
         if owned and moved:
@@ -128,7 +128,7 @@ class Net(NeuralNet):
         self._agree_with_parameters()
         optimizer, present = self.optimizer_, {p for _, p in self.get_all_learnable_params()}
         held = {p for group in optimizer.param_groups for p in group["params"]}
-        if self._owns_optimizer and held != present:
+        if self.owns_optimizer and held != present:
             self._renew_optimizer()
         elif not held <= present:
             raise ValueError(
@@ -156,8 +156,8 @@ class Net(NeuralNet):
             for name in self.get_params_for("optimizer"):
                 delattr(self, f"optimizer__{name}")
 
-    def move(self, device: torch.device) -> None:
-        self.device = device
+    def move(self, name: str) -> None:
+        self.device = device = torch.device(name)
         if device.type == "cpu" and all(weight.is_cpu for weight in self.module_.parameters()):
             return
         with ordinary_torch():

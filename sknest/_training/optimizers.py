@@ -53,11 +53,3 @@ def group_by_pace(
             group["weight_decay"] = pace.decay * options["weight_decay"]
         group |= {key: value for key in ("shrink", "orthogonal") if (value := getattr(pace, key))}
     return result
-
-
-def shrink(optimizer: Optimizer) -> None:
-    """Take the proximal step of an L1 penalty, which leaves some weights at exactly zero."""
-    for group in optimizer.param_groups:
-        for tensor in group["params"] if group.get("shrink") else ():
-            if tensor.grad is not None:
-                tensor.copy_(torch.nn.functional.softshrink(tensor, group["lr"] * group["shrink"]))

@@ -1,223 +1,194 @@
-"""One member's epochs in one call."""
+"""The epochs of one call, for one member or for several that keep in step."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-import torch
-from skorch.callbacks import EarlyStopping
 from skorch.helper import predefined_split
+from torch import Tensor
 
-from sknest._engines.batches import Rows
-from sknest._engines.compiled import CompiledEngine
+from sknest._engines.batches import Batches
 from sknest._engines.eager import EagerEngine
+from sknest._engines.stacked import Stack
 from sknest._model.ensemble import best_epoch
 from sknest._model.folded import Inputs
-from sknest._model.member import InTorch
+from sknest._model.member import InTorch, tensors
 from sknest._training.budget import Allowance, Clock
-from sknest._training.lbfgs import LBFGSEngine
-from sknest._training.levenberg import LevenbergEngine
+from sknest._training.choice import choose_engine
 from sknest._training.monitor import Monitor
-from sknest._training.net import Net
-from sknest._training.stopping import BestEpoch
+from sknest._training.pupil import Pupil
 
-_FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
 # A first guess at the pace: a product of a weight and a row, and a step's fixed cost in those.
 _SECONDS_PER_PRODUCT, _PRODUCTS_PER_STEP = 2e-10, 10**6
 _LEAST_PART = 0.1  # Of an epoch. Less is not worth the validation that follows it.
 
 
-def choose_engine(net: Net, wanted: str) -> type[EagerEngine]:
-    """An engine must opt in. What none takes trains in eager torch, if the parameters allow."""
-    solver = net.settings.solver
-    if net.architecture.directions.numbers and (layer := net.altered_layer()):
-        raise ValueError(
-            f"monotonic_cst holds for members as they were built, but {layer} has other layers, "
-            "options or hooks. Undo that change, or fit afresh without the constraint."
-        )
-    if wanted != "torch":
-        if (obstacle := CompiledEngine.obstacle(net)) is None:
-            return CompiledEngine
-        if wanted == "compiled":
-            raise ValueError(f'engine="compiled" cannot train with {obstacle}. Use engine="auto".')
-    kind = _FULL_BATCH_ENGINES.get(solver, EagerEngine)
-    if obstacle := kind.obstacle(net):
-        raise ValueError(f'solver={solver!r} cannot train with {obstacle}. Use solver="adamw".')
-    return kind
+class _Alone:
+    """An engine for one member, with the methods of a `Stack`."""
 
+    def __init__(self, engine: EagerEngine) -> None:
+        self.engine, self.name, self.close = engine, engine.name, engine.close
 
-def _softness(net: Net, rows: Rows) -> float:
-    """Return how far to round a quantile's kink at first. The rounding ends halfway through a fit.
+    @property
+    def converged(self) -> bool:
+        return self.engine.converged
 
-    If most targets are alike, the kink rewards a constant so strongly that the network stays one.
-    """
-    has_time = net.settings.is_stochastic and not net.history and net.max_epochs > 1
-    if net.loss.level is None or not has_time:
-        return 0.0
-    y = rows.data.y[rows.index]
-    return 0.5 if np.median(np.abs(y - np.median(y, axis=0)), axis=0).min() < 0.05 else 0.0
+    def tensors(self) -> list[dict[str, Tensor]]:
+        return [tensors(self.engine.net.module_)]
+
+    def train(
+        self, parts: Sequence[Batches], factors: np.ndarray, rngs: Sequence[np.random.Generator]
+    ) -> list[float]:
+        loss = self.engine.train_epoch(parts[0], factors, rngs[0])
+        if self.engine.report_batches and not self.engine.net.settings.is_stochastic:
+            # A full-batch solver tries many points. Show the callbacks the one that it took.
+            self.engine.outputs(parts[0], training=True)
+        return [loss]
+
+    def outputs(self, batches: Sequence[Batches]) -> list[np.ndarray]:
+        return [self.engine.outputs(batches[0])]
 
 
 class Run:
-    """Unlike skorch's ``fit``, it lets Ctrl-C through."""
+    """Unlike skorch's ``fit``, it lets Ctrl-C through. Only a member on its own has callbacks."""
 
     def __init__(
-        self, net: Net, train: Rows, valid: Rows | None, wanted: str, monitor: Monitor,
-        clock: Clock | None = None,
+        self, pupils: Sequence[Pupil], wanted: str, monitor: Monitor, clock: Clock | None = None,
+        is_stacked: bool = False,
     ) -> None:  # fmt: skip
-        self.net, self.train, self.valid, self.wanted = net, train, valid, wanted
-        self.monitor, self.is_open = monitor, False
-        self.engine = EagerEngine(net, monitor.check)
-        self.softness = _softness(net, train)
-        stops = net.settings.early_stopping and valid is not None
-        self.best = BestEpoch(net.settings, net.loss.classifies) if stops else None
-        self.outputs: np.ndarray | None = None  # For the validation rows, with the last weights.
+        self.pupils, self.active, self.is_stacked = pupils, list(pupils), is_stacked
+        self.wanted, self.monitor, self.is_open = wanted, monitor, False
+        self.first, net = pupils[0], pupils[0].net
+        self.engine: Stack | _Alone = _Alone(EagerEngine(net, monitor.check))
         self.clock = clock or Clock(Allowance())
-        work = len(train) * (net.architecture.n_parameters + _PRODUCTS_PER_STEP / net.batch_size)
-        self.clock.expect(net.max_epochs, work * _SECONDS_PER_PRODUCT)
+        products = len(pupils) * net.architecture.n_parameters + _PRODUCTS_PER_STEP / net.batch_size
+        self.clock.expect(net.max_epochs, len(self.first.train) * products * _SECONDS_PER_PRODUCT)
 
     def __call__(self) -> str:
         """Train, and return the name of the engine that ran last."""
-        net, datasets = self.net, {"dataset_train": self.train, "dataset_valid": self.valid}
-        n_earlier, n_epochs = len(net.history), 0
-        net.train_split = None if self.valid is None else predefined_split(self.valid)
+        first = self.first
+        first.net.train_split = None if first.valid is None else predefined_split(first.valid)
         try:
-            if self.best and net.history:  # A warm start must not end worse than it began.
-                self._open()
-                self._assess(progress=1, epoch=best_epoch(net.history))
-            self._notify("on_train_begin", X=self.train, y=None)
-            while n_epochs < net.max_epochs and not self._is_over(n_epochs):
-                self.monitor.before_epoch()
-                self._notify("on_epoch_begin", **datasets)
-                self._epoch(n_earlier)
-                self._notify("on_epoch_end", **datasets)
-                self.monitor.advance(1, loss=self._trim_batches()["train_loss"])
-                n_epochs += 1
-                if self.monitor.after_epoch():
-                    break
+            self._epochs()
         except KeyboardInterrupt:  # It is also how skorch's EarlyStopping ends a fit.
-            stoppers = [c for _, c in net.callbacks_ if isinstance(c, EarlyStopping)]
-            if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
+            if not first.is_stopped_by_a_callback():
                 raise
-            self._trim_batches()
+            first.trim_batches()
         finally:
-            net.train_split = None
+            first.net.train_split = None
             self._close()
-        if self.best:
-            self.best.restore(net.module_)
-            self.outputs = self.best.outputs
-        if net.history and self.valid is not None:
-            net.history[-1]["best_epoch"] = self.best.epoch if self.best else len(net.history)
-        self._notify("on_train_end", X=self.train, y=None)
-        if net.callbacks:
-            net.reconcile()
-        if not all(weight.isfinite().all() for weight in net.module_.eval().parameters()):
-            raise self._diverged("weights")
-        self.monitor.advance(net.settings.max_iter - n_epochs)
+        for pupil in self.pupils:
+            pupil.finish()
+            self.monitor.advance(pupil.net.settings.max_iter - pupil.n_epochs)
         return self.engine.name
 
-    def _is_over(self, n_epochs: int) -> bool:
-        self.clock.plan(n_epochs)
-        if n_epochs and self.clock.horizon < n_epochs + _LEAST_PART:
-            return True
-        return self.engine.converged or bool(self.best and self.best.exhausted)
+    def _epochs(self) -> None:
+        if (
+            self.first.best and self.first.n_earlier
+        ):  # A warm start must not end worse than it began.
+            for pupil, outputs in self._validation_outputs():
+                pupil.assess(outputs, progress=1, epoch=best_epoch(pupil.net.history))
+        self._notify("on_train_begin")
+        while self._goes_on():
+            self.monitor.before_epoch()
+            self._notify("on_epoch_begin")
+            self._epoch()
+            self._notify("on_epoch_end")
+            for pupil in self.active:
+                self.monitor.advance(1, loss=pupil.trim_batches()["train_loss"])
+                pupil.n_epochs += 1
+            if self.monitor.after_epoch():
+                break
 
-    def _notify(self, event: str, **arguments: Any) -> None:
-        """A callback gets the net free of any engine, and the engine is chosen again after it."""
-        if self.net.callbacks:
+    def _goes_on(self) -> bool:
+        """Tell whether there is another epoch, and leave out of it the members that have ended."""
+        n_epochs, going = self.active[0].n_epochs, [p for p in self.active if not p.is_exhausted]
+        self.clock.plan(n_epochs)
+        is_late = n_epochs and self.clock.horizon < n_epochs + _LEAST_PART
+        if is_late or n_epochs >= self.first.net.max_epochs or self.engine.converged or not going:
+            return False
+        if len(going) < len(self.active):
             self._close()
-        self.net.notify(event, **arguments)
+            self.active = going
+        return True
+
+    def _notify(self, event: str) -> None:
+        """A callback gets the net free of any engine, and the engine is chosen again after it."""
+        if self.first.net.callbacks:
+            self._close()
+        for pupil in self.active:
+            if event == "on_train_begin":
+                pupil.net.notify(event, X=pupil.train, y=None)
+            else:
+                pupil.net.notify(event, dataset_train=pupil.train, dataset_valid=pupil.valid)
 
     def _open(self) -> None:
         if self.is_open:
             return
-        net = self.net
+        if self.is_stacked:
+            self.engine = Stack([pupil.net for pupil in self.active], self.monitor.check)
+        else:
+            self._open_alone(self.first)
+        self.is_open = True
+        for pupil, named in zip(self.active, self.engine.tensors(), strict=True):
+            if pupil.best:
+                pupil.best.watch(named.values())
+
+    def _open_alone(self, pupil: Pupil) -> None:
+        net = pupil.net
         if net.exposed_:
             net.reconcile()
+            pupil.make_batches()
         if net.altered_layer():  # One that fails must do so with a clear message.
-            columns = self.train.data.dense(self.train.index[:2])[0].T
+            columns = pupil.train.data.dense(pupil.train.index[:2])[0].T
             InTorch(net.module_, len(net.classes_))(None, Inputs(np, columns))
-        if type(self.engine) is not (kind := choose_engine(net, self.wanted)):
-            self.engine = kind(net, self.monitor.check)
-        self.batches = net.get_iterator(self.train, training=True)
-        self.valid_batches: Any = self.valid and net.get_iterator(self.valid)
-        self.engine.open(self.batches)
-        self.is_open = True
-        if self.best:
-            self.best.watch(net.module_)
+        assert isinstance(self.engine, _Alone)
+        if type(self.engine.engine) is not (kind := choose_engine(net, self.wanted)):
+            self.engine = _Alone(kind(net, self.monitor.check))
+        self.engine.engine.open(pupil.batches)
 
     def _close(self) -> None:
         if self.is_open:
             self.is_open = False
             self.engine.close()
 
-    def _epoch(self, n_earlier: int) -> None:
+    def _epoch(self) -> None:
         self._open()
-        net, batches, epoch = self.net, self.batches, len(self.net.history) - 1
-        # Seeding each epoch afresh lets a saved model go on exactly as it would have.
-        rng = np.random.default_rng([net.module__seed, epoch])
-        if stochastic := net.settings.is_stochastic:
-            batches.order = rng.permutation(self.train.index)
-        done, n_epochs = epoch - n_earlier, min(net.max_epochs, self.clock.horizon)
-        if self.softness:
-            net.criterion_.softness = self.softness * max(0, 1 - 2 * epoch / n_epochs)
-        self._record("train", *self._steps(done, n_earlier, rng))
-        if self.softness:
+        lead, net = self.active[0], self.active[0].net
+        done, n_epochs = len(net.history) - 1, min(net.max_epochs, self.clock.horizon)
+        if lead.softness:
+            net.criterion_.softness = lead.softness * max(0, 1 - 2 * done / n_epochs)
+        done -= lead.n_earlier
+        losses, n_steps = self._steps(done)
+        if lead.softness:
             net.criterion_.softness = 0.0
-        if not stochastic and self.engine.report_batches:
-            # A full-batch solver tries many points. Show the callbacks the one that it took.
-            self.engine.outputs(batches, training=True)
+        for pupil, loss in zip(self.active, losses.tolist(), strict=True):
+            pupil.record("train", loss, n_steps)
         if net.callbacks and not net.history[-1]["batches"]:
             net.history.new_batch()
-        if self.valid is not None:
-            loss, score = self._assess(min((done + 1) / n_epochs, 1), epoch + 1)
-            self._record("valid", loss, len(self.valid_batches))
-            net.history.record("valid_score", score)
+        for pupil, outputs in self._validation_outputs() if lead.valid else ():
+            loss, score = pupil.assess(outputs, min((done + 1) / n_epochs, 1), len(net.history))
+            pupil.record("valid", loss, len(pupil.valid_batches))
+            pupil.net.history.record("valid_score", score)
 
-    def _steps(self, done: int, n_earlier: int, rng: np.random.Generator) -> tuple[float, int]:
-        """Take an epoch's steps, or those that there is time for. Return their loss and count."""
-        settings, clock, n_steps = self.net.settings, self.clock, len(self.batches)
-        first, n_rows, mean = 0, 0, 0.0
+    def _steps(self, done: int) -> tuple[np.ndarray, int]:
+        """Take an epoch's steps, or those that there is time for. Return their losses and count."""
+        lead, clock, rngs = self.active[0], self.clock, [each.shuffle() for each in self.active]
+        settings, n_steps = lead.net.settings, len(lead.batches)
+        first, (n_rows, means) = 0, np.zeros((2, len(self.active)))
         clock.plan(done)
         while first < n_steps and (count := max(clock.next_steps(n_steps), not first)):
-            part = self.batches.stretch(first, count if settings.is_stochastic else n_steps)
-            factors = settings.rate_factors(done, n_earlier, n_steps, clock.horizon)
-            loss = self.engine.train_epoch(part, factors[first:][: len(part)], rng)
-            first, n_rows = first + len(part), n_rows + len(part.order)
-            mean += (loss - mean) * (len(part.order) / n_rows)
+            count = count if settings.is_stochastic else n_steps
+            parts = [pupil.batches.stretch(first, count) for pupil in self.active]
+            factors = settings.rate_factors(done, lead.n_earlier, n_steps, clock.horizon)
+            losses = self.engine.train(parts, factors[first:][: len(parts[0])], rngs)
+            first, sizes = first + len(parts[0]), np.array([len(part.order) for part in parts])
+            n_rows += sizes
+            with np.errstate(all="ignore"):  # The caller reports a divergence.
+                means += (losses - means) * (sizes / n_rows)
             clock.plan(done + first / n_steps)
-        return mean, first
+        return means, first
 
-    def _assess(self, progress: float, epoch: int) -> tuple[float, float]:
-        """Return the mean validation loss and the accuracy or R^2, and tell early stopping."""
-        batches, net = self.valid_batches, self.net
-        outputs, data, index = self.engine.outputs(batches), batches.rows.data, batches.order
-        y, share = data.y[index], data.weight[index] / data.weight[index].sum(dtype=np.float64)
-        rest = torch.from_numpy(y), {"weight": torch.from_numpy(share * len(y))}
-
-        def loss_at(sharpness: float) -> float:
-            return net.get_loss(torch.from_numpy(outputs * sharpness), *rest).item()
-
-        loss, self.outputs = loss_at(1), outputs
-        if self.best:
-            self.best.observe(loss, loss_at, progress, outputs, epoch)
-        with np.errstate(all="ignore"):  # The caller reports a divergence.
-            return loss, float(net.loss.score(outputs, y, share))
-
-    def _record(self, prefix: str, loss: float, n_batches: int) -> None:
-        if not math.isfinite(loss):
-            raise self._diverged("training loss" if prefix == "train" else "validation loss")
-        self.net.record_loss(prefix, loss, n_batches)
-
-    def _trim_batches(self) -> dict[str, Any]:
-        """Batch records would outgrow the weights, but checkpoints expect one in every epoch."""
-        epoch = self.net.history[-1]
-        epoch["batches"] = epoch["batches"][-1:] or [{}]
-        return epoch
-
-    def _diverged(self, what: str) -> ValueError:
-        return ValueError(
-            f"Training diverged: the {what} became NaN or infinite in epoch "
-            f"{len(self.net.history)}, with the learning rate learning_rate_init="
-            f"{self.net.settings.learning_rate_init:g}. Lower it, and check that scaling is on."
-        )
+    def _validation_outputs(self) -> list[tuple[Pupil, np.ndarray]]:
+        self._open()
+        found = self.engine.outputs([pupil.valid_batches for pupil in self.active])
+        return list(zip(self.active, found, strict=True))

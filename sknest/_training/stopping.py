@@ -1,11 +1,10 @@
 """Early stopping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
-from sknest._model.member import tensors
 from sknest._model.settings import Settings
 
 _BLUNTER = 0.75, 0.55, 0.4, 0.3, 0.2
@@ -26,9 +25,9 @@ class BestEpoch:
         self.best: list[Tensor] = []
         self.outputs: np.ndarray | None = None  # For the validation rows, with those weights.
 
-    def watch(self, module: nn.Module) -> None:
-        """Find the tensors. If a callback has reshaped the module, earlier epochs do not count."""
-        self.tensors = [tensor.detach() for tensor in tensors(module).values()]
+    def watch(self, tensors: Iterable[Tensor]) -> None:
+        """If a callback has reshaped the module, earlier epochs do not count."""
+        self.tensors = [tensor.detach() for tensor in tensors]
         if [(t.shape, t.dtype) for t in self.best] != [(t.shape, t.dtype) for t in self.tensors]:
             self.best, self.loss = [tensor.clone() for tensor in self.tensors], np.inf
 
@@ -51,7 +50,7 @@ class BestEpoch:
     def exhausted(self) -> bool:
         return self.misses >= self.patience
 
-    def restore(self, module: nn.Module) -> None:
-        self.watch(module)
+    def restore(self, tensors: Iterable[Tensor]) -> None:
+        self.watch(tensors)
         for best, tensor in zip(self.best, self.tensors, strict=True):
             tensor.copy_(best)

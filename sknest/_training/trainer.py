@@ -2,29 +2,31 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
-from sklearn.utils.parallel import Parallel, delayed
+import torch
 
 from sknest._data.sample import Sample
-from sknest._engines.batches import Data, Rows
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink, Softmax
 from sknest._model.settings import Settings, places
-from sknest._training import devices, findings, folds
-from sknest._training.budget import Allowance, Budget, Clock
-from sknest._training.crossfit import with_statistics
+from sknest._training import devices, findings, folds, memory
+from sknest._training.budget import Budget
+from sknest._training.choice import choose_engine, jobs
+from sknest._training.job import Orders
 from sknest._training.mixture import Opinion, set_votes
 from sknest._training.monitor import Monitor, Observer
-from sknest._training.net import Net
 from sknest._training.roster import Roster
-from sknest._training.run import Run, choose_engine
 from sknest._training.warmup import warm_up
+from sknest._training.workers import Workers
 
 _TIMED_TOTAL_ROWS = 50_000  # Under a limit of time, predictions are summed over a sample.
+_SECONDS_FOR_A_THREAD = 0.01  # With less work than this, it would only wait for the interpreter.
+
+Opinions = dict[int, Opinion | None]
 
 
 @dataclass(frozen=True)
@@ -51,67 +53,80 @@ class Trainer:
 
         The nets come back as copies if joblib uses other processes.
         """
-        nets = roster.nets
-        job = nets[0].architecture, self.settings[0], len(sample.y)
-        device = devices.choose_device(self.device, self.engine, *job)
+        nets, workers = roster.nets, Workers.of(self.n_jobs, len(roster.nets))
+        members = [(net.architecture, each) for net, each in zip(nets, self.settings, strict=True)]
+        load = devices.Load.of(members, len(sample.y), stacks=not self.callbacks)
+        seconds, stays = load.seconds, self.engine == "compiled" or sample.table.is_sparse
+        load = load._replace(seconds=0) if stays else load
+        # A user's callbacks may not be made for threads.
+        workers = workers.at_most(1 if self.callbacks else int(seconds / _SECONDS_FOR_A_THREAD))
+        choose = devices.intended if workers.are_remote else devices.choose
+        device = choose(self.device, load, workers.size)
         with ordinary_torch():
             for index, (net, settings) in enumerate(zip(nets, self.settings, strict=True)):
                 net.configure(settings, self.callbacks, f"member{index}_" * (len(nets) > 1))
-                net.device = device
-                choose_engine(net, self.engine)  # A refusal comes before any work.
+                net.device = torch.device(device)
+            engines = {choose_engine(net, self.engine).name for net in nets}  # Or refuses.
+            all_jobs = jobs(nets, self.engine)
         shares = self._share_rows(roster, sample, valid)
+        # torch has threads of its own.
+        room = memory.count_fitting([a for a, _ in members], shares[0][0].data.__sizeof__())
+        workers = workers.at_most(room if engines == {"compiled"} else 1)
+        roster.move("cpu" if workers.are_remote else device)
         if self.verbose or self.observer or self.budget.is_limited:
             with self.budget.paused():
                 warm_up(nets[0], shares[0][0], self.engine, self.verbose, self.observer)
-        roster.move(device)
         n_epochs = sum(each.max_iter for each in self.settings)
         with Monitor(n_epochs, self.verbose and self.has_bar) as monitor:
-            opinions = self._train_members(roster, shares, monitor)
+            remote = (self.device, load, workers.size) if workers.are_remote else None
+            orders = Orders(self.engine, self.one_pass, monitor, remote)
+            opinions = self._train_members(roster, shares, all_jobs, workers, orders)
         with ordinary_torch():
             return self._conclude(roster, shares, opinions, sample.table.shape[1])
 
     def _train_members(
-        self, roster: Roster, shares: list[folds.Fold], monitor: Monitor
-    ) -> list[Opinion | None]:
-        """Return the opinions of the members that were trained, who are the first ones."""
+        self, roster: Roster, shares: list[folds.Fold], all_jobs: list[list[int]],
+        workers: Workers, orders: Orders,
+    ) -> Opinions:  # fmt: skip
+        """Return the opinion of each member that was trained."""
         nets, is_new, observer = roster.nets, not roster.committed.members, self.observer
         if observer and len(nets) == 1:
-            monitor.before_epoch = partial(observer.begin, "epoch")
-            monitor.after_epoch, observer = partial(observer.end, roster.snapshot), None
-        n_jobs = self.n_jobs if len(nets) > 1 else 1
-        size = effective_n_jobs(n_jobs) if observer or self.budget.is_limited else len(nets)
-        waves = [range(len(nets))[start : start + size] for start in range(0, len(nets), size)]
+            orders.monitor.before_epoch = partial(observer.begin, "epoch")
+            orders.monitor.after_epoch, observer = partial(observer.end, roster.snapshot), None
+        size = workers.size if observer or self.budget.is_limited else len(all_jobs)
+        waves = [all_jobs[start : start + size] for start in range(0, len(all_jobs), size)]
         # A new model needs one member of each recipe before it needs a second of any.
-        n_needed = places(self.settings).count(0) if is_new else len(nets)
+        own = places(self.settings)
+        n_needed = sum(not (is_new and own[job[0]]) for job in all_jobs)
         allowances = self.budget.allowances(len(waves), -(-n_needed // size), may_drop=is_new)
         engines: set[str] = set()
-        opinions: list[Opinion | None] = []
+        opinions: Opinions = {}
         for wave, allowance in zip(waves, allowances, strict=False):
+            indices, so_far = [index for job in wave for index in job], []
             if observer:
-                for _ in wave:
+                for _ in indices:
                     observer.begin("member")
-            given = self.engine, self.one_pass, monitor, allowance
-            results = Parallel(n_jobs=n_jobs, prefer="threads")(
-                delayed(_train_member)(nets[i], *given, *_as_arguments(shares[i])) for i in wave
+            results = workers.run(
+                orders.call([nets[i] for i in job], [shares[i] for i in job], allowance)
+                for job in wave
             )
-            nets[wave.start : wave.stop], names, heard = zip(*results, strict=True)
-            engines, opinions = engines.union(names), [*opinions, *heard]
-            so_far = (partial(roster.snapshot, i + 1 if is_new else None) for i in wave)
+            for index, (net, engine, opinion) in zip(indices, chain(*results), strict=True):
+                nets[index], opinions[index] = net, opinion
+                so_far.append(partial(roster.snapshot, sorted(opinions) if is_new else None))
+                engines.add(engine)
             if observer and any([*map(observer.end, so_far)]):
                 break
         roster.engine = "compiled" if engines == {"compiled"} else "torch"
         return opinions
 
     def _conclude(
-        self, roster: Roster, shares: list[folds.Fold], opinions: list[Opinion | None],
-        n_columns: int,
-    ) -> Ensemble:  # fmt: skip
+        self, roster: Roster, shares: list[folds.Fold], heard: Opinions, n_columns: int
+    ) -> Ensemble:
         nets, found, data = roster.nets, roster.committed.findings, shares[0][0].data
-        if not roster.committed.members and len(opinions) < len(nets):
-            found = replace(found, n_planned=len(nets))
-            del nets[len(opinions) :]
-        held = [valid for _, valid in shares[: len(nets)]]
-        opinions = opinions + [None] * (len(nets) - len(opinions))
+        kept = range(len(nets)) if roster.committed.members else sorted(heard)
+        if len(kept) < len(nets):
+            found, nets[:] = replace(found, n_planned=len(nets)), [nets[i] for i in kept]
+        held, opinions = [shares[i][1] for i in kept], [heard.get(i) for i in kept]
         if self.settings[0].early_stopping:
             set_votes(nets, held, opinions)
         if any(valid is not None and valid.data is data for valid in held):
@@ -146,21 +161,3 @@ class Trainer:
                 "batch_norm=True needs at least 2 rows to train on; got 1 sample. Turn it off."
             )
         return shares
-
-
-def _as_arguments(share: folds.Fold) -> list[Any]:
-    """Dask sends a large argument once for all members, but only if it stands on its own."""
-    return [part for rows in share if rows is not None for part in (rows.data, rows.index)]
-
-
-def _train_member(
-    net: Net, engine: str, one_pass: bool, monitor: Monitor, allowance: Allowance, data: Data,
-    index: np.ndarray, *valid: Any,
-) -> tuple[Net, str, Opinion | None]:  # fmt: skip
-    with monitor.running(), ordinary_torch():
-        given = Rows(data, index), Rows(*valid) if valid else None
-        clock = Clock(allowance)
-        train, held = with_statistics(net, *given, updates_table=not one_pass)
-        run = Run(net, train, held, engine, monitor, clock)
-        name, outputs = run(), run.outputs
-        return net, name, None if held is None or outputs is None else Opinion.of(held, outputs)

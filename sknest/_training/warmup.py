@@ -12,10 +12,12 @@ from tqdm.auto import tqdm
 
 from sknest._engines.batches import Data, Rows
 from sknest._model.isolation import ordinary_torch
+from sknest._training.choice import choose_engine
 from sknest._training.crossfit import with_statistics
 from sknest._training.monitor import Monitor, Observer
 from sknest._training.net import Net
-from sknest._training.run import Run, choose_engine
+from sknest._training.pupil import Pupil
+from sknest._training.run import Run
 
 _READY: set[tuple[Any, ...]] = set()
 _MESSAGE = "Compiling the kernels, which takes 10 to 30 seconds. They are then cached."
@@ -52,7 +54,8 @@ def warm_up(net: Net, rows: Rows, wanted: str, verbose: bool, observer: Observer
     announcer = _Announcer(verbose, observer)
     # If it diverges, so will the real one, and that will say so.
     with event.install_listener("numba:compile", announcer), ordinary_torch(), suppress(ValueError):
-        Run(spare, *with_statistics(spare, few, few, updates_table=True), engine, Monitor())()
+        pupil = Pupil(spare, *with_statistics(spare, few, few, updates_table=True))
+        Run([pupil], engine, Monitor())()
     _READY.add(key)
     if observer and announcer.has_spoken:
         observer.end(None)

@@ -20,6 +20,7 @@ from sknest._model.settings import Settings
 from sknest._registry import LOSSES
 from sknest._training.monitor import Monitor
 from sknest._training.net import Net
+from sknest._training.pupil import Pupil
 from sknest._training.run import Run
 from tests import members
 
@@ -64,7 +65,7 @@ def train(engines, callbacks=(), as_sparse=False, loss="squared_error", **option
     for engine in engines.split():
         net.configure(settings, callbacks, "")
         rows = Rows(data, np.arange(83)), Rows(data, np.arange(83, N_ROWS))
-        assert Run(net, *rows, engine, Monitor())() == engine
+        assert Run([Pupil(net, *rows)], engine, Monitor())() == engine
     return net
 
 

@@ -70,5 +70,5 @@ def test_a_limit_that_is_not_reached_changes_nothing(params):
 @pytest.mark.parametrize("params", [{}, {"engine": "torch"}, LBFGS], ids=str)
 def test_no_time_at_all_still_gives_a_model(params):
     model = regressor(max_time=1e-9, n_estimators=3, **params).fit(X, y)
-    assert (model.n_estimators_, model.n_iter_) == (1, 1)
+    assert (model.n_estimators_, model.n_iter_) == (3 if "engine" in params else 1, 1)  # A stack.
     assert np.isfinite(model.predict(X)).all()

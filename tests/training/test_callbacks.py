@@ -141,7 +141,7 @@ def test_a_new_fit_can_resume_from_the_members_checkpoints(tmp_path, engine):
     params = {"n_estimators": 2, "learning_rate": "constant", "engine": engine}
     overfit(last, max_iter=2, **params)
     resumed = overfit(callbacks.LoadInitState(last), max_iter=2, **params)
-    assert resumed.loss_curve_ == overfit(max_iter=4, **params).loss_curve_
+    assert resumed.loss_curve_ == overfit(callbacks.Callback(), max_iter=4, **params).loss_curve_
 
 
 def test_a_checkpoints_pickle_is_a_working_net_without_the_data(tmp_path, engine):

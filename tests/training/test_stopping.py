@@ -99,7 +99,7 @@ def test_a_repeated_truth_table_is_learned_exactly():
 
 def epoch_kept(leniency, classifies, losses_at):
     best = BestEpoch(SimpleNamespace(n_iter_no_change=9, leniency=leniency), classifies)
-    best.watch(torch.nn.Identity())
+    best.watch([])
     for epoch, loss_at in enumerate(losses_at, start=1):
         best.observe(loss_at(1), loss_at, epoch / len(losses_at), outputs=epoch, epoch=epoch)
     return best.outputs

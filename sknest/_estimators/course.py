@@ -1,0 +1,80 @@
+"""Turn an estimator's parameters into members and their trainer. Importing this imports torch."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from sknest._data.columns import Study
+from sknest._data.encoder import Encoder
+from sknest._data.sample import Sample
+from sknest._estimators import defaults
+from sknest._model.ensemble import Ensemble, Problem
+from sknest._model.targets import Targets, Values
+from sknest._registry import COLUMNS, PARTS
+from sknest._training.roster import Roster
+
+with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+    from sknest._training import devices, start, streaming
+    from sknest._training.callbacks import check_callbacks
+    from sknest._training.trainer import Trainer
+    from sknest._training.workers import Workers
+
+__all__ = ["begin", "check_callbacks", "device_for", "devices", "streaming", "trainer_for"]
+
+
+def begin(
+    params: dict[str, Any], sample: Sample, targets: Targets, n_rows: int, streamed: bool
+) -> Roster:
+    """Learn the encoding of X, and make members that have not been trained."""
+    if params["device"] != "auto" and not Workers.of(params["n_jobs"], 2).are_remote:
+        devices.find(params["device"])  # Missing hardware is refused before any work.
+    table, rows, _, weight = sample[:4]
+    study = Study(table, rows, weight if np.ptp(weight) else None, params, streamed)
+    encoder = Encoder.learn(study, [record.kind for record in COLUMNS.values()])
+    glimpse = start.Glimpse(encoder, sample)
+    if isinstance(targets, Values):
+        targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
+        has_features = params["height"] > 1 and params["feature_channels"]
+        if has_features and params["solver"] not in ("lbfgs", "lm"):
+            glimpse = start.with_straight_columns_linear(glimpse, targets)
+    # Without a seed, fresh entropy leaves NumPy's global generator as it was.
+    seed = params["random_state"]
+    rng = np.random.RandomState() if seed is None else check_random_state(seed)
+    unit = float((weight / weight.max()).mean() * weight.max())
+    problem = Problem(n_rows, streamed, unit, int(rng.randint(2**31 - 1)), fixed={})
+
+    choices = defaults.choose_members(params, Ensemble(glimpse.encoder, targets, problem))
+    glimpse = start.with_derived_codes(glimpse, choices)
+    parts = [record.kind for record in PARTS.values()]
+    names = ["scaling", "categorical_features", "monotonic_cst", "solver", "loss"]
+    names += vars(targets.loss)
+    names += [name for part in parts for name in part.parameters]
+    problem = replace(problem, fixed=defaults.in_common(choices, names))
+    ensemble = Ensemble(glimpse.encoder, targets, problem)
+    return Roster(ensemble, start.untrained_nets(ensemble, glimpse, parts, choices))
+
+
+def device_for(device: Any, ensemble: Ensemble) -> str:
+    """Return where a fit like the model's first would run."""
+    members = [(each.architecture, each.settings) for each in ensemble.members]
+    load = devices.Load.of(members, ensemble.problem.n_rows)
+    return devices.choose(device, load, Workers.of(None, len(members)).size)
+
+
+def trainer_for(params: dict[str, Any], roster: Roster, one_pass: bool) -> Trainer:
+    ensemble, members = roster.committed, [net.settings for net in roster.nets]
+    return Trainer(
+        settings=defaults.settings_for(params, ensemble, members, one_pass),
+        validation_fraction=defaults.validation_fraction(
+            params["validation_fraction"], ensemble, members
+        ),
+        one_pass=one_pass,
+        device=roster.device if roster.overridden == str(params["device"]) else params["device"],
+        engine=params["engine"],
+        n_jobs=params["n_jobs"],
+        callbacks=list(params["skorch_callbacks"] or ()),
+        verbose=bool(params["verbose"]),
+    )

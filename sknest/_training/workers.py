@@ -1,0 +1,57 @@
+"""Who trains the members: threads of this process, or joblib's other workers."""
+
+import os
+import threading
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import joblib
+import torch
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel
+from threadpoolctl import ThreadpoolController
+
+
+class Workers(NamedTuple):
+    size: int
+    is_automatic: bool = False  # Nobody asked for a number, so they are threads of our choosing.
+    are_remote: bool = False  # They get copies of the members, and may have other hardware.
+
+    @classmethod
+    def of(cls, n_jobs: int | None, n_members: int) -> Self:
+        if n_members == 1:
+            return cls(1)
+        backend, configured = get_active_backend(prefer="threads")
+        are_threads = getattr(backend, "supports_sharedmem", False)
+        if n_jobs is None and configured is None and are_threads:
+            # joblib limits OpenMP in the processes of a search, but not in its threads.
+            is_aside = threading.current_thread() is not threading.main_thread()
+            count = 1 if backend.nesting_level and is_aside else free_cores()
+            return cls(min(count, n_members), is_automatic=True)
+        count = joblib.effective_n_jobs(n_jobs)
+        return cls(count, are_remote=count > 1 and not are_threads)
+
+    def at_most(self, count: int) -> Self:
+        """Lower the count, unless a user chose it."""
+        return self._replace(size=max(min(count, self.size), 1)) if self.is_automatic else self
+
+    def run(self, calls: Iterable[Any]) -> list[Any]:
+        return Parallel(n_jobs=self.size, prefer="threads")(calls)
+
+
+def free_cores() -> int:
+    """Count the threads that HistGradientBoosting would use: OpenMP's, but one to a core."""
+    allowed = min([torch.get_num_threads(), *(each.num_threads for each in _openmp())])
+    return allowed if "OMP_NUM_THREADS" in os.environ else min(allowed, _physical_cores())
+
+
+@cache
+def _openmp() -> list[Any]:
+    """scikit-learn and torch each bring one, and a limit may have been set before torch loaded."""
+    return ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+@cache
+def _physical_cores() -> int:
+    return joblib.cpu_count(only_physical_cores=True)
