@@ -19,8 +19,15 @@ def as_cells(X: Any) -> np.ndarray:
     return np.column_stack([np.fromiter(each.to_list(), object) for each in frame.iter_columns()])
 
 
+def _kind(X: Any) -> str:
+    return f"{type(X).__module__.partition('.')[0]}.{type(X).__name__}"
+
+
 def _with_common_types(first: nw.DataFrame, second: nw.DataFrame) -> list[nw.DataFrame]:
     """pandas finds a column's common type as it stacks frames. Other libraries insist on one."""
+    if missing := [name for name in first.columns if name not in second.columns]:
+        raise ValueError(f"background must have all columns of X, but lacks {missing!r:.200}.")
+    second = second.select(first.columns)
     if first.implementation.is_pandas_like():
         return [first, second]
     casts = []
@@ -42,8 +49,8 @@ class Blender:
         libraries = {getattr(frame, "implementation", None) for frame in frames}
         if len(libraries) > 1:
             raise TypeError(
-                f"X and background must be tables of one kind; got a {type(first).__name__} and a "
-                f"{type(second).__name__}. Convert one of them."
+                f"X and background must be tables of one kind; got {_kind(first)} and "
+                f"{_kind(second)}. Convert one of them."
             )
         self.is_sparse = sparse.issparse(first)
         self.rows: Any

@@ -13,6 +13,8 @@ def by_column(given: Any, n_columns: int, names: list[Any] | None) -> list[int] 
     if hasattr(given, "items"):
         places = {name: j for j, name in enumerate(names or ())}
         found = {_position(key, n_columns, places): value for key, value in given.items()}
+        if len(found) < len(given):
+            raise ValueError(f"monotonic_cst lists a column twice; got {given!r:.300}. Keep one.")
         given = [found.get(j, 0) for j in range(n_columns)]
     if (shape := np.asarray(given, dtype=object).shape) != (n_columns,):
         raise ValueError(
@@ -36,6 +38,7 @@ def _position(key: Any, n_columns: int, places: dict[Any, int]) -> int:
         f"Choose from {list(places)!r:.300}."
         if places
         else f"X has no names, so give a position from 0 to {n_columns - 1}. A Pipeline passes "
-        'names on with set_output(transform="pandas").'
+        'names on with set_output(transform="pandas"). Under RFE or another wrapper that drops '
+        "columns, a position would move to another column, so select first and constrain after."
     )
     raise ValueError(f"monotonic_cst lists {key!r}, which is not a column of X. {way_out}")

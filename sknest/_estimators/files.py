@@ -72,6 +72,8 @@ def save(model: BaseEstimator, path: FilePath) -> None:
 def _storable(params: State) -> State:
     kept = {}
     for name, value in params.items():
+        if name == "monotonic_cst" and hasattr(value, "items"):  # A Series would lose its labels.
+            value = dict(value.items())
         try:
             codec.encode(value, name, {})
         except TypeError as error:

@@ -33,6 +33,16 @@ _OF_STOCHASTIC_SOLVERS = (
 )
 
 
+def _assignable(read: Callable[[Any], Any]) -> Any:
+    """Make a property that a program may set, as it could before there was one of that name."""
+    name = read.__name__
+    return property(
+        lambda self: vars(self)[name] if name in vars(self) else read(self),
+        lambda self, value: vars(self).update({name: value}),
+        doc=read.__doc__,
+    )
+
+
 class FittedEstimator(PortableEstimator):
     _fitted_attributes = PortableEstimator._fitted_attributes | {
         *("_roster", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
@@ -72,26 +82,26 @@ class FittedEstimator(PortableEstimator):
         self._roster.committed.encoder.review(table)
         return table
 
-    @property
+    @_assignable
     def columns_(self) -> list[dict[str, Any]]:
         """How each column of X was read. ``pandas.DataFrame`` shows it as a table."""
         check_is_fitted(self)
         return self._roster.committed.encoder.describe(self._column_labels or self._column_names())
 
-    @property
+    @_assignable
     def estimator_weights_(self) -> np.ndarray:
         """Each member's share of the prediction."""
         check_is_fitted(self)
         weights = self._roster.ensemble.votes
         return weights / weights.sum()
 
-    @property
+    @_assignable
     def n_estimators_(self) -> int:
         """The members that it has."""
         check_is_fitted(self)
         return len(self._roster.ensemble.members)
 
-    @property
+    @_assignable
     def estimator_params_(self) -> list[dict[str, Any]]:
         """What each parameter that can be "auto" became, for each member."""
         check_is_fitted(self)
@@ -101,17 +111,17 @@ class FittedEstimator(PortableEstimator):
         codes = slice(first, first + len(derived.n_values))
         return [_chosen(m, codes) | {"validation_fraction": fraction} for m in ensemble.members]
 
-    @property
+    @_assignable
     def best_epochs_(self) -> np.ndarray:
         """The epoch whose weights each member has, counted from 1."""
         check_is_fitted(self)
         return np.array([best_epoch(member.history) for member in self._roster.ensemble.members])
 
-    @property
+    @_assignable
     def feature_importances_(self) -> np.ndarray:
         """Each column's share in the differences between the training rows' outputs."""
         check_is_fitted(self)
-        if (found := self._roster.committed.findings.importances) is None:
+        if (found := self._roster.ensemble.findings.importances) is None:
             raise AttributeError(
                 "feature_importances_ is measured in training, on members as they were built. This "
                 "model was changed, or is from sknest 0.1. Fit it again, or use sknest.explain."

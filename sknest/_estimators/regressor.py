@@ -119,14 +119,16 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             )
         if not ensemble.findings.bands:
             raise ValueError(
-                "predict_interval needs held-out rows, and the last call that trained this model "
-                "had too few or none. Call fit with early_stopping=True or with X_val. partial_fit "
-                "holds out none, and a model from sknest 0.1 kept no record of them."
+                "predict_interval needs held-out rows that this model has never trained on, and it "
+                "has too few or none. They are lost by partial_fit, a warm start on other rows, or "
+                "a change to a member, and a model from sknest 0.1 has none. Call fit with X_val, "
+                "or afresh with early_stopping=True."
             )
         if coverage > ((n_rows := ensemble.findings.bands[0].n_rows) - 1) / (n_rows + 1):
             warn(
                 f"coverage={coverage} needs more than the {n_rows} held-out rows that an interval "
-                "rests on, and these may cover less. Lower it, or fit on more rows."
+                "rests on, and these may cover less. A group counts as one row, and uneven weights "
+                "as fewer. Lower the coverage, or fit on more rows or with more members."
             )
         return ensemble.intervals(table, float(coverage))
 

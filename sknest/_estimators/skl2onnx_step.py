@@ -50,7 +50,10 @@ def declare_outputs(model: Any, scope: Any, inputs: list[Any]) -> list[Any]:
 def convert(scope: Any, operator: Any, container: Any) -> None:
     """Trace the model on the operator's inputs, and copy that graph in under names of its own."""
     ensemble, names = operator.raw_operator._roster.ensemble, operator.raw_operator._column_names()
-    model = trace(ensemble, names, "", _blocks(operator.inputs, len(names))).model("step", "")
+    inputs = list(operator.inputs)
+    if sorted(each.raw_name for each in inputs) == sorted(names):  # One for each column.
+        inputs.sort(key=lambda each: names.index(each.raw_name))
+    model = trace(ensemble, names, "", _blocks(inputs, len(names))).model("step", "")
     versions, graph = {each.domain: each.version for each in model.opset_import}, model.graph
     for domain, version in versions.items():
         if (target := container.target_opset_any_domain(domain)) < version:
@@ -59,7 +62,7 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
                 f"target_opset gives {target}. Raise it, or leave it out."
             )
     prefix = scope.get_unique_operator_name("sknest")
-    given = {own.name: v.full_name for own, v in zip(graph.input, operator.inputs, strict=True)}
+    given = {own.name: v.full_name for own, v in zip(graph.input, inputs, strict=True)}
 
     def renamed(names: Any) -> list[str]:
         return [given.get(name, f"{prefix}/{name}") for name in names]

@@ -79,7 +79,7 @@ def _from_format_1(state: State) -> State:
         "problem": {key: old["problem"][key] for key in ("n_rows", "streamed")},
         "members": [_with_best_epoch(m, settings) | shared for m in old["members"]],
     }
-    unknown = dict.fromkeys(("validation_fraction", "n_planned", "importances"))
+    unknown = dict.fromkeys(("validation_fraction", "n_planned", "holdout", "importances"))
     fitted["findings"] = unknown | {"bands": []}
     fitted["targets"]["loss"] = loss | options
     fitted["problem"] |= {"weight_unit": old["weight_unit"], "seed": old["seed"], "fixed": fixed}

@@ -121,7 +121,8 @@ def _dtypes_in(blocks: Blocks, needed: dict[int, type], names: list[str]) -> dic
             kinds = ("strings", "numbers")[:: 1 if dtype is object else -1]
             raise ValueError(
                 f"Column {names[j]!r} holds {kinds[0]} in the model, but its ONNX input holds "
-                f"{kinds[1]}. Declare it as {kinds[0]}; a date counts as seconds."
+                f"{kinds[1]}. Declare it as {kinds[0]}; a date counts as seconds. A step "
+                "before the model cannot pass on both strings and numbers, so encode the strings."
             )
     return found
 

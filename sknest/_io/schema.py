@@ -13,7 +13,7 @@ from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
 from sknest._io.records import MATRIX, VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
 from sknest._model.architecture import Architecture
-from sknest._model.bands import N_OWN_SIGNS, Band
+from sknest._model.bands import N_OWN_CLUES, Band
 from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
 from sknest._model.monotone import Directions
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
@@ -96,12 +96,12 @@ _ENCODER = Record(
     derived=_DERIVED,
 )  # fmt: skip
 _BAND = Record(
-    Band, signs=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,
+    Band, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,
     logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
 )  # fmt: skip
 _FINDINGS = Record(
     Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
-    importances=VECTOR | NONE, bands=Many(_BAND),
+    holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
 )  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
@@ -151,8 +151,8 @@ def _check_findings(ensemble: Ensemble, n_features: int) -> None:
     require(importances is None or len(importances) == n_features, "a column has no importance")
     n_targets = 0 if ensemble.targets.loss.classifies else ensemble.targets.n_targets
     require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
-    last = max((sign for band in bands for sign in band.signs), default=0)
-    require(last < N_OWN_SIGNS + ensemble.encoder.width, "an interval reads no column")
+    last = max((clue for band in bands for clue in band.clues), default=0)
+    require(last < N_OWN_CLUES + ensemble.encoder.width, "an interval reads no column")
 
 
 def _check_tensors(member: MemberState) -> None:

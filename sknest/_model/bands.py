@@ -8,30 +8,30 @@ from scipy import special
 from sknest._rules import require
 
 MOST_BANDS = 32
-N_OWN_SIGNS = 2
-"""The signs of a row's error are its output, the members' disagreement, and its encoded columns."""
+N_OWN_CLUES = 2
+"""The clues to a row's error are its output, the members' disagreement, and its encoded columns."""
 
 
 @dataclass(frozen=True, eq=False)
 class Band:
     """The errors of one target: a scale for each row, and the quantiles of errors in that scale.
 
-    The scale's logarithm is a sum of piecewise linear functions, each of one sign. Rows of small
+    The scale's logarithm is a sum of piecewise linear functions, each of one clue. Rows of small
     and of large scale have quantiles of their own, as their errors may differ in shape.
     """
 
-    signs: tuple[int, ...]
+    clues: tuple[int, ...]
     knots: tuple[np.ndarray, ...]
     heights: tuple[np.ndarray, ...]
     centres: np.ndarray  # The logarithm of the scale at which each row of quantiles holds.
     logits: np.ndarray  # Of the quantiles' levels.
     quantiles: np.ndarray
-    n_rows: int  # That each row of quantiles was taken from.
+    n_rows: int  # The independent ones that each row of quantiles is worth.
 
-    def offsets(self, signs: np.ndarray, coverage: float) -> np.ndarray:
+    def offsets(self, clues: np.ndarray, coverage: float) -> np.ndarray:
         """Return the least and the most of each row's error, of shape (n_rows, 2)."""
-        terms = map(np.interp, signs.T[list(self.signs)], self.knots, self.heights)
-        logs = sum(terms, np.zeros(len(signs)))
+        terms = map(np.interp, clues.T[list(self.clues)], self.knots, self.heights)
+        logs = sum(terms, np.zeros(len(clues)))
         ends = np.array([self._ends(each, coverage) for each in self.quantiles]).T
         return (np.exp(logs) * [np.interp(logs, self.centres, end) for end in ends]).T
 
@@ -44,7 +44,7 @@ class Band:
 
     def check(self) -> None:
         lengths = [list(map(len, each)) for each in (self.knots, self.heights)]
-        fits = lengths[0] == lengths[1] and len(self.signs) == len(self.knots) and all(lengths[0])
+        fits = lengths[0] == lengths[1] and len(self.clues) == len(self.knots) and all(lengths[0])
         fits &= self.quantiles.shape == (len(self.centres), len(self.logits))
         require(fits and self.quantiles.size, "the intervals' tables differ in size")
         rising = (*self.knots, self.centres, self.logits, self.quantiles)

@@ -65,6 +65,9 @@ class Findings:
 
     validation_fraction: float | None = None  # Of the last call that held out rows.
     n_planned: int | None = None  # The members that were meant, if some were left out.
+    holdout: str | None = (
+        None  # A checksum of the rows and folds, while all calls have had the same.
+    )
     importances: np.ndarray | None = None
     bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
 
@@ -133,9 +136,9 @@ class Ensemble:
         for X in self._chunks(table):
             with np.errstate(all="ignore"):
                 each = np.array(list(self._each_output(np, X)))
-                outputs = (np.tensordot(self._tally[0], each, 1).T + self.shift)[:, own]
+                outputs = np.tensordot(self._tally[0], each, 1).T + self.shift
                 unrest = disagreement(each[:, own], self.votes, folds)
-                found = zip(self.findings.bands, outputs.T, unrest, strict=True)
+                found = zip(self.findings.bands, outputs.T[own], unrest, strict=True)
                 offsets = [b.offsets(np.column_stack([z, u, X]), coverage) for b, z, u in found]
                 parts.append(targets.around(outputs, np.stack(offsets, axis=1)))
             self._check_finite(X, parts[-1])

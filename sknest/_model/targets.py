@@ -141,8 +141,8 @@ class Values:
 
     def around(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Decode `central` outputs, each with two errors added on the scale of the encoded y."""
-        centre, spread = (a.ravel()[self.central, None] for a in (self.centre, self.spread))
-        ends = (self.loss.link(np, outputs)[..., None] + offsets) * spread + centre
+        middle = self.decide(outputs).reshape(len(outputs), -1)[:, self.central, None]
+        ends = middle + offsets * self.spread.ravel()[self.central, None]
         return (ends.clip(min=0) if self.loss.positive_only else ends).reshape(-1, *self.y_shape, 2)
 
     def check(self) -> None:

@@ -23,9 +23,14 @@ class Budget:
 
     def __init__(self, seconds: float | None = None) -> None:
         self.is_limited, self.end = seconds is not None, math.inf
+        self.seconds = seconds or 0.0
         if seconds is not None:
             reserve = min(max(_RESERVE * seconds, _LEAST_RESERVE), seconds / 2)
             self.end = perf_counter() + seconds - reserve
+
+    @property
+    def is_short(self) -> bool:
+        return self.end - perf_counter() < self.seconds / 4
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -39,7 +44,7 @@ class Budget:
         for wave in range(n_waves):
             now = perf_counter()
             left, usual = self.end - now, (now - start) / max(wave, 1)
-            if wave and left <= may_drop * usual / 2:
+            if wave and left <= (usual / 2 if may_drop else 0):
                 return
             fair = left / max(n_needed - wave, 1)
             yield Allowance(fair, left if may_drop else fair)
@@ -51,7 +56,8 @@ class Clock:
     def __init__(self, allowance: Allowance) -> None:
         self.fair, self.most = (perf_counter() + seconds for seconds in allowance)
         self.stretch, self.horizon = allowance.fair / _CHECKS, math.inf
-        self.start = self.done = 0.0
+        self.start = self.done = self.least = 0.0
+        self.pace = 1.0  # Seconds for an epoch.
 
     def share(self, n_parts: int) -> "Clock":
         """Return a clock for one of so many parts of the time that is left."""

@@ -17,29 +17,33 @@ _LOGITS = np.linspace(-8, 8, 161)
 
 
 def fit_band(
-    signs: dict[int, np.ndarray], first_code: int, errors: np.ndarray, weight: np.ndarray,
-    parts: np.ndarray,
+    clues: dict[int, np.ndarray], first_code: int, errors: np.ndarray, weight: np.ndarray,
+    parts: np.ndarray, worth: float,
 ) -> Band:  # fmt: skip
-    """Each row's error is measured in a scale that was learned on the other ``parts``."""
-    found = {j: _knots(values, j >= first_code) for j, values in signs.items()}
+    """Each row's error is measured in a scale that was learned on the other ``parts``.
+
+    Groups and uneven weights make a row worth less than an independent one.
+    """
+    found = {j: _knots(values, j >= first_code) for j, values in clues.items()}
     knots = {j: each for j, each in found.items() if len(each) > 1}
     logs, heights, weight = np.zeros(len(errors)), {}, weight / weight.mean()
     if knots and (typical := np.quantile(np.abs(errors), 0.75) or np.abs(errors).max()):
-        basis = sparse.hstack([_hats(signs[j], each) for j, each in knots.items()], format="csr")
+        basis = sparse.hstack([_hats(clues[j], each) for j, each in knots.items()], format="csr")
         edges = np.cumsum([0, *map(len, knots.values())])
         logs, flat = _boost(basis, edges, np.abs(errors) / typical, weight, parts)
         pieces = (flat[start:stop] for start, stop in pairwise(edges))
         heights = {j: piece for j, piece in zip(knots, pieces, strict=True) if piece.any()}
-    n_shapes = int(np.clip(len(errors) // _ROWS_PER_SHAPE, 1, _MOST_SHAPES)) if heights else 1
+    n_rows = max(round(worth * len(errors)), 1)
+    n_shapes = int(np.clip(n_rows // _ROWS_PER_SHAPE, 1, _MOST_SHAPES)) if heights else 1
     shapes, scaled = np.array_split(np.argsort(logs), n_shapes), errors * np.exp(-logs)
     return Band(
-        signs=tuple(heights),
+        clues=tuple(heights),
         knots=tuple(knots[j] for j in heights),
         heights=tuple(heights.values()),
         centres=np.sort([logs[rows].mean() for rows in shapes]),
         logits=_LOGITS,
-        quantiles=np.array([_quantiles(scaled[rows], weight[rows]) for rows in shapes]),
-        n_rows=len(shapes[-1]),
+        quantiles=np.array([_quantiles(scaled[rows], weight[rows], worth) for rows in shapes]),
+        n_rows=n_rows // n_shapes,
     )
 
 
@@ -63,7 +67,7 @@ def _boost(
     basis: sparse.csr_array, edges: np.ndarray, sizes: np.ndarray, weight: np.ndarray,
     parts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """Fit the logarithm of the mean size by the gamma deviance, one sign at each step.
+    """Fit the logarithm of the mean size by the gamma deviance, one clue at each step.
 
     There is a model without each part, and all stop where the parts that they lack are fitted best.
     Returns each row's logarithm from the model that lacks it, and the models' mean heights.
@@ -92,9 +96,9 @@ def _boost(
     return min(trials)[2:]
 
 
-def _quantiles(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _quantiles(values: np.ndarray, weight: np.ndarray, worth: float) -> np.ndarray:
     """A new value lies below the i-th of n with probability i / (n + 1)."""
     order = np.argsort(values)
-    weight = weight[order] / weight.mean()
-    levels = (weight.cumsum() + (1 - weight) / 2) / (len(values) + 1)
+    weight = worth * weight[order] / weight.mean()
+    levels = (weight.cumsum() + (1 - weight) / 2) / (weight.sum() + 1)
     return np.maximum.accumulate(np.interp(special.expit(_LOGITS), levels, values[order]))

@@ -7,7 +7,7 @@ import torch
 from scipy import special
 
 from sknest._engines.batches import Data, Rows
-from sknest._model.bands import MOST_BANDS, N_OWN_SIGNS, Band, disagreement
+from sknest._model.bands import MOST_BANDS, N_OWN_CLUES, Band, disagreement
 from sknest._model.ensemble import Ensemble
 from sknest._model.importance import importances
 from sknest._model.settings import places
@@ -17,12 +17,20 @@ from sknest._training.folds import deal
 from sknest._training.mixture import Opinion
 from sknest._training.net import Net
 
-_FEWEST_HELD, _MOST_HELD, _MOST_SIGNS = 5, 10_000, 200
+_FEWEST_HELD, _MOST_HELD, _MOST_CLUES = 5, 10_000, 200
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE = 256, 4096, 256
 
 
 def _some(n_rows: int, most: int) -> np.ndarray:
     return np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
+
+
+def _by_weight(weight: np.ndarray, count: int) -> np.ndarray:
+    """Draw rows by their weights, evenly, so that none is doubled or missed by chance."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(weight))
+    ends = weight[order].cumsum(dtype=float)
+    return rng.permutation(order[ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])])
 
 
 def _chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
@@ -41,11 +49,14 @@ def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int
     biases = [net.module_.network.linears[-1].bias for net in nets]
     if not all(bias.requires_grad for bias in biases):
         return shift
-    rows, weight, sums = _some(len(data.y), most_rows), data.weight.astype(float), []
+    rows, weight, sums = np.arange(len(data.y)), data.weight.astype(float), []
+    mean = np.average(data.y, axis=0, weights=weight)
+    if len(rows) > most_rows:
+        rows, weight = _by_weight(weight, most_rows), np.ones_like(weight)
     for chunk in _chunks(rows, ensemble.chunk_rows):
         outputs = ensemble.in_blocks(data.dense(chunk)[0].astype(float))
         sums.append(special.logsumexp(outputs, axis=0, b=weight[chunk, None]))
-    wanted = np.average(data.y, axis=0, weights=weight) * weight[rows].sum()
+    wanted = mean * weight[rows].sum()
     shift = np.nan_to_num(np.log(wanted) - special.logsumexp(sums, axis=0), posinf=0, neginf=0)
     for bias in biases:
         bias.detach().add_(torch.tensor(shift, dtype=bias.dtype, device=bias.device))
@@ -54,16 +65,10 @@ def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int
 
 @np.errstate(all="ignore")
 def find_importances(ensemble: Ensemble, data: Data, n_columns: int) -> np.ndarray | None:
-    """Draw rows by their weights, evenly, so that none is doubled or missed by chance."""
     if not ensemble.opened:
         return None
-    n_rows, rng = len(data.y), np.random.default_rng(0)
-    count = min(n_rows, int(np.clip(n_rows // 8, _FEWEST_PAIRS, _MOST_PAIRS)))
-    order = rng.permutation(n_rows)
-    ends = data.weight[order].cumsum(dtype=float)
-    rows = rng.permutation(
-        order[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
-    )
+    count = min(len(data.y), int(np.clip(len(data.y) // 8, _FEWEST_PAIRS, _MOST_PAIRS)))
+    rows = _by_weight(data.weight, count)
     chunks = _chunks(rows, int(np.clip(ensemble.chunk_rows, 4, _PAIRS_AT_ONCE)))
     found = importances(ensemble, (data.dense(c)[0].astype(float) for c in chunks), n_columns)
     return found if np.isfinite(found).all() else None
@@ -98,12 +103,15 @@ def find_bands(
     columns = np.arange(encoder.width - len(encoder.derived.n_levels))
     if (known := ensemble.findings.importances) is not None:
         columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
-    columns = columns[:_MOST_SIGNS]
+    columns = columns[:_MOST_CLUES]
     X = np.vstack([data.dense(c)[0][:, columns] for c in _chunks(rows, ensemble.chunk_rows)])
-    signs = dict(zip((columns + N_OWN_SIGNS).tolist(), X.T.astype(float), strict=True))
-    rest = data.weight[rows].astype(float), deal(Rows(data, rows), errors.N_PARTS, seed=0)
+    clues = dict(zip((columns + N_OWN_CLUES).tolist(), X.T.astype(float), strict=True))
+    weight = data.weight[rows].astype(float)
+    masses = weight if data.groups is None else np.bincount(data.groups[rows], weight)
+    worth = masses.sum() ** 2 / (masses**2).sum() / len(rows)  # Kish's, with a group as one row.
+    rest = weight, deal(Rows(data, rows), errors.N_PARTS, seed=0), worth
     return tuple(
-        errors.fit_band({0: z, 1: u} | signs, N_OWN_SIGNS + encoder.n_numbers, miss, *rest)
+        errors.fit_band({0: z, 1: u} | clues, N_OWN_CLUES + encoder.n_numbers, miss, *rest)
         for z, u, miss in zip(outputs.T, unrest.T, misses.T, strict=True)
     )
 

@@ -1,8 +1,11 @@
 """Encode a sample, and share its rows among the members."""
 
+import hashlib
+
 import numpy as np
 
 from sknest._data.sample import Sample
+from sknest._data.warn import warn
 from sknest._engines.batches import Data, Rows
 from sknest._model.ensemble import Ensemble
 
@@ -50,7 +53,17 @@ def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: 
         held = held if data.groups is None else held[data.groups]
         valid = Rows(data, np.flatnonzero(held)) if held.any() else None
         folds.append((Rows(data, np.flatnonzero(~held)), valid))
+    if data.groups is not None and not any(valid for _, valid in folds):
+        warn(
+            "No rows can be held out, as each class lies in one group. So there is no early "
+            "stopping. Leave out groups, pass X_val, or set early_stopping=False."
+        )
     return folds
+
+
+def checksum(held: Rows) -> str:
+    """The first fold and the targets tell, all but surely, whether a call has the same folds."""
+    return hashlib.sha256(held.index.tobytes() + held.data.y.tobytes()).hexdigest()[:16]
 
 
 def _rarest(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:

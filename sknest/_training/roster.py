@@ -87,7 +87,12 @@ class Roster:
             elif not self._training and _same(before[0], now):
                 now = before[0]
             members.append(now)
-        return replace(ensemble, members=tuple(members), engine=self.engine)
+        found, before = ensemble.findings, ensemble.members
+        alike = len(members) == len(before)
+        if not (self._training or (alike and all(map(_same_values, before, members)))):
+            # They were true of the model before a user changed it.
+            found = replace(found, holdout=None, importances=None, bands=())
+        return replace(ensemble, members=tuple(members), engine=self.engine, findings=found)
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -107,7 +112,12 @@ class Roster:
             self._training = False
 
 
+def _same_values(before: MemberState, now: MemberState) -> bool:
+    if before is now or before.change or now.change:
+        return before is now
+    return all(np.array_equal(before.weights.get(name, ()), w) for name, w in now.weights.items())
+
+
 def _same(before: MemberState, now: MemberState) -> bool:
-    pairs = ((before.weights[name], new) for name, new in now.weights.items())
-    alike = before.history is now.history and not (before.change or now.change)
-    return alike and all(old.dtype == new.dtype and np.array_equal(old, new) for old, new in pairs)
+    alike = before.history is now.history and _same_values(before, now)
+    return alike and all(before.weights[name].dtype == w.dtype for name, w in now.weights.items())

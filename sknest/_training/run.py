@@ -176,8 +176,8 @@ class Run:
         settings, n_steps = lead.net.settings, len(lead.batches)
         first, (n_rows, means) = 0, np.zeros((2, len(self.active)))
         clock.plan(done)
-        while first < n_steps and (count := max(clock.next_steps(n_steps), not first)):
-            count = count if settings.is_stochastic else n_steps
+        while first < n_steps and ((count := clock.next_steps(n_steps)) or first == 0):
+            count = max(count, 1) if settings.is_stochastic else n_steps
             parts = [pupil.batches.stretch(first, count) for pupil in self.active]
             factors = settings.rate_factors(done, lead.n_earlier, n_steps, clock.horizon)
             losses = self.engine.train(parts, factors[first:][: len(parts[0])], rngs)

@@ -23,7 +23,7 @@ from sknest._training.roster import Roster
 from sknest._training.warmup import warm_up
 from sknest._training.workers import Workers
 
-_TIMED_TOTAL_ROWS = 50_000  # Under a limit of time, predictions are summed over a sample.
+_TIMED_TOTAL_ROWS = 50_000  # When time is short, predictions are summed over a sample.
 _SECONDS_FOR_A_THREAD = 0.01  # With less work than this, it would only wait for the interpreter.
 
 Opinions = dict[int, Opinion | None]
@@ -114,6 +114,7 @@ class Trainer:
                 nets[index], opinions[index] = net, opinion
                 so_far.append(partial(roster.snapshot, sorted(opinions) if is_new else None))
                 engines.add(engine)
+            # It must hear of every member's end, even once it has asked to stop.
             if observer and any([*map(observer.end, so_far)]):
                 break
         roster.engine = "compiled" if engines == {"compiled"} else "torch"
@@ -129,19 +130,24 @@ class Trainer:
         held, opinions = [shares[i][1] for i in kept], [heard.get(i) for i in kept]
         if self.settings[0].early_stopping:
             set_votes(nets, held, opinions)
-        if any(valid is not None and valid.data is data for valid in held):
-            found = replace(found, validation_fraction=self.validation_fraction)
+        drawn = [valid for valid in held if valid is not None and valid.data is data]
+        holdout = folds.checksum(drawn[0]) if drawn else None
+        if roster.committed.members and holdout != found.holdout:
+            holdout = None  # The members may have trained on the rows that they now hold out.
+        fraction = self.validation_fraction if drawn else found.validation_fraction
+        found = replace(found, validation_fraction=fraction, holdout=holdout)
         ensemble = roster.snapshot()
         shift = np.zeros(ensemble.targets.n_outputs)
         if isinstance(ensemble.targets.loss, LogLink) and not self.one_pass:
-            most_rows = _TIMED_TOTAL_ROWS if self.budget.is_limited else len(data.y)
+            most_rows = _TIMED_TOTAL_ROWS if self.budget.is_short else len(data.y)
             shift = findings.match_totals(nets, ensemble, data, most_rows)
             ensemble = roster.snapshot()
         fresh = findings.find_importances(ensemble, data, n_columns)
         if self.one_pass:
             fresh = findings.blended(found.importances, fresh, len(data.y))
         ensemble = replace(ensemble, findings=replace(found, importances=fresh))
-        bands = findings.find_bands(ensemble, held, opinions, shift)
+        is_honest = holdout or not drawn
+        bands = findings.find_bands(ensemble, held, opinions, shift) if is_honest else ()
         return replace(ensemble, findings=replace(ensemble.findings, bands=bands))
 
     def _share_rows(self, roster: Roster, sample: Sample, valid: Sample | None) -> list[folds.Fold]:

@@ -119,6 +119,10 @@ def test_a_pipeline_is_explained_in_the_columns_that_it_takes():
     pipeline = make_pipeline(columns, regressor()).fit(TABLE, PRICE)
     found = assert_explains(pipeline, TABLE[:3], TABLE[-10:])
     assert_allclose(found.values[:, [0, 3, 4]], 0, atol=1e-12)
+    reordered = TABLE[-10:].iloc[:, ::-1].assign(spare=0)
+    assert_allclose(explain(pipeline, TABLE[:3], reordered).values, found.values)
+    with pytest.raises(ValueError, match=r"lacks \['rooms'\]"):
+        explain(pipeline, TABLE[:3], reordered.drop(columns="rooms"))
 
 
 def test_tables_need_not_have_the_same_dtypes(frame):
@@ -212,6 +216,11 @@ class TestImportances:
         for row in X[:3, None]:
             model.partial_fit(row, 3 * row[:, 2])
         assert model.feature_importances_.argmax() == 2
+
+    def test_a_program_may_still_set_its_own(self):
+        model = regressor(max_iter=1).fit(X, y)
+        model.feature_importances_ = np.arange(6)
+        assert SelectFromModel(model, prefit=True).get_support(indices=True).tolist() == [3, 4, 5]
 
     def test_selectors_find_the_columns_that_act(self):
         target = X[:, 1] * X[:, 4]

@@ -83,8 +83,8 @@ DAMAGES_TO_INTERVALS = [
     ("findings/bands", lambda bands: bands * 2),
     (f"{BAND}/quantiles", np.fliplr),
     (f"{BAND}/logits", lambda values: values[1:]),
-    (BAND, lambda band: band | {"signs": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
-    (BAND, lambda band: band | {"signs": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
+    (BAND, lambda band: band | {"clues": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
+    (BAND, lambda band: band | {"clues": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
 ]
 
 

@@ -67,3 +67,10 @@ def test_inputs_that_do_not_suit_the_model_are_refused():
         to_onnx(model, X)
     with pytest.raises(ValueError, match=r"needs operator set 18 of ai\.onnx, but target_opset"):
         to_onnx(regressor(max_iter=1).fit(X, y), X, target_opset=15)
+
+
+def test_inputs_that_bear_the_columns_names_are_matched_by_name():
+    table = pd.DataFrame(X, columns=list("abc"))
+    model = regressor(max_iter=2).fit(table, y)
+    (found,) = run(to_onnx(model, table[list("cab")]), {k: table[[k]].to_numpy() for k in "abc"})
+    assert_allclose(found[:, 0], model.predict(table), atol=1e-9)

@@ -130,3 +130,52 @@ def test_coverage_is_a_fraction(model, coverage):
 def test_a_coverage_beyond_the_evidence_warns(model):
     with pytest.warns(UserWarning, match="may cover less"):
         model.predict_interval(X, 0.9999)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ({"early_stopping": False}, slice(300)),
+        ({"validation_fraction": 0.1}, slice(300)),
+        ({}, slice(310)),
+        ({}, slice(299, None, -1)),
+    ],
+)
+def test_rows_that_an_earlier_call_trained_on_give_no_intervals(first, later):
+    model = regressor(**HOLDING | first, warm_start=True).fit(X[:300], y[:300])
+    model.set_params(early_stopping=True, validation_fraction=0.2)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="has never trained on"):
+            model.fit(X[later], y[later]).predict_interval(X)
+    model.fit(X[later], y[later], X_val=X[1000:], y_val=y[1000:])
+    assert covered(model.predict_interval(X_new), y_new).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_warm_start_on_the_same_rows_keeps_them(model):
+    again = pickle.loads(pickle.dumps(model)).set_params(warm_start=True).fit(X, y)
+    assert covered(again.predict_interval(X_new), y_new).mean() == pytest.approx(0.9, abs=0.03)
+
+
+def test_looking_at_the_members_keeps_the_findings_and_changing_one_ends_them(model):
+    again = pickle.loads(pickle.dumps(model))
+    bias = again.nets_[0].module_.network.linears[-1].bias
+    assert_array_equal(again.predict_interval(X), model.predict_interval(X))
+    bias.detach().add_(1)
+    assert not hasattr(again, "feature_importances_")
+    with pytest.raises(ValueError, match="a change to a member"):
+        again.predict_interval(X)
+
+
+@pytest.mark.parametrize(
+    "given", [{"groups": np.arange(600) % 10}, {"sample_weight": 1 + 1e9 * (np.arange(600) < 10)}]
+)
+def test_ten_groups_or_ten_heavy_rows_count_as_ten_rows(given):
+    model = regressor(**HOLDING).fit(X[:600], y[:600], **given)
+    with pytest.warns(UserWarning, match="more than the 10 held-out rows"):
+        model.predict_interval(X)
+
+
+def test_a_narrow_interval_holds_the_median_of_quantiles_that_were_sorted():
+    model = regressor(**HOLDING, loss="quantile", quantile=[0.49, 0.5, 0.51]).fit(X, y)
+    ends = np.add(model.predict_interval(X, coverage=0.01), [-1e-9, 1e-9])
+    assert covered(ends, model.predict(X)[:, 1]).all()

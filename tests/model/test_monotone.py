@@ -182,3 +182,11 @@ def test_further_training_cannot_change_the_constraint_or_the_layers():
     model.nets_[0].module_.network.dropout = torch.nn.Tanh()
     with pytest.raises(ValueError, match="monotonic_cst holds for members as they were built"):
         model.set_params(monotonic_cst=DIRECTIONS).fit(X, y)
+
+
+def test_a_series_keeps_its_labels_in_a_file(tmp_path):
+    table, directions = pd.DataFrame(X, columns=list("abcd")), pd.Series({"d": 0, "a": 1})
+    sknest.save(regressor(max_iter=1, monotonic_cst=directions).fit(table, y), tmp_path / "model")
+    assert sknest.load(tmp_path / "model").partial_fit(table, y).monotonic_cst == {"d": 0, "a": 1}
+    with pytest.raises(ValueError, match="lists a column twice"):
+        regressor(monotonic_cst={"a": 1, 0: -1}).fit(table, y)

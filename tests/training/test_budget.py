@@ -72,3 +72,10 @@ def test_no_time_at_all_still_gives_a_model(params):
     model = regressor(max_time=1e-9, n_estimators=3, **params).fit(X, y)
     assert (model.n_estimators_, model.n_iter_) == (3 if "engine" in params else 1, 1)  # A stack.
     assert np.isfinite(model.predict(X)).all()
+
+
+def test_a_total_from_a_sample_follows_the_weights(clock, monkeypatch):
+    monkeypatch.setattr("sknest._training.trainer._TIMED_TOTAL_ROWS", 200)
+    weight, counts = 1 + 1e6 * (np.arange(len(y)) < 4), np.exp(y)
+    model = regressor(loss="poisson", max_time=30).fit(X, counts, weight)
+    assert weight @ model.predict(X) == pytest.approx(weight @ counts, rel=1e-3)

@@ -25,6 +25,7 @@ class Sides(Callback):
         net.history.record("sides", (dataset_train.index, dataset_valid.index))
 
 
+@pytest.mark.filterwarnings("ignore:No rows can be held out")
 @pytest.mark.parametrize("seed", range(30))
 def test_no_group_lies_on_both_sides_and_every_class_is_trained_on(seed):
     rng = np.random.default_rng(seed)
@@ -95,3 +96,10 @@ def test_bad_groups_are_refused(groups, message):
 def test_groups_in_another_order_than_x_warn():
     with pytest.warns(UserWarning, match="groups"):
         regressor(**HOLDING).fit(pd.DataFrame(X), y, groups=pd.Series(PEOPLE).sort_values())
+
+
+def test_a_group_for_each_class_warns_that_nothing_is_held_out():
+    labels = np.arange(60) % 2
+    model = classifier(early_stopping=True, max_iter=1)
+    with pytest.warns(UserWarning, match="each class lies in one group"):
+        model.fit(labels[:, None], labels, groups=labels)
