@@ -12,7 +12,7 @@ from scipy import sparse
 from skorch.dataset import Dataset
 from torch import Tensor
 
-_WINDOWS = 8192
+N_WINDOWS = 8192
 
 
 @dataclass
@@ -71,8 +71,8 @@ def draw_dropout(
 
     That costs one draw for each unit of a batch, where torch makes one for each value.
     """
-    kept = rng.random((1, _WINDOWS + n_samples), np.float32) >= p
-    return kept.astype(dtype) / (1 - p), rng.integers(_WINDOWS, size=shape)
+    kept = rng.random((1, N_WINDOWS + n_samples), np.float32) >= p
+    return kept.astype(dtype) / (1 - p), rng.integers(N_WINDOWS, size=shape)
 
 
 class Rows(Dataset):

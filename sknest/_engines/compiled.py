@@ -1,25 +1,32 @@
 """Epochs in Numba, on the module's and the optimiser's own tensors."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.batches import Batches, Data, draw_dropout
+from sknest._engines.batches import N_WINDOWS, Batches, Data, draw_dropout
 from sknest._engines.eager import EagerEngine, first_present
-from sknest._engines.layout import Layout, layout_obstacle, read_only
-from sknest._kernels import jit, network
+from sknest._engines.layout import Layout, aligned, layout_obstacle
+from sknest._engines.program import Dropout, N, Program, Source
+from sknest._engines.updates import Updates
+from sknest._kernels import inputs, jit
+from sknest._kernels import losses as kernels
 from sknest._kernels.dense import MEAN, SQUARE, VALUE
-from sknest._kernels.losses import LOSSES
-from sknest._kernels.optimizers import SEGMENT
+from sknest._kernels.tape import Tape
 from sknest._model import losses
+from sknest._model.parts.inputs import Gains
+from sknest._model.parts.layers import Layers
 from sknest._model.parts.trend import Trend
+from sknest._model.parts.vote import Vote
 
 # Weights times rows. Ctrl-C is seen between calls, a few times a second.
 _WORK_PER_CALL = 2 * 10**9
+_CELLS_PER_ENTRY = 20  # A sparse matrix with fewer is faster if it is made dense.
 _MOMENTS = {"exp_avg": MEAN, "exp_avg_sq": SQUARE}
 _LOSS_KERNELS = {
-    losses.Softmax: "softmax",
     losses.Sigmoid: "sigmoid",
     losses.SquaredError: "squared_error",
     losses.AbsoluteError: "absolute_error",
@@ -45,7 +52,8 @@ class CompiledEngine(EagerEngine):
             f"solver={net.settings.solver!r}": net.settings.solver
             not in ("adamw", "radam", "muon"),
             "a callback that acts on batches": net.has_batch_callbacks(),
-            f"the loss {type(net.loss).__name__}": type(net.loss) not in _LOSS_KERNELS,
+            f"the loss {type(net.loss).__name__}": type(net.loss)
+            not in (*_LOSS_KERNELS, losses.Softmax),
             f"the optimizer's options {odd}": odd,
             "a trend under a link": net.architecture.find(Trend) and not net.loss.predicts_y,
             "Numba's compiler turned off by NUMBA_DISABLE_JIT": not jit.can_compile(),
@@ -53,30 +61,73 @@ class CompiledEngine(EagerEngine):
         return first_present(found) or net.customisation() or layout_obstacle(net.module_)
 
     def open(self, batches: Batches) -> None:
-        """Move the weights and the optimiser's state into the flat array."""
-        self.layout = layout = Layout(self.net.module_)
-        self.params = layout.gather()
+        """Move the weights and the optimiser's state into the flat array, and write the tape."""
+        net, data = self.net, batches.rows.data
+        self.layout = layout = Layout(net.module_, self._follows_entries(data.X))
+        self.params = aligned((4, layout.starts[-1]), layout.dtype)
         self.steps = np.zeros(len(layout.tensors), dtype=np.float32)
-        for index, (tensor, start) in enumerate(zip(layout.tensors, layout.starts, strict=False)):
-            views = [
-                torch.from_numpy(row[start : start + tensor.numel()].reshape(tensor.shape))
-                for row in self.params
-            ]
-            tensor.data = views[VALUE]
+        for index, tensor in enumerate(layout.tensors):
+            views = layout.views(self.params, tensor)
+            tensor.data = views[VALUE].copy_(tensor.detach())
             if isinstance(tensor, torch.nn.Parameter):
-                state = self.net.optimizer_.state[tensor]
+                state = net.optimizer_.state[tensor]
                 adopted = {name: views[row] for name, row in _MOMENTS.items()}
                 adopted["step"] = torch.from_numpy(self.steps[index : index + 1].reshape(()))
                 for name, view in adopted.items():
                     state[name] = view.copy_(state[name]) if name in state else view
-        self.segments, self.trained = self._segments()
-        shape = batches.largest, batches.rows.data.X.shape[1]
-        self.tables, self.work = layout.scratch(*shape, self.segments)
-        # The kernels know no trend. A loss that gets one reads only the error, so y can lose it.
-        self.data = batches.rows.data
+        self.program = Program(layout, self.params, batches.largest, data.X.shape[1])
+        self.updates = Updates(layout, self.params, net.optimizer_, self.steps, len(batches))
+        self.predictions: dict[int, tuple[Tape, Source, np.ndarray]] = {}
         self.trends: dict[int, np.ndarray] = {}
-        if layout.trend is not None:
-            self.data = Data(self.data.X, self.data.y - self._trend(self.data), self.data.weight)
+        self._write_training(batches)
+
+    def _follows_entries(self, X: Any) -> bool:
+        """Tell whether the first layer is to read and update only the columns that a batch has."""
+        a, first = self.net.architecture, self.net.module_.network.linears[0].weight
+        if not sparse.issparse(X) or X.nnz * _CELLS_PER_ENTRY > X.shape[0] * X.shape[1]:
+            return False
+        groups = (g for g in self.net.optimizer_.param_groups if first in set(g["params"]))
+        is_adam = any(not (g.get("orthogonal") or g.get("shrink")) for g in groups)
+        is_bare = all(isinstance(part, Gains | Layers | Vote) for part in a.parts)
+        return is_adam and is_bare and first.requires_grad and not a.directions.numbers
+
+    def _write_training(self, batches: Batches) -> None:
+        data, program, layout = batches.rows.data, self.program, self.layout
+        self.source = source = Source.of(data.X, len(batches.order))
+        n_entries = data.X.size / data.X.shape[0] if layout.pitch else 0
+        cost = (self.updates.size + 2000 + n_entries * layout.pitch * 50) * program.capacity
+        self.stride = int(
+            np.clip(_WORK_PER_CALL // (cost + self.updates.cost), 1, self.updates.room)
+        )
+        self.dropout = None
+        if self.net.module_.network.dropout.p:
+            windows = np.zeros((self.stride, sum(layout.shape.hidden_layer_sizes)), np.int64)
+            self.dropout = Dropout(
+                np.zeros((1, N_WINDOWS + program.capacity), layout.dtype), windows
+            )
+        # The kernels know no trend. A loss that gets one reads only the error, so y can lose it.
+        y = data.y if layout.trend is None else data.y - self._trend(data)
+        self.targets = kernels.Targets(
+            np.ascontiguousarray(y), np.ascontiguousarray(data.weight), np.zeros(1)
+        )
+        self.tape = tape = Tape()
+        self.updates.before_step(tape, source)
+        program.forward(tape, source, True, self.dropout)
+        self._write_loss(tape)
+        program.backward(tape, source, self.dropout)
+        self.updates.step(tape)
+
+    def _write_loss(self, tape: Tape) -> None:
+        loss, outputs, g = self.net.loss, self.program.outputs, self.program.output_gradient
+        given = outputs, self.targets, *self.source.batch, g
+        option = loss.power if isinstance(loss, losses.LogLink) else loss.level or 0.0
+        self.options = np.append(np.resize(option, len(outputs)), 0.0)
+        tape.add(kernels.clear, g, N)
+        if isinstance(loss, losses.Softmax):
+            tape.add(kernels.two_classes if len(outputs) == 2 else kernels.softmax, *given)
+        else:
+            kind = kernels.ELEMENTWISE.index(_LOSS_KERNELS[type(loss)])
+            tape.add(kernels.elementwise, *given, kind, self.options)
 
     def _trend(self, data: Data) -> np.ndarray:
         if id(data) not in self.trends:
@@ -84,73 +135,51 @@ class CompiledEngine(EagerEngine):
             self.trends[id(data)] = data.X[:, : slopes.shape[1]] @ slopes.T
         return self.trends[id(data)]
 
-    def _segments(self) -> tuple[np.ndarray, list[int]]:
-        """Read the optimiser's present settings, for each tensor that is not frozen."""
-        optimizer, layout = self.net.optimizer_, self.layout
-        groups = {id(p): group for group in optimizer.param_groups for p in group["params"]}
-        rectify = isinstance(optimizer, torch.optim.RAdam)
-        records, indices, steps = [], [], self.steps.tolist()
-        for index, tensor in enumerate(layout.tensors):
-            if tensor.requires_grad and (group := groups.get(id(tensor))):
-                place = *layout.starts[index : index + 2], steps[index], rectify
-                shape = tensor.shape if group.get("orthogonal") else (0, 0)
-                adam = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
-                records.append((*place, *shape, *adam, group.get("shrink", 0.0)))
-                indices.append(index)
-        return np.array(records, dtype=SEGMENT), indices
-
     def _dropout(self, n_steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        p, live = self.net.module_.network.dropout.p, self.work.live
-        if not p:
-            return live, np.zeros((n_steps, 0), dtype=np.int64)
-        return draw_dropout(p, (n_steps, len(self.work.moments)), live.size, live.dtype.name, rng)
+        p, layout = self.net.module_.network.dropout.p, self.layout
+        shape = n_steps, sum(layout.shape.hidden_layer_sizes)
+        return draw_dropout(p, shape, self.program.capacity, layout.dtype, rng)
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
-        data, loss = self.data, self.net.loss
-        option = loss.power if isinstance(loss, losses.LogLink) else loss.level or 0.0
-        options = np.resize(option, self.layout.shape.sizes[-1]), self.net.criterion_.softness
-        kernel = LOSSES.index(_LOSS_KERNELS[type(loss)]), options
-        is_sparse = sparse.issparse(data.X)
-        cost = (self.params.shape[1] + 2000) * self.work.live.size
-        n_orthogonal = int(self.segments["n_out"] @ self.segments["n_in"])
-        cost += 4 * n_orthogonal * self.work.matrices.shape[1]  # Muon's products.
-        stride = 1 if is_sparse else max(1, _WORK_PER_CALL // cost)
-        total = 0.0
-        for first in range(0, len(batches), stride):
+        self.source.order[: len(batches.order)] = batches.order
+        self.targets.tally[0], self.options[-1] = 0.0, self.net.criterion_.softness
+        for first in range(0, len(batches), self.stride):
             self.check_cancelled()
-            edges = batches.edges[first : first + stride + 1]
-            arrays, order = [data.X, data.y, data.weight], batches.order[edges[0] : edges[-1]]
-            if is_sparse:
-                arrays, order = data.dense(order), np.arange(len(order))
-            dropout = self._dropout(len(edges) - 1, rng)
-            total += network.train(
-                self.params, self.layout.plan, self.tables, self.work, self.segments,
-                *map(read_only, (*arrays, order)), edges - edges[0], factors[first:][:stride],
-                *kernel, *dropout,
-            )  # fmt: skip
-        self.steps[self.trained] = self.segments["step"]
+            own = factors[first : first + self.stride]
+            if self.dropout:
+                self.dropout.mask[:], self.dropout.windows[: len(own)] = self._dropout(
+                    len(own), rng
+                )
+            self.updates.prepare(own)
+            self.tape.play(batches.edges[first : first + self.stride + 1])
+        self.updates.settle()
         for norm in self.net.module_.network.norms:
             norm.num_batches_tracked += len(batches)
         if self.net.callbacks:  # With no gradients it moves nothing, but a scheduler sees a step.
             self.net.optimizer_.zero_grad()
             self.net.optimizer_.step()
-        return total / len(batches.order)
+        return self.targets.tally.item() / len(batches.order)
 
     def outputs(self, batches: Batches, training: bool = False) -> np.ndarray:
-        parts = []
-        for rows in np.split(batches.order, batches.edges[1:-1]):
+        data, program, n_rows = batches.rows.data, self.program, len(batches.order)
+        if id(batches) not in self.predictions:
+            tape, source = Tape(), Source.of(data.X, n_rows)
+            found = np.zeros((n_rows, len(program.outputs)), dtype=self.params.dtype)
+            program.forward(tape, source, False, None)
+            tape.add(inputs.scatter, program.outputs, *source.batch[1:], found)
+            self.predictions[id(batches)] = tape, source, found
+        tape, source, found = self.predictions[id(batches)]
+        source.order[:] = batches.order
+        edges = np.append(np.arange(0, n_rows, program.capacity), n_rows)
+        for first in range(0, len(edges) - 1, self.stride):
             self.check_cancelled()
-            X = batches.rows.data.X
-            if sparse.issparse(X):
-                X, rows = batches.rows.data.dense(rows)[0], np.arange(len(rows))
-            parts.append(self.layout.outputs(self.params, self.tables, self.work, X, rows))
-        if self.layout.trend is None:
-            return np.concatenate(parts)
-        return np.concatenate(parts) + self._trend(batches.rows.data)[batches.order]
+            tape.play(edges[first : first + self.stride + 1])
+        return found + (0 if self.layout.trend is None else self._trend(data)[batches.order])
 
     def close(self) -> None:
         """Give each tensor its own memory again."""
+        contiguous = torch.contiguous_format
         for tensor in self.layout.tensors:
-            tensor.data = tensor.data.clone()
+            tensor.data = tensor.data.clone(memory_format=contiguous)
         for state in self.net.optimizer_.state.values():
-            state.update({name: value.clone() for name, value in state.items()})
+            state.update({name: t.clone(memory_format=contiguous) for name, t in state.items()})

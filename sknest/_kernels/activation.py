@@ -4,33 +4,49 @@ A table is evaluated as the line of the piece at zero, plus one hinge for each k
 time. Hinges open away from zero, so a distant knot adds exactly nothing and costs no precision.
 """
 
+import numpy as np
 from numpy import ndarray
 
-from sknest._kernels.jit import borrow, entry_point, kernel
+from sknest._kernels.dense import GRADIENT, VALUE
+from sknest._kernels.jit import kernel, taped
 from sknest._kernels.pieces import (
     INTERCEPT,
     INTERCEPT_GRADIENT,
     KNOT,
     SLOPE,
     SLOPE_GRADIENT,
-    Pieces,
     piece_at,
-    pull_back,
-    tabulate,
 )
 from sknest._kernels.simd import LANES, fill, fma, load, maximum, store, total, where_positive
+from sknest._kernels.views import rows
 
 _ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
+TERM = np.dtype([("target", np.int64), ("param", np.int64), ("coefficient", np.float64)])
+"""One term of the sparse linear map from ``params`` to the weights of the activations."""
 
 
-@kernel
+@taped
+def read_weights(params: ndarray, terms: ndarray, fixed: ndarray, weights: ndarray) -> None:
+    for k in range(len(weights)):
+        weights[k] = fixed[k]
+    for k in range(len(terms)):
+        weights[terms[k].target] += terms[k].coefficient * params[VALUE, terms[k].param]
+
+
+@taped
+def credit_weights(params: ndarray, terms: ndarray, gradients: ndarray) -> None:
+    for k in range(len(terms)):
+        params[GRADIENT, terms[k].param] += terms[k].coefficient * gradients[terms[k].target]
+
+
+@taped
 def relu_forward(x: ndarray, out: ndarray, n: int) -> None:
     for row in range(len(x)):
         for column in range(0, n, LANES):
             store(out, row, column, maximum(load(x, row, column), 0.0))
 
 
-@kernel
+@taped
 def relu_backward(x: ndarray, g: ndarray, out: ndarray, n: int) -> None:
     for row in range(len(x)):
         for column in range(0, n, LANES):
@@ -46,8 +62,9 @@ def _hinge(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
     return table[SLOPE, k + 1] - table[SLOPE, k], -1.0 if knot < 0 else 1.0, abs(knot)
 
 
-@kernel
-def table_forward(table: ndarray, n_knots: int, x: ndarray, out: ndarray, n: int) -> None:
+@taped
+def table_forward(table: ndarray, count: ndarray, x: ndarray, out: ndarray, n: int) -> None:
+    n_knots = count[0]
     centre = piece_at(table, n_knots, 0.0)
     slope, intercept = fill(x, table[SLOPE, centre]), fill(x, table[INTERCEPT, centre])
     for k in range(0, max(n_knots, 1), 3):
@@ -75,11 +92,12 @@ def _credit_outer_piece(table: ndarray, n_knots: int, k: int, sum_g: float, sum_
         table[INTERCEPT_GRADIENT, outside] += sum_g
 
 
-@kernel
+@taped
 def table_backward(
-    table: ndarray, n_knots: int, x: ndarray, g: ndarray, out: ndarray, n: int
+    table: ndarray, count: ndarray, x: ndarray, g: ndarray, out: ndarray, n: int
 ) -> None:
     """Set ``out`` to the gradient of ``x``, and add to the gradients of the table."""
+    n_knots = count[0]
     centre = piece_at(table, n_knots, 0.0)
     slope = fill(x, table[SLOPE, centre])
     for k in range(0, max(n_knots, 1), 3):
@@ -107,27 +125,23 @@ def table_backward(
         _credit_outer_piece(table, n_knots, k + 2, total(g2), total(gx2))
 
 
-@entry_point
-def fused_forward(pieces: Pieces, x: ndarray, out: ndarray) -> None:
+@taped
+def fused_forward(tables: ndarray, n_knots: ndarray, x: ndarray, out: ndarray) -> None:
     """Apply function ``f`` to the matrix ``x[f]``."""
-    pieces, x, out = borrow((pieces, x, out))
-    tabulate(pieces)
+    top = tables.shape[1] - 1
     for f in range(len(x)):
+        table, count = tables[f, top], rows(n_knots[f], top, 1)
         for row in range(0, x.shape[1], _ROWS):
-            block, result = x[f][row : row + _ROWS], out[f][row : row + _ROWS]
-            table_forward(pieces.tables[f, -1], pieces.n_knots[f, -1], block, result, x.shape[2])
+            size = min(_ROWS, x.shape[1] - row)
+            table_forward(table, count, rows(x[f], row, size), rows(out[f], row, size), x.shape[2])
 
 
-@entry_point
-def fused_backward(pieces: Pieces, x: ndarray, g: ndarray, out: ndarray) -> None:
-    """Set ``out`` to the gradient of ``x``, and ``pieces.gradients`` to that of the weights."""
-    pieces, x, g, out = borrow((pieces, x, g, out))
-    tabulate(pieces)
+@taped
+def fused_backward(tables: ndarray, n_knots: ndarray, x: ndarray, g: ndarray, out: ndarray) -> None:
+    top, n = tables.shape[1] - 1, x.shape[2]
     for f in range(len(x)):
-        table, n_knots = pieces.tables[f, -1], pieces.n_knots[f, -1]
+        table, count = tables[f, top], rows(n_knots[f], top, 1)
         for row in range(0, x.shape[1], _ROWS):
-            end = row + _ROWS
-            table_backward(
-                table, n_knots, x[f][row:end], g[f][row:end], out[f][row:end], x.shape[2]
-            )
-    pull_back(pieces)
+            size = min(_ROWS, x.shape[1] - row)
+            block, result = rows(x[f], row, size), rows(out[f], row, size)
+            table_backward(table, count, block, rows(g[f], row, size), result, n)

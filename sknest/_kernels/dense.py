@@ -6,14 +6,13 @@ of its time packing them, and would start threads of its own under the members' 
 
 from numpy import ndarray
 
-from sknest._kernels.jit import kernel
+from sknest._kernels.jit import taped
 from sknest._kernels.simd import (
     LANES,
     TILE,
     fill,
     fill_wide,
     fma,
-    item,
     load,
     load_wide,
     store,
@@ -26,7 +25,7 @@ VALUE, GRADIENT, MEAN, SQUARE = range(4)
 _BLOCK = 66  # The rows of x that stay in the second-level cache while all of g goes by.
 
 
-@kernel
+@taped
 def multiply(
     params: ndarray,
     start: int,
@@ -50,18 +49,18 @@ def multiply(
             i3, i4 = min(i0 + 3, last), min(i0 + 4, last)
             s0 = s1 = s2 = s3 = s4 = fill_wide(x, 0.0)
             if bias >= 0:
-                s0 = fill_wide(x, item(params, VALUE, bias + i0))
-                s1 = fill_wide(x, item(params, VALUE, bias + i1))
-                s2 = fill_wide(x, item(params, VALUE, bias + i2))
-                s3 = fill_wide(x, item(params, VALUE, bias + i3))
-                s4 = fill_wide(x, item(params, VALUE, bias + i4))
+                s0 = fill_wide(x, params[VALUE, bias + i0])
+                s1 = fill_wide(x, params[VALUE, bias + i1])
+                s2 = fill_wide(x, params[VALUE, bias + i2])
+                s3 = fill_wide(x, params[VALUE, bias + i3])
+                s4 = fill_wide(x, params[VALUE, bias + i4])
             for k in range(len(x)):
                 at, inputs = start + k * step, load_wide(x, k, column)
-                s0 = fma(inputs, item(params, VALUE, at + i0 * row_step), s0)
-                s1 = fma(inputs, item(params, VALUE, at + i1 * row_step), s1)
-                s2 = fma(inputs, item(params, VALUE, at + i2 * row_step), s2)
-                s3 = fma(inputs, item(params, VALUE, at + i3 * row_step), s3)
-                s4 = fma(inputs, item(params, VALUE, at + i4 * row_step), s4)
+                s0 = fma(inputs, params[VALUE, at + i0 * row_step], s0)
+                s1 = fma(inputs, params[VALUE, at + i1 * row_step], s1)
+                s2 = fma(inputs, params[VALUE, at + i2 * row_step], s2)
+                s3 = fma(inputs, params[VALUE, at + i3 * row_step], s3)
+                s4 = fma(inputs, params[VALUE, at + i4 * row_step], s4)
             store(out, i0, column, s0)
             store(out, i1, column, s1)
             store(out, i2, column, s2)
@@ -69,14 +68,14 @@ def multiply(
             store(out, i4, column, s4)
 
 
-@kernel
+@taped
 def add(x: ndarray, out: ndarray, n: int) -> None:
     for i in range(len(x)):
         for column in range(0, n, TILE):
             store(out, i, column, load_wide(out, i, column) + load_wide(x, i, column))
 
 
-@kernel
+@taped
 def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int) -> None:
     """Set the gradient of the matrix at ``start`` to ``g @ x.T``, in tiles of four by three."""
     out, width, n_tiles = params[GRADIENT], len(x), -(-len(g) // 4)
@@ -104,7 +103,7 @@ def weight_gradient(params: ndarray, start: int, g: ndarray, x: ndarray, n: int)
             out[r3 + a], out[r3 + b], out[r3 + c] = total(a3), total(b3), total(c3)
 
 
-@kernel
+@taped
 def bias_gradient(params: ndarray, start: int, g: ndarray, n: int) -> None:
     for i in range(len(g)):
         partial = fill_wide(g, 0.0)

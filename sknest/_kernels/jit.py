@@ -7,17 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any, cast
+from typing import Any, ClassVar
 
 import numba
-from numba import extending, types
-from numba.extending import models, register_model, typeof_impl
+from numba.extending import typeof_impl
 
 Record = Any
 """One element of a structured array, whose fields a kernel reads as attributes."""
 
 _njit: Any = numba.njit  # Its stubs lack the options below.
-_intrinsic: Any = extending.intrinsic
 
 # No fastmath, which would let the compiler assume that a diverged value is finite.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -39,41 +37,6 @@ def kernel(function: Callable[..., Any]) -> Any:
     return _njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """Splice a function into its one caller.
-
-    LLVM optimises and compiles a kernel again inside every kernel above it, so each level of calls
-    that is spliced away shortens the first fit.
-    """
-    return _njit(function, inline="always", no_cpython_wrapper=True, **_OPTIONS)
-
-
-class _Borrowed(types.Array):
-    def __init__(self, of: types.Array) -> None:
-        super().__init__(of.dtype, of.ndim, of.layout, not of.mutable, f"borrowed {of}", of.aligned)
-
-    def copy(self, *args: Any, **kwargs: Any) -> Any:  # Gives a view its type.
-        return _Borrowed(super().copy(*args, **kwargs))
-
-
-@register_model(_Borrowed)
-class _BorrowedModel(models.ArrayModel):
-    def traverse(self, builder: Any) -> list[Any]:  # Lists what holds a reference.
-        return []
-
-
-def _borrowed(kind: Any) -> Any:
-    if isinstance(kind, types.BaseTuple):
-        members = [_borrowed(member) for member in cast(Any, kind)]
-        return kind.from_types(members, getattr(kind, "instance_class", None))
-    return _Borrowed(kind) if type(kind) is types.Array else kind
-
-
-# borrow(arrays) is an argument's array, or a tuple of them, without the two atomic operations that
-# count the references of each view. The caller keeps the arrays alive.
-borrow = _intrinsic(lambda typing, a: (_borrowed(a)(a), lambda context, ir, _, args: args[0]))
-
-
 def _seals(folder: str) -> dict[Path, Path]:
     """Pair each cache file with an empty file that is named after its checksum."""
     paths = Path(folder).glob(f"*_{_DIGEST}-*.nb[ci]")
@@ -92,29 +55,46 @@ class entry_point:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
 
     use_cache = True  # For all entry points at once, because one may call another.
+    options: ClassVar[dict[str, Any]] = _OPTIONS | {"nogil": True}
 
     def __init__(self, function: Callable[..., Any]) -> None:
         # Numba's cache watches only the function's own file, and would miss a change to a callee.
         function.__qualname__ += f"_{_DIGEST}"
-        self.cached = self.uncached = _njit(function, nogil=True, **_OPTIONS)
+        self.cached = self.uncached = _njit(function, **self.options)
         with suppress(RuntimeError):  # No folder for a cache is writable.
-            self.cached = _njit(function, cache=True, nogil=True, **_OPTIONS)
+            self.cached = _njit(function, cache=True, **self.options)
 
     def __call__(self, *args: Any) -> Any:
+        return self._with_any_cache(lambda dispatcher: dispatcher(*args))
+
+    def compiled_for(self, argument_types: tuple[Any, ...]) -> Any:
+        def find(dispatcher: Any) -> Any:
+            dispatcher.compile(argument_types)  # Cached under the same key as a kernel's call.
+            return dispatcher.overloads[argument_types]
+
+        return self._with_any_cache(find)
+
+    def _with_any_cache(self, use: Callable[[Any], Any]) -> Any:
         if not (self.use_cache and (stats := self.cached.stats).cache_path):
-            return self.uncached(*args)
+            return use(self.uncached)
         n_misses = len(stats.cache_misses)
         try:
             _drop_damaged(stats.cache_path)
-            result = self.cached(*args)
+            result = use(self.cached)
         except (OSError, EOFError, UnpicklingError):  # No kernel raises these, so none has run.
             entry_point.use_cache = False
-            return self.uncached(*args)
+            return use(self.uncached)
         if len(self.cached.stats.cache_misses) > n_misses:
             with suppress(OSError):
                 for seal in _seals(stats.cache_path).values():
                     seal.touch()
         return result
+
+
+class taped(entry_point):
+    """Compile a function that a `Tape` calls, or another kernel. It returns nothing."""
+
+    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 @typeof_impl.register(entry_point)

@@ -1,16 +1,26 @@
-"""The losses, with their gradients."""
+"""The losses, with their gradients.
+
+Each adds the weighted losses of a batch to ``tally[0]``, and sets ``g`` to their mean's gradient.
+"""
 
 import math
+from typing import NamedTuple
 
 from numpy import ndarray
 
-from sknest._kernels.jit import kernel
+from sknest._kernels.jit import kernel, taped
+from sknest._kernels.simd import TILE, fill_wide, store
+from sknest._kernels.views import like
 
-LOSSES = ("softmax", "sigmoid", "squared_error", "absolute_error", "poisson", "quantile", "tweedie")
-_SOFTMAX, _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE, _TWEEDIE = range(len(LOSSES))
-# Each output's quantile or power, and the width within which a quantile's kink is rounded.
-Options = tuple[ndarray, float]
+ELEMENTWISE = ("sigmoid", "squared_error", "absolute_error", "poisson", "quantile", "tweedie")
+_SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE, _TWEEDIE = range(len(ELEMENTWISE))
 _NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
+
+
+class Targets(NamedTuple):
+    y: ndarray
+    weight: ndarray
+    tally: ndarray
 
 
 @kernel
@@ -43,62 +53,68 @@ def _elementwise(
     return slope * error - abs(slope) * softness / 2, slope
 
 
-@kernel
-def _softmax(outputs: ndarray, label: int, share: float, g: ndarray, column: int) -> float:
-    top = outputs[0, column]
-    for i in range(1, len(outputs)):
-        top = max(top, outputs[i, column])
-    mass = 0.0
-    for i in range(len(outputs)):
-        gap = outputs[i, column] - top
-        g[i, column] = 0.0 if gap < _NEGLIGIBLE else math.exp(gap)
-        mass += g[i, column]
-    share_of_mass = share / mass
-    for i in range(len(outputs)):
-        g[i, column] *= share_of_mass
-    g[label, column] -= share
-    return math.log(mass) + top - outputs[label, column]
+@taped
+def elementwise(
+    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray,
+    kind: int, options: ndarray,
+) -> None:  # fmt: skip
+    """``options`` has each output's quantile or power, and then the width of a rounded kink."""
+    loss, n_outputs, softness = 0.0, len(outputs), options[len(outputs)]
+    for column in range(size):
+        row = order[first + column]
+        weight = targets.weight[row]
+        for i in range(n_outputs):
+            output, y = float(outputs[i, column]), float(targets.y[row, i])
+            value, slope = _elementwise(kind, options[i], softness, output, y)
+            loss += weight * value / n_outputs
+            g[i, column] = weight / size * slope / n_outputs
+    targets.tally[0] += loss
 
 
-@kernel
-def _two_classes(outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray, g: ndarray) -> float:
+@taped
+def softmax(
+    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray
+) -> None:
+    for column in range(size):
+        row = order[first + column]
+        label, share = int(targets.y[row, 0]), targets.weight[row] / size
+        top, mass = outputs[0, column], 0.0
+        for i in range(1, len(outputs)):
+            top = max(top, outputs[i, column])
+        for i in range(len(outputs)):
+            gap = outputs[i, column] - top
+            g[i, column] = 0.0 if gap < _NEGLIGIBLE else math.exp(gap)
+            mass += g[i, column]
+        share_of_mass = share / mass
+        for i in range(len(outputs)):
+            g[i, column] *= share_of_mass
+        g[label, column] -= share
+        targets.tally[0] += targets.weight[row] * (math.log(mass) + top - outputs[label, column])
+
+
+@taped
+def two_classes(
+    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray
+) -> None:
     """Softmax again, with one exponential. Each short loop lets the processor overlap its rows."""
-    real, loss, share = g.dtype.type, 0.0, 1 / len(rows)
-    for column in range(len(rows)):
-        g[0, column] = 1 - 2 * y[rows[column], 0]  # The sign that makes a wrong answer positive.
-        g[1, column] = weight[rows[column]]
-    for column in range(len(rows)):
+    loss, one, share = 0.0, like(g, 1), like(g, 1 / size)
+    for column in range(size):
+        row = order[first + column]
+        g[0, column] = 1 - 2 * targets.y[row, 0]  # The sign that makes a wrong answer positive.
+        g[1, column] = targets.weight[row]
+    for column in range(size):
         sign, row_weight = g[0, column], g[1, column]
         margin = sign * (outputs[1, column] - outputs[0, column])
-        odds = math.exp(max(-abs(margin), real(_NEGLIGIBLE)))
-        loss += row_weight * ((margin + abs(margin)) / 2 + math.log(real(1) + odds))
-        wrong = max(odds, real(margin > 0)) / (real(1) + odds)
-        g[1, column] = sign * wrong * row_weight * real(share)
+        odds = math.exp(max(-abs(margin), like(g, _NEGLIGIBLE)))
+        loss += row_weight * ((margin + abs(margin)) / 2 + math.log(one + odds))
+        wrong = max(odds, like(g, margin > 0)) / (one + odds)
+        g[1, column] = sign * wrong * row_weight * share
         g[0, column] = -g[1, column]
-    return loss
+    targets.tally[0] += loss
 
 
-@kernel
-def loss_and_gradient(
-    kind: int, options: Options, outputs: ndarray, y: ndarray, weight: ndarray, rows: ndarray,
-    g: ndarray, n: int,
-) -> float:  # fmt: skip
-    """Return the weighted sum of the losses of ``rows``, and set ``g`` to its mean's gradient."""
-    loss, n_outputs = 0.0, len(outputs)
-    for i in range(n_outputs):
-        for column in range(len(rows), n):
-            g[i, column] = 0.0
-    if kind == _SOFTMAX and n_outputs == 2:
-        return _two_classes(outputs, y, weight, rows, g)
-    for column in range(len(rows)):
-        row = rows[column]
-        share = weight[row] / len(rows)
-        if kind == _SOFTMAX:
-            loss += weight[row] * _softmax(outputs, int(y[row, 0]), share, g, column)
-            continue
-        for i in range(n_outputs):
-            pair = float(outputs[i, column]), float(y[row, i])
-            value, slope = _elementwise(kind, options[0][i], options[1], *pair)
-            loss += weight[row] * value / n_outputs
-            g[i, column] = share * slope / n_outputs
-    return loss
+@taped
+def clear(g: ndarray, n: int) -> None:
+    """Give the padding no gradient. It lies in the last tile."""
+    for i in range(len(g)):
+        store(g, i, n - TILE, fill_wide(g, 0.0))

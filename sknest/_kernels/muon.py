@@ -5,9 +5,11 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from sknest._kernels.dense import GRADIENT, VALUE, multiply
-from sknest._kernels.jit import Record, inlined, kernel
-from sknest._kernels.simd import TILE, fill_wide, fma, load_wide, store, total
+from sknest._kernels.dense import GRADIENT, MEAN, VALUE, multiply
+from sknest._kernels.jit import kernel, taped
+from sknest._kernels.optimizers import without_tiny
+from sknest._kernels.simd import LANES, TILE, fill_wide, fma, load, load_wide, store, total
+from sknest._kernels.views import like, rows
 
 STRETCHES = (1.718, 1.696, 1.639, 1.507)
 """Each round maps a singular value s to 1.5 t - 0.5 t^3, where t is s times the stretch.
@@ -35,34 +37,49 @@ def _scale(x: ndarray, factor: float, n: int) -> None:
             store(x, i, column, load_wide(x, i, column) * factor)
 
 
-@inlined
-def orthogonal_step(params: ndarray, matrix: Record, scratch: ndarray, rate: float) -> None:
+@taped
+def look_ahead(params: ndarray, segments: ndarray, index: int) -> None:
+    """Replace a matrix's gradient by its Nesterov momentum."""
+    matrix = segments[index]
+    matrix.step += 1
+    for k in range(matrix.start, matrix.stop, LANES):
+        fresh = load(params, GRADIENT, k) * (1 - matrix.beta1)
+        mean = load(params, MEAN, k) * matrix.beta1 + fresh
+        store(params, MEAN, k, without_tiny(mean))
+        store(params, GRADIENT, k, mean * matrix.beta1 + fresh)
+
+
+@taped
+def orthogonal_step(
+    params: ndarray, segments: ndarray, index: int, scratch: ndarray, factors: ndarray, step: int
+) -> None:
     """Step along the orthogonalised gradient, and clear that. It is worked on long side down."""
-    n_out, n_in = matrix.n_out, matrix.n_in
+    matrix = segments[index]
+    rate = factors[step] * matrix.rate
+    start, n_out, n_in = matrix.start, matrix.n_out, matrix.n_in
     long, short = max(n_out, n_in), min(n_out, n_in)
     down, across = (n_in, 1) if n_out >= n_in else (1, n_in)
     n, pitch, zero, one = -(-short // TILE) * TILE, scratch.shape[1], np.int64(0), np.int64(1)
-    y, other, square = scratch[:long], scratch[long:][:long], scratch[2 * long :][:short]
-    gradient, value = params[GRADIENT][matrix.start :], params[VALUE][matrix.start :]
+    y, other = rows(scratch, 0, long), rows(scratch, long, long)
+    square = rows(scratch, 2 * long, short)
     for i in range(long):
         store(y, i, n - TILE, fill_wide(y, 0.0))
         for j in range(short):
-            at = np.uint64(i * down + j * across)  # Unsigned, so that Numba tests no sign.
-            y[i, j], gradient[at] = gradient[at], 0.0
+            at = start + i * down + j * across
+            y[i, j], params[GRADIENT, at] = params[GRADIENT, at], 0.0
     _scale(y, 1 / (_norm(y, n) + TINY), n)
-    for index in range(len(STRETCHES)):
+    for turn in range(len(STRETCHES)):
         multiply(y, zero, one, pitch, -one, y, square, n)
-        stretch = STRETCHES[index]
-        if index == 0:
+        stretch = STRETCHES[turn]
+        if turn == 0:
             stretch /= math.sqrt(max(_norm(square, n), short**-0.5))
         _scale(square, -0.5 * stretch**3, n)
         for j in range(short):
             square[j, j] += 1.5 * stretch
         multiply(y, zero, pitch, one, -one, square, other, n)
         y, other = other, y
-    real = params.dtype.type
-    keep, size = real(1 - rate * matrix.decay), real(rate * STEP_SIZE * math.sqrt(long))
+    keep, size = like(y, 1 - rate * matrix.decay), like(y, rate * STEP_SIZE * math.sqrt(long))
     for i in range(long):
         for j in range(short):
-            at = np.uint64(i * down + j * across)
-            value[at] = value[at] * keep - size * y[i, j]
+            at = start + i * down + j * across
+            params[VALUE, at] = params[VALUE, at] * keep - size * y[i, j]

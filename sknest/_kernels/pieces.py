@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from sknest._kernels.jit import kernel
+from sknest._kernels.jit import kernel, taped
 
 MAX_PIECES = 2**13
 """The most pieces that one activation may be able to have. Depth multiplies them."""
@@ -147,7 +147,7 @@ def _add_knots(pieces: Pieces, function: int, level: int, layer: int) -> None:
     pieces.n_knots[function, level] = n_knots
 
 
-@kernel
+@taped
 def tabulate(pieces: Pieces) -> None:
     """Fill the tables from the weights, and clear their gradients."""
     n_maps = len(pieces.widths) - 1
@@ -197,7 +197,7 @@ def _pull_back_piece(pieces: Pieces, function: int, level: int, piece: int) -> N
                 units[k, INTERCEPT_GRADIENT] += sum_g * weights[row + k]
 
 
-@kernel
+@taped
 def pull_back(pieces: Pieces) -> None:
     """Turn the gradients of the top tables into gradients of the weights."""
     for function in range(len(pieces.tables)):

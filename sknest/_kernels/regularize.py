@@ -5,16 +5,24 @@ import math
 from numpy import ndarray
 
 from sknest._kernels.dense import GRADIENT, VALUE
-from sknest._kernels.jit import Record, kernel
+from sknest._kernels.jit import taped
 from sknest._kernels.simd import TILE, fill_wide, fma, load_wide, store, total
 
 EPSILON, MOMENTUM = 1e-5, 0.1  # The defaults of torch.nn.BatchNorm1d.
 
 
-@kernel
+@taped
+def mark_live(live: ndarray, size: int, n: int) -> None:
+    """Set 1 for a sample, and 0 for padding."""
+    for column in range(n):
+        live[0, column] = column < size
+
+
+@taped
 def measure_batch(
-    params: ndarray, norm: Record, x: ndarray, live: ndarray, size: int, moments: ndarray
-) -> None:
+    params: ndarray, means: int, variances: int, x: ndarray, live: ndarray, size: int,
+    moments: ndarray,
+) -> None:  # fmt: skip
     """Find each row's mean and inverse deviation over the live columns; update the running ones."""
     for i in range(len(x)):
         pivot = x[i, 0]  # Sums about one of the samples do not cancel.
@@ -26,32 +34,33 @@ def measure_batch(
         mean, variance = pivot + offset, abs(total(squares) / size - offset * offset)
         moments[i, 0], moments[i, 1] = mean, 1 / math.sqrt(variance + EPSILON)
         unbiased = variance * size / max(size - 1, 1)
-        params[VALUE, norm.mean + i] += MOMENTUM * (mean - params[VALUE, norm.mean + i])
-        params[VALUE, norm.variance + i] += MOMENTUM * (unbiased - params[VALUE, norm.variance + i])
+        params[VALUE, means + i] += MOMENTUM * (mean - params[VALUE, means + i])
+        params[VALUE, variances + i] += MOMENTUM * (unbiased - params[VALUE, variances + i])
 
 
-@kernel
-def recall_moments(params: ndarray, norm: Record, moments: ndarray) -> None:
+@taped
+def recall_moments(params: ndarray, means: int, variances: int, moments: ndarray) -> None:
     for i in range(len(moments)):
-        moments[i, 0] = params[VALUE, norm.mean + i]
-        moments[i, 1] = 1 / math.sqrt(params[VALUE, norm.variance + i] + EPSILON)
+        moments[i, 0] = params[VALUE, means + i]
+        moments[i, 1] = 1 / math.sqrt(params[VALUE, variances + i] + EPSILON)
 
 
-@kernel
+@taped
 def normalize_forward(
-    params: ndarray, norm: Record, moments: ndarray, x: ndarray, out: ndarray, n: int
+    params: ndarray, gains: int, shifts: int, moments: ndarray, x: ndarray, out: ndarray, n: int
 ) -> None:
     for i in range(len(x)):
-        mean, gain = moments[i, 0], moments[i, 1] * params[VALUE, norm.gain + i]
-        shift = params[VALUE, norm.shift + i]
+        mean, gain = moments[i, 0], moments[i, 1] * params[VALUE, gains + i]
+        shift = params[VALUE, shifts + i]
         for column in range(0, n, TILE):
             store(out, i, column, fma(load_wide(x, i, column) - mean, gain, shift))
 
 
-@kernel
+@taped
 def normalize_backward(
     params: ndarray,
-    norm: Record,
+    gains: int,
+    shifts: int,
     moments: ndarray,
     x: ndarray,
     g: ndarray,
@@ -66,8 +75,8 @@ def normalize_backward(
             u = load_wide(g, i, column)
             sums, products = sums + u, fma(u, load_wide(x, i, column) - mean, products)
         d_shift, d_gain = total(sums), total(products) * inverse
-        params[GRADIENT, norm.shift + i], params[GRADIENT, norm.gain + i] = d_shift, d_gain
-        gain = params[VALUE, norm.gain + i] * inverse
+        params[GRADIENT, shifts + i], params[GRADIENT, gains + i] = d_shift, d_gain
+        gain = params[VALUE, gains + i] * inverse
         level, tilt = gain * d_shift / size, gain * d_gain * inverse / size
         for column in range(0, size, TILE):
             drift = fma(load_wide(x, i, column) - mean, -tilt, -level)
@@ -75,10 +84,10 @@ def normalize_backward(
             store(g, i, column, u)
 
 
-@kernel
-def drop(x: ndarray, mask: ndarray, windows: ndarray, n: int) -> None:
-    """Multiply row ``i`` by the stretch of a long random mask that starts at ``windows[i]``."""
+@taped
+def drop(x: ndarray, mask: ndarray, windows: ndarray, step: int, unit: int, n: int) -> None:
+    """Multiply row ``i`` by the stretch of a long random mask that its window names."""
     for i in range(len(x)):
-        start = windows[i]
+        start = windows[step, unit + i]
         for column in range(0, n, TILE):
             store(x, i, column, load_wide(x, i, column) * load_wide(mask, 0, start + column))

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, extending, types
+from numba import config, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-intrinsic: Any = extending.intrinsic  # Its stubs expect callers to pass the typing context.
+from sknest._kernels.views import intrinsic, locate
 
 _FEATURES = getattr(config, "CPU_FEATURES", None)
 if _FEATURES is None and getattr(config, "ENABLE_AVX", True):
@@ -60,22 +60,18 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vec
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """Point at ``array[row, column]``, given as the first three arguments."""
-    kind = signature.args[0]
-    assert (kind.ndim, kind.layout) == (2, "C")
-    array = context.make_array(kind)(context, builder, args[0])
-    row, column = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
-    start = builder.mul(row, builder.extract_value(array.shape, 1))
-    pointer = builder.gep(array.data, [builder.add(start, column)])
+    assert signature.args[0].ndim == 2
+    pointer, _ = locate(context, builder, args[0], [(args[i], signature.args[i]) for i in (1, 2)])
     return builder.bitcast(pointer, context.get_value_type(pointee).as_pointer())
 
 
-def _loader(kind: Callable[[Any], Any]) -> Any:
+def _loader(lanes: int) -> Any:
     def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             pointer = _address(context, builder, signature, args, signature.return_type)
             return builder.load(pointer, align=1)
 
-        return kind(array.dtype)(array, row, column), generate
+        return _Vector(array.dtype, lanes)(array, row, column), generate
 
     return intrinsic(load)
 
@@ -90,11 +86,9 @@ def _filler(lanes: int) -> Any:
     return intrinsic(fill)
 
 
-# load(array, row, column) reads a vector from a C-contiguous matrix, and item() one scalar, without
-# the test for a negative index. fill(like, value) repeats a scalar in the dtype of an array.
-load = _loader(lambda dtype: _Vector(dtype, LANES))
-load_wide = _loader(lambda dtype: _Vector(dtype, TILE))
-item = _loader(lambda dtype: dtype)
+# load(matrix, row, column) reads a vector. fill(like, value) repeats a scalar in a view's dtype.
+load = _loader(LANES)
+load_wide = _loader(TILE)
 fill = _filler(LANES)
 fill_wide = _filler(TILE)
 

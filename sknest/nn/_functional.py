@@ -14,6 +14,7 @@ from torch import Tensor
 from sknest._kernels import jit, pieces
 from sknest._kernels.activation import fused_backward, fused_forward
 from sknest._kernels.simd import TILE
+from sknest._kernels.tape import Tape
 
 _ROW = 8 * TILE
 
@@ -80,6 +81,13 @@ def _allocate(weights: Tensor, sizes: tuple[int, ...]) -> pieces.Pieces:
     return pieces.allocate(sizes, weights.detach().double().contiguous().numpy())
 
 
+def _tape(tables: pieces.Pieces, kernel: jit.taped, *tensors: Tensor) -> Tape:
+    tape = Tape()
+    tape.add(pieces.tabulate, tables)
+    tape.add(kernel, tables.tables, tables.n_knots, *(each.numpy() for each in tensors))
+    return tape
+
+
 class _Fused(torch.autograd.Function):
     """Saves its input and nothing of the units in between."""
 
@@ -88,7 +96,7 @@ class _Fused(torch.autograd.Function):
         ctx.save_for_backward(x, weights)
         ctx.sizes, rows = sizes, _as_rows(x)
         out = torch.empty_like(rows)
-        fused_forward(_allocate(weights, sizes), rows.numpy(), out.numpy())
+        _tape(_allocate(weights, sizes), fused_forward, rows, out).play()
         # Detached, because autograd forbids changing a view that a Function returns in place.
         return out.flatten(1)[:, : x.shape[1]].detach()
 
@@ -108,5 +116,7 @@ class _Fused(torch.autograd.Function):
             return d_x, d_weights, None
         rows, tables = _as_rows(x), _allocate(weights, ctx.sizes)
         out = torch.empty_like(rows)
-        fused_backward(tables, rows.numpy(), _as_rows(g).numpy(), out.numpy())
+        tape = _tape(tables, fused_backward, rows, _as_rows(g), out)
+        tape.add(pieces.pull_back, tables)
+        tape.play()
         return out.flatten(1)[:, : x.shape[1]], torch.from_numpy(tables.gradients).to(x.dtype), None

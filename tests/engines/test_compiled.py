@@ -4,76 +4,17 @@ import itertools
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 from skorch.callbacks import Callback, Freezer, LRScheduler
 
 from sknest._engines import compiled
-from sknest._engines.batches import Data, Rows
 from sknest._model.losses import Quantile, Tweedie
 from sknest._model.monotone import Directions
-from sknest._model.settings import Settings
 from sknest._registry import LOSSES
-from sknest._training.monitor import Monitor
-from sknest._training.net import Net
-from sknest._training.pupil import Pupil
-from sknest._training.run import Run
-from tests import members
-
-N_ROWS = 101
-LOSS_OPTIONS = {"quantile": [0.8], "tweedie": [1.3]}
-SETTINGS = Settings(
-    solver="adamw",
-    max_iter=2,
-    batch_size=24,
-    learning_rate_init=0.01,
-    learning_rate="cosine",
-    activation_lr_factor=0.5,
-    weight_decay=0.1,
-    dropout=0.0,
-    early_stopping=False,
-    n_iter_no_change=10,
-)
-
-
-def make_data(architecture, loss):
-    rng = np.random.default_rng(0)
-    X = members.encoded_rows(architecture, N_ROWS, rng)
-    y = {
-        "softmax": rng.integers(architecture.layers.sizes[-1], size=(N_ROWS, 1)),
-        "sigmoid": rng.integers(2, size=(N_ROWS, 3)),
-    }.get(loss, rng.exponential(size=(N_ROWS, 3)))
-    return Data(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
-
-
-def train(engines, callbacks=(), as_sparse=False, loss="squared_error", **options):
-    """Train one member with each engine in turn."""
-    given = {name: options.pop(name) for name in list(options) if hasattr(SETTINGS, name)}
-    directions, settings = options.pop("directions", Directions()), replace(SETTINGS, **given)
-    architecture = replace(members.architecture(**options), directions=directions)
-    data = make_data(architecture, loss)
-    if as_sparse:
-        data.X = sparse.csr_array(data.X)
-    loss = LOSSES[loss].kind(*LOSS_OPTIONS.get(loss, ())) if isinstance(loss, str) else loss
-    net = Net.build(architecture, loss, settings, seed=1)
-    # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
-    members.disturbed(net.module_.network.activations, 0.01)
-    for engine in engines.split():
-        net.configure(settings, callbacks, "")
-        rows = Rows(data, np.arange(83)), Rows(data, np.arange(83, N_ROWS))
-        assert Run([Pupil(net, *rows)], engine, Monitor())() == engine
-    return net
-
-
-def assert_twins(first, second, tolerance=1e-7):
-    close = {"atol": tolerance, "rtol": tolerance}
-    torch.testing.assert_close(first.module_.state_dict(), second.module_.state_dict(), **close)
-    for key in "train_loss", "valid_loss", "valid_score":
-        torch.testing.assert_close(first.history[:, key], second.history[:, key], **close)
+from tests.twins import assert_twins, train
 
 
 def assert_engines_agree(**options):

@@ -4,12 +4,10 @@ import os
 import subprocess
 import sys
 
-import numba
-import numpy as np
 import pytest
 from numba.core import caching
 
-from sknest._kernels import jit, network
+from sknest._kernels import jit, tape
 
 
 def run(code, **environment):
@@ -28,14 +26,15 @@ def test_importing_compiles_nothing():
 def test_a_second_process_loads_the_cache_and_rounds_as_the_first_did(tmp_path):
     fit = (
         "import numpy as np, os, sknest\n"
-        "from sknest._kernels.network import train\n"
+        "from numba.core import event\n"
+        "event.register('numba:compile', compilations := event.RecordingListener())\n"
         "X = np.random.default_rng(0).normal(size=(200, 4))\n"
         "model = sknest.NestNetRegressor(height=3, batch_norm=True, max_iter=3, random_state=0)\n"
         "result = model.fit(X, X[:, 0] * X[:, 1]).predict(X)\n"
         "path = os.environ['NUMBA_CACHE_DIR'] + '/result.npy'\n"
     )
-    run(fit + "np.save(path, result)", NUMBA_CACHE_DIR=str(tmp_path))
-    check = "assert not train.cached.stats.cache_misses and (np.load(path) == result).all()"
+    run(fit + "assert compilations.buffer; np.save(path, result)", NUMBA_CACHE_DIR=str(tmp_path))
+    check = "assert not compilations.buffer and (np.load(path) == result).all()"
     run(fit + check, NUMBA_CACHE_DIR=str(tmp_path))
 
 
@@ -54,8 +53,8 @@ def test_a_kernel_runs_when_no_cache_can_be_written(monkeypatch):
 
 
 def test_training_releases_the_gil():
-    assert network.train.cached.targetoptions["nogil"]
-    assert network.train.uncached.targetoptions["nogil"]
+    assert tape._play.cached.targetoptions["nogil"]
+    assert tape._play.uncached.targetoptions["nogil"]
 
 
 @pytest.mark.parametrize(
@@ -69,24 +68,10 @@ def test_vectors_fit_the_processor_that_numba_compiles_for(environment, lanes):
 def test_modules_work_with_the_jit_disabled():
     assert jit.can_compile()
     run(
-        "import torch, sknest.nn, sknest._kernels.network\n"
+        "import torch, sknest.nn, sknest._engines.compiled\n"
         "assert sknest._kernels.jit.can_compile() is False\n"
         "x = torch.tensor([-1.0, 0.25, 2.0], requires_grad=True)\n"
         "(y := sknest.nn.NestActivation(init='zigzag')(x)).sum().backward()\n"
         "assert (y.tolist(), x.grad.tolist()) == ([1, 0.25, -1], [-1, 1, -1])",
         NUMBA_DISABLE_JIT="1",
     )
-
-
-def test_views_of_borrowed_arrays_count_no_references():
-    @jit.kernel
-    def pick(rows, flag):
-        return rows[0] if flag else rows[1]
-
-    def compiled(lend):
-        function = numba.njit(lambda pair, flag: pick(lend(pair)[1][1:], flag)[0])
-        assert function((3, np.arange(6.0).reshape(3, 2)), False) == 4
-        return pick.inspect_llvm(pick.signatures[-1])
-
-    assert "call void @NRT_incref" not in compiled(jit.borrow)
-    assert "call void @NRT_incref" in compiled(numba.njit(lambda pair: pair))

@@ -8,6 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import checkpoint
 
 from sknest._kernels import pieces
+from sknest._kernels.tape import Tape
 from sknest.nn import NestActivation, _functional
 
 
@@ -101,8 +102,9 @@ def test_a_deep_sawtooth_has_its_knots_at_the_eighths():
     # Each layer folds [0, 1] in half with two units, so three layers make eight slopes.
     fold, bias = [2.0, -4.0], [0.0, -0.5]
     weights = np.array([[[1.0, 1.0, *bias, *fold, *fold, *bias, *fold, *fold, *bias, *fold, 0.0]]])
-    tables, x = pieces.allocate((2, 2, 2), weights), np.zeros((1, 1, _functional._ROW))
-    _functional.fused_forward(tables, x, x.copy())
+    tape = Tape()
+    tape.add(pieces.tabulate, tables := pieces.allocate((2, 2, 2), weights))
+    tape.play()
     knots = tables.tables[0, -1, pieces.KNOT, : tables.n_knots[0, -1]]
     assert knots.tolist() == [k / 8 for k in range(9)]
 
