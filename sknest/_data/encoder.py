@@ -143,18 +143,20 @@ class Encoder:
             X = self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
         return self.derived.append(np, X)
 
+    def keeping_sparse(self, table: Table) -> Numbers | None:
+        """Return the one group of columns, if the table is sparse and its zeros stay zeros."""
+        match self.in_use:
+            case [Numbers() as numbers] if type(numbers) is Numbers and table.is_sparse:
+                is_whole = len(numbers.positions) == table.shape[1] and not self.derived.n_levels
+                return numbers if is_whole and numbers.keeps_zeros else None
+        return None
+
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
-        match self.in_use:
-            case [Numbers() as numbers] if (
-                type(numbers) is Numbers
-                and table.is_sparse
-                and numbers.keeps_zeros(table)
-                and not self.derived.n_levels
-            ):
-                X = numbers.encode_sparse(table, rows)
-                X.data = _narrow(X.data, dtype)
-                return X
+        if numbers := self.keeping_sparse(table):
+            X = numbers.encode_sparse(table, rows)
+            X.data = _narrow(X.data, dtype)
+            return X
         index = np.arange(table.shape[0])[rows]
         out = np.empty((len(index), self.width), dtype=dtype)
         size = max(1, _BLOCK_CELLS // table.shape[1])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -136,16 +137,17 @@ class Numbers(Columns):
             linear_range[i] = max(linear_range[i], _half_a_span_beyond(z[0], z[-1]))
         return replace(self, quantiles=quantiles, linear_range=linear_range)
 
-    def keeps_zeros(self, table: Table) -> bool:
-        return not (
-            len(self.positions) < table.shape[1] or self.centre.any() or len(self.quantiles)
-        )
+    @cached_property
+    def keeps_zeros(self) -> bool:
+        return not (self.centre.any() or len(self.quantiles))
 
     def encode_sparse(self, table: Table, rows: Index) -> sparse.csr_array:
         X = _canonical(table, rows)
-        flags = X[:, self.flagged]
-        flags.data = np.isnan(flags.data).astype(float)
-        X.data = self.scale(np.where(np.isnan(X.data), self.fill[X.indices], X.data), X.indices)
+        missing = np.isnan(X.data)
+        X.data = self.scale(np.where(missing, self.fill[X.indices], X.data), X.indices)
+        if not len(self.flagged):
+            return X
+        flags = sparse.csr_array((missing * 1.0, X.indices, X.indptr), X.shape)[:, self.flagged]
         return sparse.hstack([X, flags], format="csr")
 
     @property

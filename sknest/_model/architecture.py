@@ -18,6 +18,7 @@ from sknest._rules import require
 
 _Part = TypeVar("_Part", bound=Part)
 CHUNK_CELLS = 2**21
+_WIDE = 1000  # A wider matrix is folded by column, which is how sparse rows read it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,10 @@ class Architecture:
         return found
 
     def fold(self, weights: Weights) -> list[folded.Step]:
-        exact = {name: np.asarray(array, dtype=np.float64) for name, array in weights.items()}
+        exact = {
+            name: np.asarray(array, np.float64, "F" if array.shape[1:] > (_WIDE,) else "K")
+            for name, array in weights.items()
+        }
         return folded.merged(step for part in self.parts for step in part.fold(exact))
 
     def check_between(self, encoder: Encoder, n_outputs: int) -> None:

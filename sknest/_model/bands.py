@@ -1,9 +1,10 @@
 """How far a target may lie from its prediction: the stored summary behind prediction intervals."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from sknest._rules import require
 
@@ -28,10 +29,16 @@ class Band:
     quantiles: np.ndarray
     n_rows: int  # The independent ones that each row of quantiles is worth.
 
-    def offsets(self, clues: np.ndarray, coverage: float) -> np.ndarray:
+    def offsets(
+        self, output: np.ndarray, unrest: np.ndarray, X: Any, coverage: float
+    ) -> np.ndarray:
         """Return the least and the most of each row's error, of shape (n_rows, 2)."""
-        terms = map(np.interp, clues.T[list(self.clues)], self.knots, self.heights)
-        logs = sum(terms, np.zeros(len(clues)))
+        columns = [j for j in self.clues if j >= N_OWN_CLUES]
+        part = X[:, np.array(columns, dtype=int) - N_OWN_CLUES]
+        found = dict(zip(columns, part.toarray().T if sparse.issparse(X) else part.T, strict=True))
+        found |= {0: output, 1: unrest}
+        terms = map(np.interp, (found[j] for j in self.clues), self.knots, self.heights)
+        logs = sum(terms, np.zeros(len(output)))
         ends = np.array([self._ends(each, coverage) for each in self.quantiles]).T
         return (np.exp(logs) * [np.interp(logs, self.centres, end) for end in ends]).T
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sknest._data.encoder import Encoder
 from sknest._data.table import Table
@@ -90,8 +91,8 @@ class Ensemble:
         return total.T
 
     def _each_output(self, xp: Any, X: Any) -> Iterator[Any]:
-        x = folded.Inputs(xp, xp.ascontiguousarray(X.T))
-        numbers = x.columns[: self.encoder.n_numbers]
+        x = folded.Inputs(xp, X.T if sparse.issparse(X) else xp.ascontiguousarray(X.T))
+        numbers = x.columns if sparse.issparse(X) else x.columns[: self.encoder.n_numbers]
         for member in self.members:
             h = numbers
             for step in member.steps:
@@ -112,6 +113,12 @@ class Ensemble:
         """Each member with its factor, or none at all if one cannot be opened."""
         found = [folded.Opened.of(member.steps, self.encoder.n_numbers) for member in self.members]
         return list(zip(filter(None, found), self._tally[0], strict=True)) if all(found) else []
+
+    @cached_property
+    def reads_sparse(self) -> bool:
+        """Whether rows may stay sparse, as only each member's first matrix reads them."""
+        is_bare = (not (each.widening or each.skip.any()) for each, _ in self.opened)
+        return bool(self.opened) and all(is_bare)
 
     @property
     def votes(self) -> np.ndarray:
@@ -139,15 +146,18 @@ class Ensemble:
                 outputs = np.tensordot(self._tally[0], each, 1).T + self.shift
                 unrest = disagreement(each[:, own], self.votes, folds)
                 found = zip(self.findings.bands, outputs.T[own], unrest, strict=True)
-                offsets = [b.offsets(np.column_stack([z, u, X]), coverage) for b, z, u in found]
+                offsets = [b.offsets(z, u, X, coverage) for b, z, u in found]
                 parts.append(targets.around(outputs, np.stack(offsets, axis=1)))
             self._check_finite(X, parts[-1])
         return np.concatenate(parts)
 
-    def _chunks(self, table: Table) -> Iterator[np.ndarray]:
+    def _chunks(self, table: Table) -> Iterator[Any]:
         size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
+        encode: Callable[[Table, slice], Any] = self.encoder.dense
+        if (numbers := self.encoder.keeping_sparse(table)) and self.reads_sparse:
+            size, encode = self.sparse_chunk_rows, numbers.encode_sparse
         for start in range(0, table.shape[0], size):
-            yield self.encoder.dense(table, slice(start, start + size))
+            yield encode(table, slice(start, start + size))
 
     def _check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
         if all(each.dtype.kind != "f" or np.isfinite(each).all() for each in results):
@@ -155,23 +165,32 @@ class Ensemble:
         if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):
             raise ValueError("A member has weights that are not finite. Fit afresh.")
         raise ValueError(
-            f"The prediction overflowed: after scaling, X holds {np.abs(X).max():.3g}, far "
+            f"The prediction overflowed: after scaling, X holds {abs(X).max():.3g}, far "
             'outside the training data. Clip X, or fit with scaling="robust".'
         )
 
-    def in_blocks(self, X: np.ndarray) -> np.ndarray:
-        """Return `outputs` in NumPy, for up to `chunk_rows` rows."""
-        n_rows, size = len(X), max(_CACHE_CELLS // self._widest // _LANES, 4) * _LANES
-        if n_rows == 1 or self.chunk_rows < _LANES or any(m.change for m in self.members):
+    def in_blocks(self, X: Any) -> np.ndarray:
+        """Return `outputs` in NumPy, for up to `chunk_rows` rows or `sparse_chunk_rows`."""
+        n_rows, widest = X.shape[0], self._widest_inside if sparse.issparse(X) else self._widest
+        if n_rows == 1 or widest * _LANES > CHUNK_CELLS or any(m.change for m in self.members):
             return self.outputs(np, X)
         # BLAS rounds a ragged edge in its own way. With none, equal rows get equal results.
-        X = np.resize(X, (n_rows + -n_rows % _LANES, X.shape[1]))
-        blocks = [self.outputs(np, X[start : start + size]) for start in range(0, len(X), size)]
+        rows = np.arange(n_rows + -n_rows % _LANES) % n_rows
+        size = max(_CACHE_CELLS // widest // _LANES, 4) * _LANES
+        blocks = [self.outputs(np, X[rows[k : k + size]]) for k in range(0, len(rows), size)]
         return np.ascontiguousarray(np.concatenate(blocks)[:n_rows])
 
     @cached_property
     def _widest(self) -> int:
         return max(self.encoder.width, *(folded.cells_per_row(m.steps) for m in self.members))
+
+    @cached_property
+    def _widest_inside(self) -> int:
+        return max(folded.cells_per_row(member.steps[1:]) for member in self.members)
+
+    @property
+    def sparse_chunk_rows(self) -> int:
+        return max(1, CHUNK_CELLS // max(self._widest_inside, self.targets.n_outputs, _LANES))
 
     @cached_property
     def chunk_rows(self) -> int:

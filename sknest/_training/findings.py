@@ -1,10 +1,12 @@
 """What is settled once the members have trained: totals, importances and intervals."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
+from scipy import sparse, special
 
 from sknest._engines.batches import Data, Rows
 from sknest._model.bands import MOST_BANDS, N_OWN_CLUES, Band, disagreement
@@ -18,7 +20,7 @@ from sknest._training.mixture import Opinion
 from sknest._training.net import Net
 
 _FEWEST_HELD, _MOST_HELD, _MOST_CLUES = 5, 10_000, 200
-_FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE = 256, 4096, 256
+_FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE, _ENTRIES_AT_ONCE = 256, 4096, 256, 2**14
 
 
 def _some(n_rows: int, most: int) -> np.ndarray:
@@ -37,6 +39,13 @@ def _chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return np.array_split(rows, -(-len(rows) // size))
 
 
+def _reader(ensemble: Ensemble, data: Data) -> tuple[Callable[[np.ndarray], Any], int]:
+    """Return what gives rows as the folded members take them, and how many to take at once."""
+    if sparse.issparse(data.X) and ensemble.reads_sparse:
+        return lambda rows: data.X[rows].astype(float), ensemble.sparse_chunk_rows
+    return lambda rows: data.dense(rows)[0].astype(float), ensemble.chunk_rows
+
+
 @np.errstate(all="ignore")
 def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int) -> np.ndarray:
     """Move the members' last biases until the predictions sum to y, and return how far.
@@ -53,8 +62,9 @@ def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int
     mean = np.average(data.y, axis=0, weights=weight)
     if len(rows) > most_rows:
         rows, weight = _by_weight(weight, most_rows), np.ones_like(weight)
-    for chunk in _chunks(rows, ensemble.chunk_rows):
-        outputs = ensemble.in_blocks(data.dense(chunk)[0].astype(float))
+    read, size = _reader(ensemble, data)
+    for chunk in _chunks(rows, size):
+        outputs = ensemble.in_blocks(read(chunk))
         sums.append(special.logsumexp(outputs, axis=0, b=weight[chunk, None]))
     wanted = mean * weight[rows].sum()
     shift = np.nan_to_num(np.log(wanted) - special.logsumexp(sums, axis=0), posinf=0, neginf=0)
@@ -68,9 +78,11 @@ def find_importances(ensemble: Ensemble, data: Data, n_columns: int) -> np.ndarr
     if not ensemble.opened:
         return None
     count = min(len(data.y), int(np.clip(len(data.y) // 8, _FEWEST_PAIRS, _MOST_PAIRS)))
-    rows = _by_weight(data.weight, count)
-    chunks = _chunks(rows, int(np.clip(ensemble.chunk_rows, 4, _PAIRS_AT_ONCE)))
-    found = importances(ensemble, (data.dense(c)[0].astype(float) for c in chunks), n_columns)
+    rows, (read, size) = _by_weight(data.weight, count), _reader(ensemble, data)
+    if sparse.issparse(data.X):  # Each entry takes a column of weights.
+        size = min(size, _ENTRIES_AT_ONCE * len(data.y) // (data.X.size + 1))
+    chunks = _chunks(rows, int(np.clip(size, 4, _PAIRS_AT_ONCE)))
+    found = importances(ensemble, map(read, chunks), n_columns)
     return found if np.isfinite(found).all() else None
 
 
@@ -103,8 +115,8 @@ def find_bands(
     columns = np.arange(encoder.width - len(encoder.derived.n_levels))
     if (known := ensemble.findings.importances) is not None:
         columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
-    columns = columns[:_MOST_CLUES]
-    X = np.vstack([data.dense(c)[0][:, columns] for c in _chunks(rows, ensemble.chunk_rows)])
+    columns, is_dense = columns[:_MOST_CLUES], not sparse.issparse(data.X)
+    X = data.X[np.ix_(rows, columns)] if is_dense else data.X[rows][:, columns].toarray()
     clues = dict(zip((columns + N_OWN_CLUES).tolist(), X.T.astype(float), strict=True))
     weight = data.weight[rows].astype(float)
     masses = weight if data.groups is None else np.bincount(data.groups[rows], weight)

@@ -75,7 +75,7 @@ class Trainer:
         roster.move("cpu" if workers.are_remote else device)
         if self.verbose or self.observer or self.budget.is_limited:
             with self.budget.paused():
-                warm_up(nets[0], shares[0][0], self.engine, self.verbose, self.observer)
+                warm_up(nets, shares[0][0], self.engine, self.verbose, self.observer)
         n_epochs = sum(each.max_iter for each in self.settings)
         with Monitor(n_epochs, self.verbose and self.has_bar) as monitor:
             remote = (self.device, load, workers.size) if workers.are_remote else None

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,7 @@ from sknest._training.pupil import Pupil
 from sknest._training.run import Run
 
 _READY: set[tuple[Any, ...]] = set()
-_MESSAGE = "Compiling the kernels, which takes 10 to 30 seconds. They are then cached."
+_MESSAGE = "Compiling the kernels, which takes a few seconds. They are then cached."
 
 
 class _Announcer(event.Listener):
@@ -43,19 +44,34 @@ class _Announcer(event.Listener):
         pass
 
 
-def warm_up(net: Net, rows: Rows, wanted: str, verbose: bool, observer: Observer | None) -> None:
-    """Once in a process, train a spare member like this one on a few rows."""
-    a, engine = net.architecture, choose_engine(net, wanted).name
-    if (key := (engine, a.dtype, a.layers.height > 1, a.layers.is_lookup)) in _READY:
-        return
-    X, y, weight = rows.data.dense(np.resize(rows.index, 4))
-    few = Rows(Data(X, y, weight), np.arange(4))
-    spare = Net.build(a, net.loss, replace(net.settings, max_iter=1, batch_size=4), seed=0)
+def _needs(net: Net, rows: Rows, engine: str) -> tuple[Any, ...]:
+    """Return what decides the kernels that a member calls."""
+    a, settings, X = net.architecture, net.settings, rows.data.X
+    layers = a.layers.height > 1, a.layers.is_lookup, a.layers.batch_norm, a.layers.sizes[-1] == 2
+    steps = settings.solver, settings.dropout > 0, bool(a.directions.numbers), type(net.loss)
+    return engine, a.dtype, type(X), *map(type, a.parts), *layers, *steps
+
+
+def warm_up(
+    nets: Sequence[Net], rows: Rows, wanted: str, verbose: bool, observer: Observer | None
+) -> None:
+    """Once in a process for each kind of member, train a spare one on a few rows."""
+    data, index = rows.data, np.resize(rows.index, 4)
+    few = Rows(Data(data.X[index], data.y[index], data.weight[index]), np.arange(4))
     announcer = _Announcer(verbose, observer)
-    # If it diverges, so will the real one, and that will say so.
-    with event.install_listener("numba:compile", announcer), ordinary_torch(), suppress(ValueError):
-        pupil = Pupil(spare, *with_statistics(spare, few, few, updates_table=True))
-        Run([pupil], engine, Monitor())()
-    _READY.add(key)
+    with event.install_listener("numba:compile", announcer), ordinary_torch():
+        for net in {net.settings.recipe: net for net in nets}.values():
+            engine = choose_engine(net, wanted).name
+            if (key := _needs(net, rows, engine)) not in _READY:
+                _rehearse(net, few, engine)
+                _READY.add(key)
     if observer and announcer.has_spoken:
         observer.end(None)
+
+
+def _rehearse(net: Net, rows: Rows, engine: str) -> None:
+    settings = replace(net.settings, max_iter=1, batch_size=4)
+    spare = Net.build(net.architecture, net.loss, settings, seed=0)
+    with suppress(ValueError):  # If it diverges, so will the real one, and that will say so.
+        pupil = Pupil(spare, *with_statistics(spare, rows, rows, updates_table=True))
+        Run([pupil], engine, Monitor())()
