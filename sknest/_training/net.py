@@ -19,7 +19,7 @@ from sknest._engines.eager import first_present, shrink
 from sknest._model.architecture import Architecture
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss, Softmax
-from sknest._model.member import Criterion, Member, describe_change, outline
+from sknest._model.member import Criterion, Member, describe_change, outline, tensors
 from sknest._model.settings import Settings
 from sknest._training.callbacks import needs_batches, own_copies
 from sknest._training.optimizers import choose_optimizer, group_by_pace
@@ -157,11 +157,20 @@ class Net(NeuralNet):
                 delattr(self, f"optimizer__{name}")
 
     def move(self, name: str) -> None:
-        self.device = device = torch.device(name)
-        if device.type == "cpu" and all(weight.is_cpu for weight in self.module_.parameters()):
+        """Leave no tensor behind, as the net may go on to a machine without the former device."""
+        before, device = torch.device(self.device), torch.device(name)
+        self.device = device
+        # A user may have moved the module, and not its optimiser.
+        if before.type == device.type == "cpu" and all(p.is_cpu for p in self.module_.parameters()):
             return
         with ordinary_torch():
             self.module_.to(device)
+            if isinstance(self.module_, Member):
+                _move_values(self.module_._bounds, device)
+            if isinstance(self.criterion_, torch.nn.Module):
+                self.criterion_.to(device)
+            for _, callback in self.callbacks_ if device.type == "cpu" else ():
+                _move_values(vars(callback), device)  # Such as the weights of the best epoch.
             # Loading puts each part of the state where this optimiser wants it.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
 
@@ -280,7 +289,10 @@ class Net(NeuralNet):
         if isinstance(self.criterion_, Criterion):
             return self.criterion_(y_pred, y, weight)
         y = y.flatten().long() if isinstance(self.loss, Softmax) else y.reshape(len(y), -1)
-        losses = self.criterion_(y_pred, y)
+        # Validation scores its rows on the host, but the criterion may have tensors on a GPU.
+        own = tensors(self.criterion_) if isinstance(self.criterion_, torch.nn.Module) else {}
+        device = next(iter(own.values()), y_pred).device
+        losses = self.criterion_(y_pred.to(device), y.to(device)).to(y_pred.device)
         if weight is None:
             return losses.mean()
         if not losses.ndim and (weight != weight[0]).any():
@@ -323,6 +335,12 @@ class Net(NeuralNet):
 
 def _link(loss: Loss, outputs: Tensor) -> Tensor:
     return loss.link(torch, outputs)
+
+
+def _move_values(named: dict[Any, Any], device: torch.device) -> None:
+    """Move the tensors that no module or optimiser moves, in this dict and in those that it has."""
+    for each in named, *(value for value in named.values() if isinstance(value, dict)):
+        each.update({key: t.to(device) for key, t in each.items() if type(t) is Tensor})
 
 
 def _has_hooks(register: Callable[..., Any]) -> bool:
