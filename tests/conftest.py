@@ -1,14 +1,40 @@
 """What all tests share."""
 
+import os
+
 import pytest
 
+IS_SIMULATING = bool(os.environ.get("SKNEST_SIMULATE_GPU"))
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"gpu", "simulator"} & {*getattr(item, "fixturenames", ())}:
+            item.add_marker("gpu")
+
+
+@pytest.fixture(scope="session")
+def simulator():
+    """The module of the simulated device. It changes torch for the rest of the process."""
+    if not IS_SIMULATING:
+        pytest.skip("runs in the process that test_simulated_device.py starts")
+    from benchmarks import _simulated_device
+
+    _simulated_device.install()
+    return _simulated_device
+
+
+@pytest.fixture(scope="session")
+def gpu(request):
+    """The name of a kind of GPU, without an index."""
+    if IS_SIMULATING:
+        return request.getfixturevalue("simulator").NAME
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs CUDA; test_simulated_device.py runs it on a simulated device")
+    return "cuda"
 
 
 @pytest.fixture(params=["compiled", "torch"])

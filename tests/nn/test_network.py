@@ -111,11 +111,10 @@ def test_device_and_dtype_reach_every_tensor():
     assert net(X.to(**where)).shape == (256, 1)
 
 
-@pytest.mark.gpu
-def test_a_gpu_computes_what_the_cpu_does():
+def test_a_gpu_computes_what_the_cpu_does(gpu):
     net = NestNet(2, (8, 8), 1, height=3, activation_sharing="neuron", generator=seeded())
     expected = net(X)
-    assert_close(net.cuda()(X.cuda()).cpu(), expected, atol=1e-4, rtol=0)
+    assert_close(net.to(gpu)(X.to(gpu)).cpu(), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,27 @@
-"""Choosing a device and moving between devices. Only the tests marked gpu need one."""
+"""Choosing a device. What happens on a GPU is in test_gpu.py."""
 
 import pickle
+from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from sknest._engines import batches
 from sknest._training import devices
-from tests.small import LBFGS, classifier, halves, plane, regressor
+from tests.small import LBFGS, plane, regressor
 
 X, y = plane()
 
 
 @pytest.fixture
 def hardware(monkeypatch):
-    """Make torch report the given GPUs."""
+    """Make torch report the given GPUs, of which the last is the current one."""
 
     def install(n_cuda=0, mps=False):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: n_cuda > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: n_cuda)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: n_cuda - 1)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
 
     return install
@@ -59,56 +59,64 @@ def test_to_returns_the_model_and_keeps_its_predictions(engine):
     assert (model.device, model.device_) == ("auto", "cpu")
 
 
-def job(width, **params):
+def load(width, n_rows, **params):
     net = regressor(hidden_layer_sizes=(width, width), max_iter=1, **params).fit(X, y).nets_[0]
-    return net.module_.architecture, net.settings
+    return devices.Load.of([(net.architecture, replace(net.settings, max_iter=20))] * 6, n_rows)
 
 
 @pytest.mark.parametrize(
-    ("present", "width", "n_rows", "engine", "expected"),
+    ("present", "width", "batch_size", "n_rows", "n_threads", "expected"),
     [
-        ({"n_cuda": 1}, 256, 10_000, "auto", "cuda"),
-        ({"n_cuda": 1, "mps": True}, 256, 10_000, "torch", "cuda"),
-        ({"mps": True}, 256, 10_000, "auto", "mps"),
-        ({}, 256, 10_000, "auto", "cpu"),
-        ({"n_cuda": 1}, 256, 9_999, "auto", "cpu"),
-        ({"n_cuda": 1}, 128, 10**7, "auto", "cpu"),
-        ({"n_cuda": 1}, 256, 10_000, "compiled", "cpu"),
+        ({"n_cuda": 2}, 512, 1024, 10**6, 1, "cuda:1"),
+        ({"n_cuda": 1, "mps": True}, 512, 1024, 10**6, 6, "cuda:0"),
+        ({"mps": True}, 512, 1024, 10**6, 1, "cpu"),
+        ({}, 512, 1024, 10**6, 1, "cpu"),
+        ({"n_cuda": 1}, 512, 1024, 1000, 1, "cpu"),
+        ({"n_cuda": 1}, 16, 1024, 10**8, 1, "cpu"),
+        ({"n_cuda": 1}, 512, 64, 10**6, 1, "cuda:0"),
+        ({"n_cuda": 1}, 512, 64, 10**6, 6, "cpu"),
     ],
 )
-def test_auto_takes_a_gpu_only_for_a_large_job(present, width, n_rows, engine, expected, hardware):
-    shape = job(width, batch_size=256)
+def test_auto_takes_cuda_alone_and_only_for_large_work(
+    present, width, batch_size, n_rows, n_threads, expected, hardware, monkeypatch
+):
+    work, tried = load(width, n_rows, batch_size=batch_size), []
     hardware(**present)
-    assert devices.choose_device("auto", engine, *shape, n_rows) == torch.device(expected)
+    monkeypatch.setattr(devices, "_try_out", tried.append)
+    assert devices.choose("auto", work, n_threads) == expected
+    assert tried == [expected] * (expected != "cpu")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch whose CUDA fails")
+def test_auto_warns_of_a_gpu_that_is_listed_but_fails(hardware, monkeypatch):
+    expected = regressor(max_iter=1).fit(X, y).predict(X)
+    hardware(n_cuda=1)
+    monkeypatch.setattr(devices.Load, "repays_a_gpu", lambda *_: True)
+    with pytest.warns(UserWarning, match="found a GPU that does not work"):
+        model = regressor(device="auto", max_iter=1).fit(X, y)
+    assert (model.device_, model.engine_) == ("cpu", "compiled")
+    assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize(("table", "engine"), [(X, "compiled"), (sparse.csr_array(X), "auto")])
+def test_auto_leaves_the_compiled_engine_and_sparse_input_on_the_cpu(
+    table, engine, hardware, monkeypatch
+):
+    hardware(n_cuda=1)
+    monkeypatch.setattr(devices, "_MARGIN", 0)
+    assert regressor(device="auto", engine=engine, max_iter=1).fit(table, y).device_ == "cpu"
 
 
 def test_float64_never_goes_to_mps(hardware):
-    shape = job(64, **LBFGS)
     hardware(mps=True)
-    assert devices.choose_device("auto", "auto", *shape, 10**6).type == "cpu"
     with pytest.raises(ValueError, match='needs float64, which "mps" lacks'):
         regressor(**LBFGS, device="mps").fit(X, y)
 
 
 def test_the_compiled_engine_refuses_a_gpu(hardware):
     hardware(n_cuda=1)
-    with pytest.raises(ValueError, match="cannot train with device='cuda'"):
+    with pytest.raises(ValueError, match="cannot train with device='cuda"):
         regressor(device="cuda", engine="compiled").fit(X, y)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_data_too_large_for_the_device_is_streamed_with_the_same_result(device, monkeypatch):
-    model = regressor(engine="torch", device=device, early_stopping=True, max_iter=2)
-    expected, sent, send = model.fit(X, y).predict(X), [], batches._send
-
-    def record(array, *args, **kwargs):
-        sent.append(array.shape)
-        return send(array, *args, **kwargs)
-
-    monkeypatch.setattr(batches, "_room", lambda device: 0)
-    monkeypatch.setattr(batches, "_send", record)
-    assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-5)
-    assert max(shape[0] for shape in sent if len(shape) == 2) == len(X) // 5
 
 
 def test_a_pickle_holds_no_tensors_and_opens_without_the_gpu_that_it_names(hardware):
@@ -117,28 +125,3 @@ def test_a_pickle_holds_no_tensors_and_opens_without_the_gpu_that_it_names(hardw
     hardware(n_cuda=0)
     assert b"_rebuild_tensor" not in stored
     assert_array_equal(pickle.loads(stored).predict(X), model.predict(X))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
-@pytest.mark.parametrize("params", [{"batch_norm": True}, {"solver": "radam"}, LBFGS], ids=str)
-def test_a_gpu_trains_as_the_cpu_does(params, container):
-    table, labels = container(X), halves()[1]
-    on_gpu, on_cpu = (
-        classifier(**params, device=device, engine="torch", max_iter=2).fit(table, labels)
-        for device in ("cuda:0", "cpu")
-    )
-    assert all(p.is_cuda for p in on_gpu.module_.parameters())
-    assert_allclose(on_gpu.predict_proba(table), on_cpu.predict_proba(table), atol=1e-2)
-
-
-@pytest.mark.gpu
-def test_a_model_moves_between_the_gpu_and_the_cpu_and_goes_on_training():
-    state = torch.cuda.get_rng_state()
-    model = regressor(device="cuda", dropout=0.1, max_iter=2, warm_start=True).fit(X, y)
-    expected, stored = model.predict(X), pickle.loads(pickle.dumps(model))
-    assert (model.device_, stored.device_) == ("cuda", "cpu")
-    assert_allclose(stored.predict(X), expected, atol=1e-9)
-    assert_allclose(model.to("cpu").predict(X), expected, atol=1e-9)
-    assert (stored.fit(X, y).device_, stored.n_iter_) == ("cuda", 4)
-    assert torch.equal(torch.cuda.get_rng_state(), state)

@@ -1,0 +1,289 @@
+"""Two devices, "sim:0" and "sim:1", that compute on the CPU but keep the rules of a CUDA card.
+
+Their tensors are ordinary ones of torch's spare back end, over the host's memory. An operation
+checks its arguments, is counted, and then runs the CPU's kernel on that memory. That shows what a
+GPU would refuse and how often it would be called or waited for. It says nothing about speed.
+
+`install` changes torch for good, so call it in a process of its own, before any backward pass.
+"""
+
+import ctypes
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import backend_registration, dlpack
+
+NAME = "sim"
+
+_CPU = torch.device("cpu")
+_DLPACK_TYPES = {"cpu": 1, NAME: 12}
+# The host needs their result, or its size.
+_WAITING = {
+    *("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave"),
+    *("_unique2", "unique_dim", "unique_consecutive", "_cholesky_solve_helper"),
+}
+_INDEXING = {"index", "_index_put_impl_"}  # They take indices from the host.
+_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"}
+
+
+@dataclass
+class Counts:
+    """By name: the operations that are neither views nor allocations, and the host's waits."""
+
+    operations: Counter[str] = field(default_factory=Counter)
+    waits: Counter[str] = field(default_factory=Counter)
+
+
+_COUNTS: list[Counts] = []
+
+
+@contextmanager
+def counting() -> Iterator[Counts]:
+    """Count what all threads ask of the devices within the block."""
+    _COUNTS.append(counts := Counts())
+    try:
+        yield counts
+    finally:
+        _COUNTS.pop()
+
+
+def _count(name: str, waits: bool) -> None:
+    for counts in _COUNTS:
+        counts.operations[name] += 1
+        if waits:
+            counts.waits[name] += 1
+
+
+class _Runtime(threading.local):
+    """``torch.sim``, like ``torch.cuda``. Each thread has its own current device."""
+
+    index = 0
+
+    def is_available(self) -> bool:
+        return True
+
+    is_initialized = is_available
+
+    def device_count(self) -> int:
+        return 2
+
+    def current_device(self) -> int:
+        return self.index
+
+    def set_device(self, index: int) -> None:
+        self.index = index
+
+    def synchronize(self) -> None:
+        _count("synchronize", waits=True)
+
+    def manual_seed_all(self, seed: int) -> None:
+        pass
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+
+_RUNTIME = _Runtime()
+
+
+_GENERATORS: dict[int, torch.Generator] = {}  # By address, as a kernel gets another Python object.
+
+
+class _Generator(torch.Generator):
+    """Every generator is the CPU's. Those that were asked for on a simulated device are noted."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        if torch.device(device).type != NAME:
+            return cls.__base__(device)
+        made = cls.__base__()
+        return _GENERATORS.setdefault(made._cdata, made)
+
+
+def _pin_memory(tensor: Tensor) -> Tensor:
+    if not tensor.is_cpu:
+        raise RuntimeError(f"Only CPU tensors can be pinned; got one on {tensor.device}.")
+    pinned = tensor.clone()
+    pinned.untyped_storage().was_pinned = True
+    return pinned
+
+
+def _clone_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """``deepcopy`` calls this. torch's own needs an allocator, which Python cannot supply."""
+    whole = torch.empty(0, dtype=torch.uint8, device=storage.device)
+    return whole.set_(storage, 0, [storage.nbytes()]).clone().untyped_storage()
+
+
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _relabelled(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return the same memory as a tensor of another device."""
+    capsule = dlpack.to_dlpack(tensor)
+    # A DLPack record starts with the data's address, the type of its device, and the index.
+    address = _address_in(capsule, b"dltensor") + ctypes.sizeof(ctypes.c_void_p)
+    (ctypes.c_int32 * 2).from_address(address)[:] = _DLPACK_TYPES[device.type], device.index or 0
+    return torch._C._from_dlpack(capsule)
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_cpu else _relabelled(tensor, _CPU)
+
+
+def _mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        found = [_mapped(function, each) for each in value]
+        return found if isinstance(value, list) else tuple(found)
+    return function(value) if isinstance(value, Tensor) else value
+
+
+def _tensors(*values: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    _mapped(found.append, values)
+    return found
+
+
+def _check(name: str, device: torch.device, named: dict[str, Any], written: set[str]) -> None:
+    """Raise where CUDA does."""
+    for key, value in named.items():
+        for tensor in _tensors(value):
+            is_scalar = tensor is value and not tensor.ndim and key not in written
+            is_index = name in _INDEXING and key == "indices"
+            if tensor.device != device and not (tensor.is_cpu and (is_scalar or is_index)):
+                raise RuntimeError(
+                    f"Expected all tensors to be on the same device, but {name} runs on {device} "
+                    f"and its {key} is on {tensor.device}."
+                )
+    if (generator := named.get("generator")) and generator._cdata not in _GENERATORS:
+        raise RuntimeError(f"Expected a '{NAME}' device type for the generator of {name}.")
+    if name.rstrip("_") in _PRODUCTS and not named["self"].is_floating_point():
+        raise RuntimeError(f"{name} is not implemented for {named['self'].dtype}.")
+    if name.startswith("_fused_adam"):
+        lists = (named[key] for key in ("self", "grads", "exp_avgs", "exp_avg_sqs"))
+        if any(len(set(map(_layout, alike))) > 1 for alike in zip(*lists, strict=True)):
+            raise RuntimeError("Weights, gradients and moments need the same dtype and layout.")
+        if any(step.dtype != torch.float32 for step in named["state_steps"]):
+            raise RuntimeError("A fused optimiser counts its steps in float32.")
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    strides = (step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
+    return tensor.dtype, tensor.shape, *strides
+
+
+def _run(op: Any, *args: Any, **kwargs: Any) -> Any:
+    name, declared = op.overloadpacket.__name__, op._schema.arguments
+    named = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
+    written = {each.name for each in declared if each.is_write}
+    given = _tensors(*named.values())
+    if kwargs.get("device") is not None:
+        device, kwargs = _resolved(kwargs["device"]), kwargs | {"device": _CPU}
+    else:
+        device = next(tensor.device for tensor in given if not tensor.is_cpu)
+    _check(name, device, named, written)
+    if not name.startswith("empty"):
+        indices = _tensors(named["indices"]) if name in _INDEXING else []
+        _count(name, name in _WAITING or any(i.is_cpu or i.dtype == torch.bool for i in indices))
+
+    twins = {id(tensor): _on_host(tensor) for tensor in given}
+    if (out := named.get("out")) is not None and isinstance(out, Tensor) and not out.numel():
+        twins[id(out)] = torch.empty(0, dtype=out.dtype)  # The kernel will give it a size.
+    host = partial(_mapped, lambda tensor: twins[id(tensor)])
+    result = op(*host(args), **{key: host(value) for key, value in kwargs.items()})
+    originals = {id(twins[id(tensor)]): tensor for tensor in given}
+
+    def back(tensor: Tensor) -> Tensor:
+        if (original := originals.get(id(tensor))) is None:
+            return _relabelled(tensor, device)
+        if original.shape != tensor.shape:
+            original.set_(_relabelled(tensor, device))
+        return original
+
+    return _mapped(back, result)
+
+
+def _resolved(device: torch.device) -> torch.device:
+    # torch's engine has a thread for one such device only, so the caller runs the backward pass.
+    torch.autograd.set_multithreading_enabled(False)
+    return torch.device(NAME, _RUNTIME.index if device.index is None else device.index)
+
+
+def _copy(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    if source.is_cpu:  # Only from pinned memory is an upload sure not to block.
+        _count("upload", not (non_blocking and hasattr(source.untyped_storage(), "was_pinned")))
+    else:
+        _count("download" if target.is_cpu else "copy", waits=target.is_cpu)
+    _on_host(target).copy_(_on_host(source))
+    return target
+
+
+def _resize(tensor: Tensor, size: list[int], memory_format: Any = None) -> Tensor:
+    resized = _on_host(tensor).clone().resize_(size)
+    return tensor if resized.shape == tensor.shape else tensor.set_(resized.to(tensor.device))
+
+
+def _kernels() -> Iterator[tuple[Any, Callable[..., Any]]]:
+    """Stand in for each kernel of the CPU. torch composes the other operations from these."""
+    aten, cpu = torch.ops.aten, torch.DispatchKeySet(torch.DispatchKey.CPU)
+    own = {
+        aten._copy_from.default: _copy,
+        aten.resize_.default: _resize,
+        aten._has_compatible_shallow_copy_type.default: lambda *tensors: True,  # For Module.to.
+    }
+    yield from own.items()
+    for full_name in torch._C._dispatch_get_all_op_names():
+        space, _, rest = full_name.partition("::")
+        name, _, overload = rest.partition(".")
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CPU")
+        if space == "aten" and (has_kernel or name.startswith("_foreach_")):
+            op = getattr(getattr(aten, name), overload or "default")
+            if op.is_view or name == "set_":  # They read no values.
+                yield op, partial(op.redispatch, cpu)
+            elif op not in own:
+                yield op, partial(_run, op)
+
+
+def obstacle() -> str | None:
+    """Say why this torch cannot simulate a device, if it cannot."""
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        return f"torch {torch.__version__} cannot define a device in Python"
+    return None
+
+
+@cache  # It also keeps the kernels alive.
+def install() -> torch.library.Library:
+    """Add the devices to torch, and have sknest take them for its GPUs."""
+    backend_registration._setup_privateuseone_for_python_backend(NAME, _RUNTIME)
+    library = torch.library.Library("aten", "IMPL")
+    for op, kernel in _kernels():
+        library.impl(op, kernel, "PrivateUse1")
+    torch.Generator, Tensor.pin_memory = _Generator, _pin_memory
+    torch.UntypedStorage.clone = _clone_storage
+    _introduce_to_sknest()
+    return library
+
+
+class _PassesForCuda(str):
+    """The name of a simulated device, for code that asks a device for its type."""
+
+    type = "cuda"
+
+
+def _introduce_to_sknest() -> None:
+    from sknest._engines import batches, stacked
+    from sknest._training import devices
+
+    def send(array: np.ndarray, device: Any, wait: bool = True, real: Any = batches.send) -> Tensor:
+        return real(array, _PassesForCuda(device) if device.type == NAME else device, wait)
+
+    devices._GPU, devices._KINDS = NAME, (*devices._KINDS, NAME)
+    batches.send = stacked.send = send
