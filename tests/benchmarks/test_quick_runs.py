@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks._simulated_device import obstacle
+
 
 @pytest.mark.parametrize(
     ("command", "row"),
@@ -17,7 +19,12 @@ import pytest
         ("decisions", "| Time over it"),
         ("spiral", "| NestNet | 50    | 7912"),
         ("speed", "| Microseconds to predict one row"),
-        ("gpu --device cpu", "| 20 "),
+        ("gpu --device cpu", "| 200 rows"),
+        pytest.param(
+            "gpu",
+            "| Spiral, a stack of 6",
+            marks=pytest.mark.skipif(bool(obstacle()), reason=str(obstacle())),
+        ),
     ],
 )
 def test_a_quick_run_prints_its_rows(command, row):
