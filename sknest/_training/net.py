@@ -31,6 +31,7 @@ class Net(NeuralNet):
 
     callbacks: Any
     criterion: Any
+    device: Any
     criterion_made_: type
     exposed_ = False
     """Whether a user's code has had it in hand. Until then, nothing in it can have changed."""
