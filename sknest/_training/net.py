@@ -158,7 +158,7 @@ class Net(NeuralNet):
                 delattr(self, f"optimizer__{name}")
 
     def move(self, name: str) -> None:
-        """Leave no tensor behind, as the net may go on to a machine without the former device."""
+        """From the CPU, the net may go on to a machine that lacks the former device."""
         before, device = torch.device(self.device), torch.device(name)
         self.device = device
         # A user may have moved the module, and not its optimiser.
@@ -166,12 +166,10 @@ class Net(NeuralNet):
             return
         with ordinary_torch():
             self.module_.to(device)
-            if isinstance(self.module_, Member):
-                _move_values(self.module_._bounds, device)
             if isinstance(self.criterion_, torch.nn.Module):
                 self.criterion_.to(device)
             for _, callback in self.callbacks_ if device.type == "cpu" else ():
-                _move_values(vars(callback), device)  # Such as the weights of the best epoch.
+                _move_values(vars(callback), device)  # Such as an average of the weights.
             # Loading puts each part of the state where this optimiser wants it.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
 

@@ -110,7 +110,9 @@ def test_a_worker_chooses_its_own_gpu_and_the_members_come_back_on_the_cpu():
 
     class RecordDevice(Callback):
         def on_epoch_end(self, net, **kwargs):
-            net.history.record("device", str(next(net.module_.parameters()).device))
+            self.weight_ = next(net.module_.parameters()).detach().clone()
+            self.state_ = {name: t.clone() for name, t in net.module_.state_dict().items()}
+            net.history.record("device", str(self.weight_.device))
 
     callbacks = [RecordDevice(), EarlyStopping(load_best=True)]
     params = SMALL | {"monotonic_cst": [1, 0, 0, 0], "dropout": 0.0, "early_stopping": True}
