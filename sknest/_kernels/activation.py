@@ -1,7 +1,8 @@
 """Apply ReLU, or a tabulated activation, to a block of samples.
 
-A table is evaluated as the line of the piece at zero, plus one hinge for each knot, three at a
-time. Hinges open away from zero, so a distant knot adds exactly nothing and costs no precision.
+Samples are compared with three knots in each pass, and take the line past the last knot below them.
+A piece's sums are those past its first knot less those past its second. If it has no samples these
+are equal to the bit, so a distant knot costs no precision.
 """
 
 import numpy as np
@@ -15,9 +16,18 @@ from sknest._kernels.pieces import (
     KNOT,
     SLOPE,
     SLOPE_GRADIENT,
-    piece_at,
 )
-from sknest._kernels.simd import LANES, fill, fma, load, maximum, store, total, where_positive
+from sknest._kernels.simd import (
+    LANES,
+    fill,
+    fma,
+    if_above,
+    load,
+    maximum,
+    store,
+    total,
+    where_positive,
+)
 from sknest._kernels.views import rows
 
 _ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
@@ -54,42 +64,37 @@ def relu_backward(x: ndarray, g: ndarray, out: ndarray, n: int) -> None:
 
 
 @kernel
-def _hinge(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
-    """Return knot ``k`` as ``gain * relu(side * x - distance)``, or as nothing past the end."""
+def _past(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
+    """Return knot ``k``, and the line to its right. Past the end, no sample lies there."""
     if k >= n_knots:
-        return 0.0, 0.0, 0.0
-    knot = table[KNOT, k]
-    return table[SLOPE, k + 1] - table[SLOPE, k], -1.0 if knot < 0 else 1.0, abs(knot)
+        return np.inf, 0.0, 0.0
+    return table[KNOT, k], table[SLOPE, k + 1], table[INTERCEPT, k + 1]
 
 
 @taped
 def table_forward(table: ndarray, count: ndarray, x: ndarray, out: ndarray, n: int) -> None:
-    n_knots = count[0]
-    centre = piece_at(table, n_knots, 0.0)
-    slope, intercept = fill(x, table[SLOPE, centre]), fill(x, table[INTERCEPT, centre])
+    n_knots, slope, intercept = count[0], table[SLOPE, 0], table[INTERCEPT, 0]
     for k in range(0, max(n_knots, 1), 3):
-        gain0, side0, distance0 = _hinge(table, n_knots, k)
-        gain1, side1, distance1 = _hinge(table, n_knots, k + 1)
-        gain2, side2, distance2 = _hinge(table, n_knots, k + 2)
+        knot0, slope0, intercept0 = _past(table, n_knots, k)
+        knot1, slope1, intercept1 = _past(table, n_knots, k + 1)
+        knot2, slope2, intercept2 = _past(table, n_knots, k + 2)
         for row in range(len(x)):
             for column in range(0, n, LANES):
                 v = load(x, row, column)
                 y = load(out, row, column) if k else fma(v, slope, intercept)
-                y = fma(maximum(fma(v, side0, -distance0), 0.0), gain0, y)
-                y = fma(maximum(fma(v, side1, -distance1), 0.0), gain1, y)
-                y = fma(maximum(fma(v, side2, -distance2), 0.0), gain2, y)
-                store(out, row, column, y)
+                y = if_above(v, knot0, fma(v, slope0, intercept0), y)
+                y = if_above(v, knot1, fma(v, slope1, intercept1), y)
+                store(out, row, column, if_above(v, knot2, fma(v, slope2, intercept2), y))
 
 
 @kernel
-def _credit_outer_piece(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -> None:
-    """Move the sums of the samples beyond knot ``k`` from the piece inside it to the next."""
+def _credit(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -> None:
+    """Move the sums of the samples past knot ``k`` from the piece before it to the next."""
     if k < n_knots:
-        inside, outside = (k + 1, k) if table[KNOT, k] < 0 else (k, k + 1)
-        table[SLOPE_GRADIENT, inside] -= sum_gx
-        table[SLOPE_GRADIENT, outside] += sum_gx
-        table[INTERCEPT_GRADIENT, inside] -= sum_g
-        table[INTERCEPT_GRADIENT, outside] += sum_g
+        table[SLOPE_GRADIENT, k] -= sum_gx
+        table[SLOPE_GRADIENT, k + 1] += sum_gx
+        table[INTERCEPT_GRADIENT, k] -= sum_g
+        table[INTERCEPT_GRADIENT, k + 1] += sum_g
 
 
 @taped
@@ -97,32 +102,30 @@ def table_backward(
     table: ndarray, count: ndarray, x: ndarray, g: ndarray, out: ndarray, n: int
 ) -> None:
     """Set ``out`` to the gradient of ``x``, and add to the gradients of the table."""
-    n_knots = count[0]
-    centre = piece_at(table, n_knots, 0.0)
-    slope = fill(x, table[SLOPE, centre])
+    n_knots, first = count[0], fill(x, table[SLOPE, 0])
     for k in range(0, max(n_knots, 1), 3):
-        gain0, side0, distance0 = _hinge(table, n_knots, k)
-        gain1, side1, distance1 = _hinge(table, n_knots, k + 1)
-        gain2, side2, distance2 = _hinge(table, n_knots, k + 2)
+        knot0, slope0, _ = _past(table, n_knots, k)
+        knot1, slope1, _ = _past(table, n_knots, k + 1)
+        knot2, slope2, _ = _past(table, n_knots, k + 2)
         sum_g = sum_gx = g0 = gx0 = g1 = gx1 = g2 = gx2 = fill(x, 0.0)
         for row in range(len(x)):
             for column in range(0, n, LANES):
                 v, u = load(x, row, column), load(g, row, column)
-                u0 = where_positive(fma(v, side0, -distance0), u)
-                u1 = where_positive(fma(v, side1, -distance1), u)
-                u2 = where_positive(fma(v, side2, -distance2), u)
-                sum_g, g0, g1, g2 = sum_g + u, g0 + u0, g1 + u1, g2 + u2
-                sum_gx = fma(u, v, sum_gx)
-                gx0, gx1, gx2 = fma(u0, v, gx0), fma(u1, v, gx1), fma(u2, v, gx2)
-                y = load(out, row, column) if k else u * slope
-                y = fma(u2, gain2 * side2, fma(u1, gain1 * side1, fma(u0, gain0 * side0, y)))
-                store(out, row, column, y)
-        if k == 0:
-            table[SLOPE_GRADIENT, centre] += total(sum_gx)
-            table[INTERCEPT_GRADIENT, centre] += total(sum_g)
-        _credit_outer_piece(table, n_knots, k, total(g0), total(gx0))
-        _credit_outer_piece(table, n_knots, k + 1, total(g1), total(gx1))
-        _credit_outer_piece(table, n_knots, k + 2, total(g2), total(gx2))
+                # Until the last pass, out holds each sample's slope so far.
+                slope = load(out, row, column) if k else first
+                slope = if_above(v, knot1, slope1, if_above(v, knot0, slope0, slope))
+                slope = if_above(v, knot2, slope2, slope)
+                store(out, row, column, slope if k + 3 < n_knots else slope * u)
+                if k == 0:
+                    sum_g, sum_gx = sum_g + u, fma(u, v, sum_gx)
+                g0, gx0 = if_above(v, knot0, g0 + u, g0), if_above(v, knot0, fma(u, v, gx0), gx0)
+                g1, gx1 = if_above(v, knot1, g1 + u, g1), if_above(v, knot1, fma(u, v, gx1), gx1)
+                g2, gx2 = if_above(v, knot2, g2 + u, g2), if_above(v, knot2, fma(u, v, gx2), gx2)
+        table[SLOPE_GRADIENT, 0] += total(sum_gx)
+        table[INTERCEPT_GRADIENT, 0] += total(sum_g)
+        _credit(table, n_knots, k, total(g0), total(gx0))
+        _credit(table, n_knots, k + 1, total(g1), total(gx1))
+        _credit(table, n_knots, k + 2, total(g2), total(gx2))
 
 
 @taped

@@ -156,6 +156,9 @@ minimum = _binary(lambda ir, a, b: ir.select(ir.fcmp_ordered("<", b, a), b, a))
 where_positive = _binary(
     lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, a.type(None)), b, a.type(None))
 )
+_select = _lanewise(lambda ir, a, b, yes, no: ir.select(ir.fcmp_ordered(">", a, b), yes, no))
+# if_above(a, b, yes, no) is yes where a > b, else no.
+if_above = intrinsic(lambda typing, a, b, yes, no: (a(a, b, yes, no), _select))
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
