@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import backend_registration, dlpack
@@ -272,18 +271,7 @@ def install() -> torch.library.Library:
     return library
 
 
-class _PassesForCuda(str):
-    """The name of a simulated device, for code that asks a device for its type."""
-
-    type = "cuda"
-
-
 def _introduce_to_sknest() -> None:
-    from sknest._engines import batches, stacked
     from sknest._training import devices
 
-    def send(array: np.ndarray, device: Any, wait: bool = True, real: Any = batches.send) -> Tensor:
-        return real(array, _PassesForCuda(device) if device.type == NAME else device, wait)
-
     devices._GPU, devices._KINDS = NAME, (*devices._KINDS, NAME)
-    batches.send = stacked.send = send

@@ -1,10 +1,11 @@
-"""The speed and memory of the compiled engine, beside its baselines in the same run.
+"""The speed and memory of fitting, starting and serving, beside baselines in the same run.
 
 Times are of whole calls, by the clock, on one thread unless stated, with the kernels cached. The
 contenders take turns, and each figure is the best of its rounds. Run it on an idle machine.
 """
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -14,17 +15,20 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 from benchmarks._plain_nestnet import plain_nestnet
 from benchmarks._report import command_line, print_table
-from sknest import NestNetClassifier, presets
+from sknest import NestNetClassifier, NestNetRegressor, presets, save
 from sknest.datasets import make_spiral
 
 WIDTHS = 20, 50, 256
@@ -94,13 +98,49 @@ def heights(n_rows: int, epochs: int, rounds: int) -> None:
     print_table(["Width", "Height 2 / height 1", "Height 3 / height 2"], rows)
 
 
-def threads(n_rows: int, rounds: int) -> list[list[object]]:
+def engines(n_rows: int, rounds: int) -> None:
     X, y, rows = *table(n_rows, 20), []
-    for members in "auto", 5:
-        models = [NestNetClassifier(n_estimators=members, n_jobs=n, random_state=0) for n in (1, 2)]
-        one, two = race(rounds, *(partial(model.fit, X, y) for model in models))
-        rows.append([f"One thread / two threads, {len(models[0].nets_)} members", one / two])
-    return rows
+    for kind in NestNetClassifier, NestNetRegressor:
+        models = [kind(engine=e, device="cpu", random_state=0) for e in ("compiled", "torch")]
+        for model in models:
+            clone(model).set_params(max_iter=1).fit(X, y * 1)  # Loads the kernels, untimed.
+        ours, twin = race(rounds, *(partial(model.fit, X, y * 1) for model in models))
+        rows.append([kind.__name__, ours, twin, twin / ours])
+    print(f"Seconds for a default fit on {n_rows:,} rows.")
+    print_table(["Estimator", "Compiled", "Torch engine", "Torch / compiled"], rows)
+
+
+def cores(sizes: list[int], rounds: int) -> None:
+    """No parameter asks for threads. They follow OpenMP's limit."""
+
+    def fit(n_threads: int, X: np.ndarray, y: np.ndarray) -> None:
+        with threadpool_limits(n_threads, "openmp"):
+            NestNetClassifier(device="cpu", random_state=0).fit(X, y)
+
+    rows = []
+    for n_rows in sizes:
+        one, two = race(rounds, *(partial(fit, n, *table(n_rows, 20)) for n in (1, 2)))
+        rows.append([n_rows, one, two, one / two])
+    print("Seconds for a default fit.")
+    print_table(["Rows", "One core", "Two cores", "One / two"], rows)
+
+
+def sparse_rows(n_rows: int, widths: list[int], rounds: int) -> None:
+    rng, rows = np.random.default_rng(0), []
+    shape = {"hidden_layer_sizes": (64, 64), "max_iter": 2, "batch_size": 200, "random_state": 0}
+    for width in widths:
+        places = np.arange(n_rows).repeat(50), rng.integers(width, size=50 * n_rows)
+        X = sparse.csr_array((rng.random(50 * n_rows), np.int32(places)), (n_rows, width))
+        y = X @ rng.normal(size=width) > 0
+        single = NestNetClassifier(**shape, n_estimators=1, early_stopping=False)
+        models = single, MLPClassifier(**shape)
+        fits = race(rounds, *(partial(model.fit, X, y) for model in models))
+        predictions = race(5 * rounds, *(partial(model.predict, X) for model in models))
+        ours, theirs = fits + predictions
+        rows.append([width, *fits, *(1e6 * predictions / n_rows), ours / theirs])
+    print(f"{n_rows:,} sparse rows with 50 entries each.")
+    header = ["Columns", "Fit, s", "MLP's", "Predict, µs a row", "MLP's", "Both / MLP's"]
+    print_table(header, rows)
 
 
 def growth(n_rows: int, epochs: int, rounds: int) -> list[object]:
@@ -132,28 +172,77 @@ def latency() -> list[list[object]]:
     return rows
 
 
-def compilation() -> list[object]:
-    code = "import sknest; sknest.NestNetRegressor().fit([[0], [1]], [0, 1]).predict([[2]])"
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        start = partial(subprocess.run, [sys.executable, "-c", code], env=environment, check=True)
-        cold, warm = race(1, start, start)
-    return ["Seconds to compile fit and predict", cold - warm]
+def _in_a_new_process(code: str, folder: str, **environment: str) -> Callable[[], Any]:
+    command = [sys.executable, "-c", code]
+    return partial(subprocess.run, command, cwd=folder, env=os.environ | environment, check=True)
+
+
+def serving(rounds: int) -> None:
+    X, y = table(2000, 20)
+    predict = ".predict([[0.0] * 20])\nassert not {'torch', 'numba'} & set(sys.modules)"
+    programs = {
+        "HistGradientBoosting, pickled": "pickle.load(open('trees.pickle', 'rb'))",
+        "NestNet, pickled": "pickle.load(open('net.pickle', 'rb'))",
+        "NestNet, saved": "__import__('sknest').load('net.safetensors')",
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        net = NestNetClassifier(device="cpu", random_state=0, max_iter="auto" if rounds > 1 else 1)
+        for name, model in ("net", net), ("trees", HistGradientBoostingClassifier()):
+            Path(folder, f"{name}.pickle").write_bytes(pickle.dumps(model.fit(X, y)))
+        save(net, Path(folder, "net.safetensors"))
+        codes = (f"import pickle, sys\n{load}{predict}" for load in programs.values())
+        seconds = race(rounds, *(_in_a_new_process(code, folder) for code in codes))
+    print("A new process loads a default model, and predicts a row.")
+    rows = zip(programs, seconds, seconds / seconds[0], strict=True)
+    print_table(["Model", "Seconds", "Over the first"], rows)
+
+
+def compilation(rounds: int) -> None:
+    """What a first process takes more than a second, which finds the kernels cached."""
+    data = "X = numpy.random.default_rng(0).normal(size=(300, 5)); y = (X[:, 0] > 0) * 1"
+    rows = []
+    for kind in "NestNetClassifier", "NestNetRegressor":
+        code, found = f"import numpy, sknest; {data}; sknest.{kind}().fit(X, y).predict(X)", []
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                fit = _in_a_new_process(code, folder, NUMBA_CACHE_DIR=folder, OMP_NUM_THREADS="1")
+                imports = _in_a_new_process("import torch, sklearn.ensemble", folder)
+                found.append(race(1, fit, fit, imports))
+        cold, warm, unit = np.min(found, axis=0)
+        rows.append([kind, cold - warm, unit, (cold - warm) / unit])
+    print("Seconds to compile for a first default fit and prediction.")
+    print_table(["Estimator", "Compiling", "import torch, sklearn.ensemble", "Ratio"], rows)
+
+
+def others(n_rows: int, epochs: int, rounds: int) -> None:
+    rows = [growth(n_rows, epochs, rounds), memory(10 * n_rows), *latency()]
+    print_table(["Figure", "Value"], rows)
 
 
 def main() -> None:
-    quick = command_line(__doc__).parse_args().quick
+    parser = command_line(__doc__)
+    parts = "baselines", "heights", "engines", "cores", "sparse", "serving", "compilation", "others"
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    arguments = parser.parse_args()
+    quick = arguments.quick
     n_rows, epochs, rounds = (1024, 1, 1) if quick else (51_200, 20, 3)
+    calls = (
+        partial(against_baselines, n_rows, epochs, rounds),
+        partial(heights, n_rows, epochs, rounds),
+        partial(engines, 10 if quick else 1000, rounds),
+        partial(cores, [60] if quick else [300, 1000, 5000, 20_000], rounds),
+        partial(sparse_rows, *((100, [2000]) if quick else (5000, [100_000, 200_000])), rounds),
+        partial(serving, 1 if quick else 10),
+        partial(compilation, rounds),
+        partial(others, n_rows, epochs, rounds),
+    )
     warnings.simplefilter("ignore", ConvergenceWarning)
-    torch.set_num_threads(1)
     with threadpool_limits(1):
         for engine in "compiled", "torch":
             nestnet(20, 1, engine=engine).fit(*spiral(512))  # Loads the kernels, untimed.
-        against_baselines(n_rows, epochs, rounds)
-        heights(n_rows, epochs, rounds)
-        rows = [*threads(n_rows // 10, rounds), growth(n_rows, epochs, rounds)]
-        rows += [memory(10 * n_rows), *latency(), *([] if quick else [compilation()])]
-        print_table(["Figure", "Value"], rows)
+        for name, call in zip(parts, calls, strict=True):
+            if name in arguments.only and not (quick and name == "compilation"):
+                call()
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def _room(device: torch.device) -> float:
 def send(array: np.ndarray, device: torch.device, wait: bool = True) -> Tensor:
     # Joblib hands worker processes read-only arrays, which torch warns about.
     tensor = torch.from_numpy(np.require(array, requirements="W"))
-    if wait or device.type != "cuda":
+    if wait or device.type in ("cpu", "mps"):
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
 
@@ -106,9 +106,14 @@ class Batches:
 
     def __init__(self, rows: Rows, size: int, device: torch.device, smallest: int = 1) -> None:
         self.rows, self.device, self.order = rows, device, rows.index
-        count = max(1, min(-(-len(rows) // size), len(rows) // smallest))
-        self.edges = np.arange(count + 1) * len(rows) // count
-        self.largest = -(-len(rows) // count)
+        self.smallest = smallest
+        self.cut(-(-len(rows) // size))
+
+    def cut(self, count: int) -> None:
+        """Make so many batches, as far as there are rows."""
+        n_rows = len(self.rows)
+        count = max(1, min(count, n_rows // self.smallest))
+        self.edges, self.largest = np.arange(count + 1) * n_rows // count, -(-n_rows // count)
 
     def __len__(self) -> int:
         return len(self.edges) - 1

@@ -1,9 +1,23 @@
-"""Shield training and prediction from the modes that a caller may have put torch in."""
+"""Shield training and prediction from the state that a caller may have left torch in."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import torch
+
+_Result = TypeVar("_Result")
+_PROCESS = os.getpid()
+
+
+def even_after_a_fork(call: Callable[[], _Result]) -> _Result:
+    """OpenMP would wait for ever on the helpers that a thread had before a fork. Take a new one."""
+    if os.getpid() == _PROCESS:
+        return call()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
 
 
 @contextmanager

@@ -64,7 +64,9 @@ def classes(pupils: Sequence[Pupil], wanted: str) -> list[tuple[list[Pupil], boo
     if not all(can_stack(pupil.net, wanted) for pupil in pupils):
         return [([pupil], False) for pupil in pupils]
     alike: dict[Hashable, list[Pupil]] = defaultdict(list)
+    n_steps = max(len(each.batches) for each in pupils)
     for each in pupils:
+        each.batches.cut(n_steps)  # Folds differ by a few rows, which may be one batch more.
         alike[Stack.likeness(each.net, each.batches), each.softness, not each.valid].append(each)
     on_cpu = torch.device(pupils[0].net.device).type == "cpu"
     return [(group, len(group) > 1 or not on_cpu) for group in alike.values()]

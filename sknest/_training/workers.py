@@ -22,7 +22,7 @@ class Workers(NamedTuple):
     def of(cls, n_jobs: int | None, n_members: int) -> Self:
         if n_members == 1:
             return cls(1)
-        backend, configured = get_active_backend(prefer="threads")
+        backend, configured = get_active_backend(prefer="threads")[0], get_active_backend()[1]
         are_threads = getattr(backend, "supports_sharedmem", False)
         if n_jobs is None and configured is None and are_threads:
             # joblib limits OpenMP in the processes of a search, but not in its threads.

@@ -116,6 +116,13 @@ def test_a_mixture_is_the_same_in_both_engines(make, stacks):
     assert_allclose(getattr(ours, method)(X), getattr(twin, method)(X), atol=2e-3)
 
 
+def test_folds_that_differ_by_a_batch_share_a_stack(stacks):
+    options = {"early_stopping": True, "validation_fraction": 0.25, "batch_size": 23}
+    model = regressor(**options, engine="torch", n_estimators=4, max_iter=1).fit(*noise(62))
+    assert stacks == [4]  # Two have 46 rows to train on, and two have 47.
+    assert {net.history[-1, "train_batch_count"] for net in model.nets_} == {3}
+
+
 def test_members_that_a_stack_would_not_honour_train_alone(stacks):
     X, y = noise()
     options = {"engine": "torch", "n_estimators": 2, "max_iter": 1, "warm_start": True}

@@ -270,5 +270,5 @@ def test_a_step_never_waits_and_costs_the_same_for_any_number_of_members(params,
 def test_a_step_never_waits_for_streamed_data(params, simulator, monkeypatch):
     monkeypatch.setattr(batches, "_room", lambda device: 0)
     monkeypatch.setattr(stacked, "_BLOCK_CELLS", 1)
-    operations, waits = count(simulator, 4, X, **params) - count(simulator, 2, X, **params)
+    operations, waits = count(simulator, 4, **params) - count(simulator, 2, **params)
     assert waits == 0 < operations

@@ -131,7 +131,7 @@ class Embeddings(Part):
         import torch
         from torch.nn.functional import embedding, pad
 
-        pairs = zip(x[:, self.columns].long().T, built, strict=True)
+        pairs = zip((x[:, j].long() for j in self.columns), built, strict=True)
         return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
