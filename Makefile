@@ -1,29 +1,43 @@
-# Each target makes .venv if need be, and installs what it lacks at the tested versions.
+# Each target makes a virtual environment if need be, and installs what it lacks.
 PYTHON ?= python3
-BIN := .venv/bin
+# "tested", "oldest" or "newest": the versions of the dependencies. Each has its own environment.
+VERSIONS ?= tested
+VENV := .venv$(filter-out -tested,-$(VERSIONS))
+BIN := $(VENV)/bin
+PINS_tested := constraints.txt
+PINS_oldest := constraints-oldest.txt
+PINS := $(PINS_$(VERSIONS))
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 
-.PHONY: demo test docs
+ifeq ($(filter tested oldest newest,$(VERSIONS)),)
+$(error VERSIONS must be tested, oldest or newest; got "$(VERSIONS)")
+endif
 
-demo: .venv/has-benchmarks
+.PHONY: demo test lint pytest docs
+
+demo: $(VENV)/has-benchmarks
 	$(BIN)/python docs/examples/demo.py
 
-test: .venv/has-test
+test: lint pytest
+
+lint: $(VENV)/has-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+pytest: $(VENV)/has-test
 	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal
 
-docs: .venv/has-docs
+docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -W docs docs/_build/html
 
-# .venv/has-NAME records that the extra NAME of pyproject.toml is installed.
-.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable ".[$*]"
+# has-NAME records that the extra NAME of pyproject.toml is installed.
+$(VENV)/has-%: pyproject.toml $(PINS) | $(BIN)/pip
+	$(BIN)/pip install $(PINS:%=--constraint %) --editable ".[$*]"
 	touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11))" || { \
 		echo "sknest needs Python 3.11 or newer. Name one, as in: make demo PYTHON=python3.12"; \
 		exit 1; }
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """What the package imports, read from its source."""
 
 import ast
+import pickle
 import re
 import subprocess
 import sys
@@ -9,6 +10,8 @@ from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import sknest
@@ -66,6 +69,16 @@ def test_every_library_that_is_imported_is_declared():
     assert {homes[name.partition(".")[0]][0] for name in foreign_imports()} <= declared
 
 
+def test_the_oldest_versions_that_are_tested_are_the_oldest_declared():
+    declared = re.findall(
+        r'"([\w-]+)(?:\[\w+\])?>=([\d.]+)"', (ROOT / "pyproject.toml").read_text()
+    )
+    pinned = re.findall(
+        r"^(.+)==(.+)$", (ROOT / "constraints-oldest.txt").read_text(), re.MULTILINE
+    )
+    assert set(pinned) == {each for each in declared if each[0] != "hatchling"} != set()
+
+
 def test_no_private_name_of_another_library_is_used():
     assert not [name for name in foreign_imports() if "._" in name]
     nodes = [node for tree in TREES.values() for node in ast.walk(tree)]
@@ -79,22 +92,25 @@ def test_no_private_name_of_another_library_is_used():
     assert private - ours <= {"_replace", "_fields", "_asdict", "_init_callback_context"}
 
 
-def test_a_stored_model_predicts_without_torch_skorch_or_numba():
-    code = """
-import json, sys
-import numpy as np
-from sknest._data.table import Table
-from sknest._io import codec, migrations, model_file, schema
+@pytest.mark.parametrize("opening", ["sknest.load(path)", "pickle.loads(path.read_bytes())"])
+def test_a_stored_model_serves_without_torch_skorch_or_numba(opening, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.normal(size=80), "colour": rng.choice(["red", "blue"], 80)})
+    model = sknest.NestNetRegressor(max_iter=2, n_estimators=10, random_state=0).fit(X, X["size"])
+    if opening.startswith("pickle"):
+        (tmp_path / "model").write_bytes(pickle.dumps(model))
+    else:
+        sknest.save(model, tmp_path / "model")
+    code = f"""
+import pathlib, pickle, sys, warnings
+import pandas as pd, sklearn.base, sknest
 
-path = "tests/fixtures/format_1/regressor_two_targets"
-metadata, tensors = model_file.read(f"{path}.safetensors")
-state = codec.decode(json.loads(metadata["state"]), tensors) | {"format_version": 1}
-fitted = migrations.migrate(state)["fitted"]
-del fitted["feature_names"], fitted["column_labels"]
-ensemble = schema.read_ensemble(fitted, fitted.pop("n_features"))
-record = json.load(open(f"{path}.json"))
-found = ensemble.predict(Table(record["X"]), ensemble.targets.decide)
-np.testing.assert_allclose(found, record["results"]["predict"], rtol=1e-9)
-assert not {"torch", "skorch", "numba"} & set(sys.modules)
+path, X, filters = pathlib.Path("model"), pd.DataFrame({X[:3].to_dict("list")}), warnings.filters[:]
+model = {opening}.to("cpu")
+assert model.predict(X).tolist() == {model.predict(X[:3]).tolist()}
+model.predict_interval(X, 0.5), model.feature_importances_, sknest.explain(model, X, X), repr(model)
+sknest.save(model, "again"), pickle.dumps(model)
+assert not {{"torch", "skorch", "numba"}} & set(sys.modules)
+assert model.nets_ and "torch" in sys.modules and warnings.filters == filters
 """
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)

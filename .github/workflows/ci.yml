@@ -16,12 +16,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, docs, demo]
+        target: [test, docs, demo, pytest VERSIONS=oldest]
+        python: ["3.11"]
+        include:
+          - {target: pytest VERSIONS=newest, python: "3.13"}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
           cache: pip
-          cache-dependency-path: constraints.txt
+          cache-dependency-path: constraints*.txt
       - run: make ${{ matrix.target }}

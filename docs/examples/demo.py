@@ -82,6 +82,6 @@ def compare_on_a_spiral():
 
 
 if __name__ == "__main__":
-    print("The first run compiles sknest's kernels, which takes about half a minute.", flush=True)
+    print("The first run compiles sknest's kernels, which takes several seconds.", flush=True)
     search_a_table()
     compare_on_a_spiral()

@@ -188,14 +188,15 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         ``"robust"`` uses the median and the interquartile range, and compresses outliers.
         ``"standard"`` uses the mean and the standard deviation.
     device : str or torch.device, default="auto"
-        ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"mps"``. ``"auto"`` takes a GPU, if there is one,
-        when X has 10,000 rows or more and the weights times the batch size reach 2^24.
+        ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"mps"``. ``"auto"`` takes a CUDA device that
+        works, if the fit is large enough to gain from it.
     engine : {"auto", "torch", "compiled"}, default="auto"
         ``"auto"`` is compiled, except on a GPU, with a full-batch solver, with a callback that
         acts on batches, for activations that could have more than 8,192 pieces, or for a member
         whose layers, criterion or optimiser you have replaced.
     n_jobs : int, default=None
-        The members to train at once, in threads or on the current joblib back end.
+        The members to train at once, in threads or on the current joblib back end. None takes the
+        cores that OpenMP's limits allow. The model does not depend on it.
     skorch_callbacks : list, default=None
         skorch callbacks. Each member gets its own copies, anew for each call.
     verbose : int, default=0

@@ -21,7 +21,7 @@ from sknest._training.pupil import Pupil
 from sknest._training.run import Run
 
 _READY: set[tuple[Any, ...]] = set()
-_MESSAGE = "Compiling the kernels, which takes a few seconds. They are then cached."
+_MESSAGE = "Compiling the kernels, which takes several seconds. They are then cached."
 
 
 class _Announcer(event.Listener):
