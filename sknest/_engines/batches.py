@@ -1,6 +1,7 @@
 """Encoded data, a member's share of it, and its batches."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -13,6 +14,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 N_WINDOWS = 8192
+_CELLS_PER_ENTRY = 20
 
 
 @dataclass
@@ -29,6 +31,11 @@ class Data:
         """Dask asks this to tell data from small arguments."""
         values = self.X.data if sparse.issparse(self.X) else self.X
         return values.nbytes + self.y.nbytes + self.weight.nbytes
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether X is sparse, with too few entries to gain from being made dense."""
+        return sparse.issparse(self.X) and self.X.size * _CELLS_PER_ENTRY <= math.prod(self.X.shape)
 
     def dense(self, rows: np.ndarray) -> list[np.ndarray]:
         X = self.X[rows]
@@ -69,9 +76,11 @@ def draw_dropout(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw one long mask, and for each step and unit a place in it.
 
-    That costs one draw for each unit of a batch, where torch makes one for each value.
+    That costs one draw for each unit of a batch, where torch makes one for each value. The mask
+    follows from the seed alone, so it does not matter how an epoch's steps are cut into calls.
     """
-    kept = rng.random((1, N_WINDOWS + n_samples), np.float32) >= p
+    fresh = np.random.Generator(np.random.SFC64(rng.bit_generator.seed_seq))  # type: ignore[arg-type]
+    kept = fresh.random((1, N_WINDOWS + n_samples), np.float32) >= p
     return kept.astype(dtype) / (1 - p), rng.integers(N_WINDOWS, size=shape)
 
 

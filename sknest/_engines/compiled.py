@@ -1,7 +1,5 @@
 """Epochs in Numba, on the module's and the optimiser's own tensors."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from scipy import sparse
@@ -24,7 +22,7 @@ from sknest._model.parts.vote import Vote
 
 # Weights times rows. Ctrl-C is seen between calls, a few times a second.
 _WORK_PER_CALL = 2 * 10**9
-_CELLS_PER_ENTRY = 20  # A sparse matrix with fewer is faster if it is made dense.
+_WORK_PER_ROW, _WORK_PER_ENTRY = 2000, 50  # Beside its products; and for each unit that it feeds.
 _MOMENTS = {"exp_avg": MEAN, "exp_avg_sq": SQUARE}
 _LOSS_KERNELS = {
     losses.Sigmoid: "sigmoid",
@@ -63,7 +61,7 @@ class CompiledEngine(EagerEngine):
     def open(self, batches: Batches) -> None:
         """Move the weights and the optimiser's state into the flat array, and write the tape."""
         net, data = self.net, batches.rows.data
-        self.layout = layout = Layout(net.module_, self._follows_entries(data.X))
+        self.layout = layout = Layout(net.module_, data.is_thin and self._can_follow_entries())
         self.params = aligned((4, layout.starts[-1]), layout.dtype)
         self.steps = np.zeros(len(layout.tensors), dtype=np.float32)
         for index, tensor in enumerate(layout.tensors):
@@ -81,11 +79,9 @@ class CompiledEngine(EagerEngine):
         self.trends: dict[int, np.ndarray] = {}
         self._write_training(batches)
 
-    def _follows_entries(self, X: Any) -> bool:
-        """Tell whether the first layer is to read and update only the columns that a batch has."""
+    def _can_follow_entries(self) -> bool:
+        """Tell whether the first layer can read and update only the columns that a batch has."""
         a, first = self.net.architecture, self.net.module_.network.linears[0].weight
-        if not sparse.issparse(X) or X.nnz * _CELLS_PER_ENTRY > X.shape[0] * X.shape[1]:
-            return False
         groups = (g for g in self.net.optimizer_.param_groups if first in set(g["params"]))
         is_adam = any(not (g.get("orthogonal") or g.get("shrink")) for g in groups)
         is_bare = all(isinstance(part, Gains | Layers | Vote) for part in a.parts)
@@ -94,8 +90,8 @@ class CompiledEngine(EagerEngine):
     def _write_training(self, batches: Batches) -> None:
         data, program, layout = batches.rows.data, self.program, self.layout
         self.source = source = Source.of(data.X, len(batches.order))
-        n_entries = data.X.size / data.X.shape[0] if layout.pitch else 0
-        cost = (self.updates.size + 2000 + n_entries * layout.pitch * 50) * program.capacity
+        touched = layout.pitch and layout.pitch * source.X.starts[-1].item() // len(data.y)
+        cost = (self.updates.size + _WORK_PER_ROW + _WORK_PER_ENTRY * touched) * program.capacity
         self.stride = int(
             np.clip(_WORK_PER_CALL // (cost + self.updates.cost), 1, self.updates.room)
         )
@@ -163,7 +159,8 @@ class CompiledEngine(EagerEngine):
     def outputs(self, batches: Batches, training: bool = False) -> np.ndarray:
         data, program, n_rows = batches.rows.data, self.program, len(batches.order)
         if id(batches) not in self.predictions:
-            tape, source = Tape(), Source.of(data.X, n_rows)
+            X = sparse.csr_array(data.X) if self.layout.pitch else data.X  # X_val may be dense.
+            tape, source = Tape(), Source.of(X, n_rows)
             found = np.zeros((n_rows, len(program.outputs)), dtype=self.params.dtype)
             program.forward(tape, source, False, None)
             tape.add(inputs.scatter, program.outputs, *source.batch[1:], found)

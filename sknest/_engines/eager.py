@@ -26,6 +26,7 @@ class EagerEngine:
     def __init__(self, net: NeuralNet, check_cancelled: Callable[[], None]) -> None:
         self.net, self.check_cancelled = net, check_cancelled
         self.report_batches = net.has_batch_callbacks()
+        self.seeded_by: np.random.Generator | None = None
 
     @staticmethod
     def obstacle(net: NeuralNet) -> str | None:
@@ -38,9 +39,11 @@ class EagerEngine:
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         """Pass over the batches once, and return the mean loss."""
         dropouts = [each for each in self.net.module_.modules() if isinstance(each, _Dropout)]
-        generator = torch.Generator(batches.device).manual_seed(int(rng.integers(2**62)))
+        if rng is not self.seeded_by:  # A time limit may cut an epoch into several calls.
+            self.generator = torch.Generator(batches.device).manual_seed(int(rng.integers(2**62)))
+            self.seeded_by = rng
         for dropout in dropouts:
-            dropout.generator = generator
+            dropout.generator = self.generator
         total: Any = 0.0
         try:
             for batch, factor in zip(batches, factors.tolist(), strict=True):

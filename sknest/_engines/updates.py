@@ -9,6 +9,7 @@ from sknest._kernels import muon, optimizers, sparse
 from sknest._kernels.tape import Tape
 
 _MOST_STEPS = 4096  # In one call, and in arrears: each step goes through all those before it.
+_MUON, _BY_COLUMN = 1, 2  # The segments with these steps follow those of plain Adam.
 
 
 class Updates:
@@ -28,12 +29,12 @@ class Updates:
                 place = *layout.starts[index : index + 2], steps[index], rectify
                 shape = tensor.shape if group.get("orthogonal") else (0, 0)
                 adam = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
-                kind = 2 if tensor is layout.transposed else int(any(shape))
+                kind = _BY_COLUMN if tensor is layout.transposed else _MUON * any(shape)
                 found.append((kind, index, (*place, *shape, *adam, group.get("shrink", 0.0))))
         found.sort()
         self.trained = [index for _, index, _ in found]
         self.segments = np.array([record for *_, record in found], dtype=optimizers.SEGMENT)
-        edges = np.searchsorted([kind for kind, *_ in found], [1, 2])
+        edges = np.searchsorted([kind for kind, *_ in found], [_MUON, _BY_COLUMN])
         self.plain, self.matrices, self.by_column = np.split(self.segments, edges)
         sides = np.sort([self.matrices["n_out"], self.matrices["n_in"]], axis=0)
         short, long = sides.max(axis=1, initial=0).tolist()

@@ -1,6 +1,5 @@
 """Turn an estimator's parameters into members and their trainer. Importing this imports torch."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +10,21 @@ from sknest._data.columns import Study
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 from sknest._estimators import defaults
+from sknest._loading import heavy_imports
 from sknest._model.ensemble import Ensemble, Problem
 from sknest._model.targets import Targets, Values
 from sknest._registry import COLUMNS, PARTS
 from sknest._training.roster import Roster
 
-with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+with heavy_imports():
+    import torch
+
     from sknest._training import devices, start, streaming
     from sknest._training.callbacks import check_callbacks
     from sknest._training.trainer import Trainer
     from sknest._training.workers import Workers
+
+    torch.optim.SGD([torch.zeros(1, device="cpu")])  # The first optimiser imports much more.
 
 __all__ = ["begin", "check_callbacks", "device_for", "devices", "streaming", "trainer_for"]
 

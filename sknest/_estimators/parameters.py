@@ -150,9 +150,9 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
     max_time : float, default=None
-        The seconds that one call to ``fit`` may take, apart from compiling. Members that there is
-        no time for are left out, and the schedule of the others is shortened if need be. A fit
-        that the limit has cut depends on the machine's speed. ``partial_fit`` ignores it.
+        The seconds that one call to ``fit`` may take, apart from importing torch and compiling.
+        Members that there is no time for are left out, and the others' schedule is shortened if
+        need be. A fit that was cut depends on the machine's speed. ``partial_fit`` ignores it.
     batch_size : int or "auto", default="auto"
         The most rows in a batch. An epoch is cut into batches of nearly equal size.
     learning_rate_init : float or "auto", default="auto"

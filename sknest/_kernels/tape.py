@@ -43,6 +43,7 @@ class Tape:
         words[0] = _address(kernel, tuple(self._spell(each, words) for each in arguments))
         self._calls.append(words + [0] * (1 + _MOST_WORDS - len(words)))
         self._arguments.append(arguments)
+        self._arrays = None
 
     def _spell(self, value: Any, words: list[int]) -> Any:
         """Append a value's words, and return what decides its type."""

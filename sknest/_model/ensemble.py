@@ -66,9 +66,7 @@ class Findings:
 
     validation_fraction: float | None = None  # Of the last call that held out rows.
     n_planned: int | None = None  # The members that were meant, if some were left out.
-    holdout: str | None = (
-        None  # A checksum of the rows and folds, while all calls have had the same.
-    )
+    holdout: str | None = None  # A checksum of the rows and folds, if every call had the same.
     importances: np.ndarray | None = None
     bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
 

@@ -40,9 +40,15 @@ def can_stack(net: Net, wanted: str) -> bool:
     return choose_engine(net, wanted) is EagerEngine and Stack.obstacle(net) is None
 
 
+def share_weights(nets: Sequence[Net]) -> bool:
+    """A user may have tied members together. Those have to train in turn."""
+    weights = [id(weight) for net in nets if net.exposed_ for weight in net.module_.parameters()]
+    return len(set(weights)) < len(weights)
+
+
 def jobs(nets: Sequence[Net], wanted: str) -> list[list[int]]:
     """Share the members into jobs. Those of a recipe go together, in order, if they can stack."""
-    if not all(can_stack(net, wanted) for net in nets):
+    if share_weights(nets) or not all(can_stack(net, wanted) for net in nets):
         return [[index] for index in range(len(nets))]
     found: list[list[int]] = []
     latest: dict[str, list[int]] = {}
@@ -66,7 +72,8 @@ def classes(pupils: Sequence[Pupil], wanted: str) -> list[tuple[list[Pupil], boo
     alike: dict[Hashable, list[Pupil]] = defaultdict(list)
     n_steps = max(len(each.batches) for each in pupils)
     for each in pupils:
-        each.batches.cut(n_steps)  # Folds differ by a few rows, which may be one batch more.
+        if len(each.batches) >= 0.9 * n_steps - 1:  # Folds seldom have just as many rows.
+            each.batches.cut(n_steps)
         alike[Stack.likeness(each.net, each.batches), each.softness, not each.valid].append(each)
     on_cpu = torch.device(pupils[0].net.device).type == "cpu"
     return [(group, len(group) > 1 or not on_cpu) for group in alike.values()]

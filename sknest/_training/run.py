@@ -82,9 +82,7 @@ class Run:
         return self.engine.name
 
     def _epochs(self) -> None:
-        if (
-            self.first.best and self.first.n_earlier
-        ):  # A warm start must not end worse than it began.
+        if self.first.best and self.first.n_earlier:  # A warm start must not end any worse.
             for pupil, outputs in self._validation_outputs():
                 pupil.assess(outputs, progress=1, epoch=best_epoch(pupil.net.history))
         self._notify("on_train_begin")

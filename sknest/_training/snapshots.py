@@ -1,16 +1,16 @@
 """Read a net into plain data, revive one from it, and undo a failed call."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from sknest._loading import heavy_imports
 from sknest._model.ensemble import MemberState
 from sknest._model.losses import Loss
 from sknest._model.parts import vote
 
-with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+with heavy_imports():
     import torch
     from skorch.history import History
 

@@ -15,7 +15,7 @@ from sknest._model.losses import LogLink, Softmax
 from sknest._model.settings import Settings, places
 from sknest._training import devices, findings, folds, memory
 from sknest._training.budget import Budget
-from sknest._training.choice import choose_engine, jobs
+from sknest._training.choice import choose_engine, jobs, share_weights
 from sknest._training.job import Orders
 from sknest._training.mixture import Opinion, set_votes
 from sknest._training.monitor import Monitor, Observer
@@ -71,7 +71,9 @@ class Trainer:
         shares = self._share_rows(roster, sample, valid)
         # torch has threads of its own.
         room = memory.count_fitting([a for a, _ in members], shares[0][0].data.__sizeof__())
-        workers = workers.at_most(room if engines == {"compiled"} else 1)
+        workers = workers.at_most(
+            room if engines == {"compiled"} and not share_weights(nets) else 1
+        )
         roster.move("cpu" if workers.are_remote else device)
         if self.verbose or self.observer or self.budget.is_limited:
             with self.budget.paused():
@@ -115,7 +117,9 @@ class Trainer:
                 so_far.append(partial(roster.snapshot, sorted(opinions) if is_new else None))
                 engines.add(engine)
             # It must hear of every member's end, even once it has asked to stop.
-            if observer and any([*map(observer.end, so_far)]):
+            if observer and any(stops := [*map(observer.end, so_far)]):
+                for index in indices[stops.index(True) + 1 :] if is_new else ():
+                    del opinions[index]  # With fewer workers, it would not have been trained.
                 break
         roster.engine = "compiled" if engines == {"compiled"} else "torch"
         return opinions

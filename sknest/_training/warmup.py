@@ -46,10 +46,10 @@ class _Announcer(event.Listener):
 
 def _needs(net: Net, rows: Rows, engine: str) -> tuple[Any, ...]:
     """Return what decides the kernels that a member calls."""
-    a, settings, X = net.architecture, net.settings, rows.data.X
+    a, settings, data = net.architecture, net.settings, rows.data
     layers = a.layers.height > 1, a.layers.is_lookup, a.layers.batch_norm, a.layers.sizes[-1] == 2
     steps = settings.solver, settings.dropout > 0, bool(a.directions.numbers), type(net.loss)
-    return engine, a.dtype, type(X), *map(type, a.parts), *layers, *steps
+    return engine, a.dtype, type(data.X), data.is_thin, *map(type, a.parts), *layers, *steps
 
 
 def warm_up(
@@ -57,6 +57,9 @@ def warm_up(
 ) -> None:
     """Once in a process for each kind of member, train a spare one on a few rows."""
     data, index = rows.data, np.resize(rows.index, 4)
+    if not isinstance(data.X, np.ndarray):  # The rows must be thin if the whole is, and only then.
+        n_entries = np.diff(data.X.indptr)
+        index[:] = n_entries.argmin() if data.is_thin else n_entries.argmax()
     few = Rows(Data(data.X[index], data.y[index], data.weight[index]), np.arange(4))
     announcer = _Announcer(verbose, observer)
     with event.install_listener("numba:compile", announcer), ordinary_torch():

@@ -81,9 +81,9 @@ def test_either_engine_continues_the_other(solver):
 
 
 def test_cutting_an_epoch_into_many_calls_changes_nothing(monkeypatch):
-    whole = train("compiled")
+    whole = train("compiled", dropout=0.3)
     monkeypatch.setattr(compiled, "_WORK_PER_CALL", 1)
-    assert_twins(whole, train("compiled"), tolerance=1e-14)
+    assert_twins(whole, train("compiled", dropout=0.3), tolerance=1e-14)
 
 
 class Meddle(Callback):

@@ -17,6 +17,7 @@ from sknest._training.monitor import Monitor
 from sknest._training.net import Net
 from sknest._training.run import Run
 from tests import members
+from tests.small import regressor
 from tests.twins import SETTINGS, assert_twins, pupil
 
 N_COLUMNS = 300
@@ -24,7 +25,7 @@ N_COLUMNS = 300
 
 def train(engines, gains=False, hidden=(19, 5), epsilon=1e-13, **settings):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((101, N_COLUMNS), density=0.02, format="csr", rng=rng)
+    X = sparse.random_array((101, N_COLUMNS), density=0.02, format="csr", random_state=rng)
     data = Data(X, rng.normal(size=(101, 3)), rng.uniform(0.2, 2, 101))
     layers = Layers(N_COLUMNS, **members.LAYERS | {"hidden_layer_sizes": hidden})
     parts = (Gains(N_COLUMNS, N_COLUMNS, 0), layers)[not gains :]
@@ -76,3 +77,10 @@ def test_settling_within_an_epoch_changes_nothing(monkeypatch):
     whole = train("compiled")
     monkeypatch.setattr(updates, "_MOST_STEPS", 3)
     assert_twins(whole, train("compiled"), tolerance=1e-5)
+
+
+def test_the_validation_rows_may_be_dense():
+    X = sparse.random_array((100, N_COLUMNS), density=0.02, format="csr", random_state=0)
+    y, model = X @ np.ones(N_COLUMNS), regressor(max_iter=2)
+    curves = [model.fit(X, y, X_val=v, y_val=y).validation_loss_curve_ for v in (X, X.toarray())]
+    assert curves[0] == pytest.approx(curves[1])

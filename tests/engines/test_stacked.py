@@ -9,6 +9,7 @@ from skorch.callbacks import Callback
 from sknest._engines import stacked
 from sknest._model.monotone import Directions
 from sknest._registry import LOSSES
+from sknest._training.budget import Clock
 from sknest._training.monitor import Monitor
 from sknest._training.run import Run
 from tests.small import classifier, noise, regressor
@@ -83,6 +84,14 @@ def test_members_leave_the_stack_as_they_stop():
     options |= {"learning_rate_init": 0.05, "learning_rate": "constant"}
     assert len({len(net.history) for net in train("stack", **options)}) > 1
     assert_agree(**options)
+
+
+@pytest.mark.parametrize("way", ["stack", "torch", "compiled"])
+def test_looking_at_the_clock_after_each_step_changes_nothing(way, monkeypatch):
+    whole = train(way, dropout=0.3)
+    monkeypatch.setattr(Clock, "next_steps", lambda self, n_steps: 1)
+    for pair in zip(whole, train(way, dropout=0.3), strict=True):
+        assert_twins(*pair, tolerance=1e-6)
 
 
 def test_gathering_a_step_at_a_time_changes_nothing(monkeypatch):

@@ -61,9 +61,13 @@ def test_a_callback_sees_each_task_and_changes_nothing(callbacks, n_members, tas
 def test_a_callback_can_end_the_fit(callbacks):
     regressor(max_iter=1).fit(X, y)
     assert regressor().set_callbacks(Recorder(stop_after=2)).fit(X, y).n_iter_ == 2
-    model = regressor(n_estimators=5).set_callbacks(Recorder(stop_after=2)).fit(X, y)
-    assert model.n_estimators_ == 2
-    assert model.score(X, y) > 0.9
+    one, several = (
+        regressor(n_estimators=5, n_jobs=n).set_callbacks(Recorder(stop_after=2)).fit(X, y)
+        for n in (1, 3)
+    )
+    assert one.n_estimators_ == 2
+    assert one.score(X, y) > 0.9
+    assert_array_equal(several.predict(X), one.predict(X))
 
 
 @pytest.mark.parametrize("n_members", [1, 3])

@@ -2,6 +2,8 @@
 
 import _thread
 import itertools
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -31,3 +33,21 @@ def test_a_signal_stops_every_member_inside_its_epoch(monkeypatch, engine, n_job
         model.set_params(n_jobs=n_jobs).fit(X, X[:, 0])
     assert next(steps) < 4000  # The steps of one member's epoch.
     assert not hasattr(model, "nets_")
+
+
+def test_a_signal_while_torch_is_imported_leaves_it_whole():
+    code = """
+import signal, sys, pytest, sknest
+model, X, y = sknest.NestNetRegressor(4, n_estimators=1, max_iter=1), [[0], [1]], [0, 1]
+once = iter([signal.SIGINT])
+def press(event, args):
+    if event == "import" and args[0].startswith("torch.nn.") and next(once, None):
+        signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(press)
+with pytest.raises(KeyboardInterrupt):
+    model.fit(X, y)
+assert model.fit(X, y).n_iter_ == 1
+assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

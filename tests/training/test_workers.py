@@ -68,6 +68,15 @@ def test_what_overrules_the_limit(teams, params, expected):
     assert teams == [expected]
 
 
+def test_members_that_share_a_layer_train_in_turn(teams):
+    model = fit(2, warm_start=True)
+    first, second = (net.module_.network.linears for net in model.nets_[:2])
+    second[0] = first[0]
+    with threadpool_limits(2, "openmp"):
+        model.fit(X, y)
+    assert teams == [2, 1]
+
+
 def test_joblibs_setting_counts(teams):
     with joblib.parallel_config(backend="threading", n_jobs=1):
         fit(2)
