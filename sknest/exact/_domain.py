@@ -1,7 +1,7 @@
 """The box that a target function lives on, and checked samples of the function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,11 @@ Target = Callable[[np.ndarray], Any]
 
 # Leaves room for the sums and differences of values, which must not overflow.
 MAX_VALUE = 1e290
+
+_COLUMNS = (
+    "Work on columns, as in lambda X: np.cos(X[:, 0]), or loop over the rows, as in "
+    "lambda X: [math.cos(x[0]) for x in X]."
+)
 
 
 def check_box(bounds: Any, n_features: int | None = None) -> np.ndarray:
@@ -58,27 +63,83 @@ def onto_box(network: Network, box: np.ndarray) -> Network:
     return builder.build(*builder.inline(apply(network, *unit_coordinates(builder, box))))
 
 
+class Rounding(NamedTuple):
+    """How far numbers of one floating-point type are taken to be from the true ones."""
+
+    relative: float  # Two units in the last place of 1: 2**-51 for float64, 2**-22 for float32.
+    absolute: float  # The same for numbers so small that they underflow.
+    name: str
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Rounding":
+        """That of the coarsest type in an array, and of float64 at best. `max` picks likewise."""
+        kinds = set(map(type, values.flat)) if values.dtype == object else {values.dtype.type}
+        info = np.finfo(next((k for k in (np.float16, np.float32) if k in kinds), np.float64))
+        return cls(2 * float(info.eps), 2 * float(info.smallest_subnormal), info.dtype.name)
+
+    @property
+    def is_coarse(self) -> bool:
+        return self.name != "float64"
+
+    def error(self, values: np.ndarray) -> float:
+        """The error in any of these computed values, which goes by the largest of them."""
+        return float(np.abs(values).max()) * self.relative + self.absolute
+
+    def shift(self, box: np.ndarray) -> np.ndarray:
+        """How far along each axis a point of the box moves when it is rounded to this type."""
+        return np.abs(box).max(axis=1) * (self.relative / 4) + self.absolute
+
+
+FLOAT64 = Rounding.of(np.zeros(0))
+
+
 def sample(f: Target, points: np.ndarray) -> np.ndarray:
     """Return ``f(points)`` as one finite float64 for each row."""
-    try:
-        values = np.asarray(f(points.copy()))
-    except (TypeError, ValueError) as error:  # As from math.sin, or from an `if` on the input.
-        error.add_note(
-            f"f is called on many points at once, here an array of shape {points.shape}. Write it "
-            "with NumPy functions, as in lambda X: np.sin(X[:, 0])."
-        )
-        raise
-    if values.shape not in ((len(points),), (len(points), 1)):
+    return sample_with_rounding(f, points)[0]
+
+
+def sample_with_rounding(f: Target, points: np.ndarray) -> tuple[np.ndarray, Rounding]:
+    """Return what `sample` does, and the rounding of the type that f returned."""
+    values, rounding = sample_outputs(f, points, n_outputs=1)
+    return values[:, 0], rounding
+
+
+def sample_outputs(
+    f: Target, points: np.ndarray, n_outputs: int | None = None
+) -> tuple[np.ndarray, Rounding]:
+    """Return ``f(points)`` with a column for each output, and its rounding. None allows any."""
+    returned = _call(f, points)
+    values = returned[:, None] if returned.ndim == 1 else returned
+    if len(points) == 1 and returned.size == n_outputs:  # An f may squeeze out the axis of points.
+        values = returned.reshape(1, -1)
+    width = values.shape[1] if values.ndim == 2 and len(values) == len(points) else 0
+    if not width or n_outputs not in (None, width):
+        wanted = "n values" if n_outputs == 1 else f"shape (n, {n_outputs})"
+        wanted = wanted if n_outputs else "n values, or to shape (n, k) for k outputs"
         raise ValueError(
-            f"f must map an array of shape (n, d) to n values, but for shape {points.shape} it "
-            f"returned shape {values.shape}. Work on columns, as in lambda X: np.sin(X[:, 0])."
+            f"f must map an array of shape (n, d) to {wanted}, but for shape {points.shape} it "
+            f"returned shape {returned.shape}. {_COLUMNS}"
         )
     if values.dtype.kind not in "biufO":
         raise ValueError(f"f must return real numbers, but returned dtype {values.dtype}.")
-    values = values.astype(np.float64).ravel()
-    if len(bad := np.flatnonzero(~(np.abs(values) <= MAX_VALUE))):
+    values = values.astype(np.float64)
+    if len(bad := np.argwhere(~(np.abs(values) <= MAX_VALUE))):
         raise ValueError(
             f"f must return finite values up to {MAX_VALUE:g} in size, with no NaN, but gave "
-            f"{values[bad[0]]} at {points[bad[0]].tolist()}. Mend f, or narrow the bounds."
+            f"{values[tuple(bad[0])]} at {points[bad[0, 0]].tolist()}. Mend f, or narrow the "
+            "bounds."
         )
-    return values
+    return values, Rounding.of(returned)
+
+
+def _call(f: Target, points: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(f(points.copy()))
+    except (TypeError, ValueError, IndexError) as error:  # As from math.sin, or an `if` on x.
+        hint = f"f is called on many points at once, as one array of shape {points.shape}."
+        # A note is left out of str(error), but only a built-in type's message is safe to extend.
+        if type(error) in (TypeError, ValueError, IndexError):
+            error.args = (f"{str(error).rstrip('.')}. {hint} {_COLUMNS}",)
+        else:
+            error.add_note(f"{hint} {_COLUMNS}")
+        raise
