@@ -35,8 +35,10 @@ class CompactForm:
     def _strip_bits(self) -> int:
         return self.grid.strip_bits() + ceil_log2(self._layout.n_copies)
 
-    def check_size(self, advice: str) -> None:
-        self._layout.check_size(self._strip_bits, advice)
+    def check_size(self, n_outputs: int, advice: str) -> None:
+        """Check the size of one network that holds as many digits as all the outputs."""
+        layout = self._layout._replace(digits_per_cell=self.digits_per_cell * n_outputs)
+        layout.check_size(self._strip_bits, advice)
 
     def worst_error(self, modulus: Modulus, noise: float) -> float:
         """Bound the error before sampling: half a cell's diagonal, and half a level."""
@@ -62,8 +64,10 @@ class PaperForm:
 
     anchor: ClassVar[float] = 0.0  # The lowest corner.
 
-    def check_size(self, advice: str) -> None:
-        check_theorem_size(len(self.grid.shape), self.n, self.height, self.everywhere, advice)
+    def check_size(self, n_outputs: int, advice: str) -> None:
+        """Check the size of one network that holds as many values as all the outputs."""
+        n = ceil_root(self.n ** (self.height + 1) * n_outputs, self.height + 1)
+        check_theorem_size(len(self.grid.shape), n, self.height, self.everywhere, advice)
 
     def worst_error(self, modulus: Modulus, noise: float) -> float:
         """Bound the error before sampling: a cell's diagonal, and a whole level."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from sknest._approximation.grid import Grid
 from sknest._approximation.neighbours import Pairs, sample_pairs
+from sknest.exact._domain import FLOAT64, Rounding
 
 # Every float64 step towards a certificate is rounded up by this factor, which is thousands of times
 # the step's own error.
@@ -43,7 +44,9 @@ class Modulus:
         # Formulas such as 1 / log(1 / t) reach their limit at zero by way of a division by zero.
         with np.errstate(over="ignore", divide="ignore"):
             try:
-                values = np.asarray(self._function(flat), dtype=np.float64) * MARGIN
+                returned = np.asarray(self._function(flat))
+                margin = MARGIN + Rounding.of(returned).relative
+                values = np.asarray(returned, dtype=np.float64) * margin
             except (TypeError, ValueError) as error:
                 raise ValueError(
                     f"modulus must accept an array of distances, but raised {error!r}. Write it "
@@ -71,7 +74,7 @@ def steepest_slope(pairs: Iterable[Pairs], exponent: float) -> float:
 
 def float_slack(values: np.ndarray) -> float:
     """The allowance for rounding in the target's values, and in a prediction."""
-    return float(np.abs(values).max()) * 2.0**-48
+    return float(np.abs(values).max()) * 2.0**-48 + 8 * FLOAT64.absolute
 
 
 def grid_pairs(grid: Grid, values: np.ndarray, anchor: float) -> Iterator[Pairs]:

@@ -17,17 +17,18 @@ _MAX_SEARCH_VALUES = 2_000_000  # Rows times features. A larger table chooses it
 
 
 def envelopes(
-    grid: Grid, X: np.ndarray, y: np.ndarray, modulus: Modulus, verbose: bool
+    grid: Grid, X: np.ndarray, y: np.ndarray, modulus: Modulus, verbose: bool, blur: float = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest value that the samples allow at each cell's centre.
 
-    Any subset of the samples gives valid limits, so `finder` may leave some out.
+    Any subset of the samples gives valid limits, so `finder` may leave some out. Each sample
+    may have been taken up to `blur` away from its row of X.
     """
     lower, upper = np.empty(grid.n_cells), np.empty(grid.n_cells)
     find, per_call = finder(X, grid.n_cells)
     for cells in blocks(grid.n_cells, per_call, "Filling the cells" if verbose else None):
         distances, rows = find(grid.points(cells))
-        allowed = modulus(distances)
+        allowed = modulus(distances + blur)
         lower[cells], upper[cells] = (y[rows] - allowed).max(1), (y[rows] + allowed).min(1)
     if not np.isfinite(upper).all():
         raise ValueError(
@@ -67,37 +68,45 @@ def dense_shape(widths: np.ndarray, n_samples: int, max_cells: int) -> tuple[int
     return near_cubic_shape(widths, finest) if finest >= 6 else None
 
 
-def greedy_shape(box: np.ndarray, X: np.ndarray, y: np.ndarray, max_cells: int) -> tuple[int, ...]:
-    """Refine the grid one move at a time, while the leave-one-out error of the cell means falls."""
+def greedy_shape(box: np.ndarray, X: np.ndarray, Y: np.ndarray, max_cells: int) -> tuple[int, ...]:
+    """Refine the grid one move at a time, while the leave-one-out error of the cell means falls.
+
+    Each column of Y counts in proportion to its own spread.
+    """
     shape = (1,) * len(box)
-    if len(y) > (affordable := max(_MAX_SEARCH_VALUES // len(box), 2000)):
-        rows = np.random.default_rng(0).choice(len(y), affordable, replace=False)
-        X, y = X[rows], y[rows]
-    if len(y) < 2 or np.ptp(y) == 0:
+    if len(Y) > (affordable := max(_MAX_SEARCH_VALUES // (len(box) * Y.shape[1]), 2000)):
+        rows = np.random.default_rng(0).choice(len(Y), affordable, replace=False)
+        X, Y = X[rows], Y[rows]
+    # Scaling by the range first keeps the squares within that of a float.
+    scaled = [(y - y.mean()) / np.ptp(y) for y in Y.T if np.ptp(y) > 0]
+    if not scaled:
         return shape
+    outputs = np.array([y / y.std() for y in scaled])
     positions = [unit_position(x, *ends) for x, ends in zip(X.T, box.tolist(), strict=True)]
     axes = [axis for axis, position in enumerate(positions) if np.ptp(position) > 0]
-    y = (y - y.mean()) / np.ptp(y)
 
     def left_out(shape: tuple[int, ...], fallback: np.ndarray) -> np.ndarray:
-        cells = np.zeros(len(y), dtype=np.int64)
+        cells = np.zeros(len(Y), dtype=np.int64)
         for position, count in zip(positions, shape, strict=True):
             if count > 1:
                 cells = cells * count + np.minimum((position * count).astype(np.int64), count - 1)
         others = np.bincount(cells)[cells] - 1
-        means = (np.bincount(cells, y)[cells] - y) / np.maximum(others, 1)
-        return np.where(others > 0, means, fallback)
+        sums = np.array([np.bincount(cells, y)[cells] - y for y in outputs])
+        return np.where(others > 0, sums / np.maximum(others, 1), fallback)
 
-    best = left_out(shape, y)
+    def loss(predicted: np.ndarray) -> float:
+        return float(np.sum((predicted - outputs) ** 2))
+
+    best = left_out(shape, outputs)
     while True:
         # A sample that is alone in its cell keeps its prediction from the coarser grid.
         start, coarser = shape, best
         for move in _refinements(start, axes):
             if math.prod(move) <= max_cells:
                 predicted = left_out(move, coarser)
-                if np.sum((predicted - y) ** 2) < np.sum((best - y) ** 2):
+                if loss(predicted) < loss(best):
                     shape, best = move, predicted
-        if np.sum((best - y) ** 2) >= 0.99 * np.sum((coarser - y) ** 2):
+        if loss(best) >= 0.99 * loss(coarser):
             return start
 
 

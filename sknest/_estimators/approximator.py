@@ -1,19 +1,22 @@
 """What the two constructed estimators share: their methods, and the state around the network."""
 
-from fractions import Fraction
+from collections.abc import Sequence
 from numbers import Integral, Rational
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import RegressorMixin
+from scipy.sparse import issparse
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sknest._approximation.given import Samples, column_roundings, within_box
+from sknest._approximation.outputs import side_by_side
 from sknest._approximation.progress import blocks
 from sknest._estimators.portable import PortableEstimator
 from sknest._io.migrations import State
-from sknest._io.records import array, entry
-from sknest._rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance
+from sknest._io.records import array, entry, list_of
+from sknest._rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require
 from sknest.exact import Network
 from sknest.exact._domain import MAX_VALUE, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
@@ -23,17 +26,18 @@ _ROWS_AT_A_TIME = 2**17  # Keeps a decoder's temporary arrays small enough to st
 
 class Decoder(Protocol):
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        """Return what the network would, in float64 and without running it."""
+        """Return what the network would, in float64 and with a column for each output."""
 
 
 _Decoder = TypeVar("_Decoder", bound=Decoder)
 
 
-class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
+class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[_Decoder]):
     """A regressor whose network is written down from a proof, and not trained."""
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_decoder", "bounds_", "network_", "error_bound_", "certified_", "n_bits_")
+        *("_decoder", "bounds_", "network_", "error_bound_", "certified_", "n_bits_"),
+        "n_outputs_",
     }
     bounds: Any
     verbose: Any
@@ -45,9 +49,9 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points, which may lie anywhere.
-        y : array-like of shape (n_samples,)
-            The target's values there, which may be noisy.
+            The points. Any outside `bounds` are left out, with a warning.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The target's values there, which may be noisy. One column counts as a vector.
 
         Returns
         -------
@@ -56,15 +60,21 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         """
         with self._all_or_nothing():
             check_parameters(self)
-            X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
-            points, values = np.asarray(X), np.asarray(y, dtype=np.float64)
+            if issparse(y):
+                raise TypeError("y must be dense, but is sparse. Pass y.toarray().")
+            points, values = validate_data(
+                self, X, y, dtype=np.float64, y_numeric=True, multi_output=True
+            )
+            values = np.asarray(values, dtype=np.float64).reshape(len(points), -1)
             if (largest := np.abs(values).max()) > MAX_VALUE:
                 raise ValueError(
                     f"y must be within {MAX_VALUE:g}, but has {largest:g}. Rescale it."
                 )
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
             self.bounds_ = check_box(ranges if self.bounds is None else self.bounds, len(ranges))
-            self._fit_samples(points, values)
+            self.n_outputs_ = values.shape[1]
+            roundings = column_roundings(X, len(ranges)), column_roundings(y, self.n_outputs_)
+            self._fit_samples(within_box(self.bounds_, points, values, *roundings))
         return self
 
     def fit_function(self, f: Target) -> Self:
@@ -73,7 +83,8 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         Parameters
         ----------
         f : callable
-            Maps an array of shape (n, n_features) to n values. It may be called several times.
+            Maps an array of shape (n, n_features) to n values, or to an array of shape
+            (n, n_outputs). One column counts as a vector. It may be called several times.
 
         Returns
         -------
@@ -105,14 +116,15 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
 
         Returns
         -------
-        ndarray of shape (n_samples,)
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The outputs.
         """
         points = self._check_points(X)
         parts = blocks(len(points), _ROWS_AT_A_TIME)
-        return np.concatenate([self._decoder(points[rows]) for rows in parts])
+        values = np.concatenate([self._decoder(points[rows]) for rows in parts])
+        return values[:, 0] if self.n_outputs_ == 1 else values
 
-    def predict_exact(self, X: ArrayLike) -> list[Fraction]:
+    def predict_exact(self, X: ArrayLike) -> list[Any]:
         """Run the layers of `network_` in rational arithmetic. This is slow.
 
         Parameters
@@ -122,8 +134,8 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
 
         Returns
         -------
-        list of Fraction
-            The outputs.
+        list of Fraction, or of tuple of Fraction
+            For each point its output, or its outputs if there are several.
         """
         points = self._check_points(X).astype(object)
         for position, value in np.ndenumerate(np.asarray(X, dtype=object)):
@@ -136,19 +148,27 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         with np.errstate(invalid="ignore"):  # The check for infinities adds the entries up.
             return validate_data(self, X, dtype=np.float64, reset=False)
 
-    def _set_network(self, network: Network, error_bound: float, certified: bool) -> None:
-        self.network_ = network
-        self.error_bound_ = float(error_bound)
+    def _name_of(self, output: int) -> str:
+        return "the target" if self.n_outputs_ == 1 else f"output {output}"
+
+    def _set_network(
+        self, parts: Sequence[Network], error_bounds: Sequence[float], certified: bool
+    ) -> None:
+        """Take the networks that give the outputs between them, and a bound for each output."""
+        self.network_ = network = side_by_side(parts)
+        bounds = np.array(error_bounds, dtype=np.float64)
+        self.error_bound_: Any = float(bounds[0]) if len(bounds) == 1 else bounds
         self.certified_ = bool(certified)
         self.n_bits_ = network.n_bits
         self.n_parameters_ = network.n_parameters
 
     def _export_fitted(self) -> State:
+        bounds = np.ravel(self.error_bound_).tolist()
         return {
             "feature_names": self._feature_names(),
             "bounds": self.bounds_,
             "network": network_to_arrays(self.network_),
-            "error_bound": self.error_bound_ if self.error_bound_ < np.inf else None,
+            "error_bounds": [bound if bound < np.inf else None for bound in bounds],
             "certified": self.certified_,
             **self._export_decoder(),
         }
@@ -157,20 +177,22 @@ class Approximator(RegressorMixin, PortableEstimator, Generic[_Decoder]):
         self.bounds_ = check_box(entry(fitted, "bounds", array(float, None, 2)))
         self.n_features_in_ = len(self.bounds_)
         self._import_feature_names(fitted)
-        error_bound = entry(fitted, "error_bound", NON_NEGATIVE | NONE)
+        bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
+        self.n_outputs_ = len(bounds)
+        require(bounds, "'error_bounds' is empty")
         self._import_decoder(fitted)
         network = network_from_arrays(entry(fitted, "network", instance(dict, "a dict")))
-        if (network.n_inputs, network.n_outputs) != (self.n_features_in_, 1):
-            raise ValueError("the network does not map the features to one output")
+        if (network.n_inputs, network.n_outputs) != (self.n_features_in_, self.n_outputs_):
+            raise ValueError("the network does not map the features to an output for each bound")
         certified = entry(fitted, "certified", BOOLEAN)
-        self._set_network(network, np.inf if error_bound is None else error_bound, certified)
+        self._set_network([network], [np.inf if b is None else b for b in bounds], certified)
 
-    def _fit_samples(self, X: np.ndarray, y: np.ndarray) -> None:
+    def _fit_samples(self, samples: Samples) -> None:
         """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
         raise NotImplementedError
 
     def _fit_target(self, f: Target) -> None:
-        """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
+        """Set `n_outputs_` and `_decoder`, and call `_set_network`, for the box in `bounds_`."""
         raise NotImplementedError
 
     def _export_decoder(self) -> State:

@@ -2,18 +2,20 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sknest import _rules as rules
-from sknest._approximation import forms, scattered
+from sknest._approximation import forms, jumps, scattered
 from sknest._approximation.forms import CompactForm, Form, PaperForm
+from sknest._approximation.given import Samples
 from sknest._approximation.grid import Grid
 from sknest._approximation.modulus import MARGIN, Modulus, float_slack, grid_pairs, steepest_slope
 from sknest._approximation.neighbours import sample_pairs
+from sknest._approximation.outputs import check_copies
 from sknest._approximation.progress import blocks, stage
 from sknest._estimators.approximator import Approximator
 from sknest._io.migrations import State
@@ -21,21 +23,32 @@ from sknest._io.records import array, entry
 from sknest._rules import parameter
 from sknest.exact import Network
 from sknest.exact._checks import MAX_HEIGHT
-from sknest.exact._domain import Target, sample
-from sknest.exact._numbers import describe
+from sknest.exact._domain import FLOAT64, Rounding, Target, sample_outputs
+from sknest.exact._numbers import ceil_root, describe
 from sknest.exact.paper._theorem import parameter_bound
 
 _MAX_N = 2**53
 # Grids chosen from data are coarse, so a level as large as a step would spoil them.
 _DIGITS_PER_SAMPLED_CELL = 8
+# So few samples often show no pattern, and then their mean is the expected answer.
+_FEW_SAMPLES = 100
 
 
 class _Table(NamedTuple):
     grid: Grid
-    values: np.ndarray
+    values: np.ndarray  # Of shape (n_cells, n_outputs).
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.values[self.grid.locate(X)]
+        return self.values.take(self.grid.locate(X), axis=0)
+
+
+class _Evidence(NamedTuple):
+    """What the samples say about one output, given a modulus."""
+
+    lower: np.ndarray  # Up to `noise`, the target lies between these at the cells' sample points.
+    upper: np.ndarray
+    noise: float
+    least_noise: float  # What it takes to reconcile the samples with the modulus.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -44,7 +57,8 @@ class ConstructiveApproximator(Approximator[_Table]):
 
     The network is constant on each cell of a grid, and holds the ``n**(height + 1)`` cell values
     in O(n) rational parameters. `predict` looks the cell up instead of running the layers, and
-    returns the correctly rounded output of `network_` at every float64 input.
+    returns the correctly rounded output of `network_` at every float64 input. Several outputs
+    share the grid, and the modulus, `noise` and `tol` apply to each of them.
 
     Parameters
     ----------
@@ -64,7 +78,8 @@ class ConstructiveApproximator(Approximator[_Table]):
         A modulus of continuity, in place of `lipschitz`: a non-decreasing function from an array
         of distances to bounds on ``abs(f(x) - f(y))``.
     noise : float, default=0.0
-        The most by which a value in `y`, or from `f`, can differ from the target.
+        The most by which a value in `y`, or from `f`, can differ from the target. The
+        rounding of float32 or float16 values is allowed for on top of this.
     bounds : sequence of (low, high), default=None
         The box, with one pair for each feature. `fit` defaults to the range of the data.
     construction : {"compact", "paper"}, default="compact"
@@ -87,15 +102,16 @@ class ConstructiveApproximator(Approximator[_Table]):
         Its size by the paper's Eq. 3.
     n_bits_ : int
         The bits in all its weights.
-    error_bound_ : float
+    error_bound_ : float, or ndarray of shape (n_outputs,)
         A bound on ``abs(f(x) - network_(x))`` over the box, which covers `predict` too. It is an
         estimate if no modulus was stated, and infinite if the samples contradict the one stated.
     certified_ : bool
-        Whether `error_bound_` is proved from the stated modulus and noise.
+        Whether `error_bound_` is proved from the stated modulus and noise, for every output.
     n_ : int or None
         The theorem's n: as given, or derived from the grid that `tol` needs. None otherwise.
     parameter_bound_ : int or None
-        The size that the theorem promises for `n_`.
+        The size that the theorem promises for `n_`. For k outputs it is ``k**2`` times that of one,
+        since each layer is k times as wide and counts as dense.
     theorem_error_bound_ : float or None
         The error that the theorem promises for `n_`, if the modulus is stated and not contradicted.
         Unlike `error_bound_`, it assumes that the target is known everywhere and without noise.
@@ -105,6 +121,8 @@ class ConstructiveApproximator(Approximator[_Table]):
         The box.
     n_features_in_ : int
         The number of features.
+    n_outputs_ : int
+        The number of outputs.
     feature_names_in_ : ndarray of shape (n_features,)
         The column names, if `X` had them and all were strings.
 
@@ -149,52 +167,111 @@ class ConstructiveApproximator(Approximator[_Table]):
     def parameter_bound_(self) -> int | None:
         if self.n_ is None:
             return None
-        return parameter_bound(self.n_features_in_, self.n_, self.network_.height, self._has_median)
+        one = parameter_bound(self.n_features_in_, self.n_, self.network_.height, self._has_median)
+        return one * self.n_outputs_**2
 
     def _fit_target(self, f: Target) -> None:
-        modulus = self._stated_modulus()
+        modulus, noise = self._stated_modulus(), float(self.noise)
         if self.n is None and self.tol is None:
             raise ValueError("fit_function needs either n or tol, but both are None. Pass one.")
         # The share of tol that is held back covers rounding.
-        form = self._requested_form(modulus, share=1 - 2**-7, digits_per_cell=1)
-        self._check_limits(form)
-        grid, values = form.grid, np.empty(form.grid.n_cells)
-        per_call = min(2**16, 2**22 // self.n_features_in_)
-        for cells in blocks(grid.n_cells, per_call, "Sampling f" if self.verbose else None):
-            values[cells] = sample(f, grid.points(cells, form.anchor))
-
-        pairs = grid_pairs(grid, values, form.anchor)
+        share = 1 - 2**-7
+        form = self._requested_form(modulus, noise, share, digits_per_cell=1)
+        values, rounding = self._sample(f, form)
         if modulus is None:
-            exponent = float(self.holder_exponent)
-            slope = steepest_slope(pairs, exponent)
-            spread = Modulus.holder(slope, exponent)(grid.reach(form.anchor))
-            self._estimate(form, values, float(spread + self.noise))
-        else:
-            self._certify(form, values, values, modulus, modulus.least_noise(pairs))
+            spreads, found = zip(*self._spreads(f, form, values, rounding), strict=True)
+            self._estimate(form, values.T, spreads, found)
+            return
 
-    def _fit_samples(self, X: np.ndarray, y: np.ndarray) -> None:
-        modulus = self._stated_modulus()
+        def coarseness(values: np.ndarray) -> float:
+            if not rounding.is_coarse:
+                return 0.0
+            # Such an f has probably rounded its input too.
+            return rounding.error(values) + float(
+                modulus(math.hypot(*rounding.shift(self.bounds_)))
+            )
+
+        # Rounding counts twice, so that the bound holds against the values that f returns.
+        total = noise + 2 * coarseness(values)
+        if self.tol is not None and form.worst_error(modulus, total) > float(self.tol):
+            form = self._requested_form(modulus, total, share, 1, rounding)
+            values, rounding = self._sample(f, form)
+        evidence = []
+        for y in values.T:
+            least_noise = modulus.least_noise(grid_pairs(form.grid, y, form.anchor))
+            evidence.append(_Evidence(y, y, noise + 2 * coarseness(y), least_noise))
+        self._certify(form, evidence, modulus)
+
+    def _sample(self, f: Target, form: Form) -> tuple[np.ndarray, Rounding]:
+        """Return f in each cell. A short first call gives the outputs, which the limits count."""
+        grid, n_first = form.grid, min(form.grid.n_cells, 64)
+        self._check_limits(form, n_outputs=1)
+        first, coarsest = sample_outputs(f, grid.points(slice(0, n_first), form.anchor))
+        self.n_outputs_ = first.shape[1]
+        self._check_limits(form, self.n_outputs_)
+        values = np.empty((grid.n_cells, self.n_outputs_))
+        values[:n_first] = first
+        per_call = min(2**16, 2**22 // self.n_features_in_)
+        for block in blocks(grid.n_cells, per_call, "Sampling f" if self.verbose else None):
+            if (cells := slice(max(block.start, n_first), block.stop)).start < cells.stop:
+                points = grid.points(cells, form.anchor)
+                values[cells], rounding = sample_outputs(f, points, self.n_outputs_)
+                coarsest = max(coarsest, rounding)
+        if grid.n_cells == 1:
+            self._warn_of_one_cell(stacklevel=5)
+        return values, coarsest
+
+    def _spreads(
+        self, f: Target, form: Form, values: np.ndarray, rounding: Rounding
+    ) -> Iterator[tuple[float, jumps.Jump | None]]:
+        """For each output, estimate how far f strays within a cell, and look for a jump."""
+        grid, exponent = form.grid, float(self.holder_exponent)
+        for index, y in enumerate(values.T):
+
+            def output(points: np.ndarray, index: int = index) -> np.ndarray:
+                return sample_outputs(f, points, self.n_outputs_)[0][:, index]
+
+            slope = steepest_slope(grid_pairs(grid, y, form.anchor), exponent)
+            spread = float(Modulus.holder(slope, exponent)(grid.reach(form.anchor)))
+            noise, shift = float(self.noise) + rounding.error(y), rounding.shift(self.bounds_)
+            seen, jump = jumps.follow_steps(output, grid, form.anchor, y, noise, shift)
+            yield max(spread, seen) + noise, jump
+
+    def _fit_samples(self, samples: Samples) -> None:
+        modulus, (X, Y, shift, roundings) = self._stated_modulus(), samples
         if self.construction == "paper":
             raise ValueError(
                 "construction='paper' serves fit_function only. For samples, use 'compact'."
             )
-        if self.n is None and self.tol is None:
-            form = self._automatic_form(X, y, modulus)
+        if is_automatic := self.n is None and self.tol is None:
+            form = self._automatic_form(X, Y, modulus)
         else:
             # The other half of tol is left for the gaps between the samples.
-            form = self._requested_form(modulus, 0.5, _DIGITS_PER_SAMPLED_CELL)
-        self._check_limits(form)
+            form = self._requested_form(modulus, float(self.noise), 0.5, _DIGITS_PER_SAMPLED_CELL)
+        self._check_limits(form, self.n_outputs_)
+        grid = form.grid
+        is_expected = (is_automatic and len(X) <= _FEW_SAMPLES) or not np.ptp(Y, axis=0).any()
+        if grid.n_cells == 1 and not is_expected:
+            self._warn_of_one_cell(stacklevel=4)
 
         if modulus is None:
             exponent = float(self.holder_exponent)
-            self._estimate(form, *scattered.extended_means(form.grid, X, y, exponent, self.verbose))
-        else:
-            lower, upper = scattered.envelopes(form.grid, X, y, modulus, self.verbose)
-            # Whatever computed y may have rounded X on the way, which is no contradiction.
-            blur = 2 * math.hypot(*form.grid.rounding)
+            filled = [scattered.extended_means(grid, X, y, exponent, self.verbose) for y in Y.T]
+            found = [jumps.between_samples(X[:, 0], y) if X.shape[1] == 1 else None for y in Y.T]
+            tables, spreads = zip(*filled, strict=True)
+            self._estimate(form, tables, spreads, found)
+            return
+        # Whatever computed Y may have rounded X on the way, which is no contradiction.
+        moved, evidence = math.hypot(*shift), []
+        blur = 2 * (math.hypot(*grid.rounding) + moved)
+        for y, rounding in zip(Y.T, roundings, strict=True):
+            lower, upper = scattered.envelopes(grid, X, y, modulus, self.verbose, moved)
             pairs = ((distances + blur, gaps) for distances, gaps in sample_pairs(X, y))
             crossing = float((lower - upper).max() - modulus(blur)) / 2
-            self._certify(form, lower, upper, modulus, max(modulus.least_noise(pairs), crossing))
+            least_noise = max(modulus.least_noise(pairs), crossing)
+            noise = float(self.noise) + rounding.error(y)
+            evidence.append(_Evidence(lower, upper, noise, least_noise))
+        self._certify(form, evidence, modulus)
 
     def _stated_modulus(self) -> Modulus | None:
         for first, second in (("n", "tol"), ("lipschitz", "modulus")):
@@ -209,8 +286,15 @@ class ConstructiveApproximator(Approximator[_Table]):
             return Modulus.holder(float(self.lipschitz), float(self.holder_exponent))
         return None
 
-    def _requested_form(self, modulus: Modulus | None, share: float, digits_per_cell: int) -> Form:
-        """Plan the network for `n`, or for a share of `tol`."""
+    def _requested_form(
+        self,
+        modulus: Modulus | None,
+        noise: float,
+        share: float,
+        digits_per_cell: int,
+        rounding: Rounding = FLOAT64,
+    ) -> Form:
+        """Plan the network for `n`, or for a share of `tol`. `noise` includes `rounding`."""
         box, height, everywhere = self.bounds_, int(self.height), bool(self.everywhere)
         by_paper = self.construction == "paper"
         if self.n is not None:
@@ -225,7 +309,6 @@ class ConstructiveApproximator(Approximator[_Table]):
                 f"tol={self.tol} can be guaranteed only for a known modulus of continuity. "
                 "Pass lipschitz or modulus too, or pass n instead."
             )
-        noise = float(self.noise)
         allowed = noise + (float(self.tol) - noise) * share
 
         def suffices(form: Form) -> bool:
@@ -239,20 +322,26 @@ class ConstructiveApproximator(Approximator[_Table]):
         if found is None:
             raise ValueError(
                 f"tol={self.tol} is out of reach: it needs over 2**48 cells along an axis, or is "
-                f"under the error that noise={self.noise} and float64 inputs leave. Raise tol."
+                f"under the error that noise={self.noise} and {rounding.name} rounding leave. "
+                f"Raise tol{', or compute f in float64' * rounding.is_coarse}."
             )
         return found
 
-    def _automatic_form(self, X: np.ndarray, y: np.ndarray, modulus: Modulus | None) -> Form:
+    def _automatic_form(self, X: np.ndarray, Y: np.ndarray, modulus: Modulus | None) -> Form:
         box, most = self.bounds_, min(int(self.max_cells), scattered.MAX_AUTOMATIC_CELLS)
         # With a modulus, finer cells only tighten the certificate. Without, they follow the noise.
         dense = modulus and scattered.dense_shape(np.ptp(box, axis=1), len(X), most)
-        grid = Grid(box, dense or scattered.greedy_shape(box, X, y, most))
+        grid = Grid(box, dense or scattered.greedy_shape(box, X, Y, most))
         height, everywhere = int(self.height), bool(self.everywhere)
         return CompactForm(grid, height, everywhere, None, _DIGITS_PER_SAMPLED_CELL)
 
-    def _check_limits(self, form: Form) -> None:
-        change = "Lower n or height" if self.n else "Raise tol" if self.tol else "Lower max_cells"
+    @property
+    def _less(self) -> str:
+        """The way to ask for a smaller network."""
+        return "Lower n or height" if self.n else "Raise tol" if self.tol else "Lower max_cells"
+
+    def _check_limits(self, form: Form, n_outputs: int) -> None:
+        change = self._less
         if form.grid.n_cells > self.max_cells:
             raise ValueError(
                 f"This request needs {describe(form.grid.n_cells)} cells, but max_cells is "
@@ -262,48 +351,99 @@ class ConstructiveApproximator(Approximator[_Table]):
             raise ValueError(f"n must be at most 2**53, but is {describe(form.n)}. {change}.")
         options = ["everywhere=False"] * form.everywhere
         options += ["construction='compact'"] * (self.construction == "paper")
-        form.check_size(", or use ".join([change, *options]) + ".")
+        options += ["fewer outputs"] * (n_outputs > 1)
+        form.check_size(n_outputs, ", or use ".join([change, *options]) + ".")
 
-    def _build(self, form: Form, values: np.ndarray) -> tuple[Network, np.ndarray]:
+    def _warn_of_one_cell(self, stacklevel: int) -> None:
+        if self.max_cells == 1 or not np.ptp(self.bounds_, axis=1).any():
+            return
+        if self.n is not None:
+            d, root = self.n_features_in_, int(self.height) + 1
+            least = describe(ceil_root(2**d, root))
+            cause = f"n={self.n} cuts none of the {d} axes. Two cells along each need n={least}"
+        elif self.tol is not None:
+            cause = f"tol={self.tol} asks for no more. Check its units and those of the modulus"
+        else:
+            cause = "no finer grid predicted left-out samples better. Pass n to choose one"
+        warnings.warn(
+            f"The grid has one cell, so the network is a constant: {cause}.", stacklevel=stacklevel
+        )
+
+    def _build(self, form: Form, columns: Iterable[np.ndarray]) -> list[Network]:
+        """Return a network for each output, and set the table that they compute."""
+        networks: list[Network] = []
+        table = np.empty((form.grid.n_cells, self.n_outputs_))
         with stage("Wiring the network", self.verbose):
-            network, table = form.build(values)
+            for index, values in enumerate(columns):
+                if index == 1:
+                    advice = f"{self._less}, or use fewer outputs."
+                    check_copies(networks[0], self.n_outputs_, advice)
+                network, table[:, index] = form.build(values)
+                networks.append(network)
         self._decoder, self._has_median, self.n_ = _Table(form.grid, table), form.everywhere, form.n
         self.theorem_error_bound_: float | None = None
-        return network, table
+        return networks
 
-    def _estimate(self, form: Form, values: np.ndarray, spread: float) -> None:
-        network, table = self._build(form, values)
-        self._set_network(network, spread + np.abs(table - values).max(), certified=False)
-
-    def _certify(
-        self, form: Form, lower: np.ndarray, upper: np.ndarray, modulus: Modulus, least_noise: float
+    def _estimate(
+        self,
+        form: Form,
+        columns: Any,
+        spreads: Sequence[float],
+        found: Sequence[jumps.Jump | None],
     ) -> None:
-        """Build for a target that lies between `lower` and `upper` at the cells' sample points."""
-        network, table = self._build(form, (lower + upper) / 2)
-        noise = self.noise + max(float_slack(lower), float_slack(upper))
-        if least_noise > noise:
+        networks, estimates = self._build(form, columns), []
+        for table, values, spread, jump in zip(
+            self._decoder.values.T, columns, spreads, found, strict=True
+        ):
+            estimates.append(max(spread, jump.size if jump else 0) + np.abs(table - values).max())
+        if any(found):
+            index, (size, point) = max(
+                ((i, jump) for i, jump in enumerate(found) if jump), key=lambda item: item[1]
+            )
             warnings.warn(
-                f"The sampled values contradict the stated "
+                f"The samples suggest that {self._name_of(index)} jumps by {size:.3g} near "
+                f"{[float(f'{x:.6g}') for x in point]}. No grid lowers the error there, and "
+                "error_bound_ is a rough estimate. With one feature, use SmoothApproximator with "
+                "breakpoints; if the values are noisy, state noise.",
+                stacklevel=4,
+            )
+        self._set_network(networks, estimates, certified=False)
+
+    def _certify(self, form: Form, evidence: Sequence[_Evidence], modulus: Modulus) -> None:
+        networks = self._build(form, ((each.lower + each.upper) / 2 for each in evidence))
+        bounds, refuted = [], []
+        for index, (lower, upper, noise, least_noise) in enumerate(evidence):
+            table = self._decoder.values[:, index]
+            noise += max(float_slack(lower), float_slack(upper))
+            if least_noise > noise:
+                refuted.append((least_noise, index))
+                bounds.append(math.inf)
+                continue
+            at_samples = max((upper - table).max(), (table - lower).max()) + noise
+            bounds.append(float(at_samples + modulus(form.grid.reach(form.anchor))) * MARGIN)
+        if refuted:
+            least_noise, index = max(refuted)
+            warnings.warn(
+                f"The sampled values of {self._name_of(index)} contradict the stated "
                 f"{'lipschitz constant' if self.modulus is None else 'modulus'}: they fit it only "
                 f"with errors of {least_noise:.3g}, but noise={self.noise}. Nothing is certified. "
                 "State a larger constant, or more noise.",
                 stacklevel=4,
             )
-            self._set_network(network, math.inf, certified=False)
-            return
-        at_samples = max((upper - table).max(), (table - lower).max()) + noise
-        bound = float(at_samples + modulus(form.grid.reach(form.anchor))) * MARGIN
-        if self.tol is not None and bound > self.tol:
+        elif self.tol is not None and max(bounds) > float(self.tol):
+            worst = evidence[int(np.argmax(bounds))]
             cause = (
-                "The samples are too far apart. Raise tol, or add samples"
-                if (upper > lower).any()
+                "The samples are too far apart, or too coarsely rounded. Raise tol, or add samples"
+                if (worst.upper > worst.lower).any()
                 else "The values are too large for float64 to resolve it. Raise tol, or centre f"
             )
-            raise ValueError(f"Only {bound:.3g} can be certified, but tol={self.tol}. {cause}.")
-        if form.n is not None:
+            raise ValueError(
+                f"Only {max(bounds):.3g} can be certified, but tol={self.tol}. {cause}."
+            )
+        elif form.n is not None:
             promised = forms.theorem_error_bound(self.bounds_, form.n, form.height, modulus)
             self.theorem_error_bound_ = promised
-        self._set_network(network, bound, certified=True)
+        self._set_network(networks, bounds, certified=not refuted)
 
     def _export_decoder(self) -> State:
         return {
@@ -319,7 +459,8 @@ class ConstructiveApproximator(Approximator[_Table]):
         if shape.min() < 1 or np.log2(shape).sum() > 40:
             raise ValueError("'grid_shape' has an empty axis or too many cells")
         grid = Grid(self.bounds_, tuple(shape.tolist()))
-        self._decoder = _Table(grid, entry(fitted, "table", array(float, grid.n_cells)))
+        table = entry(fitted, "table", array(float, grid.n_cells, self.n_outputs_))
+        self._decoder = _Table(grid, table)
         self.n_ = entry(fitted, "n", rules.integer(0, _MAX_N) | rules.NONE)
         self._has_median = entry(fitted, "everywhere", rules.BOOLEAN)
         bound = rules.instance(float | None, "a bound")

@@ -37,9 +37,22 @@ def migrate(state: State) -> State:
 
 
 def _from_format_1(state: State) -> State:
-    """Format 2 lists a trained model's kinds of column and parts, and stores their constants."""
-    if (old := state["fitted"]) is None or "members" not in old:
+    if (old := state["fitted"]) is None:
         return state
+    return state | {"fitted": _with_parts(old) if "members" in old else _with_outputs(old)}
+
+
+def _with_outputs(old: State) -> State:
+    """Format 2 gives an approximator a bound, and a column of cells or pieces, for each output."""
+    fitted = {key: value for key, value in old.items() if key != "error_bound"}
+    fitted["error_bounds"] = [old["error_bound"]]
+    if "table" in old:
+        return fitted | {"table": old["table"][:, None]}
+    return fitted | {"pieces": [old["pieces"]]}
+
+
+def _with_parts(old: State) -> State:
+    """Format 2 lists a trained model's kinds of column and parts, and stores their constants."""
     e, a, targets, settings = (
         dict(old[k]) for k in ("encoder", "architecture", "targets", "settings")
     )
@@ -83,7 +96,7 @@ def _from_format_1(state: State) -> State:
     fitted["findings"] = unknown | {"bands": []}
     fitted["targets"]["loss"] = loss | options
     fitted["problem"] |= {"weight_unit": old["weight_unit"], "seed": old["seed"], "fixed": fixed}
-    return state | {"fitted": fitted}
+    return fitted
 
 
 def _with_best_epoch(member: State, settings: State) -> State:

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sknest._estimators.approximator import Approximator
-from sknest.exact._domain import sample
+from sknest._rules import integer
+from sknest.exact._domain import sample_outputs
 from sknest.plot._axes import one_panel
 from sknest.plot._columns import find_column
 
@@ -67,6 +68,7 @@ class ApproximationDisplay:
         *,
         feature: int | str = 0,
         through: Any = None,
+        output: int | None = None,
         kind: str = "values",
         ax: Any = None,
     ) -> Self:
@@ -82,6 +84,8 @@ class ApproximationDisplay:
             The feature that varies, by position or name.
         through : array-like of shape (n_features,), default=None
             A point within the bounds, which fixes the other features. None is the centre.
+        output : int, default=None
+            The position of the output to draw, which a model with several must be given.
         kind : {"values", "error"}, default="values"
             As for :meth:`plot`.
         ax : Axes, default=None
@@ -104,13 +108,20 @@ class ApproximationDisplay:
                 f"through must be a point within the bounds, {estimator.bounds_.tolist()}; "
                 f"got {through!r}."
             )
+        k = estimator.n_outputs_
+        index = 0 if output is None and k == 1 else output
+        if index is None or not integer(0, k - 1).accepts(index):
+            raise ValueError(
+                f"output must be the position of one of the model's {k} output(s), from 0 to "
+                f"{k - 1}; got {output!r}. Pass one, such as output=0."
+            )
         j, points = find_column(feature, names), np.tile(point, (_N_POINTS, 1))
         points[:, j] = np.linspace(low[j], high[j], _N_POINTS)
         return cls(
             x=points[:, j].copy(),
-            prediction=estimator._decoder(points),
-            target=None if f is None else sample(f, points),
-            error_bound=estimator.error_bound_,
+            prediction=estimator._decoder(points)[:, index],
+            target=None if f is None else sample_outputs(f, points, k)[0][:, index],
+            error_bound=float(np.ravel(estimator.error_bound_)[index]),
             certified=estimator.certified_,
             feature_name=names[j],
         ).plot(ax, kind=kind)

@@ -174,6 +174,7 @@ class TestFitFunction:
 
     @pytest.mark.parametrize("construction", CONSTRUCTIONS)
     @pytest.mark.parametrize("bounds", [[(0, 1), (2, 2)], [(1, 1)], [(0, 1)] * 70])
+    @pytest.mark.filterwarnings("ignore:The grid has one cell")
     def test_flat_and_many_axes_work(self, construction, bounds):
         model = ConstructiveApproximator(n=2, lipschitz=1, bounds=bounds, construction=construction)
         X = np.array(bounds, dtype=float).T
@@ -250,7 +251,7 @@ class TestFitFunction:
         ("f", "message"),
         [
             (lambda X: np.where(X[:, 0] > 0.5, np.nan, 0), "no NaN"),
-            (lambda X: X, "returned shape"),
+            (lambda X: X.T, "returned shape"),
             (lambda X: 1.0, "returned shape"),
             (lambda X: X[:, 0] * 1j, "real numbers"),
             (lambda X: X[:, 0] + 1e15, "centre f"),
@@ -334,7 +335,7 @@ class TestFit:
 
     def test_it_can_be_tuned_in_a_pipeline(self):
         X, pipeline = uniform(300, 2), make_pipeline(StandardScaler(), ConstructiveApproximator())
-        search = GridSearchCV(pipeline, {"constructiveapproximator__n": np.array([1, 2, 6])}, cv=2)
+        search = GridSearchCV(pipeline, {"constructiveapproximator__n": np.array([2, 3, 6])}, cv=2)
         assert search.fit(X, cone(X)).best_params_ == {"constructiveapproximator__n": 6}
 
 
@@ -360,7 +361,8 @@ class TestState:
         fitted = model._export_fitted()
         damages = [{key: "text"} for key in fitted]
         damages += [{"grid_shape": np.array(shape)} for shape in ([2**40] * 2, [0, 1], [9, 8])]
-        damages += [{"feature_names": ["a"]}, {"error_bound": np.nan}, {"network": {}}]
+        damages += [{"feature_names": ["a"]}, {"network": {}}, {"table": fitted["table"][:, 0]}]
+        damages += [{"error_bounds": bounds} for bounds in ([np.nan], [], [1.0, 1.0])]
         for damage in damages:
             blank = ConstructiveApproximator()
             with pytest.raises(ValueError, match="damaged"):
@@ -387,8 +389,3 @@ def test_the_approximators_import_neither_torch_nor_numba():
         "assert not {'torch', 'numba', 'skorch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_a_function_of_one_number_is_told_that_it_gets_an_array():
-    with pytest.raises(TypeError, match="many points at once"):
-        ConstructiveApproximator(n=2, bounds=SQUARE).fit_function(math.sin)

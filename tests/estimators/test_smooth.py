@@ -147,7 +147,10 @@ class TestFitFunction:
             ({"derivative_bound": lambda k: np.nan}, "negative"),
             ({"bounds": UNIT * 2, "breakpoints": [0.5]}, "one feature"),
             ({"breakpoints": [0.6, 0.5]}, "increase strictly"),
-            ({"breakpoints": [1]}, "inside the bounds"),
+            ({"breakpoints": [0]}, "inside the bounds"),
+            ({"breakpoints": [1.5]}, "inside the bounds"),
+            ({"breakpoints": "automatic"}, "'auto'"),
+            ({"bounds": UNIT * 2, "breakpoints": "auto"}, "one feature"),
             ({"tol": 0}, "tol"),
         ],
     )
@@ -225,8 +228,9 @@ class TestState:
 
     def test_a_damaged_state_is_refused(self, model):
         fitted = model._export_fitted()
-        first, *others = fitted["pieces"]
-        damages = [{"pieces": others}, {"breakpoints": np.array([0.7, 0.3])}]
+        ((first, *others),) = fitted["pieces"]
+        damages = [{"pieces": [others]}, {"breakpoints": np.array([0.7, 0.3])}]
+        damages += [{"pieces": fitted["pieces"] * 2}, {"pieces": [first, *others]}]
         for change in (
             {"n_digits": 10**9},
             {"degrees": first["degrees"] + 10**9},
@@ -234,7 +238,7 @@ class TestState:
             {"coefficients": first["coefficients"][1:]},
             {"coefficients": first["coefficients"] * np.nan},
         ):
-            damages.append({"pieces": [{**first, **change}, *others]})
+            damages.append({"pieces": [[{**first, **change}, *others]]})
         for damage in damages:
             with pytest.raises(ValueError, match="damaged"):
                 SmoothApproximator()._import_fitted({**fitted, **damage})

@@ -71,3 +71,10 @@ def test_the_callers_points_are_checked():
         from_exact(network, X=[1, 2])
     with pytest.raises(TypeError, match="network_"):
         from_exact(SmoothApproximator())
+
+
+def test_an_approximator_with_several_outputs_is_carried():
+    model = SmoothApproximator(bounds=[(0, 1)]).fit_function(lambda X: np.exp(X * [1, -2]))
+    X = np.random.default_rng(0).random((9, 1))
+    found = from_exact(model.network_)(torch.from_numpy(X)).detach()
+    np.testing.assert_allclose(found, model.predict(X), rtol=1e-12)

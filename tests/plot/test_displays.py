@@ -164,6 +164,21 @@ class TestApproximation:
         assert 0 < np.abs(ax.lines[0].get_ydata()).max() < 1e-3
         assert legend(ax)[-1].startswith("Estimated")
 
+    def test_one_of_several_outputs_is_drawn_with_its_own_bound(self):
+        def f(X):
+            return X * [1, 30]
+
+        model = ConstructiveApproximator(n=3, bounds=[(0, 1)]).fit_function(f)
+        for output in None, 2, -1:
+            with pytest.raises(ValueError, match="2 output"):
+                ApproximationDisplay.from_estimator(model, f, output=output)
+        display = ApproximationDisplay.from_estimator(model, f, output=1)
+        assert_array_equal(display.target, 30 * display.x)
+        assert_array_equal(display.prediction, model.predict(display.x[:, None])[:, 1])
+        assert display.error_bound == model.error_bound_[1]
+        outermost, *_ = NestingDisplay.from_estimator(model).networks.values()
+        assert len(outermost[-1]) == 2
+
     def test_an_infinite_bound_has_no_band(self):
         x = np.arange(3.0)
         display = ApproximationDisplay(x=x, prediction=x, error_bound=np.inf, certified=False)

@@ -1,20 +1,20 @@
 """Lemma 3: Chebyshev interpolation, with an error bound that accounts for every rounding."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import gmpy2
 import numpy as np
 
-from sknest.exact._domain import Target, sample
-from sknest.exact._numbers import ONE, ZERO, Number, Rational, power_of_two, rational, to_float
+from sknest.exact._domain import FLOAT64, Rounding, Target
+from sknest.exact._numbers import ONE, ZERO, Rational, power_of_two, rational, to_float
+from sknest.exact._smooth import samples
+from sknest.exact._smooth.derivatives import DerivativeBound, Derivatives
 from sknest.exact._smooth.digits import digits_for
+from sknest.exact._smooth.samples import Sampler
 from sknest.exact._smooth.series import Series
-
-DerivativeBound = Callable[[int], Number]
-Derivatives = Callable[[int], Rational | None]  # One that has been through `checked_derivatives`.
 
 MAX_NODES_PER_AXIS = 2**10
 _FIXED_POINT_BITS = 100
@@ -35,18 +35,16 @@ def check_counts(counts: Sequence[int], advice: str) -> None:
         )
 
 
-def sample_grid(f: Target, axes: Sequence[np.ndarray]) -> np.ndarray:
-    """Return f on the tensor grid with these coordinates."""
-    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-    return sample(f, points.reshape(-1, len(axes))).reshape(points.shape[:-1])
-
-
 class Interpolant(NamedTuple):
     """Dense Chebyshev coefficients on a box, and their distance from the target."""
 
     box: np.ndarray
     coefficients: np.ndarray
     error: Rational
+    rounding: Rounding  # That of the values of f.
+
+    def is_refuted_by(self, miss: float) -> bool:
+        return miss > to_float(self.error) + samples.resolution(self.box, self.coefficients)
 
 
 class Piece(NamedTuple):
@@ -74,7 +72,7 @@ def trim(
 
 def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None) -> Piece:
     """Fit what is left of `tol`, but at least a quarter of it, and cap the total degree."""
-    box, coefficients, error = interpolant
+    box, coefficients, error, _ = interpolant
     degrees = np.indices(coefficients.shape).reshape(len(box), -1).T
     allowed = degrees.sum(axis=1) <= (np.inf if degree is None else degree)
     error += sum(map(rational, np.abs(coefficients.ravel()[~allowed]).tolist()))
@@ -84,21 +82,7 @@ def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None)
 
 def checked_derivatives(derivative_bound: DerivativeBound) -> Derivatives:
     """Wrap the user's function so that it gives a rational, or None where it gives no bound."""
-
-    @cache
-    def bound(k: int) -> Rational | None:
-        try:
-            with np.errstate(over="ignore"):
-                value = derivative_bound(k)
-        except OverflowError:  # As from math.factorial(k) * 2.0**k.
-            return None
-        if not value >= 0:
-            raise ValueError(f"derivative_bound must not be negative, but gave {value} for k={k}.")
-        return None if value == math.inf else rational(value)
-
-    if bound(1) is None:
-        raise ValueError("derivative_bound must be finite for k=1, but is not.")
-    return bound
+    return Derivatives(derivative_bound)
 
 
 def _lebesgue(count: int) -> Rational:
@@ -106,57 +90,80 @@ def _lebesgue(count: int) -> Rational:
     return rational(1 + 0.6367 * math.log(count))  # The factor is 2 / pi, rounded up.
 
 
-def _remainder(bound: Rational | None, width: Rational, count: int) -> Rational:
-    """Lemma 3 on an interval of this width; `bound` is for the derivative of order `count`."""
-    if bound is None:
-        return math.inf if width else ZERO
-    return 2 * bound * (width / 4) ** count / math.factorial(count)
-
-
 def plan_counts(box: np.ndarray, derivatives: Derivatives, tol: Rational) -> list[int]:
     """Return the nodes along each axis that prove an interpolation error of ``tol / 2``."""
     counts, allowed = [], tol / (2 * len(box))
     for low, high in box.tolist():
-        width = rational(high) - rational(low)
-        candidates = range(1, MAX_NODES_PER_AXIS + 1)
-        count = next((k for k in candidates if _remainder(derivatives(k), width, k) <= allowed), 0)
-        if not count:
-            raise ValueError(
-                f"derivative_bound grows too fast to prove this tol on ({low}, {high}) with a "
-                f"degree under {MAX_NODES_PER_AXIS:,}. Cut the interval into pieces, or raise tol."
-            )
-        counts.append(count)
-        allowed /= _lebesgue(count)  # Interpolating along this axis magnifies the later errors.
+        counts.append(_fewest_nodes(low, high, derivatives, allowed))
+        allowed /= _lebesgue(counts[-1])  # Interpolating along this axis magnifies later errors.
     check_counts(counts, "Raise tol, or narrow the bounds.")
     return counts
+
+
+def _fewest_nodes(low: float, high: float, derivatives: Derivatives, allowed: Rational) -> int:
+    for count in range(1, MAX_NODES_PER_AXIS + 1):
+        if derivatives.remainder(rational(high) - rational(low), count) <= allowed:
+            return count
+        if count in derivatives.float_zeros:
+            raise ValueError(
+                f"derivative_bound must not underflow, but gave the float 0.0 for k={count}, and "
+                f"on ({low}, {high}) a derivative that is too small for a float still matters. "
+                "Return a Fraction, or the integer 0 if the derivative vanishes, or rescale x."
+            )
+    raise ValueError(
+        f"derivative_bound grows too fast to prove this tol on ({low}, {high}) with a "
+        f"degree under {MAX_NODES_PER_AXIS:,}. Cut the interval into pieces, or raise tol."
+    )
 
 
 def proved_interpolant(
     f: Target, box: np.ndarray, derivatives: Derivatives, counts: Sequence[int]
 ) -> Interpolant:
-    """Interpolate on a grid of Chebyshev nodes.
+    """Return `bounded_interpolant`, unless as many samples between its nodes refute the bound."""
+    sampler = partial(samples.sample_grid, f)
+    interpolant = bounded_interpolant(sampler, box, derivatives, counts)
+    between = [
+        samples.at_angles((np.arange(count) + 0.2) / count, *ends)
+        for ends, count in zip(box.tolist(), counts, strict=True)
+    ]
+    miss = samples.largest_miss(sampler, box, interpolant.coefficients, between)
+    if interpolant.is_refuted_by(miss):
+        raise ValueError(
+            f"The sampled values contradict derivative_bound: it promises an error of "
+            f"{to_float(interpolant.error):.2g}, but {miss:.2g} occurs. State a larger bound, in "
+            "Python's own integers or fractions if NumPy's could overflow."
+        )
+    return interpolant
 
-    The bound takes the values of f to be right to ``2**-51`` times the largest of them.
-    """
+
+def bounded_interpolant(
+    sampler: Sampler, box: np.ndarray, derivatives: Derivatives, counts: Sequence[int]
+) -> Interpolant:
+    """Interpolate on a grid of Chebyshev nodes, taking the values as right to their `Rounding`."""
     axes, node_error, remainder, norm = [], ZERO, ZERO, ONE
     for ends, count in zip(box.tolist(), counts, strict=True):
         low, high = map(rational, ends)
         cosines = _cosines(count)[1 : 2 * count : 2] * power_of_two(-_FIXED_POINT_BITS)
         nodes = [low + (high - low) * (1 + cosine) / 2 for cosine in cosines]
-        axes.append(np.array([to_float(node) for node in nodes]))
+        axes.append(samples.under_the_end(np.array([to_float(node) for node in nodes]), *ends))
         node_error += max(abs(rational(x) - node) for x, node in zip(axes[-1], nodes, strict=True))
         node_error += (high - low) * power_of_two(-_FIXED_POINT_BITS)
         if derivatives(count) is None and low < high:
             raise ValueError(f"derivative_bound must be finite for k={count}. Lower the degree.")
-        remainder += norm * _remainder(derivatives(count), high - low, count)
+        remainder += norm * derivatives.remainder(high - low, count)
         norm *= _lebesgue(count)
 
-    values = sample_grid(f, axes)
-    coefficients = _transform(values)
-    largest = rational(np.abs(values).max())
-    in_values = norm * (derivatives(1) * node_error + largest * power_of_two(-51))
+    values, rounding = sampler(axes)
+    rounding, coefficients = samples.rounding_at_nodes(values, rounding), _transform(values)
+    in_values, slope = rational(rounding.error(values)), rational(derivatives(1))
+    if rounding.is_coarse:
+        # Such an f has probably rounded its input too.
+        in_values += slope * sum(map(rational, rounding.shift(box).tolist()))
+        remainder += in_values  # So that the bound holds against the values that f returns.
+    in_values += slope * node_error
     in_coefficients = rational(np.abs(coefficients).sum()) * power_of_two(-52)
-    return Interpolant(box, coefficients, remainder + in_values + in_coefficients)
+    in_coefficients += coefficients.size * rational(FLOAT64.absolute)
+    return Interpolant(box, coefficients, remainder + norm * in_values + in_coefficients, rounding)
 
 
 def _cosines(count: int) -> np.ndarray:
@@ -182,7 +189,9 @@ def _transform(values: np.ndarray) -> np.ndarray:
 
 def check_resolved(interpolant: Interpolant, tol: Rational) -> None:
     if 4 * interpolant.error > 3 * tol:
+        way_out = "compute f in float64" if interpolant.rounding.is_coarse else "rescale f"
         raise ValueError(
-            f"tol={to_float(tol):g} cannot be proved from float64 values of f: their rounding "
-            f"needs a tol of about {to_float(2 * interpolant.error):.2g}. Raise tol, or rescale f."
+            f"tol={to_float(tol):g} cannot be proved from {interpolant.rounding.name} values of f: "
+            f"their rounding needs a tol of about {to_float(5 * interpolant.error):.2g}. Raise "
+            f"tol, or {way_out}."
         )
