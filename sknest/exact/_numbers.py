@@ -72,6 +72,14 @@ def ceil_log2(value: Rational) -> int:
     return 1 - (bottom // top).bit_length()
 
 
+def round_up(value: Rational) -> Rational:
+    """Round a bound of at least 0 up to 53 significant bits, at any scale, to keep it short."""
+    if not value:
+        return ZERO
+    unit = power_of_two(ceil_log2(value) - 53)
+    return math.ceil(value / unit) * unit
+
+
 def ceil_root(value: Rational, order: int) -> int:
     """Return the smallest integer r with ``r**order >= value``, for a value of at least 0."""
     root, is_exact = iroot(math.ceil(value), order)
