@@ -8,8 +8,10 @@ Srikant, *Why Deep Neural Networks for Function Approximation?*, whose numbering
 from sknest.exact import paper
 from sknest.exact._builder import Builder, Expression, apply, relu, step, weighted_sum
 from sknest.exact._network import Network, Neuron
-from sknest.exact._smooth.approximation import Approximation, compose, piecewise
+from sknest.exact._smooth.approximation import Approximation, add, multiply
+from sknest.exact._smooth.composition import compose
 from sknest.exact._smooth.deep import chebyshev, digits, linear, linear_product, polynomial
+from sknest.exact._smooth.regions import piecewise
 from sknest.exact._smooth.shallow import shallow, size_lower_bound
 
 __all__ = [
@@ -18,12 +20,14 @@ __all__ = [
     "Expression",
     "Network",
     "Neuron",
+    "add",
     "apply",
     "chebyshev",
     "compose",
     "digits",
     "linear",
     "linear_product",
+    "multiply",
     "paper",
     "piecewise",
     "polynomial",

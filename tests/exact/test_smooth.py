@@ -170,9 +170,9 @@ def test_corollary_7_compositions(k):
     assert units(chain) == k * units(stage) + 2 * (k - 1)
 
 
-def test_composition_clips_and_magnifies_the_inner_error():
+def test_composition_clips_on_request_and_magnifies_the_inner_error():
     inner = exact.polynomial([0, 0, 2], tol=1e-3)
-    composed = exact.compose(exact.linear([100]), inner)
+    composed = exact.compose(exact.linear([100]), inner, clip=True)
     assert composed.error_bound == 100 * inner.error_bound
     assert_proved(composed, lambda x: 100 * min(2 * x * x, 1), 0.1)
 

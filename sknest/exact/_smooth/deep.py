@@ -12,8 +12,11 @@ from sknest.exact._domain import Bounds, Target, box_or_cube
 from sknest.exact._numbers import ZERO, Number, Rational, rational
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import Approximation, proved
+from sknest.exact._smooth.branches import product_of
 from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for
 from sknest.exact._smooth.interpolation import DerivativeBound
+from sknest.exact._smooth.intervals import cell_of
+from sknest.exact._smooth.leaves import NearSeries, Polynomial, Terms
 from sknest.exact._smooth.series import ADVICE, Index, Series
 
 
@@ -42,7 +45,7 @@ def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
     n_digits, box = check_count("n_digits", n_digits), box_or_cube(bounds, 1)
     check_size(n_weights=count_weights(1, n_digits, 0, 0), advice="Lower n_digits.")
     series = Series.of_powers(box, {(1,): rational(1)})
-    return series.wire(n_digits, series.truncation_error(n_digits), lipschitz=1)
+    return series.wire(n_digits, series.truncation_error(n_digits), 1, _affine([1], 0, box))
 
 
 def polynomial(
@@ -89,7 +92,8 @@ def polynomial(
     series = Series.of_powers(box, {index: c for index, c in terms.items() if c})
     n_digits = digits_for(sum(series.slopes), tol)
     error, lipschitz = series.truncation_error(n_digits), _per_unit_length(series.slopes, box)
-    return series.wire(n_digits, error, lipschitz)
+    monomials = {tuple((i, k) for i, k in enumerate(index) if k): c for index, c in terms.items()}
+    return series.wire(n_digits, error, lipschitz, Polynomial(cell_of(box), monomials))
 
 
 def _terms(coefficients: Any) -> dict[Index, Rational]:
@@ -116,7 +120,7 @@ def _per_unit_length(slopes: Sequence[Rational], box: np.ndarray) -> Rational:
 def chebyshev(
     f: Target, derivative_bound: DerivativeBound, *, tol: Number, bounds: Bounds | None = None
 ) -> Approximation:
-    """Theorem 4 and Corollaries 5 and 6: a smooth function, through its Chebyshev interpolant.
+    """Theorem 4: a smooth function, through its Chebyshev interpolant.
 
     In one variable, with ``v = log(1 / tol)``, it takes O(v) layers, O(v) step units and O(v**2)
     ReLU units.
@@ -125,7 +129,7 @@ def chebyshev(
     ----------
     f : callable
         Maps an array of shape (n, d) to n values, which the bound takes to be right to ``2**-51``
-        times the largest of them.
+        times the largest of them. For float32 or float16 values it allows for their rounding.
     derivative_bound : callable
         Maps k >= 1 to a bound on the k-th derivative of f along any axis, over the box. The
         paper's smooth functions are those with ``math.factorial``. It is not checked.
@@ -153,7 +157,8 @@ def chebyshev(
     interpolant = interpolation.proved_interpolant(f, box, derivatives, counts)
     interpolation.check_resolved(interpolant, tol)
     series, n_digits, error = interpolation.to_piece(interpolant, tol)
-    return series.wire(n_digits, error, lipschitz=rational(derivatives(1)) * len(box))
+    formula = NearSeries(cell_of(box), interpolant.coefficients, interpolant.error)
+    return series.wire(n_digits, error, rational(derivatives(1)) * len(box), formula)
 
 
 def linear(
@@ -185,7 +190,8 @@ def linear(
     builder = Builder(len(box))
     network = builder.build(weighted_sum(weights, builder.inputs) + bias)
     lipschitz = sum(abs(rational(weight)) for weight in weights)
-    return proved(network, ZERO, box, _largest(_form(weights, bias, box)), lipschitz)
+    largest = _largest(_form(weights, bias, box))
+    return proved(network, ZERO, box, largest, lipschitz, _affine(weights, bias, box))
 
 
 def linear_product(
@@ -245,7 +251,16 @@ def linear_product(
         (product,), _ = wiring.multiply([(form, product)], limit)
         limit *= size
     error = sum(slopes) / 2**n_digits
-    return proved(wiring.builder.build(product), error, box, total, _per_unit_length(slopes, box))
+    rows = [(tuple(row), bias) for row, bias in zip(weights, offsets, strict=True)]
+    affine = {row: _affine(*row, box) for row in rows}  # Equal factors share one formula.
+    formula = product_of(cell_of(box), [affine[row] for row in rows], total)
+    network = wiring.builder.build(product)
+    return proved(network, error, box, total, _per_unit_length(slopes, box), formula)
+
+
+def _affine(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Polynomial:
+    terms: Terms = {((axis, 1),): rational(weight) for axis, weight in enumerate(weights)}
+    return Polynomial(cell_of(box), {**terms, (): rational(bias)})
 
 
 def _form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Form:

@@ -11,6 +11,7 @@ from sknest.exact._checks import check_size
 from sknest.exact._numbers import ONE, ZERO, Rational, rational
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.digits import Digits, Form, count_weights
+from sknest.exact._smooth.formula import Formula
 
 Index = tuple[int, ...]  # A degree for each variable.
 
@@ -82,7 +83,13 @@ class Series:
             n_weights += n_shared**2 + 2 * sum(n_rounds - sum(index) for index in reached)
         return n_weights + len(self.terms)
 
-    def wire(self, n_digits: int, error: Rational, lipschitz: Rational | None) -> Approximation:
+    def wire(
+        self,
+        n_digits: int,
+        error: Rational,
+        lipschitz: Rational | None,
+        formula: Formula | None = None,
+    ) -> Approximation:
         """Wire the sum from its highest degree down, by Horner's or Clenshaw's rule.
 
         All the terms of one total degree are lowered side by side, so the depth is
@@ -98,7 +105,7 @@ class Series:
             limit = tail * (top - degree + 1) if self.is_chebyshev else tail
             self._lower(digits, pending, degree, limit)
         network = digits.builder.build(pending.get((0,) * len(self.box), 0))
-        return proved(network, error, self.box, self.magnitude, lipschitz)
+        return proved(network, error, self.box, self.magnitude, lipschitz, formula)
 
     @cached_property
     def _shared_axis(self) -> int | None:

@@ -1,11 +1,24 @@
 """Section 4: how large a network must be, and the shallow network to compare with."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from sknest.exact._checks import check_count, check_positive, check_size
-from sknest.exact._domain import Bounds, Target, box_or_cube, sample
-from sknest.exact._numbers import Number, ceil_log2, ceil_root, power_of_two, rational, to_float
+from sknest.exact._domain import Bounds, Target, box_or_cube, sample_with_rounding
+from sknest.exact._numbers import (
+    ZERO,
+    Number,
+    Rational,
+    ceil_log2,
+    ceil_root,
+    power_of_two,
+    rational,
+    round_up,
+    to_float,
+)
 from sknest.exact._smooth.approximation import Approximation, proved
+from sknest.exact._smooth.leaves import NearChords
 from sknest.exact.paper import piecewise_linear
 
 
@@ -20,7 +33,8 @@ def shallow(
     ----------
     f : callable
         Maps an array of shape (n, 1) to n values, which the bound takes to be right to ``2**-51``
-        times the largest of them.
+        times the largest of them. For float32 or float16 values it allows for their rounding,
+        and for that of the argument.
     curvature : number
         A bound on the absolute second derivative of f. It is not checked.
     tol : number
@@ -41,26 +55,50 @@ def shallow(
     """
     curvature, tol = check_positive("curvature", curvature), check_positive("tol", tol)
     box = box_or_cube(bounds, 1)
-    width = rational(box[0, 1]) - rational(box[0, 0])
-    # A hundredth of tol is left for rounding.
-    n_pieces = ceil_root(curvature * width**2 / (8 * tol * 99 / 100), 2)
-    check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
-    knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1))
-    values = sample(f, knots[:, None])
-
-    up = 1 + power_of_two(-50)  # Covers the rounding in the differences and quotients.
-    gap, largest = rational(np.diff(knots).max(initial=0)) * up, rational(np.abs(values).max())
-    rounding = largest * power_of_two(-51)
-    error = curvature * gap**2 / 8 + rounding
+    # A hundredth of tol is left for rounding, and more if the first values show that it is needed.
+    knots, values, rounding, error = _sample_knots(f, box, curvature, tol * 99 / 100)
+    if error > tol > 2 * rounding:
+        knots, values, rounding, error = _sample_knots(f, box, curvature, tol - rounding * 3 / 2)
     if error > tol:
         raise ValueError(
-            f"tol={to_float(tol):g} cannot be proved in float64, whose rounding leaves an error of "
-            f"{to_float(error):.3g}. Raise tol, or rescale f."
+            f"tol={to_float(tol):g} cannot be proved from the values of f, whose rounding leaves "
+            f"an error of {to_float(error):.3g}. Raise tol, rescale f, or compute it in float64."
         )
     # Between two knots the derivative equals the chord's slope somewhere, and stays near it.
-    chords = (np.abs(np.diff(values)) + 2 * to_float(rounding)) / np.diff(knots)
-    lipschitz = rational(chords.max(initial=0)) * up + curvature * gap
-    return proved(piecewise_linear(knots.tolist(), values.tolist()), error, box, largest, lipschitz)
+    points = zip(map(rational, knots), map(rational, values), strict=True)
+    slopes = (
+        (abs(y1 - y0) + 2 * rounding) / (x1 - x0) + curvature * (x1 - x0)
+        for (x0, y0), (x1, y1) in pairwise(points)
+    )
+    network, lipschitz = piecewise_linear(knots, values), round_up(max(slopes, default=ZERO))
+    largest = rational(max(map(abs, values)))
+    return proved(network, error, box, largest, lipschitz, NearChords(knots, values, error))
+
+
+def _sample_knots(
+    f: Target, box: np.ndarray, curvature: Rational, room: Rational
+) -> tuple[list[float], list[float], Rational, Rational]:
+    """Return knots for an error of `room`, the values, their rounding, and the whole error."""
+    width = rational(box[0, 1]) - rational(box[0, 0])
+    n_pieces = ceil_root(curvature * width**2 / (8 * room), 2)
+    check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
+    knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1).clip(*box[0]))
+    values, kind = sample_with_rounding(f, knots[:, None])
+    rounding = rational(kind.error(values))
+    if (
+        kind.is_coarse
+    ):  # Then f may have rounded its argument too, which costs its slope times that.
+        shift = rational(kind.shift(box)[0])
+        if 4 * shift > width:
+            raise ValueError(
+                f"f returns {kind.name}, which cannot tell the points of {box[0].tolist()} apart. "
+                "Compute it in float64."
+            )
+        rise = abs(rational(values[-1]) - rational(values[0])) + 2 * rounding
+        rounding += shift * (rise + curvature * width * (width + shift)) / (width - 2 * shift)
+    # The factor covers the rounding in the differences.
+    gap = rational(np.diff(knots).max(initial=0)) * (1 + power_of_two(-50))
+    return knots.tolist(), values.tolist(), rounding, curvature * gap**2 / 8 + rounding
 
 
 def size_lower_bound(
