@@ -19,25 +19,32 @@ def report(name, approximation, target):
     assert error <= approximation.error_bound <= TOL
 
 
-# Corollary 5. If no derivative of the parts exceeds 1, the same goes for a combination whose
-# weights have 1-norm 1. So the size does not depend on the number of parts.
+def smooth(f, tol):
+    """Approximate a function on [0, 1], none of whose derivatives exceeds 1 there."""
+    return exact.chebyshev(f, lambda k: 1, tol=tol)
+
+
 def combination(x):
     return 0.5 * np.sin(x) - 0.3 * np.exp(-x) + 0.2 * np.cos(x)
 
 
-report("combination", exact.chebyshev(combination, lambda k: 1, tol=TOL), combination)
-
-
-# Corollary 6. By Leibniz's rule, a product of three such functions has k-th derivatives up to 3**k.
 def product(x):
     return np.sin(x) * np.exp(-x) * np.cos(x)
 
 
-report("product", exact.chebyshev(product, lambda k: 3**k, tol=TOL), product)
+parts = [smooth(f, TOL / 4) for f in (np.sin, lambda x: np.exp(-x), np.cos)]
+sine, decay, cosine = parts
+
+# Corollary 5. The weights have 1-norm 1, so the combination has the same derivative bounds as its
+# parts. Interpolating it afresh, as the paper does, costs the same for any number of them.
+report("combination", 0.5 * sine - 0.3 * decay + 0.2 * cosine, combination)
+report("combination, afresh", smooth(combination, TOL), combination)
+
+# Corollary 6. By Leibniz's rule, the product has k-th derivatives up to 3**k.
+report("product", exact.multiply(parts, tol=TOL), product)
+report("product, afresh", exact.chebyshev(product, lambda k: 3**k, tol=TOL), product)
 
 # Corollary 7. Both maps take [0, 1] into itself with slope at most 1, so their errors just add.
-sine = exact.chebyshev(np.sin, lambda k: 1, tol=TOL / 3)
-decay = exact.chebyshev(lambda x: np.exp(-x), lambda k: 1, tol=TOL / 3)
 chain = exact.compose(decay, exact.compose(sine, decay))
 report("composition", chain, lambda x: math.exp(-math.sin(math.exp(-x))))
 

@@ -1,4 +1,4 @@
-"""Liang and Srikant's results in several variables: Theorems 8 and 9, Corollaries 10, 13 and 14."""
+"""Liang and Srikant's results in several variables, from Theorem 8 to piecewise functions."""
 
 import numpy as np
 
@@ -29,6 +29,12 @@ RESULTS = {
     "Corollary 14, a ridge function": (
         exact.compose(sine, exact.linear([0.5, -0.25, 0.25])),
         lambda x, y, z: np.sin(x / 2 - y / 4 + z / 4),
+    ),
+    "Section 3.2, a jump across a plane": (
+        exact.piecewise([cubic, 1 - half_norm], regions=[([[1, 1, -1]], [0.5]), None]),
+        lambda x, y, z: (
+            x * y * z / 2 + (z**3 - x**2) / 4 if x + y - z <= 0.5 else 1 - (x**2 + y**2 + z**2) / 2
+        ),
     ),
 }
 
