@@ -248,6 +248,13 @@ def test_the_first_region_wins_and_keeps_its_border():
     assert [network(0, 2 * third), network(0, 2 * third + HAIR), network(-9, 0.9)] == [2, 0, 0]
 
 
+def test_bounds_given_by_hand_are_not_rounded():
+    third = Fraction(1, 3)
+    piece = dataclasses.replace(exact.linear([1]), bounds=((third, 1),))
+    joined = exact.piecewise([piece, level(0, [(1, 2)])])
+    assert exact.compose(square(), joined).bounds == ((third, 2),)
+
+
 def test_a_flat_axis_needs_no_tiling():
     pieces = [level(0, [(0, 1), (2, 2)]), level(1, [(1, 3), (2, 2)])]
     assert [exact.piecewise(pieces).network(x, 2) for x in (0.5, 1)] == [0, 1]

@@ -10,6 +10,8 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from sknest.exact._builder import Builder, Expression, apply, constant, weighted_sum
 from sknest.exact._checks import check_positive, check_size
 from sknest.exact._network import Network
@@ -116,7 +118,8 @@ def proved(
     slope: Rational | None,
     formula: Formula | None = None,
 ) -> Approximation:
-    bounds = tuple((float(low), float(high)) for low, high in box)
+    sides = box.tolist() if isinstance(box, np.ndarray) else box
+    bounds = tuple((low, high) for low, high in sides)
     lipschitz = None if slope is None else to_fraction(slope)
     result = Approximation(network, to_fraction(error), bounds, to_fraction(max_abs), lipschitz)
     # It is no field, so dataclasses.replace cannot hand it on to a different target.

@@ -19,7 +19,7 @@ from sknest.exact._smooth.approximation import (
     proved,
 )
 from sknest.exact._smooth.branches import Pieces, Side
-from sknest.exact._smooth.intervals import Cell, cell_of, hull
+from sknest.exact._smooth.intervals import Cell, cell_of
 
 _ADVICE = "Use fewer pieces, or build them with a larger tol."
 
@@ -78,7 +78,9 @@ def piecewise(
     if len(pieces) == len(tiles) == 1:
         return pieces[0]
     ordered = [*(piece for piece, _ in patches), *tiles]
-    box = tuple(map(hull, zip(*(cell_of(piece.bounds) for piece in pieces), strict=True)))
+    columns = zip(*(piece.bounds for piece in pieces), strict=True)
+    bounds = [(min(low for low, _ in c), max(high for _, high in c)) for c in columns]
+    box = cell_of(bounds)
 
     builder = Builder(d)
     if d == 1 and regions is None:
@@ -100,7 +102,7 @@ def piecewise(
     return proved(
         builder.build(weighted_sum([1] * len(gated), gated) - C),
         max(rational(piece.error_bound) for piece in pieces),
-        [tuple(map(to_float, side)) for side in box],
+        bounds,
         max_abs,
         None,
         Pieces(box, [(as_part(p), sides) for p, sides in patches], list(map(as_part, tiles))),
@@ -127,7 +129,7 @@ def _check_tiling(tiles: Sequence[Approximation], box: Cell) -> None:
     whole = [tuple(map(to_float, side)) for side in box]
     rule = f"The pieces without a region must tile the box {whole}"
     axes = [axis for axis, side in enumerate(box) if side.width]
-    ends = np.array([tile.bounds for tile in tiles], dtype=float).reshape(-1, len(box), 2)
+    ends = np.array([tile.bounds for tile in tiles]).reshape(-1, len(box), 2)
     lows, highs = ends[:, axes, 0], ends[:, axes, 1]
     for i, tile in enumerate(tiles):
         if (lows[i] == highs[i]).any():
