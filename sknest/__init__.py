@@ -1,13 +1,16 @@
 """NestNets, networks whose activations are smaller networks, for scikit-learn."""
 
 import importlib
-import warnings
 from typing import TYPE_CHECKING, Any
+
+from sknest._loading import heavy_imports
 
 if TYPE_CHECKING:
     from sknest import datasets, exact, nn, plot, presets
+    from sknest._estimators.certificate import certify
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.constructive import ConstructiveApproximator
+    from sknest._estimators.curves import approximation_curves
     from sknest._estimators.explanation import explain
     from sknest._estimators.files import load, save, to_onnx
     from sknest._estimators.regressor import NestNetRegressor
@@ -20,6 +23,8 @@ __all__ = [
     "NestNetClassifier",
     "NestNetRegressor",
     "SmoothApproximator",
+    "approximation_curves",
+    "certify",
     "datasets",
     "exact",
     "explain",
@@ -37,6 +42,8 @@ _HOMES = {
     "NestNetClassifier": "_estimators.classifier",
     "NestNetRegressor": "_estimators.regressor",
     "SmoothApproximator": "_estimators.smooth",
+    "approximation_curves": "_estimators.curves",
+    "certify": "_estimators.certificate",
     "explain": "_estimators.explanation",
     "load": "_estimators.files",
     "save": "_estimators.files",
@@ -47,7 +54,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sknest' has no attribute {name!r}")
-    with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
+    with heavy_imports():
         module = importlib.import_module(f"sknest.{_HOMES.get(name, name)}")
     globals()[name] = getattr(module, name) if name in _HOMES else module
     return globals()[name]

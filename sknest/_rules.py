@@ -79,6 +79,12 @@ def check_parameters(estimator: Any) -> None:
             )
 
 
+def check_arguments(**arguments: tuple[Any, Rule]) -> None:
+    for name, (value, rule) in arguments.items():
+        if not rule.accepts(value):
+            raise ParameterError(f"{name} must be {rule.words}; got {value!r:.200}.")
+
+
 def require(holds: Any, rule: str) -> None:
     """Check one fact about a stored model. The caller says that the model is damaged."""
     if not holds:

@@ -17,6 +17,7 @@ from benchmarks._simulated_device import obstacle
         ("extremes", "| 30 rows, two classes"),
         ("forecasts", "| A timestamp"),
         ("decisions", "| Time over it"),
+        ("certificates", "| abs(sin 7x) | 1 "),
         ("spiral", "| NestNet | 50    | 7912"),
         ("speed", "| Microseconds to predict one row"),
         ("gpu --device cpu", "| 200 rows"),

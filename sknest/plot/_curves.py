@@ -1,0 +1,92 @@
+"""Error against size, for several ways to approximate a function."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sknest.plot._axes import one_panel
+
+_SIZES = {"n_parameters": "Parameters", "n_bits": "Stored bits", "fit_time": "Seconds to fit"}
+_STYLES = {
+    "constructed, height 1": ("#6baed6", "o"),
+    "constructed, height 2": ("#2171b5", "o"),
+    "constructed, height 3": ("#08306b", "o"),
+    "Liang-Srikant": ("#009e73", "s"),
+    "shallow network": ("#cc79a7", "s"),
+    "trained NestNet": ("#d55e00", "D"),
+    "trained ReLU network": ("#e69f00", "D"),
+    "linear interpolation": ("0.55", "^"),
+    "Chebyshev interpolation": ("0.1", "v"),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ApproximationCurvesDisplay:
+    """Each method's largest error against its size. Each parameter is kept as an attribute.
+
+    Parameters
+    ----------
+    table : dict or data frame
+        What :func:`sknest.approximation_curves` returned. It may have rows of your own.
+    size : {"n_parameters", "n_bits", "fit_time"}, default="n_parameters"
+        The column along the horizontal axis.
+    show_bounds : bool, default=True
+        Whether to draw the proved bounds too, as dotted lines.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+        The axes with the curves.
+    figure_ : matplotlib Figure
+        The figure that holds them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import approximation_curves
+    >>> from sknest.plot import ApproximationCurvesDisplay
+    >>> table = approximation_curves(np.sin, [(0, 3)], methods=["linear interpolation"])
+    >>> ApproximationCurvesDisplay(table=table, size="n_bits").plot().ax_.get_xlabel()
+    'Stored bits'
+    """
+
+    table: Mapping[str, Any]
+    size: str = "n_parameters"
+    show_bounds: bool = True
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the curves on logarithmic axes. An error of zero leaves a gap.
+
+        Parameters
+        ----------
+        ax : Axes, default=None
+            Where to draw. None makes a figure.
+
+        Returns
+        -------
+        self
+        """
+        if self.size not in _SIZES:
+            raise ValueError(f"size must be one of {list(_SIZES)}; got {self.size!r}.")
+        names = "method", self.size, "max_error", "error_bound", "certified"
+        methods, sizes, errors, bounds, proved = (np.asarray(self.table[name]) for name in names)
+        self.ax_ = ax = one_panel(ax)
+        self.figure_, lines = ax.figure, {}
+        for method in dict.fromkeys(methods.tolist()):
+            rows = np.flatnonzero(methods == method)
+            rows = rows[sizes[rows].argsort(kind="stable")]
+            colour, marker = _STYLES.get(method, (None, "."))
+            style = {"color": colour, "marker": marker, "markersize": 4, "label": method}
+            (lines[method],) = ax.plot(sizes[rows], np.where(errors, errors, np.nan)[rows], **style)
+            if self.show_bounds and len(rows := rows[proved[rows].astype(bool)]):
+                ax.plot(sizes[rows], bounds[rows], ":", color=lines[method].get_color())
+        if len(ax.lines) > len(lines) and self.show_bounds:
+            (lines["proved bound"],) = ax.plot([], [], ":", color="0.3")
+        ax.set(xscale="log", xlabel=_SIZES[self.size], ylabel="Largest error")
+        ax.set_yscale("log" if errors.any() else "linear")
+        legend = ax.legend(lines.values(), lines, frameon=False, fontsize="small")
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        return self

@@ -1,0 +1,186 @@
+"""Try to refute the bounds of `certify`."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+
+import sknest
+from sknest import certify
+from tests.small import classifier, regressor
+
+
+def wave(X):
+    """Its Lipschitz constant is 2."""
+    return np.sin(2 * X.sum(axis=1) / X.shape[1] ** 0.5)
+
+
+@cache
+def trained(d, **params):
+    X = np.random.default_rng(d).random((300, d))
+    return regressor(**{"max_iter": 10} | params).fit(X, wave(X))
+
+
+def densely(model, f, d):
+    axes = [np.linspace(0, 1, round(2e5 ** (1 / d)))] * d
+    X = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, d)
+    return abs(model.predict(X) - f(X)).max()
+
+
+class Counted:
+    def __init__(self, f):
+        self.f, self.points = f, []
+
+    def __call__(self, X):
+        self.points.append(X)
+        return self.f(X)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_the_bound_is_true_and_within_twice_the_error(d):
+    model, f = trained(d), Counted(wave)
+    found, points = certify(model, f, lipschitz=2, bounds=[(0, 1)] * d), np.vstack(f.points)
+    assert found.converged
+    assert densely(model, wave, d) <= found.error_bound <= 2 * found.worst_error
+    at = found.worst_point[None]
+    assert abs(model.predict(at) - wave(at))[0] == pytest.approx(found.worst_error, rel=1e-9)
+    assert found.n_evaluations == len(points)
+    assert 0 <= points.min() < points.max() <= 1
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+def test_tol_is_the_gap_to_the_worst_error(tol):
+    found = certify(trained(1), wave, lipschitz=2, bounds=[(0, 1)], tol=tol)
+    assert densely(trained(1), wave, 1) <= found.error_bound <= found.worst_error + tol
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_narrow_spike_is_never_missed(seed):
+    """It is as steep as the constant allows, and it may be far too narrow for the budget."""
+    rng, d = np.random.default_rng(seed), 1 + seed % 3
+    model, centre, height = (
+        trained(d),
+        rng.random(d).round(rng.choice([0, 9, 9])),
+        rng.choice([-1, 1]),
+    )
+    slope, budget = 10 ** rng.uniform(1, 6 / d), int(10 ** rng.uniform(0, 6))
+
+    def f(X):
+        return wave(X) + height * (1 - slope * np.linalg.norm(X - centre, axis=1)).clip(min=0)
+
+    found = certify(model, f, lipschitz=2 + slope, bounds=[(0, 1)] * d, max_evaluations=budget)
+    assert abs(model.predict(centre[None]) - f(centre[None]))[0] <= found.error_bound < np.inf
+    assert found.n_evaluations <= budget
+    assert found.converged == (found.error_bound <= 2 * found.worst_error)
+
+
+@pytest.mark.parametrize("d", [1, 2, 5])
+@pytest.mark.parametrize("budget", [1, 30, 1000])
+def test_the_worst_function_that_agrees_with_the_samples_is_within_the_bound(d, budget):
+    """McShane's extensions are the highest and the lowest with this constant."""
+    model, f = trained(d), Counted(wave)
+    found = certify(model, f, lipschitz=9, bounds=[(0, 1)] * d, max_evaluations=budget, tol=1e-9)
+    seen, X = np.vstack(f.points), np.random.default_rng(0).random((3000, d))
+    X[:100] = X[:100].round()
+    reach = 9 * np.linalg.norm(X[:, None] - seen, axis=2)
+    extremes = (wave(seen) + reach).min(axis=1), (wave(seen) - reach).max(axis=1)
+    assert abs(model.predict(X) - extremes).max() <= found.error_bound
+    assert not found.converged
+
+
+def test_a_spike_in_the_model_is_found():
+    model = regressor(height=1, hidden_layer_sizes=3, scaling=None, max_iter=1)
+    first, last = model.fit([[0.0], [1.0]], [-1.0, 1.0]).nets_[0].module_.network.linears
+    first.weight.data[:], first.bias.data[:] = 2.0**20, first.bias.new([1, 0, -1]) - 333_333
+    last.weight.data[:], last.bias.data[:] = last.bias.new([1, -2, 1]), 0
+    found = certify(model, lambda X: 0 * X[:, 0], lipschitz=0, bounds=[(0, 1)], tol=1e-3)
+    assert 0.999 <= found.worst_error <= 1 <= found.error_bound <= 1.001
+    assert found.worst_point[0] == pytest.approx(333_333 / 2**20, abs=1e-8)
+
+
+def test_more_evaluations_give_a_tighter_bound():
+    claim = {"lipschitz": 2, "bounds": [(0, 1)] * 2, "tol": 1e-9}
+    found = [certify(trained(2), wave, **claim, max_evaluations=10**k) for k in (1, 3, 5)]
+    gaps = [each.error_bound - each.worst_error for each in found]
+    assert gaps[0] > 3 * gaps[1] > 9 * gaps[2] > 0
+
+
+def test_a_model_that_jumps_with_named_columns_two_targets_and_a_flat_axis():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.integers(5, size=300) / 4, "b": rng.random(300), "c": 0.5})
+
+    def f(X):
+        return np.column_stack([wave(X), X[:, 0]])
+
+    model = regressor(value_embeddings=True).fit(X, f(X.to_numpy()))
+    found = certify(model, f, lipschitz=2, bounds=[(0, 1), (0, 1), (0.5, 0.5)])
+    test = pd.DataFrame(rng.random((10**5, 3)), columns=list(X)).assign(c=0.5)
+    error = abs(model.predict(test) - f(test.to_numpy())).max()
+    assert error <= found.error_bound <= 2 * found.worst_error
+
+
+def test_the_rounding_of_an_f_in_float32_counts():
+    def f(X):
+        return np.float32(1e6 + X[:, 0] / 100)
+
+    model = regressor(max_iter=1).fit([[0.0], [1.0]], [1e6, 1e6])
+    assert f(np.ones((1, 1))) == 1e6
+    assert certify(model, f, lipschitz=0.01, bounds=[(0, 1)], tol=1e-4).error_bound >= 0.01
+
+
+@pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
+def test_extreme_boxes(bounds):
+    claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}
+    found, ends = certify(trained(1), wave, **claim), np.array(bounds)[:, None]
+    assert abs(trained(1).predict(ends) - wave(ends)).max() <= found.error_bound
+
+
+@pytest.mark.parametrize(
+    ("d", "f", "lipschitz"),
+    [(1, wave, 1.9), (2, wave, 1.5), (3, wave, 1.3), (1, lambda X: X[:, 0] > 0.4, 50)],
+)
+def test_samples_that_contradict_the_constant_are_an_error(d, f, lipschitz):
+    """In two and three dimensions, no slope along an axis shows it."""
+    with pytest.raises(ValueError, match=f"at most lipschitz={lipschitz} times the distance, but"):
+        certify(trained(d), f, lipschitz=lipschitz, bounds=[(0, 1)] * d, tol=0.02)
+
+
+def test_a_constant_that_is_exact_is_not_contradicted():
+    claim = {"lipschitz": 0.1 * 2**0.5, "bounds": [(0, 1)] * 2, "tol": 1e-3}
+    assert certify(trained(2), lambda X: 1e3 + (X / 10).sum(axis=1), **claim).converged
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"lipschitz": -1}, "lipschitz must be a number of at least 0; got -1"),
+        ({"tol": 0}, "tol must be"),
+        ({"max_evaluations": 0.5}, "max_evaluations must be an integer"),
+        ({"bounds": [(0, 1)] * 2}, "each of the 1 features"),
+        ({"f": [1]}, "f must be a callable"),
+        ({"f": lambda X: X * [1, 2]}, "n values"),
+        ({"f": lambda X: X * np.nan}, "no NaN"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=message):
+        certify(trained(1), **{"f": wave, "lipschitz": 2, "bounds": [(0, 1)]} | change)
+
+
+def test_models_that_cannot_be_certified():
+    claim = {"f": wave, "lipschitz": 2, "bounds": [(0, 1)]}
+    for other in classifier(), make_pipeline(trained(1)), sknest.SmoothApproximator():
+        with pytest.raises(TypeError, match="takes a NestNetRegressor"):
+            certify(other, **claim)
+    with pytest.raises(NotFittedError):
+        certify(regressor(), **claim)
+    colours = pd.DataFrame({"colour": ["red", "blue"] * 9})
+    with pytest.raises(ValueError, match="column 'colour' was read as a categor"):
+        certify(regressor(max_iter=1).fit(colours, np.arange(18)), **claim)
+    changed = regressor(max_iter=1).fit([[0], [1], [2]], [0, 1, 2])
+    changed.nets_[0].module_.network.register_forward_hook(lambda *arguments: arguments[2] + 1)
+    with pytest.raises(ValueError, match="certify takes members as they were built"):
+        certify(changed, **claim)
