@@ -66,9 +66,11 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
                 self, X, y, dtype=np.float64, y_numeric=True, multi_output=True
             )
             values = np.asarray(values, dtype=np.float64).reshape(len(points), -1)
-            if (largest := np.abs(values).max()) > MAX_VALUE:
+            # scikit-learn lets a None through, which has become NaN by now.
+            if not (largest := np.abs(values).max()) <= MAX_VALUE:
                 raise ValueError(
-                    f"y must be within {MAX_VALUE:g}, but has {largest:g}. Rescale it."
+                    f"y must be within {MAX_VALUE:g}, with no NaN or None, but has {largest:g}. "
+                    "Rescale it, or drop the rows with no value."
                 )
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
             self.bounds_ = check_box(ranges if self.bounds is None else self.bounds, len(ranges))

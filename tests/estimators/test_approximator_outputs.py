@@ -120,6 +120,8 @@ def test_bad_outputs_are_refused(name):
         fitted(name, "function", lambda X: np.zeros((len(X), next(widths))))
     with pytest.raises(ValueError, match=r"shape \(n, k\) for k outputs"):
         fitted(name, "function", lambda X: list(three(X).T))
+    with pytest.raises(ValueError, match="no NaN or None"):
+        fitted(name, "samples", lambda X: [None, *X[1:, 0]])
     with pytest.raises(TypeError, match="dense"):
         fitted(name, "samples", sparse.csr_array)
 
