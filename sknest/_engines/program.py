@@ -56,8 +56,9 @@ class Program:
             n_columns = n_inputs = 0
             self.rows = aligned((self.capacity, layout.pitch), params.dtype)
         self.columns, self.ramps = self._matrix(n_columns), self._matrix(layout.lines.shape[2])
-        is_widened = layout.n_channels or len(layout.embeddings) or layout.n_statistics
-        self.inputs = self._matrix(n_inputs) if is_widened else self.columns
+        self.is_widened = layout.n_channels or len(layout.embeddings) or layout.n_statistics
+        # The columns may end in codes that only other members read.
+        self.inputs = self._matrix(n_inputs) if self.is_widened else self.columns[:n_inputs]
         self.scaled = self._matrix(n_inputs) if layout.gain >= 0 else self.inputs
         self.hidden: list[_Hidden] = []
         for index, width in enumerate(a.hidden_layer_sizes):
@@ -122,7 +123,7 @@ class Program:
         params, layout, columns, out = self.params, self.layout, self.columns, self.inputs
         read = sparse.densify if isinstance(source.X, sparse.Entries) else inputs.gather
         tape.add(read, source.X, *source.batch, columns, N)
-        if out is not columns:
+        if self.is_widened:
             tape.add(inputs.gain_forward, params, -1, columns[: layout.n_numbers], out, N)
         if layout.n_channels:
             tape.add(inputs.features_forward, *self._features(), self._channels(out), N)

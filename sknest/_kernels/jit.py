@@ -20,8 +20,9 @@ _njit: Any = numba.njit  # Its stubs lack the options below.
 # No fastmath, which would let the compiler assume that a diverged value is finite.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
-_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:10]
+CHECKS_BOUNDS = bool(getattr(numba.config, "BOUNDSCHECK", False))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_DIGEST = hashlib.sha256(_SOURCES + bytes([CHECKS_BOUNDS])).hexdigest()[:10]
 
 
 def can_compile() -> bool:

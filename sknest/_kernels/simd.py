@@ -61,7 +61,8 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vec
 def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
     """Point at ``array[row, column]``, given as the first three arguments."""
     assert signature.args[0].ndim == 2
-    pointer, _ = locate(context, builder, args[0], [(args[i], signature.args[i]) for i in (1, 2)])
+    indices = [(args[i], signature.args[i]) for i in (1, 2)]
+    pointer, _ = locate(context, builder, args[0], indices, pointee.lanes)
     return builder.bitcast(pointer, context.get_value_type(pointee).as_pointer())
 
 

@@ -5,11 +5,15 @@ the code that it compiles. A view has `len`, `shape`, and indices that are whole
 """
 
 import operator
+from functools import reduce
 from typing import Any
 
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from sknest._kernels.jit import CHECKS_BOUNDS
 
 intrinsic: Any = extending.intrinsic  # Its stubs expect callers to pass the typing context.
 
@@ -34,15 +38,26 @@ class _ViewModel(models.StructModel):
 
 
 def locate(
-    context: Any, builder: Any, view: Any, indices: list[tuple[Any, Any]]
+    context: Any, builder: Any, view: Any, indices: list[tuple[Any, Any]], count: Any = 1
 ) -> tuple[Any, list[Any]]:
-    """Return the address at some leading indices, each with its type, and the shape after them."""
+    """Return the address at some leading indices, each with its type, and the shape after them.
+
+    With ``NUMBA_BOUNDSCHECK=1``, the process ends unless ``count`` such items lie in the view.
+    """
     lengths = builder.extract_value(view, 1).type.count
     shape = [builder.extract_value(view, [1, axis]) for axis in range(1, lengths)]
     offset, *rest = (context.cast(builder, *index, types.int64) for index in indices)
     for axis, length in enumerate(shape):
         offset = builder.mul(offset, length)
         offset = builder.add(offset, rest[axis]) if axis < len(rest) else offset
+    if CHECKS_BOUNDS:
+        size = reduce(builder.mul, shape, builder.extract_value(view, [1, 0]))
+        count = cgutils.intp_t(count) if isinstance(count, int) else count
+        end = builder.add(offset, reduce(builder.mul, shape[len(rest) :], count))
+        beyond = (builder.icmp_unsigned(">", each, size) for each in (offset, end))
+        with builder.if_then(builder.or_(*beyond)):
+            nothing = ir.FunctionType(ir.VoidType(), [])
+            builder.call(builder.module.declare_intrinsic("llvm.trap", fnty=nothing), [])
     return builder.gep(builder.extract_value(view, 0), [offset]), shape[len(rest) :]
 
 
@@ -98,7 +113,7 @@ def rows(typing: Any, view: Any, first: Any, count: Any) -> Any:
     """Return ``view[first : first + count]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, shape = locate(context, builder, args[0], [(args[1], types.int64)])
+        address, shape = locate(context, builder, args[0], [(args[1], types.int64)], args[2])
         return _pack(context, builder, view, address, [args[2], *shape])
 
     return view(view, types.int64, types.int64), generate

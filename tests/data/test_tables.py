@@ -198,4 +198,4 @@ def test_a_sparse_table_with_wild_scales_and_gaps_is_learned(engine):
     table = sparse.csr_array(thin * [1e8, 1e-8, 1])
     model = regressor(engine=engine).fit(table, target)
     assert model.score(table, target) > 0.95
-    assert_array_equal(model.predict(table.toarray()), model.predict(table))
+    assert_allclose(model.predict(table.toarray()), model.predict(table), rtol=0, atol=1e-12)

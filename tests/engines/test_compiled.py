@@ -14,7 +14,9 @@ from sknest._engines import compiled
 from sknest._model.losses import Quantile, Tweedie
 from sknest._model.monotone import Directions
 from sknest._registry import LOSSES
-from tests.twins import assert_twins, train
+from sknest._training.monitor import Monitor
+from sknest._training.run import Run
+from tests.twins import assert_twins, prepare, pupil, train
 
 
 def assert_engines_agree(**options):
@@ -144,6 +146,43 @@ def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
 def test_float32_stays_close_to_torch():
     options = {"dtype": "float32", "solver": "radam", "batch_norm": True, "loss": "softmax"}
     assert_twins(train("compiled", **options), train("torch", **options), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("gains", [False, True])
+def test_codes_that_only_other_members_read(gains):
+    twins = [prepare(feature_channels=0, n_levels=(), input_gains=gains) for _ in range(2)]
+    for (net, data), engine in zip(twins, ("compiled", "torch"), strict=True):
+        data.X = np.hstack([data.X, np.ones((len(data.X), 2))])
+        Run([pupil(net, data)], engine, Monitor())()
+    assert_twins(twins[0][0], twins[1][0])
+
+
+def test_no_kernel_leaves_its_arrays(tmp_path):
+    """The table has columns that only some recipes read. The last call shows that checks are on."""
+    code = """
+import numpy as np, sknest
+from scipy import sparse
+from sknest._kernels import dense, tape
+rng = np.random.default_rng(0)
+X = np.column_stack([rng.normal(size=330), rng.integers([4, 40, 40], size=(330, 3))])
+thin = sparse.random_array((330, 500), density=0.01, format="csr", random_state=0)
+for table, options in [
+    (X, {}), (X, {"feature_channels": 0}), (X, {"height": 1}), (X, {"hidden_layer_sizes": ()}),
+    (X, {"categorical_features": [2, 3], "batch_norm": True}), (thin, {}),
+    (X, {"height": 3, "activation_sharing": "neuron", "monotonic_cst": [1, 0, 0, 0]}),
+]:
+    for kind in sknest.NestNetClassifier, sknest.NestNetRegressor:
+        model = kind(effort="thorough", n_estimators=20, max_iter=1, engine="compiled", **options)
+        model.fit(table, (X[:, 0] > 0) * 1)
+print("within bounds", flush=True)
+(calls := tape.Tape()).add(dense.add, np.zeros((3, 32), "f"), np.zeros((2, 32), "f"), 32)
+calls.play()
+"""
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("within bounds\n", "")
+    assert done.returncode
 
 
 def test_with_numbas_compiler_turned_off_the_torch_engine_trains():

@@ -1,5 +1,7 @@
 """scikit-learn's callbacks, and what a fitted model says of its own fit."""
 
+import inspect
+
 import numpy as np
 import pytest
 from numba import njit
@@ -10,6 +12,11 @@ from sklearn.model_selection import GridSearchCV
 import sknest
 from sknest._training import warmup
 from tests.small import LBFGS, noise, plane, regressor
+
+try:
+    import sklearn.callback as sklearn_callbacks
+except ImportError:
+    sklearn_callbacks = None
 
 X, y = plane()
 
@@ -32,7 +39,7 @@ def compiling(monkeypatch):
     monkeypatch.setattr(warmup, "with_statistics", compile_first)
 
 
-class Recorder:
+class Recorder(getattr(sklearn_callbacks, "FitCallback", object)):
     def __init__(self, stop_after=None):
         self.events, self.stop_after = [], stop_after
 
@@ -74,9 +81,11 @@ def test_a_callback_can_end_the_fit(callbacks):
 def test_scoring_monitor_scores_the_model_so_far(callbacks, n_members):
     params = {"n_estimators": n_members, "max_iter": 3, "learning_rate": "constant"}
     first = regressor(**params | {"max_iter" if n_members == 1 else "n_estimators": 1}).fit(X, y)
-    monitor = callbacks.ScoringMonitor(scoring="r2")
+    is_first = "scoring" in inspect.signature(callbacks.ScoringMonitor).parameters  # Only in 1.9.
+    monitor = callbacks.ScoringMonitor(**{"scoring" if is_first else "scoring_train": "r2"})
     model = regressor(**params).set_callbacks(monitor).fit(X, y)
-    scores = [row["r2"] for row in monitor.get_logs().data if row["task_name"] != "fit"]
+    rows = monitor.get_logs().data if is_first else monitor.get_logs().train_scores
+    scores = [row["r2"] for row in rows if row["task_name"] != "fit"]
     assert len(scores) == 3
     assert [scores[0], scores[-1]] == pytest.approx([first.score(X, y), model.score(X, y)])
 

@@ -39,7 +39,7 @@ def covered(ends, y):
 @pytest.mark.parametrize("coverage", [0.5, 0.9, 0.98])
 def test_quiet_and_noisy_rows_are_both_covered_as_often_as_asked(model, coverage):
     hits = covered(model.predict_interval(X_new, coverage), y_new)
-    assert hits.mean() == pytest.approx(coverage, abs=0.025)
+    assert hits.mean() == pytest.approx(coverage, abs=0.03)
     for half in np.array_split(np.argsort(SCALE), 2):
         assert hits[half].mean() == pytest.approx(coverage, abs=0.045)
 

@@ -2,6 +2,7 @@
 
 import _thread
 import itertools
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,14 @@ import pytest
 from sknest import NestNetRegressor
 from sknest._engines import compiled
 from sknest._training.monitor import Monitor
+
+
+@pytest.fixture(autouse=True)
+def listening():
+    """A job in the background of a shell starts with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("engine", ["compiled", "torch"])

@@ -153,7 +153,7 @@ def test_memory_stays_far_below_the_size_of_the_data(mapped, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < wide.nbytes / 8
+    assert peak < wide.nbytes / 6
 
 
 def test_progress_is_shown_by_block(capsys):

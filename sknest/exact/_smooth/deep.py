@@ -132,7 +132,8 @@ def chebyshev(
         times the largest of them. For float32 or float16 values it allows for their rounding.
     derivative_bound : callable
         Maps k >= 1 to a bound on the k-th derivative of f along any axis, over the box. The
-        paper's smooth functions are those with ``math.factorial``. It is not checked.
+        paper's smooth functions are those with ``math.factorial``. Samples cannot confirm it, but
+        any that contradict it raise a ValueError.
     tol : number
         The error to guarantee.
     bounds : sequence of (low, high), default=None

@@ -1,0 +1,13 @@
+"""Leave out what needs skl2onnx, while that cannot be imported beside a newer scikit-learn."""
+
+from importlib.metadata import version
+
+import pytest
+from packaging.version import Version
+
+if Version(version("scikit-learn")) >= Version("1.10") and version("skl2onnx") == "1.20.0":
+    collect_ignore = ["sknest/_estimators/skl2onnx_step.py", "tests/io/test_skl2onnx.py"]
+
+    def pytest_runtest_setup(item):
+        if item.name.endswith("[docs/onnx.md]"):
+            pytest.skip("skl2onnx 1.20 imports a class that scikit-learn has removed")
