@@ -72,6 +72,7 @@ def test_large_data_is_scattered_and_not_put_in_the_graph(client, recwarn):
     assert [str(warning.message) for warning in recwarn] == []
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")  # As it is meant to.
 def test_partial_fit_streams_an_array_that_the_workers_compute(client, monkeypatch):
     monkeypatch.setattr("sknest._data.blocks.BLOCK_CELLS", 1000)
     lazy = da.from_array(X, chunks=(50, 2)) * 2
