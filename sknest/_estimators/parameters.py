@@ -216,7 +216,7 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         use. ``pandas.DataFrame`` shows it as a table.
     best_epochs_ : ndarray of shape (n_estimators,)
         The epoch whose weights each member has, from 1. Without early stopping it is the last.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_features,)
         Each column's share in how the outputs differ between training rows, interactions included.
         They sum to 1. See :doc:`/explanations`.
     n_parameters_ : int

@@ -86,7 +86,7 @@ class ApproximationCurvesDisplay:
             (lines["proved bound"],) = ax.plot([], [], ":", color="0.3")
         ax.set(xscale="log", xlabel=_SIZES[self.size], ylabel="Largest error")
         ax.set_yscale("log" if errors.any() else "linear")
-        legend = ax.legend(lines.values(), lines, frameon=False, fontsize="small")
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        legend = ax.legend(lines.values(), [""] * len(lines), frameon=False, fontsize="small")
+        for text, name in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=name, parse_math=False)  # A legend would read "_" and "$" as markup.
         return self

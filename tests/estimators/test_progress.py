@@ -23,6 +23,7 @@ X, y = plane()
 
 @pytest.fixture
 def callbacks():
+    regressor(max_iter=1, max_time=100).fit(X, y)  # A limit has all its kernels compiled.
     return pytest.importorskip("sklearn.callback")
 
 
@@ -66,7 +67,6 @@ def test_a_callback_sees_each_task_and_changes_nothing(callbacks, n_members, tas
 
 
 def test_a_callback_can_end_the_fit(callbacks):
-    regressor(max_iter=1).fit(X, y)
     assert regressor().set_callbacks(Recorder(stop_after=2)).fit(X, y).n_iter_ == 2
     one, several = (
         regressor(n_estimators=5, n_jobs=n).set_callbacks(Recorder(stop_after=2)).fit(X, y)
