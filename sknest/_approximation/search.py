@@ -17,7 +17,7 @@ from sknest.exact._domain import FLOAT64, Rounding
 _MOST_ON_A_TILE, _AT_ONCE = 2**13, 2**18  # Samples.
 _FOR_THE_MODEL = 0.35  # The share of a tile's room that the model's bends may take.
 _CANDIDATES, _COMPARED = 512, 1000  # Of a round: points that are predicted, and paired with all.
-_ROUNDING = 2.0**-40
+_CLIMBS, _ROUNDING = 8, 2.0**-40
 
 
 class Model(NamedTuple):
@@ -65,7 +65,27 @@ class Search:
             reached = self._round(self.worst + wanted * step**n_later - 2 * self.slack)
             if self.n_evaluations == before or not reached:
                 break
+        self._climb()
         return self.bound - self.worst <= (self.worst if tol is None else tol)
+
+    def _climb(self) -> None:
+        """Look ever closer around the worst point, with at most a quarter more samples."""
+        tiles, rng, left = self.tiles, np.random.default_rng(0), self.budget - self.n_evaluations
+        low, high = tiles.low.min(axis=0), tiles.high.max(axis=0)
+        own = ((tiles.low <= self.worst_point) & (self.worst_point <= tiles.high)).all(axis=1)
+        reach = (tiles.high - tiles.low)[own.argmax()]
+        count = min(min(self.n_evaluations // 4, left) // _CLIMBS, _CANDIDATES)
+        for step in range(_CLIMBS if count else 0):
+            offsets = rng.uniform(-1, 1, (count, len(low))) * reach / 2**step
+            points = (self.worst_point + offsets).clip(low, high)
+            self._examine(np.hstack([points, self._values(points)]), np.zeros(count))
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        values, rounding = self.sample(points)
+        self.n_evaluations += len(values)
+        self.rounding = max(self.rounding, rounding)
+        self.largest = max(self.largest, float(abs(values).max()))
+        return values
 
     def _round(self, target: float) -> bool:
         """Return False if the budget allowed less."""
@@ -156,11 +176,7 @@ class Search:
     def _on_grids(self, grids: Grids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each tile's bound, its largest gap, and the point and the values there."""
         points, tiles = grids.points(), grids.tiles
-        flat, rounding = self.sample(points.reshape(-1, points.shape[2]))
-        values = flat.reshape(*points.shape[:2], -1)
-        self.n_evaluations += len(flat)
-        self.rounding = max(self.rounding, rounding)
-        self.largest = max(self.largest, float(abs(flat).max()))
+        values = self._values(points.reshape(-1, points.shape[2])).reshape(*points.shape[:2], -1)
         for axis, places in enumerate(grids.axes):
             if places.shape[1] > 1:
                 along = grids.by_axis(values, axis)
@@ -176,7 +192,7 @@ class Search:
         return bound.max(axis=1), gaps[at].max(axis=1), np.hstack([points[at], values[at]])
 
     def _examine(self, samples: np.ndarray, gaps: np.ndarray) -> None:
-        """``samples`` has a point and its values in each row, one for each tile."""
+        """``samples`` has a point and its values in each row."""
         n_axes = len(self.steps)
         points, values = np.hsplit(samples[np.argsort(-gaps)[:_CANDIDATES]], [n_axes])
         errors = abs(self.model.predict(points) - values).max(axis=1)

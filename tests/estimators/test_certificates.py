@@ -44,7 +44,8 @@ def test_the_bound_is_true_and_within_twice_the_error(d):
     model, f = trained(d), Counted(wave)
     found, points = certify(model, f, lipschitz=2, bounds=[(0, 1)] * d), np.vstack(f.points)
     assert found.converged
-    assert densely(model, wave, d) <= found.error_bound <= 2 * found.worst_error
+    assert (largest := densely(model, wave, d)) <= found.error_bound <= 2 * found.worst_error
+    assert found.worst_error > 0.9 * largest
     at = found.worst_point[None]
     assert abs(model.predict(at) - wave(at))[0] == pytest.approx(found.worst_error, rel=1e-9)
     assert found.n_evaluations == len(points)
