@@ -9,7 +9,7 @@ from numpy.polynomial.chebyshev import chebval
 from scipy.fft import dct
 
 from sknest._approximation.adaptive import adaptive_interpolant, irregular_points
-from sknest._approximation.grid import unit_position
+from sknest._approximation.grid import NEARLY_HALF, unit_position
 from sknest._approximation.memory import RememberedFunction
 from sknest.exact._numbers import to_float
 from sknest.exact._smooth.samples import Sampler, rounding_at_nodes
@@ -17,7 +17,6 @@ from sknest.exact._smooth.samples import Sampler, rounding_at_nodes
 _N_NODES, _LOW_DEGREE, _HIGH_DEGREE = 257, 12, 64
 _N_STEPS, _ORDER = 32, 4  # Fourth differences show a jump in any derivative up to the third.
 _CONTRAST, _FALL = 30, 20  # Over the other differences, and from one step of a zoom to the next.
-_HALF = 0.5 - 2**0.5 / 100  # Keeps the cuts that only divide the search away from round numbers.
 
 _Feature = Literal["jump", "kink", "left end", "right end", "nothing", "noise"]
 
@@ -97,7 +96,7 @@ class _Search:
         if degree == _HIGH_DEGREE or feature == "noise":
             return None
         # Pieces that shrink geometrically resolve a cusp at an end, such as that of sqrt(x).
-        share = {"left end": 1 / 8, "right end": 7 / 8}.get(feature, _HALF)
+        share = {"left end": 1 / 8, "right end": 7 / 8}.get(feature, NEARLY_HALF)
         return first + (last - first) * share, feature != "nothing"
 
     def _values(self, x: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from sknest.exact._numbers import Rational, ceil_log2, float_above, power_of_two
 
 # Up to here, the rounding in `cell_index` is under half a cell.
 MAX_CELLS_PER_AXIS = 2**48
+# An exact half would land on round numbers, where a formula such as sin(x) / x has no value.
+NEARLY_HALF = 0.5 - 2**0.5 / 100
 
 
 def unit_position(x: np.ndarray, low: float, high: float) -> np.ndarray:

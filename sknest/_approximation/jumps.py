@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sknest._approximation.grid import Grid
+from sknest._approximation.grid import NEARLY_HALF, Grid
 
 _N_PAIRS, _N_HALVINGS, _N_RECENT = 8, 30, 8
-# An exact half would land on round numbers, where a formula such as sin(x) / x has no value.
-_HALF = 0.5 - 2**0.5 / 100
 _N_BESIDE, _LEAST_SAMPLES, _CONTRAST = 5, 32, 10
 
 
@@ -40,7 +38,7 @@ def follow_steps(
     history, seen = [np.abs(heights[1] - heights[0])], 0.0
     finest = np.abs(grid.box).max(axis=1)[axes] * 2.0**-42
     while len(history) <= _N_HALVINGS and ((ends[1] - ends[0])[pairs, axes] > finest).all():
-        middles = ends[0] + (ends[1] - ends[0]) * _HALF
+        middles = ends[0] + (ends[1] - ends[0]) * NEARLY_HALF
         found = f(middles)
         seen = max(seen, float(np.abs(found - values[grid.locate(middles)]).max()))
         replaced = (np.abs(found - heights[0]) > np.abs(found - heights[1])).astype(int)

@@ -17,6 +17,5 @@ def side_by_side(networks: Sequence[Network]) -> Network:
 
 def check_copies(network: Network, n_copies: int, advice: str) -> None:
     """Refuse to build this many networks of the size of one that is built."""
-    layers = (layer for each in (*network.subnetworks, network) for layer in each.layers)
-    n_weights = sum(len(neuron._terms) for layer in layers for neuron in layer)
+    n_weights = sum(len(neuron._terms) for neuron in network._stored_neurons())
     check_size(n_weights=n_copies * n_weights, n_bits=n_copies * network.n_bits, advice=advice)

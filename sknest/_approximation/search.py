@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import pdist
 
+from sknest._approximation.modulus import MARGIN
 from sknest._approximation.tiles import Grids, Tiles
 from sknest.exact._domain import FLOAT64, Rounding
 
@@ -38,7 +39,7 @@ class Search:
         self.model, self.sample, self.lipschitz, self.budget = model, sample, lipschitz, budget
         self.n_evaluations, self.n_tiles, self.largest = 0, 0, 0.0
         self.worst, self.worst_point = 0.0, box[:, 0].copy()
-        self.steps = lipschitz * abs(box).max(axis=1)  # f may round its inputs, too.
+        self.of_inputs = (lipschitz * abs(box).max(axis=1)).sum()  # f may round those, too.
         self.rounding, self.compared = FLOAT64, np.zeros((0, 0))
         low, high = box.T[:, None]
         self.tiles = self._enclosed(Tiles(low, high, np.full(1, np.inf), *np.zeros((4, 1))))
@@ -48,11 +49,11 @@ class Search:
     def slack(self) -> float:
         """The most by which a value of f is taken to be wrong."""
         relative = max(self.rounding.relative, _ROUNDING)
-        return relative * (self.largest + self.steps.sum()) + self.rounding.absolute
+        return relative * (self.largest + self.of_inputs) + self.rounding.absolute
 
     @property
     def bound(self) -> float:
-        return float((self.tiles.bound.max() + self.slack) * (1 + _ROUNDING))
+        return float((self.tiles.bound.max() + self.slack) * MARGIN)
 
     def run(self, tol: float | None) -> bool:
         """Bring the bound within ``tol`` of the worst error, or to twice that. Tell if it did."""
@@ -193,7 +194,7 @@ class Search:
 
     def _examine(self, samples: np.ndarray, gaps: np.ndarray) -> None:
         """``samples`` has a point and its values in each row."""
-        n_axes = len(self.steps)
+        n_axes = len(self.worst_point)
         points, values = np.hsplit(samples[np.argsort(-gaps)[:_CANDIDATES]], [n_axes])
         errors = abs(self.model.predict(points) - values).max(axis=1)
         if errors.max() >= self.worst:
@@ -210,7 +211,7 @@ class Search:
 
     def _check(self, points: np.ndarray, values: np.ndarray) -> None:
         rise, run = abs(values[1] - values[0]).max(), np.hypot.reduce(abs(points[1] - points[0]))
-        if rise > self.lipschitz * run * (1 + _ROUNDING) + 2 * self.slack:
+        if rise > self.lipschitz * run * MARGIN + 2 * self.slack:
             raise ValueError(
                 f"f must change by at most lipschitz={self.lipschitz:g} times the distance, but "
                 f"from {points[0].tolist()} to {points[1].tolist()} it changes by "

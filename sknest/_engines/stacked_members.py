@@ -6,7 +6,6 @@ It computes what `Member.forward` does. Values have the shape (n_members, n_neur
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -135,30 +134,10 @@ def _applier(activation: Any, n_members: int) -> Callable[[Tensor], Tensor]:
     if (grid := activation._lookup) is not None:
         return lambda z: grid.look_up(z.view(n_functions, -1)).view_as(z)
     weights = activation._weights()
-    if not weights.is_cpu:
-        levels = [_affine_maps(level, sizes) for level in weights.unbind(1)]
-        return lambda z: _nested(z.view(n_functions, -1), levels).view_as(z)
+    if not weights.is_cpu:  # Cutting them up in each layer would cost a GPU more launches.
+        levels = _functional.affine_maps(weights, sizes)
+        return lambda z: _functional.nested(z.view(n_functions, -1), levels).view_as(z)
     return lambda z: _functional.evaluate(z.view(n_functions, -1), weights, sizes).reshape(z.shape)
-
-
-def _affine_maps(level: Tensor, sizes: tuple[int, ...]) -> list[tuple[Tensor, Tensor]]:
-    """Cut the weights up once. Each slice in each layer would cost a GPU three launches."""
-    shapes = [(n_out, n) for n_in, n_out in pairwise((1, *sizes, 1)) for n in (n_in, 1)]
-    parts = level.split([n_rows * n_columns for n_rows, n_columns in shapes], 1)
-    found = [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
-    return list(zip(found[::2], found[1::2], strict=True))
-
-
-def _nested(x: Tensor, levels: list[list[tuple[Tensor, Tensor]]]) -> Tensor:
-    """Compute what `_functional.unfused` does, through views whose gradients are views too."""
-    if not levels:
-        return torch.relu(x)
-    hidden = x.unsqueeze(1)
-    for layer, (matrix, bias) in enumerate(levels[-1]):
-        if layer:
-            hidden = _nested(hidden.flatten(1), levels[:-1]).view_as(hidden)
-        hidden = torch.baddbmm(bias, matrix, hidden)
-    return hidden.squeeze(1)
 
 
 def _places_in_tables(tables: Embeddings, n_members: int) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ from sknest._estimators.regressor import NestNetRegressor
 from sknest._estimators.smooth import SmoothApproximator
 from sknest.exact import paper
 from sknest.exact._domain import Target, sample
+from sknest.exact._smooth.samples import sample_grid
 
 _MOST_DEGREES = {1: 512, 2: 128, 3: 32}  # By the number of features.
 _MOST_KNOTS, _MOST_TRAINED_ON = 10_000, 2048
@@ -40,8 +41,7 @@ class Problem(NamedTuple):
     def on_grid(self, unit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the places along each axis, and the values of f on their grid."""
         axes = self.scaled(unit[:, None]).T
-        points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-        return axes, sample(self.f, points.reshape(-1, len(axes))).reshape(points.shape[:-1])
+        return axes, sample_grid(self.f, list(axes))[0]
 
 
 class Fit(NamedTuple):

@@ -21,16 +21,30 @@ _ROW = 8 * TILE
 
 def unfused(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """Hold one copy of ``x`` for each unit of each level. Works wherever torch does."""
-    if weights.shape[1] == 0:
+    return nested(x, affine_maps(weights, sizes))
+
+
+def affine_maps(weights: Tensor, sizes: tuple[int, ...]) -> list[list[tuple[Tensor, Tensor]]]:
+    """Cut the weights into each level's matrices and biases, as views."""
+    shapes = [(n_out, n) for n_in, n_out in pairwise((1, *sizes, 1)) for n in (n_in, 1)]
+    levels = []
+    for level in weights.unbind(1):
+        parts = level.split([n_rows * n_columns for n_rows, n_columns in shapes], 1)
+        found = [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
+        levels.append(list(zip(found[::2], found[1::2], strict=True)))
+    return levels
+
+
+def nested(x: Tensor, levels: list[list[tuple[Tensor, Tensor]]]) -> Tensor:
+    """Apply the last level, which those before it activate."""
+    if not levels:
         return torch.relu(x)
-    hidden, rest = x[:, None], weights[:, -1]
-    for layer, (n_in, n_out) in enumerate(pairwise((1, *sizes, 1))):
+    hidden = x.unsqueeze(1)
+    for layer, (matrix, bias) in enumerate(levels[-1]):
         if layer:
-            hidden = unfused(hidden.flatten(1), weights[:, :-1], sizes).reshape(hidden.shape)
-        matrix, bias = rest[:, : n_out * n_in], rest[:, n_out * n_in : n_out * (n_in + 1)]
-        hidden = torch.baddbmm(bias[..., None], matrix.reshape(-1, n_out, n_in), hidden)
-        rest = rest[:, n_out * (n_in + 1) :]
-    return hidden[:, 0]
+            hidden = nested(hidden.flatten(1), levels[:-1]).reshape(hidden.shape)
+        hidden = torch.baddbmm(bias, matrix, hidden)
+    return hidden.squeeze(1)
 
 
 def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:

@@ -85,9 +85,7 @@ def _sample_knots(
     knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1).clip(*box[0]))
     values, kind = sample_with_rounding(f, knots[:, None])
     rounding = rational(kind.error(values))
-    if (
-        kind.is_coarse
-    ):  # Then f may have rounded its argument too, which costs its slope times that.
+    if kind.is_coarse:  # f may have rounded its argument too, which costs its slope times that.
         shift = rational(kind.shift(box)[0])
         if 4 * shift > width:
             raise ValueError(
