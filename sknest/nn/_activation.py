@@ -1,6 +1,6 @@
 """The activation that is itself a network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 import torch
@@ -19,6 +19,8 @@ class NestActivation(nn.Module):
     At height 2 it is a scalar ReLU network, by default ``w1 @ relu(w0 * x + b0) + b1`` with three
     units. Each further height activates that network's units by one shared network of the height
     below. Use one instance in several places to share its weights.
+
+    At an infinite input it gives its limit, which is finite if that end of it is flat.
 
     Parameters
     ----------
@@ -116,7 +118,20 @@ class NestActivation(nn.Module):
             return grid.look_up(x)
         return _functional.evaluate(x, self._weights(), self.hidden_layer_sizes)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _evaluate_with_limits(self, x: Tensor) -> Tensor:
+        if _functional.is_known_finite(x):
+            return self._evaluate(x)
+        dtype, infinite = torch.promote_types(x.dtype, torch.float32), x.isinf()
+        if (grid := self._lookup) is not None:
+            lines = grid.end_lines(dtype)
+        else:
+            weights = self._weights().to(x.dtype).to(dtype)
+            lines = _functional.end_lines(_functional.affine_maps(weights, self.hidden_layer_sizes))
+        # Left in, one infinity would make the gradient of every weight NaN.
+        y = self._evaluate(x.masked_fill(infinite, 0))
+        return torch.where(infinite, _functional.limits(x, *lines), y)
+
+    def forward(self, x: Tensor, *, _assume_finite: bool = False) -> Tensor:
         """Apply the activation to each element of ``x``, of any shape."""
         if self.height == 1:
             return torch.relu(x)
@@ -127,20 +142,21 @@ class NestActivation(nn.Module):
                 f"This activation looks for its channels on axis {self.dim}, but the input has "
                 f"shape {tuple(x.shape)}. Add a batch axis, or change dim."
             )
+        evaluate = self._evaluate if _assume_finite else self._evaluate_with_limits
         if self.channels is None:
-            return self._apply_functions(x)
+            return self._apply_functions(evaluate, x)
         if max(self.channels) >= x.shape[self.dim]:
             raise ValueError(
                 f"channels includes {max(self.channels)}, but axis {self.dim} of the input has "
                 f"size {x.shape[self.dim]}. Change channels or dim."
             )
         index = torch.tensor(self.channels, device=x.device)
-        chosen = self._apply_functions(x.index_select(self.dim, index))
+        chosen = self._apply_functions(evaluate, x.index_select(self.dim, index))
         return torch.relu(x).index_copy(self.dim, index, chosen)
 
-    def _apply_functions(self, x: Tensor) -> Tensor:
+    def _apply_functions(self, evaluate: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         if self.n_functions == 1:
-            y = self._evaluate(x.reshape(1, x.numel()))
+            y = evaluate(x.reshape(1, x.numel()))
             return y.reshape(x.shape).to(x.dtype)
         if x.shape[self.dim] != self.n_functions:
             raise ValueError(
@@ -148,7 +164,7 @@ class NestActivation(nn.Module):
                 f"{x.shape[self.dim]} channels on axis {self.dim}. Change n_functions or dim."
             )
         x = x.movedim(self.dim, 0)
-        y = self._evaluate(x.unsqueeze(-1).flatten(1))
+        y = evaluate(x.unsqueeze(-1).flatten(1))
         return y.reshape(x.shape).movedim(0, self.dim).contiguous().to(x.dtype)
 
     def extra_repr(self) -> str:

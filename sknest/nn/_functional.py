@@ -1,9 +1,11 @@
 """Evaluate nested activations: unfused, as the formula reads, or fused through their pieces.
 
 Both take ``x`` of shape (n_functions, n), ``weights`` of shape (n_functions, n_levels, size) with
-the innermost level first, and the hidden layer sizes that the levels share.
+the innermost level first, and the hidden layer sizes that the levels share. Neither takes an
+infinite ``x``, where ``inf - inf`` and ``0 * inf`` arise; `end_lines` gives the limits there.
 """
 
+import math
 import sys
 from itertools import pairwise
 from typing import Any
@@ -47,6 +49,44 @@ def nested(x: Tensor, levels: list[list[tuple[Tensor, Tensor]]]) -> Tensor:
     return hidden.squeeze(1)
 
 
+def end_lines(levels: list[list[tuple[Tensor, Tensor]]]) -> tuple[Tensor, Tensor]:
+    """Return the slopes and intercepts of the first and last pieces, of shape (n_functions, 2)."""
+    like = levels[0][0][1].new_ones(len(levels[0][0][1]), 1, 1)
+    outwards = torch.cat([-like, like], 2)
+    slopes, intercepts = outwards.relu(), torch.zeros_like(outwards)  # Those of ReLU.
+    for depth, level in enumerate(levels):
+        # Far out, each unit is rate * abs(x) + offset.
+        rate, offset = outwards, torch.zeros_like(outwards)
+        for layer, (matrix, bias) in enumerate(level):
+            if layer:
+                slope, intercept = (_by_sign(rate, each) for each in (slopes, intercepts))
+                at_rest = nested(offset.flatten(1), levels[:depth]).reshape(offset.shape)
+                offset = torch.where(rate == 0, at_rest, slope * offset + intercept)
+                rate = slope * rate
+            # Autocast would round a matrix product, and could make a slight slope flat.
+            rate, offset = ((matrix[..., None] * t[:, None]).sum(2) for t in (rate, offset))
+            offset = offset + bias
+        slopes, intercepts = rate * outwards, offset
+    return slopes[:, 0], intercepts[:, 0]
+
+
+def _by_sign(x: Tensor, ends: Tensor) -> Tensor:
+    return torch.where(x < 0, ends[..., :1], ends[..., 1:])
+
+
+def limits(x: Tensor, slopes: Tensor, intercepts: Tensor) -> Tensor:
+    """Follow the end pieces to an infinite ``x``. A slope's gradient would be infinite too."""
+    slope = _by_sign(x, slopes.detach())
+    return torch.where(slope == 0, _by_sign(x, intercepts), slope * x)
+
+
+def is_known_finite(x: Tensor) -> bool:
+    """Look at the values if that is allowed. One sum costs far less than finding the limits."""
+    if not _are_concrete(x) or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return False
+    return math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
+
+
 def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """Use the fused form where it applies, and the unfused form elsewhere."""
     weights = weights.to(x.dtype)
@@ -67,7 +107,14 @@ class _Probe(torch.autograd.Function):
 
 
 def _are_ordinary(*tensors: Tensor) -> bool:
-    """Tell whether a kernel can read these tensors, with nothing tracing or transforming them."""
+    """Tell whether a kernel can read these tensors."""
+    return _are_concrete(*tensors) and all(
+        tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64) for tensor in tensors
+    )
+
+
+def _are_concrete(*tensors: Tensor) -> bool:
+    """Tell whether these tensors hold values, with nothing tracing or transforming them."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")  # Too slow to import here.
@@ -75,8 +122,6 @@ def _are_ordinary(*tensors: Tensor) -> bool:
         _Probe.apply()
         return not (make_fx and make_fx.get_proxy_mode()) and all(
             type(tensor) in (Tensor, torch.nn.Parameter)
-            and tensor.is_cpu
-            and tensor.dtype in (torch.float32, torch.float64)
             and tensor.data_ptr()  # Raises for a batch of gradients.
             and torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
             for tensor in tensors

@@ -91,6 +91,13 @@ class GridMap(nn.Module):
         heights = self.heights(self.values[:, 0].to(past.dtype))
         return torch.addcmul(heights.gather(1, knot), past, heights.diff().gather(1, knot))
 
+    def end_lines(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Return the slopes and intercepts of `look_up` far to the left and far to the right."""
+        heights = self.heights(self.values[:, 0].to(dtype))
+        rise, n_steps = heights[:, -1] - heights[:, -2], self.n_knots - self.n_knots // 2
+        slopes = torch.stack([torch.zeros_like(rise), rise / self.spacing], dim=1)
+        return slopes, torch.stack([heights[:, 0], heights[:, -1] - n_steps * rise], dim=1)
+
     def shares(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the first value that acts at each ``x``, and its share and the next ones'."""
         knot, past = self.locate(x)

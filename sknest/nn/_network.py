@@ -183,6 +183,9 @@ def _linear(n_in: int, n_out: int, generator: torch.Generator | None) -> nn.Line
 
 
 def _elementwise(function: nn.Module, x: Tensor) -> Tensor:
+    if type(function) is NestActivation:
+        # Looking would make a GPU's host wait, and the next layer turns infinities into NaN.
+        return function(x, _assume_finite=True)
     return function(x[..., None])[..., 0] if isinstance(function, NestNet) else function(x)
 
 
