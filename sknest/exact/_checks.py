@@ -19,7 +19,11 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
 
 
 def check_positive(name: str, value: Number) -> Rational:
-    if not 0 < value < math.inf:
+    try:
+        is_positive = 0 < value < math.inf
+    except TypeError:
+        raise TypeError(f"{name} must be a positive number, but got {value!r}.") from None
+    if not is_positive:
         raise ValueError(f"{name} must be positive and finite, but got {value!r}.")
     return rational(value)
 

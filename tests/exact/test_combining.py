@@ -149,7 +149,7 @@ def test_an_inner_function_may_touch_the_ends_but_not_cross_them(name):
     assert plain <= exact.compose(outer, inner).error_bound <= plain * Fraction(3, 2)
     shift = 8 * inner.error_bound
     with pytest.raises(ValueError, match="must stay in the interval"):
-        exact.compose(outer, inner + shift if "edges" not in name else inner - shift)
+        exact.compose(outer, inner + shift if "edges" not in name else inner - shift, clip=False)
 
 
 def test_weights_that_add_up_to_one_in_decimal_are_accepted():
@@ -160,22 +160,25 @@ def test_weights_that_add_up_to_one_in_decimal_are_accepted():
 
 def test_the_refusal_names_a_point_and_an_interval_that_works():
     inner = exact.polynomial([0, 0, 2], tol=1e-3)
-    with pytest.raises(
-        ValueError, match=r"it is 2.0 at \[1.0\].*bounds=\[\(0.0, 2.0\)\].*clip=True"
-    ):
-        exact.compose(exact.linear([100]), inner)
+    message = r"it is 2.0 at \[1.0\].*bounds=\[\(0.0, 2.0\)\].*clip=True"
+    with pytest.raises(ValueError, match=message):
+        exact.compose(exact.linear([100]), inner, clip=False)
+    with pytest.warns(UserWarning, match=message) as caught:
+        clipped = exact.compose(exact.linear([100]), inner)
+    assert caught[0].filename == __file__
+    assert (clipped.network(1), clipped.error_bound) == (100, 100 * inner.error_bound)
 
 
 def test_a_narrow_excursion_is_found():
     centre = Fraction(355, 1130)
     top = 1 + Fraction(1, 10**14) * 1000 - centre**2
     with pytest.raises(ValueError, match=r"at \[0.31415"):
-        exact.compose(square(), exact.polynomial([top, 2 * centre, -1], tol=1e-13))
+        exact.compose(square(), exact.polynomial([top, 2 * centre, -1], tol=1e-13), clip=False)
 
 
 def test_a_corner_is_found_among_many_variables():
     with pytest.raises(ValueError, match="must stay"):
-        exact.compose(square(), exact.linear([0.01] * 101 + [-1e-9] * 99, 1e-7))
+        exact.compose(square(), exact.linear([0.01] * 101 + [-1e-9] * 99, 1e-7), clip=False)
 
 
 def test_a_polynomial_outside_its_interval_is_covered_by_its_slope_there():
@@ -191,9 +194,18 @@ def test_a_sampled_function_that_steepens_in_the_margin_warns():
         exact.compose(outer, smooth(lambda x: np.sin(x), tol=0.9, bounds=[(0, 3)]))
 
 
-def test_a_small_excursion_from_a_sampled_function_warns():
-    with pytest.warns(UserWarning, match="may leave it by 1e-05"):
-        exact.compose(decay(), exact.polynomial([0, 1.00001], tol=1e-3))
+@pytest.mark.parametrize("excess", [1e-5, 1e-15])
+def test_any_excursion_from_a_sampled_function_warns_since_it_may_jump_there(excess):
+    with pytest.warns(UserWarning, match=f"outside by {excess}.*for the clipped function"):
+        exact.compose(decay(), exact.polynomial([-excess, 1], tol=1e-3))
+
+
+def test_without_clipping_a_margin_is_refused_unless_outer_is_known_there():
+    inner = smooth(lambda x: np.sin(x) - 1e-5, tol=1e-3)
+    with pytest.raises(ValueError, match="could not be proved"):
+        exact.compose(decay(), inner, clip=False)
+    for outer in square(), smooth(np.sin, bounds=[(-0.1, 1)]):
+        assert exact.compose(outer, inner, clip=False).error_bound < 3e-3
 
 
 def test_a_search_that_falls_short_widens_the_bound_and_warns():
@@ -210,13 +222,13 @@ def test_an_approximation_made_by_hand_is_checked_by_its_attributes():
     assert exact.compose(square(), inner).error_bound <= 1.001 * square().error_bound
     assert exact.compose(by_hand(decay()), by_hand(exact.digits(20))).error_bound <= 3e-6
     with pytest.raises(ValueError, match="must stay"):
-        exact.compose(square(bounds=[(0, 0.999)]), inner)
+        exact.compose(square(bounds=[(0, 0.999)]), inner, clip=False)
 
 
 def test_replacing_the_network_does_not_keep_the_old_range():
     doubled = dataclasses.replace(exact.linear([1]), network=exact.linear([2]).network, max_abs=2)
     with pytest.raises(ValueError, match="must stay"):
-        exact.compose(square(), doubled)
+        exact.compose(square(), doubled, clip=False)
 
 
 def test_a_long_chain_composes_and_pickles():
@@ -265,7 +277,9 @@ def test_a_piece_counts_for_the_range_only_in_its_region():
     inside = exact.piecewise(pieces, regions=[([[1, 1], [-1, -1]], [0.7, -0.3]), None])
     assert exact.compose(decay(), inside).error_bound == decay().error_bound
     with pytest.raises(ValueError, match="must stay"):
-        exact.compose(decay(), exact.piecewise(pieces, regions=[([[1, 1]], [0.7]), None]))
+        exact.compose(
+            decay(), exact.piecewise(pieces, regions=[([[1, 1]], [0.7]), None]), clip=False
+        )
 
 
 def test_shallow_allows_for_float32():
@@ -297,6 +311,7 @@ def copies(count):
         (lambda: X + PLANE, r"same number of variables, but have \[1, 2\]"),
         (lambda: X + level(0, [(2, 3)]), "must overlap"),
         (lambda: X * level(0, [(1, 3)]), "join them with piecewise"),
+        (lambda: exact.compose(X, X, clip="no"), "clip must be"),
         (lambda: X * math.nan, "finite"),
         (lambda: exact.multiply([X, X], tol=0), "tol must be positive"),
         (lambda: exact.multiply([square(), X], tol=1e-9), "error that the factors bring, 9.5"),
@@ -325,6 +340,10 @@ def test_a_bad_combination_is_refused(call, message):
         (lambda: exact.add([X], 2), "list of numbers"),
         (lambda: exact.multiply([X, 2]), "Each of the factors must be an Approximation"),
         (lambda: exact.compose(np.sin, X), "outer must be an Approximation"),
+        (lambda: exact.multiply([X, X], tol="1"), "tol must be a positive number"),
+        (lambda: exact.piecewise([X, X], regions=3), "regions must be a list"),
+        (lambda: exact.chebyshev(np.sin, 1, tol=0.1), "lambda k: M"),
+        (lambda: exact.chebyshev(np.sin, lambda k: None, tol=0.1), "gave None for k=1"),
         (lambda: X + "1", "unsupported operand"),
         (lambda: X / X, "unsupported operand"),
     ],

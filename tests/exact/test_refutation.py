@@ -7,7 +7,6 @@ the places where its digits change, which is where the errors are greatest.
 import itertools
 import math
 import random
-import warnings
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -192,12 +191,12 @@ def composition(rng, box, scale, depth):
     interval = [(float(min(seen) - room), float(max(*seen, min(seen) + size / 8) + room))]
     outer, ((low, high),) = leaf(rng, interval, scale), ends_of(interval)
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            approximation = exact.compose(outer.approximation, inner.approximation)
-    except ValueError:
+        approximation = exact.compose(outer.approximation, inner.approximation, clip=False)
+    except ValueError as error:
         # A refusal must be true too.
         peaks = (formula_of(inner.approximation).peak(sign).point for sign in (-1, 1))
-        assert not all(low <= inner.target(point) <= high for point in peaks)
+        is_inside = all(low <= inner.target(point) <= high for point in peaks)
+        assert not is_inside or "could not be proved" in str(error)  # noqa: PT017
         approximation = exact.compose(outer.approximation, inner.approximation, clip=True)
         return Case(
             approximation,

@@ -94,6 +94,8 @@ class Approximation:
     def __truediv__(self, divisor: Number) -> Approximation:
         if not isinstance(divisor, numbers.Real):
             return NotImplemented
+        if not divisor:
+            raise ZeroDivisionError(f"An Approximation cannot be divided by {divisor!r}.")
         return add([self], [ONE / rational(divisor)])
 
     def __neg__(self) -> Approximation:

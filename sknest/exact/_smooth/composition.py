@@ -2,6 +2,7 @@
 
 import warnings
 
+from sknest import _rules as rules
 from sknest.exact._blocks import clamp
 from sknest.exact._builder import Builder, apply
 from sknest.exact._numbers import ZERO, Rational, float_above, power_of_two, rational, to_float
@@ -17,7 +18,9 @@ from sknest.exact._smooth.formula import Formula
 from sknest.exact._smooth.intervals import Interval, hull
 
 
-def compose(outer: Approximation, inner: Approximation, *, clip: bool = False) -> Approximation:
+def compose(
+    outer: Approximation, inner: Approximation, *, clip: bool | None = None
+) -> Approximation:
     """Corollaries 7, 10, 13 and 14: feed one approximation into another.
 
     Parameters
@@ -27,33 +30,35 @@ def compose(outer: Approximation, inner: Approximation, *, clip: bool = False) -
     inner : Approximation
         Of a function h of any number of variables. Its values must lie in the interval of g, and
         may touch the ends.
-    clip : bool, default=False
-        Whether the target is g of h clipped to that interval, so that h may leave it.
+    clip : bool, default=None
+        What to do about values of h outside that interval, which the network always clips. True
+        makes the clipped function the target. False refuses unless the bound is proved for
+        ``g(h(x))`` itself. None looks for such values, and warns of any that the bound omits.
 
     Returns
     -------
     Approximation
         Of ``g(h(x))``, on the box of h. The proved error bound is that of `outer`, plus that of
-        `inner` times ``outer.lipschitz``. It grows by what is needed to cover any margin outside
-        the interval that h cannot be proved to avoid.
+        `inner` times ``outer.lipschitz``. It always holds with h clipped. It grows by what is
+        needed to cover a margin outside the interval that h cannot be proved to avoid.
 
     Raises
     ------
     ValueError
-        If h leaves the interval by more than ``inner.error_bound`` and rounding.
+        With ``clip=False``, if h leaves the interval by more than ``inner.error_bound`` and
+        rounding, or if g is no polynomial and h is not proved to stay inside.
 
     Warns
     -----
     UserWarning
-        If g is no polynomial, and h may do more than touch an end: it is found outside by less
-        than that, or the search leaves a margin of over a thousandth of the interval. Also if g is
-        seen to steepen in the margin.
+        With ``clip=None``, if h is found that far outside, or at all outside and g is no
+        polynomial. For such a g, also if the margin is wide, or g is seen to steepen in it.
 
     Notes
     -----
-    Samples cannot tell a function that touches an end from one that just crosses it, so there is
-    then a margin, of about ``inner.error_bound``. A polynomial g is known there. For any other,
-    the bound holds if ``outer.lipschitz`` holds in the margin too.
+    Samples cannot tell a function that touches an end from one that crosses it by less than about
+    ``inner.error_bound``. A polynomial g is known in that margin. For any other, ``clip=None``
+    takes your word that h stays inside, or else that ``outer.lipschitz`` holds in the margin.
 
     Examples
     --------
@@ -66,6 +71,7 @@ def compose(outer: Approximation, inner: Approximation, *, clip: bool = False) -
     """
     check_approximation("outer", outer)
     check_approximation("inner", inner)
+    rules.check_arguments(clip=(clip, rules.BOOLEAN | rules.NONE))
     if len(outer.bounds) != 1 or outer.lipschitz is None:
         raise ValueError(
             f"outer must be a Lipschitz function of one variable, but has {len(outer.bounds)} "
@@ -74,7 +80,9 @@ def compose(outer: Approximation, inner: Approximation, *, clip: bool = False) -
     g, slope, error = formula_of(outer), rational(outer.lipschitz), rational(inner.error_bound)
     margin, steepest = ZERO, slope
     if not clip:
-        margin, steepest = _check_range(g, slope, formula_of(inner), error)
+        margin, steepest = _check_range(
+            g, slope, formula_of(inner), error, is_strict=clip is not None
+        )
     # Where h is outside, the clamped network is between h and the end or on the end itself, so
     # the way from one to the other is at most `error` long, or else lies wholly in the margin.
     inherited = max(slope * error + (steepest - slope) * min(margin, error), steepest * margin)
@@ -93,48 +101,57 @@ def compose(outer: Approximation, inner: Approximation, *, clip: bool = False) -
 
 
 def _check_range(
-    g: Formula, slope: Rational, h: Formula, error: Rational
+    g: Formula, slope: Rational, h: Formula, error: Rational, is_strict: bool
 ) -> tuple[Rational, Rational]:
-    """Return how far h may be outside the interval of g, and the greatest slope of g that far."""
+    """Return the margin that the bound is to cover, and the greatest slope of g that far."""
     (interval,) = g.box
     # Ten weights of 0.1 add up to a little over 1, in a program that means no harm.
     rounding = interval.width * power_of_two(-40) + interval.magnitude * power_of_two(-50)
-    values = _values(h, interval, rounding)
+    values = _values(h, interval, rounding if g.is_known_beyond else ZERO)
     margins = [Interval(values.low, interval.low), Interval(interval.high, values.high)]
     if not (margins := [margin for margin in margins if margin.width > 0]):
         return ZERO, slope
     width, wider = max(margin.width for margin in margins), hull([values, interval])
-    own = f"({to_float(interval.low)}, {to_float(interval.high)})"
-    advice = f"Build outer with bounds=[({0 - float_above(-wider.low)}, {float_above(wider.high)})]"
 
-    seen = ZERO  # How far outside h is known to get.
-    for sign in (1, -1) if width > rounding else ():
+    def object_to(finding: str, consequence: str) -> None:
+        advice = (
+            f"Build outer with bounds=[({0 - float_above(-wider.low)}, {float_above(wider.high)})]"
+            ", or pass clip=True to make the clipped function the target."
+        )
+        own = f"({to_float(interval.low)}, {to_float(interval.high)})"
+        rule = f"inner must stay in the interval of outer, {own}, but {finding}."
+        if is_strict:
+            raise ValueError(f"{rule} {advice}")
+        warnings.warn(f"{rule} {consequence} {advice}", stacklevel=4)
+
+    # Only a g that is known outside its interval can forgive any excursion: another may jump there.
+    forgiven = error + rounding if g.is_known_beyond else ZERO
+    for sign in (1, -1) if width > forgiven else ():
         found = h.at(point := h.peak(sign).point)
-        if (seen := max(seen, -found.meet(interval).width)) > error + rounding:
-            raise ValueError(
-                f"inner must stay in the interval of outer, {own}, but it is "
-                f"{to_float(found.middle)} at {list(map(to_float, point))}. {advice}, or pass "
-                "clip=True if you mean to clip it."
+        if (seen := -found.meet(interval).width) > forgiven:
+            object_to(
+                f"it is {to_float(found.middle)} at {list(map(to_float, point))}, outside by "
+                f"{to_float(seen):.2g}",
+                "It is clipped, and the error bound is for the clipped function.",
             )
-    slopes, are_proved = zip(*map(g.slope_beyond, margins), strict=True)
+            return ZERO, slope
+    steepest = max(slope, *map(g.slope_beyond, margins))
     # Touching an end leaves a margin of up to twice the error, and more where the search runs out.
     is_narrow = width <= max(3 * error + rounding, interval.width / 1024)
-    if not all(are_proved) and (seen > rounding or not is_narrow or max(slopes) > 2 * slope):
-        warnings.warn(
-            f"inner could not be proved to stay in the interval of outer, {own}, and may leave it "
-            f"by {to_float(width):.2g}. The error bound allows for that only if outer is no "
-            f"steeper there. {advice}, or pass clip=True if you know that inner stays inside.",
-            stacklevel=3,
+    if not g.is_known_beyond and (is_strict or not is_narrow or steepest > 2 * slope):
+        object_to(
+            f"that could not be proved, and it may leave by {to_float(width):.2g}",
+            "The error bound allows for that only if outer is no steeper there.",
         )
-    return width, max(slope, *slopes)
+    return width, steepest
 
 
-def _values(h: Formula, interval: Interval, rounding: Rational) -> Interval:
-    """Enclose h, and search only as much as it takes to fit the interval."""
+def _values(h: Formula, interval: Interval, slack: Rational) -> Interval:
+    """Enclose h, and search only as much as it takes to fit the interval within `slack`."""
     values = h.enclose(h.box)
     if values.meet(interval) != values:
         h.search_parts()
         values = h.enclose(h.box)
-    if values.meet(interval.padded(rounding)) != values:
+    if values.meet(interval.padded(slack)) != values:
         values = Interval(-h.peak(-1).bound, h.peak(1).bound)
     return values

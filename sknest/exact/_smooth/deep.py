@@ -13,8 +13,8 @@ from sknest.exact._numbers import ZERO, Number, Rational, rational
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.branches import product_of
+from sknest.exact._smooth.derivatives import DerivativeBound, Derivatives
 from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for
-from sknest.exact._smooth.interpolation import DerivativeBound
 from sknest.exact._smooth.intervals import cell_of
 from sknest.exact._smooth.leaves import NearSeries, Polynomial, Terms
 from sknest.exact._smooth.series import ADVICE, Index, Series
@@ -153,7 +153,7 @@ def chebyshev(
     0.36787944
     """
     tol, box = check_positive("tol", tol), box_or_cube(bounds, None)
-    derivatives = interpolation.checked_derivatives(derivative_bound)
+    derivatives = Derivatives(derivative_bound)
     counts = interpolation.plan_counts(box, derivatives, tol)
     interpolant = interpolation.proved_interpolant(f, box, derivatives, counts)
     interpolation.check_resolved(interpolant, tol)

@@ -14,6 +14,11 @@ class Derivatives:
     """Maps k to a rational bound on the k-th derivative, or to None where there is no bound."""
 
     def __init__(self, derivative_bound: DerivativeBound) -> None:
+        if not callable(derivative_bound):
+            raise TypeError(
+                f"derivative_bound must be a function of the order k, but got "
+                f"{derivative_bound!r}. If one number M bounds every order, pass lambda k: M."
+            )
         self._function = derivative_bound
         self._bounds: dict[int, Rational | None] = {}
         self.float_zeros: set[int] = set()  # The orders so far that may have underflowed.
@@ -40,6 +45,11 @@ class Derivatives:
                 value = self._function(k)
         except OverflowError:  # As from math.factorial(k) * 2.0**k.
             return None
+        if value is None:
+            raise TypeError(
+                f"derivative_bound must return a number, but gave None for k={k}. Return math.inf "
+                "for an order that has no bound."
+            )
         if not value >= 0:
             raise ValueError(f"derivative_bound must not be negative, but gave {value} for k={k}.")
         if value == math.inf:

@@ -40,6 +40,8 @@ class Expansion(NamedTuple):
 class Formula:
     """A function on a box, of which a subclass can enclose the values on any cell of the box."""
 
+    is_known_beyond = False  # Whether the formula holds outside the box too.
+
     def __init__(
         self,
         box: Cell,
@@ -76,9 +78,9 @@ class Formula:
         for part in self.parts:
             part.peak(1)
 
-    def slope_beyond(self, margin: Interval) -> tuple[Rational, bool]:
-        """For one variable, the slope just outside the box, and whether that is a proved bound."""
-        return 0, False
+    def slope_beyond(self, margin: Interval) -> Rational:
+        """For one variable, the slope just outside the box: a guess, unless `is_known_beyond`."""
+        return 0
 
     def expansion(self, cell: Cell) -> Expansion | None:
         """The target as one series, if it has one that is quick to compute."""

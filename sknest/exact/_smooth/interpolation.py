@@ -11,7 +11,7 @@ import numpy as np
 from sknest.exact._domain import FLOAT64, Rounding, Target
 from sknest.exact._numbers import ONE, ZERO, Rational, power_of_two, rational, to_float
 from sknest.exact._smooth import samples
-from sknest.exact._smooth.derivatives import DerivativeBound, Derivatives
+from sknest.exact._smooth.derivatives import Derivatives
 from sknest.exact._smooth.digits import digits_for
 from sknest.exact._smooth.samples import Sampler
 from sknest.exact._smooth.series import Series
@@ -78,11 +78,6 @@ def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None)
     error += sum(map(rational, np.abs(coefficients.ravel()[~allowed]).tolist()))
     room = max(tol - error, tol / 4)
     return trim(box, degrees[allowed], coefficients.ravel()[allowed], room, error)
-
-
-def checked_derivatives(derivative_bound: DerivativeBound) -> Derivatives:
-    """Wrap the user's function so that it gives a rational, or None where it gives no bound."""
-    return Derivatives(derivative_bound)
 
 
 def _lebesgue(count: int) -> Rational:

@@ -44,6 +44,8 @@ class Polynomial(Formula):
     `values` holds its values in the box, as its factors show them; terms can hide a square's sign.
     """
 
+    is_known_beyond = True
+
     def __init__(self, box: Cell, terms: Terms, values: Interval | None = None) -> None:
         self.values = values
         self.terms = {monomial: c for monomial, c in terms.items() if c}
@@ -60,11 +62,11 @@ class Polynomial(Formula):
         cost = sum(2 + 5 * len(monomial) + self.degree // 8 for monomial in self.terms)
         super().__init__(box, parts, cost + (work // 3 if self._has_table else 0), degrees)
 
-    def slope_beyond(self, margin: Interval) -> tuple[Rational, bool]:
+    def slope_beyond(self, margin: Interval) -> Rational:
         terms: Terms = {
             ((0, k - 1),) if k > 1 else (): c * k for m, c in self.terms.items() for _, k in m
         }
-        return Polynomial((margin,), terms).enclose((margin,)).magnitude, True
+        return Polynomial((margin,), terms).enclose((margin,)).magnitude
 
     def expansion(self, cell: Cell) -> Expansion | None:
         shape = [self._degrees.get(axis, 0) + 1 for axis in range(len(cell))]
@@ -207,9 +209,9 @@ class NearSeries(Formula):
         cost *= 1 + max(coefficients.shape) // 32
         super().__init__(box, cost=cost // 3, axes=range(len(box)))
 
-    def slope_beyond(self, margin: Interval) -> tuple[Rational, bool]:
+    def slope_beyond(self, margin: Interval) -> Rational:
         start, end = (self._expand((exactly(x),)).span.low for x in margin)
-        return (abs(end - start) - 2 * self._error) / margin.width, False
+        return (abs(end - start) - 2 * self._error) / margin.width
 
     def expansion(self, cell: Cell) -> Expansion | None:
         if bernstein.count_work(self._coefficients.shape) > MAX_EXPANSION_WORK:

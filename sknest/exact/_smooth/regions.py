@@ -66,6 +66,8 @@ def piecewise(
     """
     pieces = check_approximations("pieces", pieces)
     d = len(pieces[0].bounds)
+    if not isinstance(regions, Iterable | None):
+        raise TypeError(f"regions must be a list of pairs (A, b) or None, but got {regions!r}.")
     entries = [None] * len(pieces) if regions is None else list(regions)
     if len(entries) != len(pieces):
         raise ValueError(
