@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.fft import dctn
 
+from sknest._approximation.memory import RememberedFunction
 from sknest.exact._domain import Rounding
 from sknest.exact._numbers import rational, to_float
 from sknest.exact._smooth import samples
@@ -37,6 +38,25 @@ def measured_error(
         first, last = np.nextafter(low + inset, high), np.nextafter(high - inset, low)
         axes.append(np.unique(np.clip(x, min(first, last), last)))
     return samples.largest_miss(sampler, box, coefficients, axes)
+
+
+def own_ends(f: RememberedFunction, box: np.ndarray, is_last: bool) -> list[np.ndarray] | None:
+    """Return a grid with the ends that belong to a piece, which `measured_error` stays clear of.
+
+    None means that they show nothing: f may round its input across them, or has no value there.
+    """
+    if f.rounding.is_coarse:
+        return None
+    axes = [
+        np.array([low, irregular_points(low, high, len(box))[0], high if is_last else low])
+        for low, high in box.tolist()
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            f(axes)
+    except (ValueError, ArithmeticError, AssertionError):
+        return None
+    return axes
 
 
 def estimated_interpolant(sampler: Sampler, box: np.ndarray, counts: Sequence[int]) -> Interpolant:

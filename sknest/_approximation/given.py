@@ -1,7 +1,7 @@
 """The samples that `fit` was given, with what their types leave in doubt."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,18 +13,6 @@ class Samples(NamedTuple):
     Y: np.ndarray  # With a column for each output.
     shift: np.ndarray  # How far along each axis a row of X can be from where Y was measured.
     roundings: list[Rounding]  # Of each column of Y.
-
-
-def column_roundings(table: Any, n_columns: int) -> list[Rounding]:
-    """Read the types of a table as the user gave it. Those of a data frame differ by column."""
-    if hasattr(table, "columns") and hasattr(table, "dtypes"):
-        # As an array, a nullable column of pandas may turn into Python's own floats.
-        kinds = zip(table.columns, table.dtypes, strict=True)
-        return [
-            Rounding.of(np.asarray(table[name], getattr(dtype, "numpy_dtype", None)))
-            for name, dtype in kinds
-        ]
-    return [Rounding.of(np.asarray(table))] * n_columns
 
 
 def within_box(

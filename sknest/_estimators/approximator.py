@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sknest._approximation.given import Samples, column_roundings, within_box
+from sknest._approximation.given import Samples, within_box
 from sknest._approximation.outputs import side_by_side
 from sknest._approximation.progress import blocks
 from sknest._estimators.portable import PortableEstimator
@@ -18,7 +18,7 @@ from sknest._io.migrations import State
 from sknest._io.records import array, entry, list_of
 from sknest._rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require
 from sknest.exact import Network
-from sknest.exact._domain import MAX_VALUE, Target, check_box
+from sknest.exact._domain import MAX_VALUE, Rounding, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
 
 _ROWS_AT_A_TIME = 2**17  # Keeps a decoder's temporary arrays small enough to stay in cache.
@@ -75,8 +75,9 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
             self.bounds_ = check_box(ranges if self.bounds is None else self.bounds, len(ranges))
             self.n_outputs_ = values.shape[1]
-            roundings = column_roundings(X, len(ranges)), column_roundings(y, self.n_outputs_)
-            self._fit_samples(within_box(self.bounds_, points, values, *roundings))
+            of_X = Rounding.of_columns(X, len(ranges))
+            of_y = Rounding.of_columns(y, self.n_outputs_)
+            self._fit_samples(within_box(self.bounds_, points, values, of_X, of_y))
         return self
 
     def fit_function(self, f: Target) -> Self:

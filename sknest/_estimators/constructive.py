@@ -25,6 +25,7 @@ from sknest.exact import Network
 from sknest.exact._checks import MAX_HEIGHT
 from sknest.exact._domain import FLOAT64, Rounding, Target, sample_outputs
 from sknest.exact._numbers import ceil_root, describe
+from sknest.exact._smooth.samples import rounding_at_nodes
 from sknest.exact.paper._theorem import parameter_bound
 
 _MAX_N = 2**53
@@ -219,7 +220,7 @@ class ConstructiveApproximator(Approximator[_Table]):
                 coarsest = max(coarsest, rounding)
         if grid.n_cells == 1:
             self._warn_of_one_cell(stacklevel=5)
-        return values, coarsest
+        return values, max(rounding_at_nodes(y, coarsest) for y in values.T)
 
     def _spreads(
         self, f: Target, form: Form, values: np.ndarray, rounding: Rounding

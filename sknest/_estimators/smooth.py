@@ -30,7 +30,7 @@ from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.derivatives import Derivatives
 from sknest.exact._smooth.digits import count_weights, digits_for
 from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, Piece
-from sknest.exact._smooth.samples import Sampler
+from sknest.exact._smooth.samples import Sampler, largest_miss
 
 _MAX_DIGITS = 4096
 _ADVICE = "Raise tol, or lower degree or the number of breakpoints or outputs."
@@ -208,7 +208,8 @@ class SmoothApproximator(Approximator[Pieces]):
         if derivatives is None:
             self._build(self._estimated_pieces(samplers, boxes, plans), certified=False)
         else:
-            outputs, refuted = self._proved_pieces(samplers, boxes, plans, derivatives)
+            ends = [adaptive.own_ends(function, box, box is boxes[-1]) for box in boxes]
+            outputs, refuted = self._proved_pieces(samplers, boxes, plans, ends, derivatives)
             self._build(outputs, certified=not refuted, refuted=refuted)
         if self._searches and self.derivative_bound is not None:
             warnings.warn(
@@ -265,32 +266,39 @@ class SmoothApproximator(Approximator[Pieces]):
         samplers: list[Sampler],
         boxes: list[np.ndarray],
         plans: list[list[int]],
+        ends: list[list[np.ndarray] | None],
         derivatives: Derivatives,
     ) -> tuple[list[list[Piece]], list[int]]:
         """Also return the outputs whose samples refute the proof."""
         tol, refuted = rational(self.tol), []
 
-        def piece(sampler: Sampler, box: np.ndarray, counts: list[int]) -> Piece:
+        def piece(sampler: Sampler, box: np.ndarray, counts: list[int], edge: Any) -> Piece:
             fit = interpolation.bounded_interpolant(sampler, box, derivatives, counts)
             if self.degree is None:
                 interpolation.check_resolved(fit, tol)
             seen = adaptive.measured_error(sampler, box, fit.coefficients, fit.rounding)
+            advice = "State a larger bound, or use ConstructiveApproximator if f is not smooth."
+            if edge and not fit.is_refuted_by(seen):
+                seen = largest_miss(sampler, box, fit.coefficients, edge)
+                advice = (
+                    f"f jumps at an end of {box.tolist()}. A breakpoint belongs to the piece on "
+                    "its right, so add or move one to the first float after each jump."
+                )
             if fit.is_refuted_by(seen):
-                refuted.append((seen, to_float(fit.error), samplers.index(sampler)))
+                refuted.append((seen, to_float(fit.error), samplers.index(sampler), advice))
             return interpolation.to_piece(fit, tol, self.degree)
 
-        outputs = _within_limit(piece, samplers, boxes, plans)
+        outputs = _within_limit(piece, samplers, boxes, plans, ends)
         if refuted:
-            seen, promised, index = max(refuted)
+            seen, promised, index, advice = max(refuted)
             warnings.warn(
                 f"The sampled values of {self._name_of(index)} contradict derivative_bound: it "
                 f"promises an error of {promised:.2g}, but {seen:.2g} occurs. Nothing is "
-                "certified. State a larger bound, or use ConstructiveApproximator if f is not "
-                "smooth.",
+                f"certified. {advice}",
                 ConvergenceWarning,
                 stacklevel=4,
             )
-        return outputs, [index for *_, index in refuted]
+        return outputs, [index for _, _, index, _ in refuted]
 
     def _fit_samples(self, samples: Samples) -> None:
         X, Y, boxes = samples.X, samples.Y, self._given_boxes()

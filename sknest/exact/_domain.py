@@ -77,6 +77,21 @@ class Rounding(NamedTuple):
         info = np.finfo(next((k for k in (np.float16, np.float32) if k in kinds), np.float64))
         return cls(2 * float(info.eps), 2 * float(info.smallest_subnormal), info.dtype.name)
 
+    @classmethod
+    def of_columns(cls, table: Any, n_columns: int) -> list["Rounding"]:
+        """Read the types of a table as it was given. One array would promote them to the finest."""
+        if hasattr(table, "columns") and hasattr(table, "dtypes"):
+            # As an array, a nullable column of pandas may turn into Python's own floats.
+            kinds = zip(table.columns, table.dtypes, strict=True)
+            return [
+                cls.of(np.asarray(table[name], getattr(dtype, "numpy_dtype", None)))
+                for name, dtype in kinds
+            ]
+        found = cls.of(np.asarray(table))
+        if isinstance(table, list | tuple):
+            found = max(found, cls.of(np.asarray(table, dtype=object)))
+        return [found] * n_columns
+
     @property
     def is_coarse(self) -> bool:
         return self.name != "float64"
@@ -108,7 +123,7 @@ def sample_outputs(
     f: Target, points: np.ndarray, n_outputs: int | None = None
 ) -> tuple[np.ndarray, Rounding]:
     """Return ``f(points)`` with a column for each output, and its rounding. None allows any."""
-    returned = _call(f, points)
+    given, returned = _call(f, points)
     values = returned[:, None] if returned.ndim == 1 else returned
     if len(points) == 1 and returned.size == n_outputs:  # An f may squeeze out the axis of points.
         values = returned.reshape(1, -1)
@@ -116,9 +131,11 @@ def sample_outputs(
     if not width or n_outputs not in (None, width):
         wanted = "n values" if n_outputs == 1 else f"shape (n, {n_outputs})"
         wanted = wanted if n_outputs else "n values, or to shape (n, k) for k outputs"
+        is_transposed = n_outputs != 1 and returned.shape[1:] == (len(points),)
+        advice = "Join the outputs with np.column_stack." if is_transposed else _COLUMNS
         raise ValueError(
             f"f must map an array of shape (n, d) to {wanted}, but for shape {points.shape} it "
-            f"returned shape {returned.shape}. {_COLUMNS}"
+            f"returned shape {returned.shape}. {advice}"
         )
     if values.dtype.kind not in "biufO":
         raise ValueError(f"f must return real numbers, but returned dtype {values.dtype}.")
@@ -129,12 +146,13 @@ def sample_outputs(
             f"{values[tuple(bad[0])]} at {points[bad[0, 0]].tolist()}. Mend f, or narrow the "
             "bounds."
         )
-    return values, Rounding.of(returned)
+    return values, max(Rounding.of_columns(given, 1))
 
 
-def _call(f: Target, points: np.ndarray) -> np.ndarray:
+def _call(f: Target, points: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Return the result of f as it is, and as an array."""
     try:
-        return np.asarray(f(points.copy()))
+        return (given := f(points.copy())), np.asarray(given)
     except (TypeError, ValueError, IndexError) as error:  # As from math.sin, or an `if` on x.
         hint = f"f is called on many points at once, as one array of shape {points.shape}."
         # A note is left out of str(error), but only a built-in type's message is safe to extend.

@@ -259,3 +259,56 @@ class TestSamplesOutside:
         X = np.array([[0], [0.1]], dtype=np.float32)
         model = ConstructiveApproximator(lipschitz=1, bounds=[(0, 0.1)]).fit(X, [0, 0.1])
         assert model.error_bound_ < 0.01
+
+
+def rounded(X):
+    return (1000 + X[:, 0]).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda X: np.column_stack([rounded(X), X[:, 0]]),
+        lambda X: pd.DataFrame({"a": rounded(X / 1e6 + 2e-5), "b": X[:, 0]}),
+        lambda X: list(zip(rounded(X / 1e6 + 2e-5), X[:, 0], strict=True)),
+    ],
+    ids=["stacked", "frame", "rows"],
+)
+def test_a_float32_output_is_seen_beside_a_float64_one(f):
+    model = ConstructiveApproximator(n=10, lipschitz=1, bounds=UNIT).fit_function(f)
+    assert model.certified_
+    assert model.error_bound_[0] >= 1 / 2000 + 1000 * 2**-22
+
+
+def test_shallow_sees_through_a_cast_and_trusts_exact_values_at_round_knots():
+    with pytest.raises(ValueError, match="cannot be proved"):
+        exact.shallow(lambda X: rounded(X).tolist(), 1e-3, tol=1e-6)
+    tol = 2.0**-24 / 0.9899  # For 2,048 pieces.
+    assert exact.shallow(np.square, 2, tol=tol).error_bound <= tol
+
+
+@pytest.mark.parametrize(
+    ("f", "wrong", "right"),
+    [
+        (np.floor, [1], [1, 2]),
+        (lambda X: X > 1, [1], [np.nextafter(1, 2)]),
+        (np.sign, None, [np.nextafter(0, 1)]),
+    ],
+)
+def test_a_jump_at_the_very_end_of_a_piece_is_not_certified(f, wrong, right):
+    model = SmoothApproximator(bounds=[(0, 2)], breakpoints=wrong, derivative_bound=lambda k: 0)
+    with pytest.warns(UserWarning, match="jumps at an end"):
+        assert not model.fit_function(f).certified_
+    X = np.array([[0.0], [1.0], [2.0]])
+    assert model.set_params(breakpoints=right).fit_function(f).certified_
+    assert np.abs(model.predict(X) - f(X)[:, 0]).max() <= model.error_bound_
+
+
+def test_a_function_with_no_value_at_an_end_is_certified():
+    model = SmoothApproximator(bounds=UNIT, derivative_bound=lambda k: 1)
+    assert model.fit_function(lambda X: np.sin(X) / X).certified_
+
+
+def test_outputs_in_rows_get_a_hint():
+    with pytest.raises(ValueError, match="column_stack"):
+        SmoothApproximator(bounds=UNIT).fit_function(lambda X: (X[:, 0], -X[:, 0]))

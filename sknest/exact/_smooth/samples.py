@@ -35,7 +35,10 @@ def rounding_at_nodes(values: np.ndarray, rounding: Rounding) -> Rounding:
     """See through float32 results that were cast to float64, as ``np.column_stack`` can do.
 
     At irrational nodes, no accurate f gives four different values that each need about 24 bits.
+    At round ones it may, and is then given more allowance than it needs.
     """
+    if (np.ldexp(np.frexp(values.flat[:64])[0], 24) % 1).any():  # Spares sorting millions.
+        return rounding
     significands = np.frexp(np.unique(values))[0]
     fits, is_short = (not (np.ldexp(significands, bits) % 1).any() for bits in (24, 20))
     if len(significands) >= 4 and fits and not is_short:

@@ -19,6 +19,7 @@ from sknest.exact._numbers import (
 )
 from sknest.exact._smooth.approximation import Approximation, proved
 from sknest.exact._smooth.leaves import NearChords
+from sknest.exact._smooth.samples import rounding_at_nodes
 from sknest.exact.paper import piecewise_linear
 
 
@@ -84,6 +85,8 @@ def _sample_knots(
     check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
     knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1).clip(*box[0]))
     values, kind = sample_with_rounding(f, knots[:, None])
+    if (np.ldexp(np.frexp(knots)[0], 24) % 1).any():  # At round knots, short values may be exact.
+        kind = rounding_at_nodes(values, kind)
     rounding = rational(kind.error(values))
     if kind.is_coarse:  # f may have rounded its argument too, which costs its slope times that.
         shift = rational(kind.shift(box)[0])
