@@ -60,7 +60,7 @@ def measure(target: Target, quick: bool) -> dict[str, np.ndarray]:
     with threadpool_limits(1):
         return approximation_curves(
             target, [(0, 1)] * target.d, lipschitz=target.lipschitz,
-            max_samples=16 if quick else 1_100_000,
+            max_evaluations=16 if quick else 1_100_000,
         )  # fmt: skip
 
 

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     f: Target
     box: np.ndarray
     lipschitz: float | None
-    max_samples: int
+    max_evaluations: int
     n_tests: int
     spread: float  # Of the values of f, and
     slack: float  # how far rounding may have moved one.
@@ -42,6 +42,13 @@ class Problem(NamedTuple):
         """Return the places along each axis, and the values of f on their grid."""
         axes = self.scaled(unit[:, None]).T
         return axes, sample_grid(self.f, list(axes))[0]
+
+    def contradiction(self, evidence: str) -> ValueError:
+        """One refutation voids the proofs of all the methods."""
+        return ValueError(
+            f"f must change by at most lipschitz={self.lipschitz:g} times the distance, but "
+            f"{evidence}. State a larger constant, or none."
+        )
 
 
 class Fit(NamedTuple):
@@ -64,22 +71,25 @@ def _ladder(most: float, per_decade: int = 1) -> list[float]:
 
 def constructed(problem: Problem, height: int) -> Iterator[Fit]:
     d, before = len(problem.box), 1
-    for cells in _ladder(problem.max_samples):
+    for cells in _ladder(problem.max_evaluations):
         n = math.ceil(cells ** (1 / (height + 1)) - 1e-9)
-        n -= paper.cells_per_axis(d, n, height) ** d > problem.max_samples
+        n -= paper.cells_per_axis(d, n, height) ** d > problem.max_evaluations
         if (count := paper.cells_per_axis(d, n, height)) > before:
-            options = {"bounds": problem.box.tolist(), "max_cells": problem.max_samples}
+            options = {"bounds": problem.box.tolist(), "max_cells": problem.max_evaluations}
             model = ConstructiveApproximator(
                 height=height, n=n, lipschitz=problem.lipschitz, **options
             )
-            yield _of_approximator(model.fit_function(problem.f))
+            model.fit_function(problem.f)
+            if problem.lipschitz and not model.certified_:
+                raise problem.contradiction(f"its values on {count**d:,} cells change faster")
+            yield _of_approximator(model)
             before = count
 
 
 def _degrees(problem: Problem) -> list[int]:
     d = len(problem.box)
     powers = (2**k for k in range(1, _MOST_DEGREES.get(d, 8).bit_length()))
-    return [degree for degree in powers if (degree + 1) ** d <= problem.max_samples]
+    return [degree for degree in powers if (degree + 1) ** d <= problem.max_evaluations]
 
 
 def smooth(problem: Problem) -> Iterator[Fit]:
@@ -94,7 +104,7 @@ def smooth(problem: Problem) -> Iterator[Fit]:
 
 
 def trained(problem: Problem, height: int) -> Iterator[Fit]:
-    count = 2 ** int(math.log2(min(problem.max_samples, _MOST_TRAINED_ON)))
+    count = 2 ** int(math.log2(min(problem.max_evaluations, _MOST_TRAINED_ON)))
     X = problem.scaled(qmc.Sobol(len(problem.box), seed=0).random(count))
     y = sample(problem.f, X)
     for width in 4, 8, 16:
@@ -107,7 +117,7 @@ def trained(problem: Problem, height: int) -> Iterator[Fit]:
 def _certified(problem: Problem, model: NestNetRegressor) -> tuple[float, bool]:
     if problem.lipschitz is None:
         return math.nan, False
-    claim = {"bounds": problem.box.tolist(), "max_evaluations": problem.max_samples}
+    claim = {"bounds": problem.box.tolist(), "max_evaluations": problem.max_evaluations}
     return certify(model, problem.f, lipschitz=problem.lipschitz, **claim).error_bound, True
 
 
@@ -116,6 +126,10 @@ def _interpolant(problem: Problem, axes: np.ndarray, table: np.ndarray) -> Fit:
     fit = Fit(RegularGridInterpolator(axes, table), table.size, 64 * table.size)
     if problem.lipschitz is None:
         return fit
+    for axis, gaps in enumerate(np.diff(axes)):
+        rises = abs(np.diff(np.moveaxis(table, axis, -1)))
+        if (excess := (rises - problem.lipschitz * gaps * MARGIN).max()) > 2 * problem.slack:
+            raise problem.contradiction(f"two samples differ by {excess:.3g} more")
     reach = math.hypot(*np.diff(axes).max(axis=1)) / 2
     bound = (problem.lipschitz * reach + problem.slack) * MARGIN
     return fit._replace(bound=lambda: (bound, True))
@@ -125,13 +139,13 @@ def linear_interpolation(problem: Problem) -> Iterator[Fit]:
     # On a finer grid, the test points would miss the few cells that hold a kink.
     d, sizes = len(problem.box), _ladder(max(problem.n_tests / 3, 10), per_decade=2)
     for count in sorted({round(size ** (1 / d)) for size in sizes}):
-        if count > 1 and count**d <= problem.max_samples:
+        if count > 1 and count**d <= problem.max_evaluations:
             yield _interpolant(problem, *problem.on_grid(np.linspace(0, 1, count)))
 
 
 def shallow(problem: Problem) -> Iterator[Fit]:
     """The linear interpolant as a network with one hidden layer, which needs one feature."""
-    for size in _ladder(min(problem.max_samples, _MOST_KNOTS)) if len(problem.box) == 1 else ():
+    for size in _ladder(min(problem.max_evaluations, _MOST_KNOTS)) if len(problem.box) == 1 else ():
         axes, values = problem.on_grid(np.linspace(0, 1, round(size)))
         network = paper.piecewise_linear(axes[0].tolist(), values.tolist())
         fit = _interpolant(problem, axes, values)

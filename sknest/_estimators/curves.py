@@ -1,7 +1,7 @@
 """The public function that compares ways to approximate a function."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from sknest._approximation.modulus import Modulus
 from sknest._approximation.neighbours import sample_pairs
 from sknest._estimators.contenders import METHODS, Problem
 from sknest.exact._domain import Bounds, Target, check_box, sample_with_rounding
+from sknest.exact._smooth.samples import rounding_at_nodes
 
-MAX_FEATURES, MAX_SAMPLES = 32, 2**22
+MAX_FEATURES, MAX_EVALUATIONS = 32, 2**22
 _MOST_TESTS, _MOST_COMPARED = 100_000, 2000
 _COLUMNS = {
     "method": str,
@@ -28,7 +29,8 @@ _COLUMNS = {
 
 def approximation_curves(
     f: Target, bounds: Bounds, *, lipschitz: float | None = None,
-    methods: Sequence[str] | None = None, max_samples: int = 100_000, verbose: bool = False,
+    methods: Sequence[str] | None = None, max_evaluations: int = 100_000,
+    verbose: bool = False,
 ) -> dict[str, np.ndarray]:  # fmt: skip
     """Approximate a function by each method at several sizes, and measure the errors.
 
@@ -48,9 +50,9 @@ def approximation_curves(
         3"``, ``"Liang-Srikant"``, ``"shallow network"``, ``"trained NestNet"``, ``"trained ReLU
         network"``, ``"linear interpolation"`` and ``"Chebyshev interpolation"``. None takes all
         that suit the number of features.
-    max_samples : int, default=100_000
+    max_evaluations : int, default=100_000
         The most values of f for one fit, for one proof, or for the test; from 16 to 4,194,304. It
-        sets how far the curves go.
+        sets how far the curves go. "Liang-Srikant" also takes thousands to estimate each error.
     verbose : bool, default=False
         Whether to show progress.
 
@@ -80,7 +82,7 @@ def approximation_curves(
     >>> import numpy as np
     >>> from sknest import approximation_curves
     >>> table = approximation_curves(
-    ...     lambda X: np.abs(X[:, 0]), [(-1, 2)], lipschitz=1, max_samples=1000,
+    ...     lambda X: np.abs(X[:, 0]), [(-1, 2)], lipschitz=1, max_evaluations=1000,
     ...     methods=["constructed, height 2", "linear interpolation"],
     ... )
     >>> bool((table["max_error"] <= table["error_bound"]).all() and table["certified"].all())
@@ -89,28 +91,29 @@ def approximation_curves(
     rules.check_arguments(
         f=(f, rules.CALLABLE),
         lipschitz=(lipschitz, rules.POSITIVE | rules.NONE),
-        max_samples=(max_samples, rules.integer(16, MAX_SAMPLES)),
+        max_evaluations=(max_evaluations, rules.integer(16, MAX_EVALUATIONS)),
         verbose=(verbose, rules.VERBOSE),
     )
     box, names = _checked_box(bounds), _checked_names(methods)
-    n_tests, stated = min(int(max_samples), _MOST_TESTS), lipschitz and float(lipschitz)
-    problem = Problem(f, box, stated, int(max_samples), n_tests, spread=1, slack=0)
+    n_tests, stated = min(int(max_evaluations), _MOST_TESTS), lipschitz and float(lipschitz)
+    problem = Problem(f, box, stated, int(max_evaluations), n_tests, spread=1, slack=0)
     X = problem.scaled(np.random.default_rng(0).random((n_tests, len(box))))
     y, rounding = sample_with_rounding(f, X)
+    rounding = rounding_at_nodes(y, rounding)
     largest = abs(y).max() + (stated or 0) * (abs(box).sum() + np.ptp(box, axis=1).sum())
     slack = float(max(rounding.relative, 2.0**-40) * largest + rounding.absolute)
     problem = problem._replace(spread=float(max(np.ptp(y), slack * 2**10)) or 1.0, slack=slack)
     some = X[:_MOST_COMPARED], y[:_MOST_COMPARED]
     if stated and (excess := Modulus.holder(stated, 1).least_noise(sample_pairs(*some))) > slack:
-        raise _contradiction(stated, f"two samples differ by {2 * excess:.3g} more")
+        raise problem.contradiction(f"two samples differ by {2 * excess:.3g} more")
 
     rows = []
     for name in tqdm(names, desc="Approximating", unit="method") if verbose else names:
         rows += (found := list(_measured(name, problem, X, y)))
         if methods is not None and not found:
             raise ValueError(
-                f"{name!r} has no fit for {len(box)} features within max_samples={max_samples:,}. "
-                "Leave it out of methods."
+                f"{name!r} has no fit for {len(box)} features within max_evaluations="
+                f"{max_evaluations:,}. Leave it out of methods."
             )
     columns = zip(_COLUMNS.items(), zip(*rows, strict=True), strict=True)
     return {name: np.array(column, dtype=kind) for (name, kind), column in columns}
@@ -122,16 +125,9 @@ def _measured(name: str, problem: Problem, X: np.ndarray, y: np.ndarray) -> Iter
         seconds, error = time.perf_counter() - start, abs(fit.predict(X) - y).max()
         bound, is_proved = fit.bound()
         if problem.lipschitz and is_proved and error > bound + problem.slack:
-            raise _contradiction(problem.lipschitz, f"{name!r} misses the bound that follows")
+            raise problem.contradiction(f"{name!r} misses the bound that follows")
         yield name, fit.n_parameters, fit.n_bits, error, bound, is_proved, seconds
         start = time.perf_counter()
-
-
-def _contradiction(lipschitz: float, evidence: str) -> ValueError:
-    return ValueError(
-        f"f must change by at most lipschitz={lipschitz:g} times the distance, but {evidence}. "
-        "State a larger constant, or none."
-    )
 
 
 def _checked_box(bounds: Bounds) -> np.ndarray:
@@ -148,7 +144,8 @@ def _checked_box(bounds: Bounds) -> np.ndarray:
 
 
 def _checked_names(methods: Any) -> list[str]:
-    names = list(METHODS) if methods is None else np.ravel(methods).tolist()
-    if not names or any(name not in METHODS for name in names):
+    is_one = isinstance(methods, str) or not isinstance(methods, Iterable)
+    names = list(METHODS) if methods is None else [methods] if is_one else list(methods)
+    if not names or not all(isinstance(name, str) and name in METHODS for name in names):
         raise ValueError(f"methods must list some of {list(METHODS)}; got {methods!r:.200}.")
     return list(dict.fromkeys(names))

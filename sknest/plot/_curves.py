@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -70,8 +71,15 @@ class ApproximationCurvesDisplay:
         """
         if self.size not in _SIZES:
             raise ValueError(f"size must be one of {list(_SIZES)}; got {self.size!r}.")
-        names = "method", self.size, "max_error", "error_bound", "certified"
-        methods, sizes, errors, bounds, proved = (np.asarray(self.table[name]) for name in names)
+        names = ["method", self.size, "max_error", "error_bound", "certified"]
+        if missing := [name for name in names if name not in self.table]:
+            raise ValueError(
+                f"table must have the columns {names}, but lacks {missing}. Start from the result "
+                "of sknest.approximation_curves."
+            )
+        methods, sizes, errors, bounds, marks = (np.asarray(self.table[name]) for name in names)
+        # Rows of the user's own may leave the mark out, and NaN would count as true.
+        proved = np.array([isinstance(m, Real | np.bool_) and m == 1 for m in marks], dtype=bool)
         self.ax_ = ax = one_panel(ax)
         self.figure_, lines = ax.figure, {}
         for method in dict.fromkeys(methods.tolist()):
@@ -80,7 +88,7 @@ class ApproximationCurvesDisplay:
             colour, marker = _STYLES.get(method, (None, "."))
             style = {"color": colour, "marker": marker, "markersize": 4, "label": method}
             (lines[method],) = ax.plot(sizes[rows], np.where(errors, errors, np.nan)[rows], **style)
-            if self.show_bounds and len(rows := rows[proved[rows].astype(bool)]):
+            if self.show_bounds and len(rows := rows[proved[rows]]):
                 ax.plot(sizes[rows], bounds[rows], ":", color=lines[method].get_color())
         if len(ax.lines) > len(lines) and self.show_bounds:
             (lines["proved bound"],) = ax.plot([], [], ":", color="0.3")

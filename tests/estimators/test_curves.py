@@ -21,7 +21,7 @@ def arch(X):
 
 @pytest.fixture(scope="module")
 def table():
-    return pd.DataFrame(approximation_curves(arch, [(-2, 5)], lipschitz=1, max_samples=128))
+    return pd.DataFrame(approximation_curves(arch, [(-2, 5)], lipschitz=1, max_evaluations=128))
 
 
 def test_every_method_has_rows_and_no_proved_bound_is_beaten(table):
@@ -54,7 +54,7 @@ def test_methods_that_do_not_suit_are_left_out_unless_they_are_named():
         [(-2, 5)] * 4,
         [n for n in QUICK if n not in ("Liang-Srikant", "shallow network")],
     )
-    found = approximation_curves(arch, box, lipschitz=1, methods=suitable, max_samples=2000)
+    found = approximation_curves(arch, box, lipschitz=1, methods=suitable, max_evaluations=2000)
     assert not (found["max_error"] > found["error_bound"]).any()
     with pytest.raises(ValueError, match="'shallow network' has no fit for 4 features"):
         approximation_curves(arch, box, methods="shallow network")
@@ -66,7 +66,7 @@ def test_methods_that_do_not_suit_are_left_out_unless_they_are_named():
         ({"lipschitz": 0.9}, "at most lipschitz=0.9 times the distance"),
         ({"methods": ["spline"]}, r"methods must list some of .*got \['spline'\]"),
         ({"methods": []}, "methods must list"),
-        ({"max_samples": 2**23}, "max_samples must be an integer from 16 to 4194304"),
+        ({"max_evaluations": 2**23}, "max_evaluations must be an integer from 16 to 4194304"),
         ({"bounds": [(1, 1)]}, "low < high"),
         ({"bounds": [(0, 1)] * 33}, "32 features"),
     ],
@@ -87,3 +87,22 @@ def test_the_display_draws_errors_and_proved_bounds_and_keeps_names_as_text(tabl
     assert names == [r"_my $\own$", *METHODS, "proved bound"]
     with pytest.raises(ValueError, match="size must be one of"):
         ApproximationCurvesDisplay(table=table, size="bits").plot(ax)
+
+
+@pytest.mark.filterwarnings("ignore:The sampled values")
+@pytest.mark.parametrize("method", ["constructed, height 2", "linear interpolation"])
+def test_a_contradiction_that_one_fit_finds_voids_the_table(method):
+    def f(X):  # Too narrow for the random points: at an end, and at the centre of a cell.
+        return (X[:, 0] == 0) | np.isclose(X[:, 0], 0.5 / 27, rtol=1e-9)
+
+    with pytest.raises(ValueError, match=r"lipschitz=1 .*(change faster|samples differ)"):
+        approximation_curves(f, [(0, 1)], lipschitz=1, methods={method}, max_evaluations=100)
+
+
+def test_the_display_takes_no_unmarked_row_as_proved(table):
+    own = pd.DataFrame({"method": "own", "n_parameters": [1], "max_error": 1, "error_bound": 2})
+    ax = Figure().subplots()
+    ApproximationCurvesDisplay(table=pd.concat([table[~table["certified"]], own])).plot(ax)
+    assert ":" not in [line.get_linestyle() for line in ax.lines]
+    with pytest.raises(ValueError, match=r"lacks \['certified'\]"):
+        ApproximationCurvesDisplay(table=own).plot(ax)
