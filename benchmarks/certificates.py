@@ -1,6 +1,6 @@
 """How tight and how quick `certify` is, for three kinds of model in one to three dimensions."""
 
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,18 +31,21 @@ def spike(radius: float, *offsets: np.ndarray) -> np.ndarray:
 
 
 def main() -> None:
-    quick, rows = command_line(__doc__).parse_args().quick, []
+    parser = command_line(__doc__)
+    parser.add_argument("--max-evaluations", type=int, default=10**8, help="of f, for each model")
+    quick, budget, rows = (args := parser.parse_args()).quick, args.max_evaluations, []
     for target in TARGETS[: 1 if quick else None]:
         rng = np.random.default_rng(0)
         X, X_test = rng.random((100 if quick else 1000, target.d)), rng.random((20_000, target.d))
         claim = {"lipschitz": target.lipschitz, "bounds": [(0, 1)] * target.d}
+        claim["max_evaluations"] = budget
         for name, params in MODELS.items():
             model = NestNetRegressor(**params | ({"max_iter": 2} if quick else {}), random_state=0)
             sampled = np.abs(model.fit(X, target(X)).predict(X_test) - target(X_test)).max()
             with threadpool_limits(1):
-                start, found = perf_counter(), certify(model, target, **claim)
+                start, found = process_time(), certify(model, target, **claim)
             errors = (f"{e:.2g}" for e in (sampled, found.worst_error, found.error_bound))
-            ratio, seconds = found.error_bound / found.worst_error, perf_counter() - start
+            ratio, seconds = found.error_bound / found.worst_error, process_time() - start
             costs = f"{ratio:.2f}", f"{found.n_evaluations:,}", f"{seconds:.1f}"
             rows.append([target.name, target.d, name, *errors, *costs])
     errors = "On 20,000 random points", "Worst found", "Bound"

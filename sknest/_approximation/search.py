@@ -16,13 +16,14 @@ from sknest._approximation.tiles import Grids, Tiles
 from sknest.exact._domain import FLOAT64, Rounding
 
 _MOST_ON_A_TILE, _AT_ONCE = 2**13, 2**18  # Samples.
+_GROWTH = 4  # About how many times as many samples a round takes as the one before.
 _FOR_THE_MODEL = 0.35  # The share of a tile's room that the model's bends may take.
 _CANDIDATES, _COMPARED = 512, 1000  # Of a round: points that are predicted, and paired with all.
-_CLIMBS, _ROUNDING = 8, 2.0**-40
+_CLIMBS, _ROUNDING, _HUGE = 8, 2.0**-40, 1e300
 
 
 class Model(NamedTuple):
-    predict: Callable[[np.ndarray], np.ndarray]
+    predict: Callable[[np.ndarray], np.ndarray]  # Raises if it overflows.
     enclose: Callable[[np.ndarray, np.ndarray], Any]  # The planes, with the boxes on a last axis.
     scales: np.ndarray  # How much a step along each axis means to it.
     jumps: dict[int, np.ndarray]  # Along an axis, the floats after which it may jump.
@@ -39,47 +40,63 @@ class Search:
         self.model, self.sample, self.lipschitz, self.budget = model, sample, lipschitz, budget
         self.n_evaluations, self.n_tiles, self.largest = 0, 0, 0.0
         self.worst, self.worst_point = 0.0, box[:, 0].copy()
-        self.of_inputs = (lipschitz * abs(box).max(axis=1)).sum()  # f may round those, too.
-        self.rounding, self.compared = FLOAT64, np.zeros((0, 0))
+        self.box, self.rounding = box, FLOAT64
+        self.compared: list[np.ndarray] = []
         low, high = box.T[:, None]
         self.tiles = self._enclosed(Tiles(low, high, np.full(1, np.inf), *np.zeros((4, 1))))
         self._sample(self.tiles, np.ones((1, len(box))))
 
     @property
+    def relative(self) -> float:
+        return max(self.rounding.relative, _ROUNDING)
+
+    @property
     def slack(self) -> float:
-        """The most by which a value of f is taken to be wrong."""
-        relative = max(self.rounding.relative, _ROUNDING)
-        return relative * (self.largest + self.of_inputs) + self.rounding.absolute
+        """The most by which two values of f, which may round its inputs too, are wrong in all."""
+        relative, absolute = self.relative, self.rounding.absolute
+        of_inputs = self.lipschitz * (relative * abs(self.box).max(axis=1) + absolute)
+        return 2 * (relative * self.largest + absolute + of_inputs.sum())
 
     @property
     def bound(self) -> float:
-        return float((self.tiles.bound.max() + self.slack) * MARGIN)
+        # Between the samples f may outgrow the largest by this much, and its rounding with it.
+        return float((self.tiles.bound.max() + self.slack) * (1 + 4 * self.relative))
 
     def run(self, tol: float | None) -> bool:
         """Bring the bound within ``tol`` of the worst error, or to twice that. Tell if it did."""
-        step = 4 ** (1 / max(int((self.tiles.low < self.tiles.high).sum()), 1))  # In the gap.
+        step = _GROWTH ** (1 / max(int(np.count_nonzero(np.diff(self.box))), 1))  # In the gap.
         while (gap := self.bound - self.worst) > (wanted := self.worst if tol is None else tol):
-            # Each round costs about four times the one before, and the last clears the goal.
-            wanted = max(0.8 * wanted, 4 * self.slack, np.finfo(float).tiny)
-            n_later = np.floor(np.log(min(gap, 1e300) / wanted) / np.log(step) - 0.5).clip(min=0)
+            wanted = max(0.8 * wanted, self._finest())  # So that the last round clears the goal.
+            factor = min(min(gap, _HUGE) / wanted, _HUGE)
+            n_later = np.floor(np.log(factor) / np.log(step) - 0.5).clip(min=0)
             before = self.n_evaluations
-            reached = self._round(self.worst + wanted * step**n_later - 2 * self.slack)
+            goal = self.worst + wanted - self.slack
+            reached = self._round(goal + wanted * (step**n_later - 1), goal)
             if self.n_evaluations == before or not reached:
                 break
         self._climb()
+        if self.worst > self.bound:
+            raise self._refuted(f"at {self.worst_point.tolist()} it is too far from other samples")
         return self.bound - self.worst <= (self.worst if tol is None else tol)
+
+    def _finest(self) -> float:
+        """Return a gap that rounding does not keep out of reach, as it parts the planes too."""
+        point = self.worst_point[None]
+        return 2 * self.slack + 8 * np.nan_to_num(self.model.enclose(point, point).rest).max()
 
     def _climb(self) -> None:
         """Look ever closer around the worst point, with at most a quarter more samples."""
         tiles, rng, left = self.tiles, np.random.default_rng(0), self.budget - self.n_evaluations
-        low, high = tiles.low.min(axis=0), tiles.high.max(axis=0)
         own = ((tiles.low <= self.worst_point) & (self.worst_point <= tiles.high)).all(axis=1)
         reach = (tiles.high - tiles.low)[own.argmax()]
         count = min(min(self.n_evaluations // 4, left) // _CLIMBS, _CANDIDATES)
+        found = []
         for step in range(_CLIMBS if count else 0):
-            offsets = rng.uniform(-1, 1, (count, len(low))) * reach / 2**step
-            points = (self.worst_point + offsets).clip(low, high)
-            self._examine(np.hstack([points, self._values(points)]), np.zeros(count))
+            offsets = rng.uniform(-1, 1, (count, len(reach))) * reach / 2**step
+            points = (self.worst_point + offsets).clip(*self.box.T)
+            found.append(np.hstack([points, self._values(points)]))
+            self._note_worst(found[-1])
+        self._compare(found)
 
     def _values(self, points: np.ndarray) -> np.ndarray:
         values, rounding = self.sample(points)
@@ -88,31 +105,36 @@ class Search:
         self.largest = max(self.largest, float(abs(values).max()))
         return values
 
-    def _round(self, target: float) -> bool:
-        """Return False if the budget allowed less."""
+    def _round(self, target: float, goal: float) -> bool:
+        """Meet the target, or try for the goal if the budget is ending. Tell if it sufficed."""
         is_open = self.tiles.bound > target
-        done, tiles = self.tiles[~is_open], self._flattened(self.tiles[is_open], target)
+        tiles = Tiles.joined([self.tiles[~is_open], self._flattened(self.tiles[is_open], target)])
+        if _GROWTH * self._sizes(tiles, target).sum() > self.budget - self.n_evaluations:
+            target = goal  # What this round would leave could not pay for a better one.
         reachable = self._affordable(tiles, target)
         is_due = tiles.bound > reachable
         due = tiles[is_due]
         if len(due):
             self._sample(due, self._counts(due, reachable))
-        self.tiles = Tiles.joined([done, tiles[~is_due], due])
+        self.tiles = Tiles.joined([tiles[~is_due], due])
         return reachable == target
 
     def _room(self, tiles: Tiles, target: float) -> np.ndarray:
-        return target - np.minimum(tiles.seen, self.worst)
+        return target - np.fmin(tiles.seen, self.worst)  # A plane that overflows gives NaN.
 
     def _counts(self, tiles: Tiles, target: float) -> np.ndarray:
         # A gap may exceed the error by the rest, though it seldom does by much.
         room = self._room(tiles, target) - 1.25 * tiles.rest.max(axis=1)
         return tiles.counts_within(room, self.lipschitz)
 
+    def _sizes(self, tiles: Tiles, target: float) -> np.ndarray:
+        return self._counts(tiles[tiles.bound > target], target).prod(axis=1)
+
     def _affordable(self, tiles: Tiles, target: float) -> float:
         """Return the lowest target from this one on that the samples that are left can meet."""
 
         def fits(level: float) -> bool:
-            sizes = self._counts(tiles, level).prod(axis=1)[tiles.bound > level]
+            sizes = self._sizes(tiles, level)
             return sizes.max(initial=0) <= _AT_ONCE and sizes.sum() <= left
 
         left, low, high = self.budget - self.n_evaluations, target, tiles.bound.max(initial=0)
@@ -158,6 +180,8 @@ class Search:
         planes = (np.moveaxis(each, -1, 0) for each in self.model.enclose(tiles.low, tiles.high))
         tiles.centre, tiles.slopes, rest = planes
         tiles.rest, self.n_tiles = np.where(np.isnan(rest), np.inf, rest), self.n_tiles + len(tiles)
+        if len(wild := tiles.low[np.isinf(tiles.rest).any(axis=1)]):
+            self.model.predict(wild[:_CANDIDATES])  # If it overflows too, no cut will help.
         return tiles
 
     def _sample(self, tiles: Tiles, counts: np.ndarray) -> None:
@@ -172,7 +196,8 @@ class Search:
                 bound, tiles.seen[rows], worst = self._on_grids(Grids.of(tiles[rows], own))
                 tiles.bound[rows] = np.fmin(tiles.bound[rows], bound)
                 found.append(worst)
-        self._examine(np.vstack(found), tiles.seen[order])
+        self._note_worst(np.vstack(found)[np.argsort(-tiles.seen[order])[:_CANDIDATES]])
+        self._compare(found)
 
     def _on_grids(self, grids: Grids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each tile's bound, its largest gap, and the point and the values there."""
@@ -192,17 +217,18 @@ class Search:
         at = np.arange(len(tiles)), gaps.max(axis=2).argmax(axis=1)
         return bound.max(axis=1), gaps[at].max(axis=1), np.hstack([points[at], values[at]])
 
-    def _examine(self, samples: np.ndarray, gaps: np.ndarray) -> None:
+    def _note_worst(self, samples: np.ndarray) -> None:
         """``samples`` has a point and its values in each row."""
-        n_axes = len(self.worst_point)
-        points, values = np.hsplit(samples[np.argsort(-gaps)[:_CANDIDATES]], [n_axes])
+        points, values = np.hsplit(samples, [len(self.box)])
         errors = abs(self.model.predict(points) - values).max(axis=1)
         if errors.max() >= self.worst:
             self.worst, self.worst_point = float(errors.max()), points[errors.argmax()].copy()
-        # Neighbours on a grid show only the slopes along the axes.
-        samples = np.vstack([self.compared.reshape(-1, samples.shape[1]), samples])
-        self.compared = np.random.default_rng(0).permutation(samples)[:_COMPARED]
-        points, values = np.hsplit(self.compared, [n_axes])
+
+    def _compare(self, samples: list[np.ndarray]) -> None:
+        """Check all pairs of some samples, as a grid shows only the slopes along its axes."""
+        pool = np.random.default_rng(0).permutation(np.vstack([*self.compared, *samples]))
+        self.compared = [pool[:_COMPARED]]
+        points, values = np.hsplit(pool[:_COMPARED], [len(self.box)])
         if len(points) > 1:
             unit = abs(points).max() or 1
             excess = pdist(values, "chebyshev") - self.lipschitz * unit * pdist(points / unit)
@@ -211,10 +237,13 @@ class Search:
 
     def _check(self, points: np.ndarray, values: np.ndarray) -> None:
         rise, run = abs(values[1] - values[0]).max(), np.hypot.reduce(abs(points[1] - points[0]))
-        if rise > self.lipschitz * run * MARGIN + 2 * self.slack:
-            raise ValueError(
-                f"f must change by at most lipschitz={self.lipschitz:g} times the distance, but "
-                f"from {points[0].tolist()} to {points[1].tolist()} it changes by "
-                f"{rise / run:.6g} times. State a larger constant. A noisy f, or one that jumps, "
-                "has none."
-            )
+        if rise > self.lipschitz * run * MARGIN + self.slack:
+            start, end = points.tolist()
+            raise self._refuted(f"from {start} to {end} it changes by {rise / run:.6g} times")
+
+    def _refuted(self, evidence: str) -> ValueError:
+        return ValueError(
+            f"f must change by at most lipschitz={self.lipschitz:g} times the distance, but "
+            f"{evidence}. State a larger constant. A noisy f, or one that jumps, has none. One "
+            "that computes in float32 must return float32."
+        )

@@ -1,6 +1,7 @@
 """The public function that proves how far a trained regressor can be from a function."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -23,8 +24,9 @@ _MOST_PRODUCTS, _LEAST_PRODUCTS, _MOST_CELLS = 2**39, 2**17, 2**26  # For all ti
 
 
 def certify(
-    model: NestNetRegressor, f: Target, *, lipschitz: float, bounds: Bounds,
-    tol: float | None = None, max_evaluations: int = 100_000_000,
+    model: NestNetRegressor, f: Target, *, lipschitz: float,
+    bounds: Bounds | Mapping[Any, tuple[float, float]], tol: float | None = None,
+    max_evaluations: int = 100_000_000,
 ) -> Bunch:  # fmt: skip
     """Prove a bound on ``abs(model.predict(X) - f(X))`` for every float64 point of a box.
 
@@ -37,12 +39,13 @@ def certify(
         A fitted one, whose columns are all numbers. There may be up to 1,000.
     f : callable
         Maps an array of shape (n, n_features) to the values that `model` is meant to predict. It is
-        called many times, and only within the box.
+        called many times, and only within the box. It gets an array even if `model` had a frame.
     lipschitz : float
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)`` in the box, for each output.
         Distances are Euclidean, in the features' own units.
-    bounds : sequence of (low, high)
-        The box, with one pair for each feature.
+    bounds : sequence or mapping of (low, high)
+        The box, with one pair for each feature, in their order or by their names. A pandas
+        ``X.agg(["min", "max"])`` is such a mapping.
     tol : float, default=None
         How far the bound may lie above the worst error that is found. By default it may be twice
         that error.
@@ -69,7 +72,7 @@ def certify(
     Raises
     ------
     ValueError
-        If two samples of f contradict `lipschitz`.
+        If samples of f are seen to contradict `lipschitz`, or if `model` overflows in the box.
 
     Examples
     --------
@@ -89,7 +92,8 @@ def certify(
     )
     ensemble = _suitable(model)
     assert isinstance(ensemble.targets, Values)
-    box, shape = check_box(bounds, model.n_features_in_), ensemble.targets.centre.shape
+    box = check_box(_in_order(bounds, model), model.n_features_in_)
+    shape, budget = ensemble.targets.centre.shape, min(int(max_evaluations), 2**62)
 
     def columns(points: np.ndarray) -> np.ndarray:
         values = np.asarray(f(points))
@@ -99,7 +103,7 @@ def certify(
         partial(sample_outputs, columns, n_outputs=math.prod(shape))
     )
     with np.errstate(all="ignore"):  # A bound that overflows is infinite.
-        search = Search(_folded(ensemble, box), sample, float(lipschitz), box, int(max_evaluations))
+        search = Search(_folded(ensemble, box), sample, float(lipschitz), box, budget)
         converged = search.run(None if tol is None else float(tol))
     return Bunch(
         error_bound=search.bound,
@@ -117,8 +121,9 @@ def _suitable(model: Any) -> Ensemble:
     ):
         raise TypeError(
             f"certify takes a NestNetRegressor with its own predict; got {type(model).__name__}. "
-            "Of a Pipeline or a search, pass the last step or best_estimator_. An approximator has "
-            "its bound in error_bound_."
+            "Of a search, pass best_estimator_. Of a Pipeline, pass the last step, and state f, "
+            "lipschitz and bounds for that step's inputs. An approximator has its bound in "
+            "error_bound_."
         )
     check_is_fitted(model)
     ensemble = model._roster.ensemble
@@ -140,9 +145,30 @@ def _suitable(model: Any) -> Ensemble:
     return ensemble
 
 
+def _in_order(bounds: Any, model: NestNetRegressor) -> Any:
+    """Go by labels if there are any. As an array, a frame's rows would pass for the pairs."""
+    if hasattr(bounds, "columns"):
+        bounds = {label: bounds[label] for label in bounds.columns}
+    if not hasattr(bounds, "keys"):
+        return bounds
+    names = list(getattr(model, "feature_names_in_", []))
+    if set(labels := list(bounds.keys())) != set(names):
+        raise ValueError(
+            f"Labels of bounds must be the model's feature names, {names or 'but it has none'}; "
+            f"got {labels}. Correct or transpose it, or give a list of (low, high) pairs."
+        )
+    return [bounds[name] for name in names]
+
+
 def _folded(ensemble: Ensemble, box: np.ndarray) -> Model:
     def predict(points: np.ndarray) -> np.ndarray:
-        return ensemble.predict(Table(points), ensemble.targets.decide).reshape(len(points), -1)
+        try:
+            return ensemble.predict(Table(points), ensemble.targets.decide).reshape(len(points), -1)
+        except ValueError as error:
+            raise ValueError(
+                f"certify needs finite predictions, but the model has none at some points within "
+                f"bounds={box.tolist()}. Narrow them towards the training data, or fit afresh."
+            ) from error
 
     encloser, scales = Encloser(ensemble), np.zeros(len(box))
     scales[encloser.numbers.positions] = encloser.numbers.multiplier

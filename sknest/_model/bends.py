@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sknest._model.folded import EvenKnots, Hinges, Ramps
+from sknest._model.folded import EvenKnots, Hinges, Ramps, ReLU
 
 _CLOSE = 2.0**-18  # One ramp ends where the next begins, but for the rounding of float32.
 
@@ -39,6 +39,8 @@ class Bends(NamedTuple):
             turns = step.weight * abs(slopes[:, None])
             size = (abs(step.weight) * (1 + abs(intercepts[:, None]))).sum(axis=2)
             return cls._merged(np.hstack(ends), np.dstack([turns, -turns]), 0, size)
+        if not isinstance(step, ReLU):  # To guess would prove a false bound.
+            raise NotImplementedError(f"The bends of a {type(step).__name__} step are not known.")
         return cls._merged(np.zeros((1, 1)), np.ones((1, 1, 1)), 0, 0)
 
     @classmethod

@@ -109,6 +109,47 @@ def test_more_evaluations_give_a_tighter_bound():
     assert gaps[0] > 3 * gaps[1] > 9 * gaps[2] > 0
 
 
+def test_a_budget_that_is_too_short_goes_on_the_last_round():
+    """One even grid of them all would leave lipschitz / sqrt(2 n)."""
+    claim, budgets = {"lipschitz": 200, "bounds": [(0, 1)] * 2}, [14_000, 17_000, 20_000]
+    found = [certify(trained(2), wave, **claim, max_evaluations=n) for n in budgets]
+    gaps = np.array([each.error_bound - each.worst_error for each in found])
+    assert (gaps < 1.5 * 200 / np.sqrt(2 * np.array(budgets))).all()
+
+
+def test_bounds_with_labels_go_by_them():
+    X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=["a", "b"])
+    model, frame = regressor(max_iter=1).fit(X, wave(X.to_numpy())), X.agg(["min", "max"])
+    for bounds in frame, frame[["b", "a"]], {"b": tuple(frame.b), "a": tuple(frame.a)}:
+        certify(model, f := Counted(wave), lipschitz=2, bounds=bounds, max_evaluations=1)
+        assert f.points[0][0] == pytest.approx(frame.mean().to_numpy())
+    for bounds in frame.T, {"a": (0, 1)}:
+        with pytest.raises(ValueError, match=r"feature names, \['a', 'b'\]; got"):
+            certify(model, wave, lipschitz=2, bounds=bounds)
+    with pytest.raises(ValueError, match="but it has none"):
+        certify(trained(2), wave, lipschitz=2, bounds=pd.DataFrame([[0, 1], [0, 1]]))
+
+
+def test_planes_that_overflow_are_cut_and_predictions_that_do_are_an_error():
+    """The model is exp(relu(x) - relu(x)), and then exp(relu(x) + relu(x))."""
+    model = regressor(height=1, hidden_layer_sizes=2, scaling=None, loss="gamma", max_iter=1)
+    first, last = model.fit([[0.0], [1.0]], [1.0, 1.0]).nets_[0].module_.network.linears
+    first.weight.data[:], first.bias.data[:], last.bias.data[:] = 1, 0, 0
+    last.weight.data[:] = last.bias.new([1, -1])
+    claim = {"lipschitz": 0, "bounds": [(-1e4, 1e4)], "max_evaluations": 10**4}
+    assert 1 <= certify(model, lambda X: 0 * X[:, 0], **claim).error_bound <= 2
+    last.weight.data[:] = 1
+    with pytest.raises(ValueError, match=r"needs finite predictions.*Narrow them"):
+        certify(model, lambda X: 0 * X[:, 0], **claim)
+
+
+def test_an_exact_model_ends_the_search_at_the_rounding():
+    model = regressor(max_iter=1).fit([[0.0], [1.0]], [0.0, 0.0])
+    found = certify(model, lambda X: 0 * X[:, 0], lipschitz=0, bounds=[(0, 1)])
+    assert found.worst_error == 0 < found.error_bound < 1e-9
+    assert found.n_evaluations < 100
+
+
 def test_a_model_that_jumps_with_named_columns_two_targets_and_a_flat_axis():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"a": rng.integers(5, size=300) / 4, "b": rng.random(300), "c": 0.5})
@@ -132,6 +173,15 @@ def test_the_rounding_of_an_f_in_float32_counts():
     assert certify(model, f, lipschitz=0.01, bounds=[(0, 1)], tol=1e-4).error_bound >= 0.01
 
 
+def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
+    def f(X):
+        return np.float32(2e6 + np.where(X[:, 0] == 0.123, 0.375, -0.375))  # 2**-22 of it is 0.48.
+
+    model, at = regressor(max_iter=1).fit([[0.0], [1.0]], [2e6 - 0.375] * 2), np.array([[0.123]])
+    found = certify(model, f, lipschitz=0, bounds=[(0, 1)])
+    assert abs(model.predict(at) - f(at))[0] <= found.error_bound
+
+
 @pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
 def test_extreme_boxes(bounds):
     claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}
@@ -147,6 +197,15 @@ def test_samples_that_contradict_the_constant_are_an_error(d, f, lipschitz):
     """In two and three dimensions, no slope along an axis shows it."""
     with pytest.raises(ValueError, match=f"at most lipschitz={lipschitz} times the distance, but"):
         certify(trained(d), f, lipschitz=lipschitz, bounds=[(0, 1)] * d, tol=0.02)
+
+
+@pytest.mark.parametrize("row", [0, 1, 5])
+def test_one_sample_beyond_the_bound_is_an_error(row):
+    """It is among the last, of which only some are compared in pairs."""
+    claim = {"lipschitz": 50, "bounds": [(0, 1)] * 2}
+    certify(trained(2), f := Counted(wave), **claim)
+    with pytest.raises(ValueError, match="at most lipschitz=50 times the distance"):
+        certify(trained(2), lambda X: wave(X) + (f.points[-1][row] == X).all(axis=1), **claim)
 
 
 def test_a_constant_that_is_exact_is_not_contradicted():

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from sknest import presets
+from sknest._model.bends import Bends
 from sknest._model.enclosure import Encloser
+from sknest._model.folded import EvenKnots
 from tests import members
 from tests.small import regressor
 
@@ -18,6 +20,9 @@ KINDS = {
     "codes": {"value_embeddings": True},
     "mixture": {"effort": "normal", "n_estimators": 10, "early_stopping": True},
     "grid": FUNCTION | {"batch_size": "auto", "learning_rate_init": "auto"},
+    "tables": FUNCTION
+    | {"batch_size": "auto", "learning_rate_init": "auto"}
+    | {"activation_sharing": "neuron", "n_estimators": 2},
     "grids": {
         "activation_init": "grid",
         "activation_layer_sizes": 9,
@@ -65,6 +70,20 @@ def test_the_planes_close_in_as_the_square_of_the_width():
     encloser = Encloser(model._roster.ensemble)
     wide, narrow = (np.median(encloser(X - h, X + h).rest) for h in (0.2, 0.02))
     assert narrow < wide / 50
+
+
+@pytest.mark.parametrize("radius", [0.3, 8, 50])
+def test_a_table_bends_on_its_own_grid(radius):
+    rng, knots = np.random.default_rng(0), np.linspace(-radius, radius, 65)
+    heights = rng.normal(size=(1, 65))
+    heights[:, -1] = heights[:, -2]  # Flat beyond the grid, as np.interp is.
+    bends = Bends.of(EvenKnots(radius / 32, heights[:, :-1], np.diff(heights)))
+    low = rng.uniform(-1.1, 1.1, (1, 500)) * radius
+    high, share = low + radius / 20, np.linspace(0, 1, 101)[:, None]
+    values = np.interp(low + share * (high - low), knots, heights[0])
+    off = values - values[0] - share * (values[-1] - values[0])
+    below, above = bends.strays(low, high, 1e-14)
+    assert 0.9 < np.maximum(off / above, -off / below).max() <= 1
 
 
 def test_a_jump_lies_between_two_neighbouring_floats():
