@@ -11,6 +11,7 @@ from sknest._io.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
 from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.prior import Prior
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
@@ -68,6 +69,10 @@ PARTS = {  # In the order in which a row passes through them.
     ),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
+    "prior": Record(
+        Prior, holds_first=BOOLEAN, n_shapes=Many(COUNT), bases=Many(MATRIX),
+        groups=Many(integer(0)), n_outputs=COUNT,
+    ),
     "vote": Record(Vote, n_outputs=COUNT),
 }  # fmt: skip
 

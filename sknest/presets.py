@@ -2,7 +2,7 @@
 
 from typing import Any
 
-__all__ = ["fast", "function_fitting", "paper", "thorough"]
+__all__ = ["fast", "function_fitting", "paper", "surrogate", "thorough"]
 
 
 def fast(**overrides: Any) -> dict[str, Any]:
@@ -121,6 +121,31 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
         "scaling": "standard",
     }
     return _overridden(params, overrides)
+
+
+def surrogate(**overrides: Any) -> dict[str, Any]:
+    """Return the parameters of a regressor that stands in for a costly function, with error bars.
+
+    It suits tens to thousands of points in up to a few dozen inputs, with or without noise. Ten
+    small, unlike NestNets are each regularised by their evidence, and the best have the most say.
+    See :doc:`/surrogates`.
+
+    Parameters
+    ----------
+    **overrides
+        Parameters to change or add. ``effort="fast"`` takes a fifth of the time.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import NestNetRegressor, presets
+    >>> X = np.linspace(-3, 3, 20)[:, None]
+    >>> model = NestNetRegressor(**presets.surrogate(effort="fast", random_state=0))
+    >>> mean, std = model.fit(X, np.sin(X[:, 0])).predict([[np.pi / 6], [6]], return_std=True)
+    >>> print(mean[0].round(3), std[1] > 100 * std[0])
+    0.5 True
+    """
+    return {"solver": "evidence", "scaling": "standard"} | overrides
 
 
 def _overridden(params: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

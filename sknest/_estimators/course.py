@@ -12,6 +12,7 @@ from sknest._data.sample import Sample
 from sknest._estimators import defaults
 from sknest._loading import heavy_imports
 from sknest._model.ensemble import Ensemble, Problem
+from sknest._model.settings import FULL_BATCH_SOLVERS
 from sknest._model.targets import Targets, Values
 from sknest._registry import COLUMNS, PARTS
 from sknest._training.roster import Roster
@@ -42,7 +43,7 @@ def begin(
     if isinstance(targets, Values):
         targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
         has_features = params["height"] > 1 and params["feature_channels"]
-        if has_features and params["solver"] not in ("lbfgs", "lm"):
+        if has_features and params["solver"] not in FULL_BATCH_SOLVERS:
             glimpse = start.with_straight_columns_linear(glimpse, targets)
     # Without a seed, fresh entropy leaves NumPy's global generator as it was.
     seed = params["random_state"]

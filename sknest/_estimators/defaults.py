@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest import _shapes
 from sknest._data.warn import warn
+from sknest._estimators import surrogates
 from sknest._estimators.recipes import CLASSIFICATION, REGRESSION, Recipe
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import SquaredError
@@ -140,9 +141,11 @@ def _check_conflicts(given: Chosen, ensemble: Ensemble, one_pass: bool) -> None:
                     f"solver={solver!r} needs one fixed loss over all rows, so it cannot use "
                     f'{name}={given[name]!r}. Leave {name} at its default, or use solver="adamw".'
                 )
-    if solver == "lm" and type(ensemble.targets.loss) is not SquaredError:
+    if solver == "evidence":
+        surrogates.check_conflicts(given)
+    if solver in ("lm", "evidence") and type(ensemble.targets.loss) is not SquaredError:
         raise ValueError(
-            f'solver="lm" minimises squares, so it cannot use loss={given["loss"]!r}. '
+            f'solver="{solver}" minimises squares, so it cannot use loss={given["loss"]!r}. '
             'Use loss="squared_error", or solver="lbfgs".'
         )
     if one_pass and given.get("early_stopping"):
@@ -185,6 +188,10 @@ def choose_members(params: Chosen, ensemble: Ensemble) -> list[Chosen]:
     """Resolve the parameters of each member of a new model."""
     given, problem = _given(params), ensemble.problem
     n_members, effort = given.get("n_estimators"), given["effort"]
+    if given.get("solver") == "evidence":
+        names = surrogates.recipes(n_members, effort)
+        each = {name: _resolve(given, ensemble, False, name) for name in names}
+        return [each[name] | {"is_mixed": len(names) > 1} for name in names]
     if problem.streamed or given.get("solver", "adamw") not in STOCHASTIC_SOLVERS:
         n_members, effort = n_members or 1, "plain"
     if (
@@ -213,6 +220,8 @@ def settings_for(
 ) -> list[Settings]:
     """Make every choice for one call. What the first call fixed stays, and must not be changed."""
     given, fixed = _given(params), ensemble.problem.fixed | {"n_estimators": len(members)}
+    if given.get("solver") == "evidence":
+        given = {name: value for name, value in given.items() if name not in surrogates.IDLE}
     if given.get("n_estimators") == ensemble.findings.n_planned:
         given.pop("n_estimators", None)
     for name, former in FORMER_DEFAULTS.items():
@@ -235,10 +244,12 @@ def settings_for(
 
 def _resolve(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: str) -> Chosen:
     _check_conflicts(given, ensemble, one_pass)
+    n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
+    size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs
     if given.get("solver") == "lm":
-        n_columns = ensemble.encoder.n_numbers + sum(ensemble.encoder.n_levels)
-        size = ensemble.problem.n_rows, n_columns, ensemble.targets.n_outputs
         given = _least_squares_sizes(*size) | given
+    if given.get("solver") == "evidence":
+        given = surrogates.resolve(given, recipe, *size)
     rules = _automatic(given, ensemble, one_pass, _recipes(ensemble).get(recipe, Recipe()))
     chosen = rules | given | {"recipe": recipe}
     for name in "hidden_layer_sizes", "activation_layer_sizes":

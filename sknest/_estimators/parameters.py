@@ -10,6 +10,7 @@ import numpy as np
 from sknest import _rules as rules
 from sknest._data.columns import N_RAMPS
 from sknest._data.warn import warn
+from sknest._estimators import surrogates
 from sknest._estimators.defaults import EFFORTS, FORMER_DEFAULTS
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
 from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
@@ -78,6 +79,9 @@ def warn_of_idle(estimator: Parameters) -> None:
     channels = ("feature_channels",) if chosen["feature_channels"] else ()
     sparsity = ("input_sparsity",) if chosen["input_sparsity"] else ()
     stochastic = chosen["solver"] in ("auto", *STOCHASTIC_SOLVERS)
+    has_prior = chosen["solver"] == "evidence"
+    own = (*surrogates.IDLE, *("weight_decay",) * bool(chosen["weight_decay"]))
+    own = own if has_prior else ("effort",)
     stops = chosen["early_stopping"]
     idle: dict[str, Sequence[str]] = {
         "height": (*nested, *channels, *sparsity, "feature_knots") if chosen["height"] == 1 else (),
@@ -87,11 +91,11 @@ def warn_of_idle(estimator: Parameters) -> None:
         else (*nested, "batch_norm", *("dropout",) * bool(chosen["dropout"])),
         "solver": (sparsity if chosen["solver"] == "radam" and not channels else ())
         if stochastic
-        else (*rates, *sparsity, "effort"),
+        else (*rates, *sparsity, *own),
         "early_stopping": ()
         if (stochastic if stops == "auto" else stops)
         else ("n_iter_no_change",),
-        "n_estimators": ("effort",) if chosen["n_estimators"] in (1, 2) else (),
+        "n_estimators": ("effort",) if chosen["n_estimators"] in (1, 2) and not has_prior else (),
         "loss": [name for loss, name in _OPTIONS.items() if chosen.get("loss", loss) != loss],
     }
     for cause, names in idle.items():

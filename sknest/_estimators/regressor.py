@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
+from scipy import special
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
@@ -18,7 +19,7 @@ from sknest._estimators.trained import NestNetEstimator, has_partial_fit
 from sknest._model.bands import MOST_BANDS
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
-from sknest._rules import FRACTION, POWER, QUANTILES, Rule, one_of, parameter
+from sknest._rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
 
 
 def _losses() -> Rule:
@@ -84,19 +85,46 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         return self._partial_fit(X, y, sample_weight)
 
-    def predict(self, X: Any) -> np.ndarray:
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> np.ndarray: ...
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was.
 
         Several quantiles add a last axis, in the order of ``quantile``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+        return_std : bool, default=False
+            Whether to return a pair: the predictions, and the estimated standard deviation of a
+            new y about each, noise included. It needs ``solver="evidence"``.
+            See :doc:`/surrogates`.
         """
+        if not BOOLEAN.accepts(return_std):
+            raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
         table, ensemble = self._fitted_table(X), self._roster.ensemble
-        return ensemble.predict(table, ensemble.targets.decide)
+        if return_std and not ensemble.findings.roots:
+            if (solver := ensemble.members[0].settings.solver) == "evidence":
+                raise ValueError(
+                    "return_std=True needs the members as fit left them, and they have changed. "
+                    "Call fit again; warm_start=True goes on from the changed ones."
+                )
+            raise ValueError(
+                f'return_std=True needs solver="evidence", and this model was fitted with '
+                f"{solver!r}. Fit with presets.surrogate(), or call predict_interval."
+            )
+        found = ensemble.predict(table, ensemble.targets.decide)
+        return (found, ensemble.deviations(table)) if return_std else found
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return bounds between which a row's y lies with about the given probability.
 
         They are calibrated on the rows that ``fit`` held out, or on ``X_val``, and their width
-        follows the row. See :doc:`/intervals`.
+        follows the row. Without such rows, ``solver="evidence"`` takes its errors to be normal.
+        See :doc:`/intervals`.
 
         Parameters
         ----------
@@ -112,6 +140,10 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         if not FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
         table, ensemble = self._fitted_table(X), self._roster.ensemble
+        if ensemble.findings.roots and not ensemble.findings.bands:
+            middle = ensemble.predict(table, ensemble.targets.decide)
+            reach = ensemble.deviations(table) * -special.ndtri((1 - coverage) / 2)
+            return np.stack([middle - reach, middle + reach], axis=-1)
         if (n_targets := ensemble.targets.n_targets) > MOST_BANDS:
             raise ValueError(
                 f"predict_interval takes up to {MOST_BANDS} targets; this model has {n_targets}. "

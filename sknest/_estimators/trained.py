@@ -16,6 +16,7 @@ from sknest._estimators.fitted import FittedEstimator
 from sknest._estimators.parameters import Parameters, warn_of_idle
 from sknest._estimators.tasks import CallbackSupport, Work, reporting
 from sknest._model.ensemble import Ensemble
+from sknest._model.settings import FULL_BATCH_SOLVERS
 from sknest._model.targets import Targets
 from sknest._rules import check_parameters
 from sknest._training import memory
@@ -24,7 +25,7 @@ from sknest._training.roster import Roster
 
 
 def has_partial_fit(estimator: "NestNetEstimator") -> bool:
-    if estimator.solver in ("lbfgs", "lm"):
+    if estimator.solver in FULL_BATCH_SOLVERS:
         raise AttributeError(
             f'partial_fit needs a stochastic solver; got {estimator.solver!r}. Use solver="adamw".'
         )

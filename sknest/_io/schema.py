@@ -16,6 +16,7 @@ from sknest._model.architecture import Architecture
 from sknest._model.bands import N_OWN_CLUES, Band
 from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
 from sknest._model.monotone import Directions
+from sknest._model.parts.prior import Prior
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
 from sknest._model.targets import Classes, Values
 from sknest._registry import COLUMNS, LOSSES, PARTS
@@ -102,6 +103,7 @@ _BAND = Record(
 _FINDINGS = Record(
     Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
     holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
+    roots=Many(MATRIX),
 )  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
@@ -138,6 +140,10 @@ def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
         is_mixed = solver == "auto" and member.settings.is_stochastic
         require(member.settings.solver == solver or is_mixed, "it names two different solvers")
         _check_tensors(member)
+        prior = member.architecture.find(Prior)
+        require((prior is None) != (solver == "evidence"), "the solver and the prior disagree")
+        if prior:
+            prior.check_beside(member.architecture.layers, member.weights)
     require(
         ensemble.votes.min() >= 0 and ensemble.votes.any(),
         "a member's vote is negative, or none has any",
@@ -153,6 +159,12 @@ def _check_findings(ensemble: Ensemble, n_features: int) -> None:
     require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
     last = max((clue for band in bands for clue in band.clues), default=0)
     require(last < N_OWN_CLUES + ensemble.encoder.width, "an interval reads no column")
+    shapes = [
+        member.weights.get("prior.precisions", np.zeros(0)).shape * 2 for member in ensemble.members
+    ]
+    roots = [root.shape for root in ensemble.findings.roots]
+    fits = roots == shapes and ensemble.problem.fixed.get("solver") == "evidence"
+    require(fits or not roots, "the error bars do not suit the members")
 
 
 def _check_tensors(member: MemberState) -> None:

@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 STOCHASTIC_SOLVERS = ("adamw", "radam", "muon")
-SOLVERS = (*STOCHASTIC_SOLVERS, "lbfgs", "lm")
+FULL_BATCH_SOLVERS = ("lbfgs", "lm", "evidence")
+SOLVERS = STOCHASTIC_SOLVERS + FULL_BATCH_SOLVERS
 SCHEDULES = ("cosine", "step", "constant")
 PLAIN = "plain"
 _WARM_UP = 0.05

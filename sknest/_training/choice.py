@@ -8,12 +8,17 @@ import torch
 from sknest._engines.compiled import CompiledEngine
 from sknest._engines.eager import EagerEngine
 from sknest._engines.stacked import Stack
+from sknest._training.evidence import EvidenceEngine
 from sknest._training.lbfgs import LBFGSEngine
 from sknest._training.levenberg import LevenbergEngine
 from sknest._training.net import Net
 from sknest._training.pupil import Pupil
 
-_FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {"lbfgs": LBFGSEngine, "lm": LevenbergEngine}
+_FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {
+    "lbfgs": LBFGSEngine,
+    "lm": LevenbergEngine,
+    "evidence": EvidenceEngine,
+}
 _MOST_STACKED, _MOST_CELLS = 32, 2**24  # Members in a stack, and its weights or a batch's values.
 
 

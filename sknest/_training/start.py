@@ -16,7 +16,7 @@ from sknest._model.parts.base import Draft, Part
 from sknest._model.parts.trend import MOST_TARGETS, clear_trends
 from sknest._model.settings import Settings
 from sknest._model.targets import Values
-from sknest._training import levenberg, memory
+from sknest._training import evidence, levenberg, memory
 from sknest._training.net import Net
 
 _MOST_SKEW = 30  # Spreads. A value further out is an outlier, whatever the line says.
@@ -98,10 +98,15 @@ def untrained_nets(
         designs[name] = Architecture.design(draft, kinds, dtype), targets.loss, settings
         if settings.solver == "lm":
             levenberg.check_unknowns(designs[name][0])
+        evidence.check_size(designs[name][0], ensemble.problem.n_rows)
     members = [designs[chosen["recipe"]] for chosen in choices]
     _check_size([architecture for architecture, *_ in members])
     seeds = np.random.SeedSequence(ensemble.problem.seed).generate_state(len(members)).tolist()
-    return [Net.build(*design, seed) for design, seed in zip(members, seeds, strict=True)]
+    nets = [Net.build(*design, seed) for design, seed in zip(members, seeds, strict=True)]
+    for net, chosen in zip(nets, choices, strict=True):
+        if "sketch" in chosen:
+            evidence.draw_start(net, chosen["sketch"])
+    return nets
 
 
 def _check_size(architectures: list[Architecture]) -> None:

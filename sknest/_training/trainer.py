@@ -13,7 +13,7 @@ from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink, Softmax
 from sknest._model.settings import Settings, places
-from sknest._training import devices, findings, folds, memory
+from sknest._training import consensus, devices, evidence, findings, folds, memory
 from sknest._training.budget import Budget
 from sknest._training.choice import choose_engine, jobs, share_weights
 from sknest._training.job import Orders
@@ -57,7 +57,10 @@ class Trainer:
         members = [(net.architecture, each) for net, each in zip(nets, self.settings, strict=True)]
         load = devices.Load.of(members, len(sample.y), stacks=not self.callbacks)
         seconds, stays = load.seconds, self.engine == "compiled" or sample.table.is_sparse
+        stays |= self.settings[0].solver == "evidence"
         load = load._replace(seconds=0) if stays else load
+        for architecture, _ in members:
+            evidence.check_size(architecture, len(sample.y))
         # A user's callbacks may not be made for threads.
         workers = workers.at_most(1 if self.callbacks else int(seconds / _SECONDS_FOR_A_THREAD))
         choose = devices.intended if workers.are_remote else devices.choose
@@ -134,6 +137,8 @@ class Trainer:
         held, opinions = [shares[i][1] for i in kept], [heard.get(i) for i in kept]
         if self.settings[0].early_stopping:
             set_votes(nets, held, opinions)
+        if self.settings[0].solver == "evidence":
+            found = replace(found, roots=consensus.settle(nets, shares[0][0]))
         drawn = [valid for valid in held if valid is not None and valid.data is data]
         holdout = folds.checksum(drawn[0]) if drawn else None
         if roster.committed.members and holdout != found.holdout:

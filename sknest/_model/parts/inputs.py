@@ -91,7 +91,8 @@ class Embeddings(Part):
     def design(cls, draft: Draft) -> Self | None:
         encoder, derived = draft.encoder, draft.encoder.derived
         own = encoder.n_levels[: len(encoder.n_levels) - len(derived.n_levels)]
-        widths = [min(count, EMBEDDING_WIDTH) for count in own]
+        stay_one_hot = draft.params["solver"] == "evidence"
+        widths = [count if stay_one_hot else min(count, EMBEDDING_WIDTH) for count in own]
         for i in summarised(draft):
             if i < len(own) and draft.n_rows < _ROWS_PER_LEVEL * own[i]:
                 widths[i] = 0

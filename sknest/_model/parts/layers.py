@@ -53,6 +53,7 @@ class Layers(Part):
             output_bias=draft.output_bias,
             constant_inputs=draft.encoder.constant_so_far,
             constant_outputs=draft.constant_outputs,
+            grid=draft.params.get("grid", _shapes.GRID),
             **{name: draft.params[name] for name in cls.parameters},
         )
 
@@ -118,7 +119,7 @@ class Layers(Part):
             network.linears[-1].bias.copy_(torch.tensor(self.output_bias))
         for norm in network.norms:
             norm.eps = self.norm_epsilon
-        if self.activation_init == "grid" and self.grid != _shapes.GRID:  # An older model's.
+        if self.activation_init == "grid" and self.grid != _shapes.GRID:
             for activation in network.activations[: len(self.function_counts)]:
                 activation.levels[0] = activation._level("grid", generator, self.grid).to(dtype)
         return network
