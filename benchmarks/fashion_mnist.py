@@ -169,7 +169,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "folder", nargs="?", type=Path, default=DEBIAN_FOLDER, help="where the four IDX files are"
     )
-    parser.add_argument("--epochs", type=int, default=2, help="the paper has 500")
+    parser.add_argument("--epochs", type=int, default=15, help="the paper has 500")
     parser.add_argument("--seeds", type=int, default=3, help="the paper has 18")
     args = parser.parse_args(argv)
     if args.epochs < 1 or args.seeds < 2:
