@@ -126,7 +126,7 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
 def surrogate(**overrides: Any) -> dict[str, Any]:
     """Return the parameters of a regressor that stands in for a costly function, with error bars.
 
-    It suits tens to thousands of points in up to a few dozen inputs, with or without noise. Ten
+    It suits tens to thousands of points in up to a few dozen inputs, with or without noise. Nine
     small, unlike NestNets are each regularised by their evidence, and the best have the most say.
     See :doc:`/surrogates`.
 

@@ -143,13 +143,14 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     input_sparsity : float or "auto", default="auto"
         From 0 to 1: each step shrinks the inputs' gains by this share of their learning rate, which
         switches useless columns off. 0.1 is strong.
-    solver : {"muon", "adamw", "radam", "lbfgs", "lm"} or "auto", default="auto"
+    solver : {"muon", "adamw", "radam", "lbfgs", "lm", "evidence"} or "auto", default="auto"
         ``"muon"``, ``"adamw"`` and ``"radam"`` take steps on batches, in float32. Muon
         orthogonalises the steps of the hidden matrices, and is AdamW for the rest. ``"auto"`` is
         one of those two. ``"lbfgs"`` uses all rows at
         once, in float64; it suits small, clean data, and has no learning rate or ``partial_fit``.
         ``"lm"`` (Levenberg-Marquardt) is like it, for the regressor's squared error alone. It fits
-        far more precisely, and takes at most 4,096 parameters in a member. Above height 1,
+        far more precisely, and takes at most 4,096 parameters in a member. ``"evidence"`` adds
+        penalties that it chooses itself, and error bars; see :doc:`/surrogates`. Above height 1,
         Muon and AdamW also learn a gain for each input, as RAdam does with feature activations.
     max_iter : int or "auto", default="auto"
         The epochs of one call to ``fit``, or the iterations of a full-batch solver.
@@ -167,7 +168,7 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
     activation_lr_factor : float or "auto", default="auto"
         The hidden activations' rate, as a multiple of the weights'.
     weight_decay : float or "auto", default="auto"
-        Decoupled decay of the weights. A full-batch solver adds ``weight_decay / 2`` times the
+        Decoupled decay of the weights. ``"lbfgs"`` and ``"lm"`` add ``weight_decay / 2`` times the
         squared weights of the layers to the mean loss.
     early_stopping : bool or "auto", default="auto"
         Whether each member keeps its best epoch, as judged on its held-out rows or on ``X_val``.

@@ -11,8 +11,8 @@ IDLE = "activation_layer_sizes", "activation_init", "activation_sharing"
 """The solver chooses the activations itself."""
 
 # The members, and the steps of each.
-_EFFORTS = {"plain": (1, 250), "fast": (4, 150), "normal": (10, 250), "thorough": (20, 500)}
-_FEW_COLUMNS = 10
+_EFFORTS = {"plain": (1, 250), "fast": (4, 150), "normal": (9, 250), "thorough": (18, 500)}
+_FEW_COLUMNS = 8
 _REFUSED = "feature_channels", "value_embeddings", "target_statistics", "early_stopping"
 
 

@@ -103,7 +103,7 @@ _BAND = Record(
 _FINDINGS = Record(
     Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
     holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
-    roots=Many(MATRIX),
+    roots=Many(MATRIX), stretch=POSITIVE,
 )  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),

@@ -71,6 +71,7 @@ class Findings:
     importances: np.ndarray | None = None
     bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
     roots: tuple[np.ndarray, ...] = ()  # For each member with a prior, of its unknowns' covariance.
+    stretch: float = 1.0  # What the error bars that those give are multiplied by.
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +166,7 @@ class Ensemble:
     @cached_property
     def _error_bars(self) -> ErrorBars:
         members = [(member.architecture, member.weights) for member in self.members]
-        return ErrorBars(members, self.findings.roots, self.votes)
+        return ErrorBars(members, self.votes, self.findings.roots, self.findings.stretch)
 
     def _chunks(self, table: Table) -> Iterator[Any]:
         size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)

@@ -85,7 +85,6 @@ SKETCHES = {
     "blobs": Sketch((8, 6), silu, hermite, (line, bowl), _low),
     "waves": Sketch((8, 6), silu, hermite, own_shapes=True, prunes=True, spread=1),
     "pruned": Sketch((8, 8), silu, broad, prunes=True),
-    "ridges": Sketch((12,), line, _high, own_shapes=True, prunes=True, spread=1),
     "details": Sketch((6,), silu, hermite, (line,), fine, prunes=True),
 }
 

@@ -22,6 +22,9 @@ def settle(nets: list[Net], rows: Rows) -> tuple[np.ndarray, ...]:
     with one_blas_thread():
         for net in nets:
             found = posterior_of(net, rows)
+            found.linearise()  # A fit that was cut short has not measured its noise yet.
+            found.noise = found.likeliest_noise(found.spread()[1])
+            write(tensors(net.module_), {"prior.noise": found.noise})
             found.linearise()
             root, leverage = found.spread()
             left_out = (found.outputs - found.y) / (1 - leverage).clip(1e-6)

@@ -14,6 +14,9 @@ _TRIALS, _PROBE = 12, 0.1  # The bend of a step is measured this far along it.
 _PRECISIONS, _LEAST_NOISE = (1e-3, 1e8), 1e-13
 # A faint prior on the precisions: each group counts this many unknowns more, of this total square.
 _COUNT, _SQUARE = 0.05, 1e-6
+# Leverage misses what the bends and the precisions learn. Counted at face value, it lets a member
+# follow the noise, find none left, and follow it further.
+_CAUTION = 1.3
 _ROUNDING = 1e-15  # Of the curvature's trace. Added to its diagonal, it keeps it positive.
 
 
@@ -51,10 +54,13 @@ class Posterior:
         fixed = 1 - (self.precisions + self.rounding) * np.einsum("ij,ij->j", root, root)
         counts, squares = (np.bincount(self.groups, w) for w in (fixed.clip(0), self.point**2))
         self.precisions = ((counts + _COUNT) / (squares + _SQUARE)).clip(*_PRECISIONS)[self.groups]
-        spare = (1 - leverage).sum(axis=1).clip(1)
-        noise = ((self.outputs - self.y) ** 2 @ self.weight / spare).clip(_LEAST_NOISE)
+        noise = self.likeliest_noise(leverage)
         self.damping *= np.median(self.noise / noise)
         self.noise = noise
+
+    def likeliest_noise(self, leverage: np.ndarray) -> np.ndarray:
+        spare = (1 - _CAUTION * leverage).sum(axis=1).clip(1)
+        return ((self.outputs - self.y) ** 2 @ self.weight / spare).clip(_LEAST_NOISE)
 
     def descend(self) -> float:
         """Take a step that lowers the cost, if there is one, and return by how much."""

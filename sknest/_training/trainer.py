@@ -10,6 +10,7 @@ import torch
 
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
+from sknest._model.error_bars import stretch_for
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink, Softmax
 from sknest._model.settings import Settings, places
@@ -138,7 +139,8 @@ class Trainer:
         if self.settings[0].early_stopping:
             set_votes(nets, held, opinions)
         if self.settings[0].solver == "evidence":
-            found = replace(found, roots=consensus.settle(nets, shares[0][0]))
+            roots, stretch = consensus.settle(nets, shares[0][0]), stretch_for(*data.X.shape)
+            found = replace(found, roots=roots, stretch=stretch)
         drawn = [valid for valid in held if valid is not None and valid.data is data]
         holdout = folds.checksum(drawn[0]) if drawn else None
         if roster.committed.members and holdout != found.holdout:

@@ -45,6 +45,10 @@ def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
     if hasattr(model, "partial_fit"):
         n_iter = model.n_iter_
         assert model.partial_fit(X, model.predict(X)).n_iter_ == n_iter + 1
+    elif hasattr(model, "warm_start"):
+        n_iter = model.n_iter_
+        model.set_params(warm_start=True, max_iter=1).fit(X, model.predict(X))
+        assert model.n_iter_ == n_iter + 1
     elif hasattr(model, "predict_exact"):
         exact = np.array(model.predict_exact(X), dtype=float)
         assert_allclose(exact, record["results"]["predict"], atol=1e-12)

@@ -93,6 +93,11 @@ def test_a_grid_is_looked_up_within_and_beyond_its_knots(n_knots, sharing, expor
         assert session.run(None, {"X": rows})[0].shape == (len(rows),)
 
 
+def test_a_surrogate_exports_its_mean(export):
+    model = NestNetRegressor(**presets.surrogate(n_estimators=2, max_iter=3)).fit(X, y)
+    assert_predicts_alike(export(model), {"X": 5 * X}, model, 5 * X)
+
+
 def test_the_work_for_a_row_does_not_grow_with_a_grids_knots(tmp_path):
     model = NestNetRegressor(**presets.function_fitting(max_iter=1)).fit(X, y)
     to_onnx(model, path := tmp_path / "model.onnx")

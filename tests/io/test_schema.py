@@ -86,6 +86,16 @@ DAMAGES_TO_INTERVALS = [
     (BAND, lambda band: band | {"clues": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
     (BAND, lambda band: band | {"clues": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
 ]
+PRIOR = "members/0/architecture/parts/1"
+DAMAGES_TO_SURROGATES = [
+    ("findings/roots", lambda roots: roots[::-1]),
+    ("findings/stretch", lambda _: 0.0),
+    ("members/0/weights/prior.noise", np.negative),
+    ("members/0/weights/prior.precisions", np.zeros_like),
+    (f"{PRIOR}/holds_first", lambda held: not held),
+    (f"{PRIOR}/bases", lambda bases: [basis[:, 1:] for basis in bases]),
+    (f"{PRIOR}/groups", lambda groups: [10**12, *groups[1:]]),
+]
 
 
 def paths(node, path=()):
@@ -118,6 +128,15 @@ def test_intervals_that_disagree_are_refused(where, damage, regressor):
     path = [int(key) if key.isdigit() else key for key in where.split("/")]
     with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
         restore_changed(regressor[0], path, damage)
+
+
+def test_a_surrogate_whose_parts_disagree_is_refused():
+    params = sknest.presets.surrogate(n_estimators=2, max_iter=1)
+    model = sknest.NestNetRegressor(**params).fit([[0], [1], [2]], [0, 1, 3])
+    for where, damage in DAMAGES_TO_SURROGATES:
+        path = [int(key) if key.isdigit() else key for key in where.split("/")]
+        with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
+            restore_changed(model, path, damage)
 
 
 def test_an_entry_of_the_wrong_type_is_refused_wherever_it_is(regressor):
