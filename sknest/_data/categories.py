@@ -85,6 +85,9 @@ class Categories(Columns):
         codes = {cell: self._codebooks[j][cell] for cell in table.count(j, cells)}
         return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
 
+    def unseen(self, raw: np.ndarray) -> np.ndarray:
+        return raw == 0
+
     def review(self, table: Table, rows: Index) -> None:
         for j, levels, share in zip(self._codebooks, self.levels, self.known_shares, strict=True):
             if table.shape[0] * share < HANDFUL / 2 or table.shape[0] < HANDFUL:

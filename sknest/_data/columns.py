@@ -70,6 +70,10 @@ class Columns:
         """Return one float64 for each cell, as ``module_`` takes it."""
         return table.block(rows, self.positions)
 
+    def unseen(self, raw: np.ndarray) -> np.ndarray:
+        """Mark the cells that are encoded as if they were usual, though training had none such."""
+        return np.zeros(raw.shape, dtype=bool)
+
     def apply(self, xp: Any, raw: Any) -> Any:
         """Encode what `read` gave. ``xp`` is NumPy, torch or an ONNX graph."""
         return raw

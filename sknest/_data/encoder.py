@@ -143,6 +143,10 @@ class Encoder:
             X = self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
         return self.derived.append(np, X)
 
+    def unseen(self, table: Table, rows: Index) -> Any:
+        """Tell which rows have a cell whose novelty the encoding hides."""
+        return np.any([g.unseen(g.read(table, rows)).any(axis=1) for g in self.in_use], axis=0)
+
     def keeping_sparse(self, table: Table) -> Numbers | None:
         """Return the one group of columns, if the table is sparse and its zeros stay zeros."""
         match self.in_use:

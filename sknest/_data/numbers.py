@@ -107,6 +107,10 @@ class Numbers(Columns):
                 "read, or fit on rows that have such gaps."
             )
 
+    def unseen(self, raw: np.ndarray) -> np.ndarray:
+        has_moved = (self.multiplier == 0) & ~np.isclose(raw, self.centre, atol=0)
+        return np.where(np.isnan(raw), ~np.isin(np.arange(raw.shape[1]), self.flagged), has_moved)
+
     def apply(self, xp: Any, raw: Any) -> Any:
         missing = xp.isnan(raw)
         z = (xp.where(missing, self.fill, raw) - self.centre) * self.multiplier

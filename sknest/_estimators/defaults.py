@@ -220,18 +220,19 @@ def settings_for(
 ) -> list[Settings]:
     """Make every choice for one call. What the first call fixed stays, and must not be changed."""
     given, fixed = _given(params), ensemble.problem.fixed | {"n_estimators": len(members)}
-    if given.get("solver") == "evidence":
+    if fixed["solver"] == "evidence":
         given = {name: value for name, value in given.items() if name not in surrogates.IDLE}
     if given.get("n_estimators") == ensemble.findings.n_planned:
         given.pop("n_estimators", None)
     for name, former in FORMER_DEFAULTS.items():
         if is_auto(fixed.get(name)) and given.get(name) == former:
             warn(f"{name}={given.pop(name)!r} has no effect on members that differ in it.")
-    found = {}
+    # Another solver changes much else, so it is the one to blame.
+    found, compared = {}, sorted(fixed.keys() & given.keys(), key=lambda name: name != "solver")
     for recipe, solver in dict.fromkeys((each.recipe, each.solver) for each in members):
         kept = _given(fixed) | {"solver": solver}  # Even if a later release would choose anew.
         chosen = _resolve(kept | given, ensemble, one_pass, recipe)
-        for name in fixed.keys() & given.keys() if ensemble.members else ():
+        for name in compared if ensemble.members else ():
             if fixed[name] != (now := as_stored(chosen[name])):
                 raise ValueError(
                     f"warm_start and partial_fit continue the same members, but {name} has "

@@ -80,8 +80,8 @@ def warn_of_idle(estimator: Parameters) -> None:
     sparsity = ("input_sparsity",) if chosen["input_sparsity"] else ()
     stochastic = chosen["solver"] in ("auto", *STOCHASTIC_SOLVERS)
     has_prior = chosen["solver"] == "evidence"
-    own = (*surrogates.IDLE, *("weight_decay",) * bool(chosen["weight_decay"]))
-    own = own if has_prior else ("effort",)
+    decay = ("weight_decay",) if chosen["weight_decay"] else ()
+    own = (*surrogates.IDLE, *decay) if has_prior else ("effort",)
     stops = chosen["early_stopping"]
     idle: dict[str, Sequence[str]] = {
         "height": (*nested, *channels, *sparsity, "feature_knots") if chosen["height"] == 1 else (),

@@ -17,6 +17,7 @@ from sknest._data.warn import warn
 from sknest._estimators.parameters import documented
 from sknest._estimators.trained import NestNetEstimator, has_partial_fit
 from sknest._model.bands import MOST_BANDS
+from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
 from sknest._rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
@@ -24,6 +25,14 @@ from sknest._rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, par
 
 def _losses() -> Rule:
     return one_of(*(name for name, record in LOSSES.items() if not record.kind.classifies))
+
+
+def _check_not_a_changed_surrogate(ensemble: Ensemble) -> None:
+    if ensemble.members[0].settings.solver == "evidence":
+        raise ValueError(
+            "Error bars need the members as fit left them, and they have changed. Call fit again; "
+            "warm_start=True goes on from the changed ones."
+        )
 
 
 @documented
@@ -106,15 +115,12 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         if not BOOLEAN.accepts(return_std):
             raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
         table, ensemble = self._fitted_table(X), self._roster.ensemble
-        if return_std and not ensemble.findings.roots:
-            if (solver := ensemble.members[0].settings.solver) == "evidence":
-                raise ValueError(
-                    "return_std=True needs the members as fit left them, and they have changed. "
-                    "Call fit again; warm_start=True goes on from the changed ones."
-                )
+        if return_std and not ensemble.findings.doubt:
+            _check_not_a_changed_surrogate(ensemble)
             raise ValueError(
                 f'return_std=True needs solver="evidence", and this model was fitted with '
-                f"{solver!r}. Fit with presets.surrogate(), or call predict_interval."
+                f"{ensemble.members[0].settings.solver!r}. Fit with presets.surrogate(), or call "
+                "predict_interval."
             )
         found = ensemble.predict(table, ensemble.targets.decide)
         return (found, ensemble.deviations(table)) if return_std else found
@@ -140,10 +146,12 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         if not FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
         table, ensemble = self._fitted_table(X), self._roster.ensemble
-        if ensemble.findings.roots and not ensemble.findings.bands:
+        if ensemble.findings.doubt and not ensemble.findings.bands:
             middle = ensemble.predict(table, ensemble.targets.decide)
             reach = ensemble.deviations(table) * -special.ndtri((1 - coverage) / 2)
             return np.stack([middle - reach, middle + reach], axis=-1)
+        if not ensemble.findings.bands:
+            _check_not_a_changed_surrogate(ensemble)
         if (n_targets := ensemble.targets.n_targets) > MOST_BANDS:
             raise ValueError(
                 f"predict_interval takes up to {MOST_BANDS} targets; this model has {n_targets}. "

@@ -93,7 +93,7 @@ def _with_parts(old: State) -> State:
         "members": [_with_best_epoch(m, settings) | shared for m in old["members"]],
     }
     unknown = dict.fromkeys(("validation_fraction", "n_planned", "holdout", "importances"))
-    fitted["findings"] = unknown | {"bands": [], "roots": [], "stretch": 1.0}
+    fitted["findings"] = unknown | {"bands": [], "doubt": None}
     fitted["targets"]["loss"] = loss | options
     fitted["problem"] |= {"weight_unit": old["weight_unit"], "seed": old["seed"], "fixed": fixed}
     return fitted

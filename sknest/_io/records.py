@@ -83,6 +83,18 @@ class Many(NamedTuple):
         return tuple(read(self.form, item, name) for item in stored)
 
 
+class Maybe(NamedTuple):
+    """A value, or None."""
+
+    form: Any
+
+    def write(self, value: Any) -> Any:
+        return None if value is None else write(self.form, value)
+
+    def read(self, stored: Any, name: str) -> Any:
+        return None if stored is None else read(self.form, stored, name)
+
+
 def list_of(rule: Rule) -> Rule:
     return Rule(f"a list of {rule.words}", lambda v: type(v) is list and all(map(rule.accepts, v)))
 

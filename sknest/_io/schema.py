@@ -11,10 +11,22 @@ import numpy as np
 from sknest import _rules as rules
 from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
-from sknest._io.records import MATRIX, VECTOR, Many, OneOf, Record, array, dict_of, list_of, read
+from sknest._io.records import (
+    MATRIX,
+    VECTOR,
+    Many,
+    Maybe,
+    OneOf,
+    Record,
+    array,
+    dict_of,
+    list_of,
+    read,
+)
 from sknest._model.architecture import Architecture
 from sknest._model.bands import N_OWN_CLUES, Band
 from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
+from sknest._model.error_bars import Doubt
 from sknest._model.monotone import Directions
 from sknest._model.parts.prior import Prior
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
@@ -100,10 +112,14 @@ _BAND = Record(
     Band, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,
     logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
 )  # fmt: skip
+_DOUBT = Record(
+    Doubt, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
+    checksum=instance(str, "a checksum"),
+)  # fmt: skip
 _FINDINGS = Record(
     Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
     holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
-    roots=Many(MATRIX), stretch=POSITIVE,
+    doubt=Maybe(_DOUBT),
 )  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
@@ -159,12 +175,12 @@ def _check_findings(ensemble: Ensemble, n_features: int) -> None:
     require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
     last = max((clue for band in bands for clue in band.clues), default=0)
     require(last < N_OWN_CLUES + ensemble.encoder.width, "an interval reads no column")
-    shapes = [
-        member.weights.get("prior.precisions", np.zeros(0)).shape * 2 for member in ensemble.members
-    ]
-    roots = [root.shape for root in ensemble.findings.roots]
-    fits = roots == shapes and ensemble.problem.fixed.get("solver") == "evidence"
-    require(fits or not roots, "the error bars do not suit the members")
+    if doubt := ensemble.findings.doubt:
+        priors = (member.architecture.find(Prior) for member in ensemble.members)
+        shapes = [prior and (len(prior.groups), len(prior.groups)) for prior in priors]
+        fits = shapes == [root.shape for root in doubt.roots]
+        fits &= doubt.box.shape[1] == ensemble.encoder.n_numbers
+        require(fits, "the error bars do not suit the members")
 
 
 def _check_tensors(member: MemberState) -> None:

@@ -13,7 +13,7 @@ from sknest._data.table import Table
 from sknest._model import folded
 from sknest._model.architecture import CHUNK_CELLS, Architecture
 from sknest._model.bands import Band, disagreement
-from sknest._model.error_bars import ErrorBars
+from sknest._model.error_bars import Doubt, ErrorBars
 from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings, places
@@ -70,8 +70,7 @@ class Findings:
     holdout: str | None = None  # A checksum of the rows and folds, if every call had the same.
     importances: np.ndarray | None = None
     bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
-    roots: tuple[np.ndarray, ...] = ()  # For each member with a prior, of its unknowns' covariance.
-    stretch: float = 1.0  # What the error bars that those give are multiplied by.
+    doubt: Doubt | None = None  # If the members have priors.
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,16 +156,18 @@ class Ensemble:
         targets, parts, size = self.targets, [], self._error_bars.chunk_rows
         assert isinstance(targets, Values)
         for start in range(0, table.shape[0], size):
-            X = self.encoder.dense(table, slice(start, start + size))
+            X = self.encoder.dense(table, rows := slice(start, start + size))
             with np.errstate(all="ignore"):
-                parts.append(self._error_bars(X).reshape(-1, *targets.y_shape) * targets.spread)
+                found = self._error_bars(X, self.encoder.unseen(table, rows))
+                parts.append(found.reshape(-1, *targets.y_shape) * targets.spread)
             self._check_finite(X, parts[-1])
         return np.concatenate(parts)
 
     @cached_property
     def _error_bars(self) -> ErrorBars:
         members = [(member.architecture, member.weights) for member in self.members]
-        return ErrorBars(members, self.votes, self.findings.roots, self.findings.stretch)
+        assert self.findings.doubt
+        return ErrorBars(members, self.votes, self.findings.doubt)
 
     def _chunks(self, table: Table) -> Iterator[Any]:
         size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)

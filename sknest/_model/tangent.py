@@ -69,6 +69,11 @@ class Tangent:
             for tables, splines in (self.rests, distinct), (self.bases, basis):
                 tables.append(np.ascontiguousarray(grid_heights(np, splines, blend, self.n_knots)))
 
+    @property
+    def has_flat_output(self) -> bool:
+        """A target that has never varied leaves its weights at zero."""
+        return not self.weights[f"network.linears.{len(self.bases)}.weight"].any(axis=1).all()
+
     def unpack(self, point: np.ndarray) -> dict[str, np.ndarray]:
         return {name: point[self.spans[name]].reshape(shape) for name, shape, *_ in self.slots}
 

@@ -4,11 +4,15 @@ A member's leave-one-out error is flattering if it has bent its shapes to the ro
 that did so bend in different ways, so the distance to the nearest other member exposes it.
 """
 
+import hashlib
+
 import numpy as np
 from scipy.spatial import KDTree, distance
 
 from sknest._engines.batches import Rows
+from sknest._model.error_bars import Doubt
 from sknest._model.member import tensors
+from sknest._model.parts.prior import STARTS
 from sknest._training.evidence import one_blas_thread, posterior_of, write
 from sknest._training.net import Net
 
@@ -16,9 +20,19 @@ _N_PROBES, _N_NEIGHBOURS = 1000, 10
 _SHARPNESS = 3  # A vote falls as this power of the mean squared error.
 
 
-def settle(nets: list[Net], rows: Rows) -> tuple[np.ndarray, ...]:
-    """Set the votes, and return a root of each member's covariance."""
-    probes, roots, misses, opinions = _probes(rows), [], [], []
+def reopen(nets: list[Net], doubt: Doubt | None, rows: Rows) -> None:
+    """What other rows switched off would stay off, so a warm start on new ones lifts the priors."""
+    if doubt is None or doubt.checksum != _checksum(*rows.data.dense(rows.index)):
+        for net in nets:
+            for name, value in STARTS.items():
+                net.module_.get_buffer(name).fill_(value)
+
+
+def settle(nets: list[Net], rows: Rows) -> Doubt:
+    """Set the votes, and return what the error bars need."""
+    X, y, weight = rows.data.dense(rows.index)
+    distinct, which = np.unique(X, axis=0, return_inverse=True)  # Repeats show nothing new of f.
+    probes, roots, misses, opinions = _probes(distinct), [], [], []
     with one_blas_thread():
         for net in nets:
             found = posterior_of(net, rows)
@@ -34,7 +48,22 @@ def settle(nets: list[Net], rows: Rows) -> tuple[np.ndarray, ...]:
     if len(nets) > 1:
         for net, vote in zip(nets, votes(np.array(misses), np.array(opinions)), strict=True):
             write(tensors(net.module_), {"vote.weight": np.array(vote)})
-    return tuple(roots)
+    numbers, masses = X[:, : nets[0].architecture.n_numbers], np.bincount(which.ravel(), weight)
+    box = np.array([numbers.min(axis=0), numbers.max(axis=0)])
+    return Doubt(tuple(roots), _stretch(masses, X.shape[1]), box, _checksum(X, y, weight))
+
+
+def _stretch(masses: np.ndarray, n_columns: int) -> float:
+    """Return a factor for the members' doubt, which was fitted to give 95% on test functions.
+
+    On a few rows, all members are sure of the same mistake. On many, their mean is better than any.
+    Unevenly weighted rows count as fewer, by Kish's formula.
+    """
+    return float(0.25 + 13 * n_columns**0.5 * np.square(masses / masses.sum()).sum())
+
+
+def _checksum(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()[:16]
 
 
 def votes(misses: np.ndarray, opinions: np.ndarray) -> np.ndarray:
@@ -46,11 +75,10 @@ def votes(misses: np.ndarray, opinions: np.ndarray) -> np.ndarray:
     return shares / shares.mean()
 
 
-def _probes(rows: Rows) -> np.ndarray:
+def _probes(distinct: np.ndarray) -> np.ndarray:
     """Make up rows that lie among these, by taking each cell from one of a row's neighbours."""
     rng = np.random.default_rng(0)
-    drawn = rows.data.dense(rng.permutation(rows.index)[: 4 * _N_PROBES])[0]
-    X = rng.permutation(np.unique(drawn, axis=0))  # Or repeats would be each other's neighbours.
+    X = rng.permutation(distinct)[: 4 * _N_PROBES]
     ranks = np.arange(min(_N_NEIGHBOURS, len(X))) + 1
     neighbours = KDTree(X).query(X[np.arange(_N_PROBES) % len(X)], ranks)[1]
     chosen = rng.integers(neighbours.shape[1], size=(_N_PROBES, X.shape[1]))

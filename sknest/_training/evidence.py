@@ -22,23 +22,15 @@ from sknest._model.parts.vote import Vote
 from sknest._model.tangent import Tangent, grid_name
 from sknest._training.posterior import FIRST_DAMPING, Posterior
 
-MAX_UNKNOWNS, MAX_DERIVATIVES = 4096, 2**27
+MAX_DERIVATIVES = 2**27
 _FIRST_ROUND, _ROUND = 10, 5  # The steps before the evidence is first asked, and between.
 _SETTLED = 1e-3  # If new precisions gain less than this, they are as good as the old ones.
 _FIRST_BIAS = 0.5
 
 
-def check_size(architecture: Architecture, n_rows: int) -> None:
-    if (prior := architecture.find(Prior)) is None:
-        return
-    if (count := len(prior.groups)) > MAX_UNKNOWNS:
-        raise ValueError(
-            f'solver="evidence" trains at most {MAX_UNKNOWNS:,} unknowns in a member, as its '
-            f"memory grows with their square. With {architecture.layers.n_inputs:,} inputs and "
-            f"levels, one has {count:,}. Select fewer columns, set a small hidden_layer_sizes, or "
-            'use solver="auto".'
-        )
-    if n_rows > (most := MAX_DERIVATIVES // (count * prior.n_outputs)):
+def check_rows(architectures: list[Architecture], n_rows: int) -> None:
+    priors = filter(None, (architecture.find(Prior) for architecture in architectures))
+    if n_rows > (most := MAX_DERIVATIVES // max(len(p.groups) * p.n_outputs for p in priors)):
         raise ValueError(
             f'solver="evidence" holds a derivative for each row, target and unknown, and at most '
             f"{MAX_DERIVATIVES:,}. That allows {most:,} rows here; got {n_rows:,}. Fit on a sample "
@@ -82,8 +74,12 @@ class EvidenceEngine(EagerEngine):
     def obstacle(net: NeuralNet) -> str | None:
         kinds = {type(part) for part in net.architecture.parts} - {Embeddings, Layers, Prior, Vote}
         found = {f"the part {kind.__name__}": True for kind in kinds}
+        found["a member that another solver began"] = not net.architecture.find(Prior)
         found["frozen weights"] = not all(w.requires_grad for w in net.module_.parameters())
         return net.customisation() or first_present(found)
+
+    def open(self, batches: Batches) -> None:
+        self.posterior = None  # A callback may have changed the weights.
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         history, n_done = self.net.history, len(self.net.history) - 1

@@ -91,7 +91,7 @@ class Roster:
         alike = len(members) == len(before)
         if not (self._training or (alike and all(map(_same_values, before, members)))):
             # They were true of the model before a user changed it.
-            found = replace(found, holdout=None, importances=None, bands=(), roots=())
+            found = replace(found, holdout=None, importances=None, bands=(), doubt=None)
         return replace(ensemble, members=tuple(members), engine=self.engine, findings=found)
 
     @contextmanager

@@ -98,7 +98,6 @@ def untrained_nets(
         designs[name] = Architecture.design(draft, kinds, dtype), targets.loss, settings
         if settings.solver == "lm":
             levenberg.check_unknowns(designs[name][0])
-        evidence.check_size(designs[name][0], ensemble.problem.n_rows)
     members = [designs[chosen["recipe"]] for chosen in choices]
     _check_size([architecture for architecture, *_ in members])
     seeds = np.random.SeedSequence(ensemble.problem.seed).generate_state(len(members)).tolist()

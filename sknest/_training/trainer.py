@@ -10,7 +10,6 @@ import torch
 
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
-from sknest._model.error_bars import stretch_for
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink, Softmax
 from sknest._model.settings import Settings, places
@@ -49,6 +48,10 @@ class Trainer:
         """An observer is told of each member or, if there is only one, of each epoch."""
         return len(self.settings) if len(self.settings) > 1 else self.settings[0].max_iter
 
+    @property
+    def has_priors(self) -> bool:
+        return self.settings[0].solver == "evidence"
+
     def train(self, roster: Roster, sample: Sample, valid: Sample | None = None) -> Ensemble:
         """Train the roster's nets, and return the model that it is to commit.
 
@@ -58,10 +61,7 @@ class Trainer:
         members = [(net.architecture, each) for net, each in zip(nets, self.settings, strict=True)]
         load = devices.Load.of(members, len(sample.y), stacks=not self.callbacks)
         seconds, stays = load.seconds, self.engine == "compiled" or sample.table.is_sparse
-        stays |= self.settings[0].solver == "evidence"
-        load = load._replace(seconds=0) if stays else load
-        for architecture, _ in members:
-            evidence.check_size(architecture, len(sample.y))
+        load = load._replace(seconds=0) if stays or self.has_priors else load
         # A user's callbacks may not be made for threads.
         workers = workers.at_most(1 if self.callbacks else int(seconds / _SECONDS_FOR_A_THREAD))
         choose = devices.intended if workers.are_remote else devices.choose
@@ -73,6 +73,10 @@ class Trainer:
             engines = {choose_engine(net, self.engine).name for net in nets}  # Or refuses.
             all_jobs = jobs(nets, self.engine)
         shares = self._share_rows(roster, sample, valid)
+        if self.has_priors:
+            evidence.check_rows([a for a, _ in members], len(sample.y))
+            with ordinary_torch():
+                consensus.reopen(nets, roster.committed.findings.doubt, shares[0][0])
         # torch has threads of its own.
         room = memory.count_fitting([a for a, _ in members], shares[0][0].data.__sizeof__())
         workers = workers.at_most(
@@ -138,9 +142,8 @@ class Trainer:
         held, opinions = [shares[i][1] for i in kept], [heard.get(i) for i in kept]
         if self.settings[0].early_stopping:
             set_votes(nets, held, opinions)
-        if self.settings[0].solver == "evidence":
-            roots, stretch = consensus.settle(nets, shares[0][0]), stretch_for(*data.X.shape)
-            found = replace(found, roots=roots, stretch=stretch)
+        if self.has_priors:
+            found = replace(found, doubt=consensus.settle(nets, shares[0][0]))
         drawn = [valid for valid in held if valid is not None and valid.data is data]
         holdout = folds.checksum(drawn[0]) if drawn else None
         if roster.committed.members and holdout != found.holdout:

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from skorch.callbacks import EpochScoring
+from skorch.callbacks import Callback, EpochScoring
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sknest
@@ -81,9 +81,27 @@ def test_rows_of_little_weight_count_as_noisy():
     assert rmse(tiny(max_iter=60).fit(X, y, weight).predict(NEW) - f(NEW)) < 0.01
 
 
-def test_a_constant_target_is_predicted_exactly():
-    y = np.column_stack([f(X), np.full(60, 3.0)])
-    assert (tiny().fit(X, y).predict(NEW)[:, 1] == 3).all()
+def test_a_constant_target_is_predicted_exactly_and_its_band_is_disowned():
+    model = tiny().fit(X, np.column_stack([f(X), np.full(60, 3.0)]))
+    with pytest.warns(UserWarning, match="one value in all the training rows"):
+        assert (model.predict(NEW, return_std=True)[0][:, 1] == 3).all()
+
+
+def test_what_training_never_saw_is_as_unsure_as_y_itself():
+    table = pd.DataFrame({"x": X[:, 0], "kind": list("ab") * 30, "still": 1.0})
+    y = X[:, 0] ** 2 + (table["kind"] == "a")
+    model, usual = tiny(max_iter=30).fit(table, y), {"x": 0.5, "kind": "a", "still": 1.0}
+    changes = [{}, {"x": np.nan}, {"kind": "c"}, {"still": 100.0}, {"x": -3}, {"x": -100}]
+    std = model.predict(pd.DataFrame([usual | each for each in changes]), return_std=True)[1]
+    assert std[0] < 0.01
+    assert (std[1:] >= np.std(y)).all()
+    assert std[-1] > 10 * std[-2]
+
+
+def test_repeating_the_rows_does_not_narrow_the_band():
+    rows = np.tile(X[:20], (10, 1))
+    mean, std = surrogate().fit(rows, f(rows)).predict(NEW, return_std=True)
+    assert np.mean(abs(mean - f(NEW)) < 1.96 * std) > 0.8
 
 
 def test_a_table_may_have_categories_and_gaps():
@@ -127,8 +145,9 @@ def test_the_band_is_stored_and_needs_no_torch(model, tmp_path):
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(NEW[:3], True), expected)
     sknest.save(model, path := tmp_path / "model")
     program = (
-        f"import sys, sknest; print(sknest.load(sys.argv[1]).predict({NEW[:3].tolist()}, True)[1][0])"
-        "; assert 'torch' not in sys.modules"
+        f"import sys, sknest; rows = {NEW[:3].tolist()}\n"
+        "print(sknest.load(sys.argv[1]).predict(rows, True)[1][0])\n"
+        "assert 'torch' not in sys.modules"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, path], text=True)
     assert float(printed) == pytest.approx(expected[1][0])
@@ -141,13 +160,34 @@ def test_it_can_be_certified(model):
 
 
 def test_a_warm_start_or_a_callback_takes_the_same_steps():
-    whole = tiny(max_iter=24).fit(X, f(X))
-    watched = tiny(max_iter=24, skorch_callbacks=[EpochScoring("r2", on_train=True)]).fit(X, f(X))
+    """Few of them, as each step magnifies rounding."""
+    whole = tiny(max_iter=12).fit(X, f(X))
+    watched = tiny(max_iter=12, skorch_callbacks=[EpochScoring("r2", on_train=True)]).fit(X, f(X))
     assert_allclose(watched.predict(NEW), whole.predict(NEW), atol=1e-6)
     half = tiny(max_iter=12, warm_start=True).fit(X, f(X))
     before, resumed = half.predict(NEW), pickle.loads(pickle.dumps(half)).fit(X, f(X))
     assert_allclose(resumed.predict(NEW), half.fit(X, f(X)).predict(NEW), atol=1e-6)
     assert rmse(resumed.predict(NEW) - f(NEW)) < rmse(before - f(NEW)) / 2
+
+
+def test_a_warm_start_recovers_from_a_first_fit_on_few_rows():
+    model = surrogate(warm_start=True).fit(X[:6], f(X[:6])).fit(X, f(X))
+    assert rmse(model.predict(NEW) - f(NEW)) < 5e-3
+
+
+def test_a_callback_may_change_the_weights():
+    class Shift(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            net.module_.network.linears[-1].weight.data *= 0 if len(net.history) == 9 else 1
+
+    shifted, plain = (tiny(skorch_callbacks=each).fit(X, f(X)) for each in ([Shift()], None))
+    assert shifted.loss_curve_[9] > 10 * plain.loss_curve_[9]
+
+
+def test_a_warm_start_blames_a_change_of_solver():
+    model = tiny(max_iter=1, warm_start=True).fit(X, f(X))
+    with pytest.raises(ValueError, match="solver has changed"):
+        model.set_params(solver="lm", effort="normal").fit(X, f(X))
 
 
 def test_a_failed_warm_start_keeps_the_model_and_its_band():
@@ -171,6 +211,8 @@ def test_a_changed_member_has_no_band_until_it_is_fitted_again(model):
     changed.nets_[0].module_.network.linears[-1].bias.data += 1e-3
     with pytest.raises(ValueError, match="they have changed"):
         changed.predict(NEW, return_std=True)
+    with pytest.raises(ValueError, match="they have changed"):
+        changed.predict_interval(NEW)
     assert changed.fit(X, f(X)).predict(NEW, return_std=True)[1].max() < 1
 
 

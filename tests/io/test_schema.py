@@ -88,8 +88,9 @@ DAMAGES_TO_INTERVALS = [
 ]
 PRIOR = "members/0/architecture/parts/1"
 DAMAGES_TO_SURROGATES = [
-    ("findings/roots", lambda roots: roots[::-1]),
-    ("findings/stretch", lambda _: 0.0),
+    ("findings/doubt/roots", lambda roots: roots[::-1]),
+    ("findings/doubt/stretch", lambda _: 0.0),
+    ("findings/doubt/box", lambda box: box[:, 1:]),
     ("members/0/weights/prior.noise", np.negative),
     ("members/0/weights/prior.precisions", np.zeros_like),
     (f"{PRIOR}/holds_first", lambda held: not held),

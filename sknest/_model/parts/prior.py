@@ -13,11 +13,13 @@ from sknest._model.folded import Step
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._model.parts.layers import Layers
 from sknest._rules import require
+from sknest._shapes import count_weights
 
 if TYPE_CHECKING:
     import torch
 
-_FIRST_NOISE = 1e-3
+MAX_UNKNOWNS = 4096
+STARTS = {"prior.precisions": 1.0, "prior.noise": 1e-3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Prior(Part):
             return None
         (layers,) = (part for part in draft.earlier if isinstance(part, Layers))
         first, keys = int(bool(sketch.inputs)), list[Hashable]()
+        _check_count(count_weights(layers.sizes[first:]), layers)
         for layer, (n_in, n_out) in list(enumerate(pairwise(layers.sizes)))[first:]:
             # With a prior for each input, one that does not matter is switched off.
             by_input = sketch.prunes or layer == first
@@ -57,6 +60,7 @@ class Prior(Part):
             for shape, (index, group) in product(range(n_shapes[-1]), enumerate(curves)):
                 is_pooled = layer >= first and len(group) == 1  # One number tells too little.
                 keys += [("shape", layer, 0 if is_pooled else shape, index)] * len(group)
+        _check_count(len(keys), layers)
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         groups = tuple(numbers[key] for key in keys)
         return cls(bool(first), tuple(n_shapes), tuple(bases), groups, draft.width)
@@ -77,9 +81,9 @@ class Prior(Part):
     def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
         import torch
 
-        built, starts = torch.nn.Module(), {"prior.precisions": 1.0, "prior.noise": _FIRST_NOISE}
+        built = torch.nn.Module()
         for name, shape, *_ in self.slots():
-            start = torch.full(shape, starts.get(name, 0.0), dtype=dtype)
+            start = torch.full(shape, STARTS.get(name, 0.0), dtype=dtype)
             built.register_buffer(name.removeprefix("prior."), start)
         return built
 
@@ -104,3 +108,13 @@ class Prior(Part):
         require(len(self.groups) == count > max(self.groups), "an unknown has no prior")
         spreads = weights["prior.precisions"], weights["prior.noise"]
         require(all((each > 0).all() for each in spreads), "a variance is not positive")
+
+
+def _check_count(count: int, layers: Layers) -> None:
+    if count > MAX_UNKNOWNS:
+        raise ValueError(
+            f'solver="evidence" trains at most {MAX_UNKNOWNS:,} unknowns in a member, as its '
+            f"memory grows with their square. With {layers.n_inputs:,} inputs and levels, one has "
+            f"{count:,} or more. Select fewer columns, set a small hidden_layer_sizes, or use "
+            'solver="auto".'
+        )
