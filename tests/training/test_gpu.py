@@ -108,6 +108,13 @@ def test_a_full_batch_solver_trains_and_goes_on_as_on_the_cpu(params, gpu):
     assert_alike(there.to("cpu").fit(TABLE, y), here.fit(TABLE, y), gpu, TABLE)
 
 
+def test_a_surrogate_trains_and_goes_on_as_on_the_cpu(gpu):
+    params = sknest.presets.surrogate(n_estimators=2, max_iter=2, warm_start=True, device="cpu")
+    there, here = assert_trains_as_on_the_cpu(NestNetRegressor(**params, random_state=0), gpu, X)
+    found, expected = (each.fit(X[1:], y[1:]).predict(X, return_std=True) for each in (there, here))
+    assert_allclose(found, expected, atol=1e-9)
+
+
 def test_several_labels_train_as_on_the_cpu(gpu):
     assert_trains_as_on_the_cpu(classifier(max_iter=2, n_estimators=2), gpu, X, X > 0)
 
