@@ -133,7 +133,7 @@ def surrogate(**overrides: Any) -> dict[str, Any]:
     Parameters
     ----------
     **overrides
-        Parameters to change or add. ``effort="fast"`` takes a fifth of the time.
+        Parameters to change or add. ``effort="fast"`` takes a quarter of the time.
 
     Examples
     --------
