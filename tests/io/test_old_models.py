@@ -42,12 +42,14 @@ def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
         else:
             assert_array_equal(found, expected)
 
-    if hasattr(model, "partial_fit"):
+    y = model.predict(X)
+    y = y[..., 0] if y.ndim == 3 else y  # One quantile of each target.
+    if hasattr(model, "partial_fit") and model.early_stopping is not True:
         n_iter = model.n_iter_
-        assert model.partial_fit(X, model.predict(X)).n_iter_ == n_iter + 1
+        assert model.partial_fit(X, y).n_iter_ == n_iter + 1
     elif hasattr(model, "warm_start"):
         n_iter = model.n_iter_
-        model.set_params(warm_start=True, max_iter=1).fit(X, model.predict(X))
+        model.set_params(warm_start=True, max_iter=1).fit(X, y)
         assert model.n_iter_ == n_iter + 1
     elif hasattr(model, "predict_exact"):
         exact = np.array(model.predict_exact(X), dtype=float)
