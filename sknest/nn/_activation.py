@@ -110,7 +110,8 @@ class NestActivation(nn.Module):
     def _lookup(self) -> GridMap | None:
         """The grid, if it is the whole activation."""
         if is_lookup(self.hidden_layer_sizes, self.height, self.init):
-            return cast(GridMap, self.get_submodule("levels.0.1"))
+            # By index, because torch 2.6 cannot export a call to get_submodule.
+            return cast(GridMap, cast(nn.ModuleList, self.levels[0])[1])
         return None
 
     def _evaluate(self, x: Tensor) -> Tensor:
