@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._estimators.smooth import SmoothApproximator
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __all__ = [
     "ConstructiveApproximator",

@@ -1,8 +1,4 @@
-"""Bring a stored state, from a file or a pickle, up to the present format.
-
-A migration knows only two formats, and spells out the constants of the older. It must not read
-anything from the rest of the package, which moves on.
-"""
+"""From format 1, which sknest 0.1 wrote, to format 2."""
 
 from typing import Any
 
@@ -10,33 +6,10 @@ import numpy as np
 
 from sknest._rules import require
 
-FORMAT_VERSION = 2
-
 State = dict[str, Any]
 
 
-def check_version(version: Any) -> None:
-    if type(version) is not int or version < 1:
-        raise ValueError(f"The stored model is damaged: its format version is {version!r:.40}.")
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This model is stored in format {version}, but this release reads formats up to "
-            f"{FORMAT_VERSION}. Upgrade sknest to open it."
-        )
-
-
-def migrate(state: State) -> State:
-    """Return a state in the present format, and leave the given one as it was."""
-    check_version(version := state.get("format_version"))
-    try:
-        for step in _MIGRATIONS[int(version or 0) - 1 :]:
-            state = step(state)
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise ValueError(f"The stored model is damaged: {type(error).__name__}: {error}") from None
-    return state | {"format_version": FORMAT_VERSION}
-
-
-def _from_format_1(state: State) -> State:
+def upgrade(state: State) -> State:
     if (old := state["fitted"]) is None:
         return state
     return state | {"fitted": _with_parts(old) if "members" in old else _with_outputs(old)}
@@ -130,6 +103,3 @@ def _parts(a: State, shape: State) -> list[State]:
             {"kind": "shortcut", "n_outputs": len(a["output_bias"]), "n_inputs": n_numbers}
         )
     return parts
-
-
-_MIGRATIONS = [_from_format_1]
