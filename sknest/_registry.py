@@ -34,14 +34,14 @@ _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:,
 _NUMBERS = {
     "positions": POSITIONS, "centre": VECTOR, "multiplier": VECTOR, "fill": VECTOR,
     "linear_range": VECTOR, "flagged": POSITIONS, "constant": POSITIONS, "knots": _KNOTS,
-    "takes_dates": BOOLEAN,
+    "takes_dates": BOOLEAN, "extents": MATRIX, "clip_range": MATRIX,
 }  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.
     "numbers": Record(Numbers, **_NUMBERS),
     "categories": Record(
         Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL)), known_shares=VECTOR,
-        any_spelling=BOOLEAN,
+        spellings=Many(list_of(_LEVEL)), matching=integer(1, 3),
     ),
     "dates": Record(
         Dates, **_NUMBERS, zones=Many(instance(str | None, "a name")), changes=VECTOR,
@@ -57,7 +57,7 @@ PARTS = {  # In the order in which a row passes through them.
     ),
     "level_statistics": Record(
         LevelStatistics, n_columns=COUNT, columns=Many(integer(0)), n_levels=Many(COUNT),
-        n_means=COUNT, n_rows=COUNT,
+        n_means=COUNT, n_rows=COUNT, moments=MATRIX,
     ),
     "gains": Record(Gains, n_inputs=COUNT, first_channel=integer(0), n_channels=integer(0)),
     "layers": Record(

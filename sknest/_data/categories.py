@@ -2,7 +2,7 @@
 
 import numbers
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,14 +10,21 @@ import numpy as np
 
 from sknest._data.cells import is_missing
 from sknest._data.columns import HANDFUL, Columns, Study
+from sknest._data.level_counts import count_levels
 from sknest._data.levels import Codebook, Level, as_level
+from sknest._data.old_codebooks import Format1Codebook, Format2Codebook
 from sknest._data.spellings import diagnose
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
 from sknest._rules import require
 
-MAX_LEVELS = 4096
+MAX_LEVELS = 2**20
 _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
+# A stream may bring a level once in each call. It is kept at first sight, unless the column is an
+# identifier, whose values hardly ever come back, or has very many levels already.
+_LEAST_KNOWN_SHARE, _MOST_LEVELS_AT_FIRST_SIGHT = 0.01, 2**16
+_KNOWN_SHARE_ROWS = 100  # In a later call, the share so far counts as this many rows.
+_CODEBOOKS = {1: Format1Codebook, 2: Format2Codebook, 3: Codebook}
 
 Choice = str | list[int] | None
 
@@ -28,7 +35,8 @@ class Categories(Columns):
 
     levels: tuple[list[Level], ...]
     known_shares: np.ndarray  # Of the training rows, those whose level was learned.
-    any_spelling: bool = True  # Off in a model from format 1.
+    spellings: tuple[list[Level], ...]  # The others that training had for the levels.
+    matching: int = 3  # The format whose rules match a cell to its level.
 
     @classmethod
     def claim(cls, study: Study, free: list[int]) -> list[int]:
@@ -52,18 +60,66 @@ class Categories(Columns):
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
-        kept, all_levels, shares = [], [], []
+        may_grow = study.more_to_come or study.params["warm_start"]
+        kept, all_levels, shares, all_spellings = [], [], [], []
         for j in positions:
-            counts = _count_levels(study, j)
-            if len(levels := _choose_levels(study, j, counts)) + study.more_to_come > 1:
+            counts, respelt = count_levels(study, j)
+            levels = _choose_levels(study, j, counts, 1 if len(counts) <= _FEW_LEVELS else 2)
+            if study.more_to_come:
+                # An embedding needs a row, even if no value has come twice so far.
+                levels = _with_declared(levels, study.table.declared.get(j, [])) or [""]
+            _check_count(study.table, j, len(levels))
+            if len(levels) > 1 or (levels and may_grow):
+                chosen = set(levels)
                 kept.append(j)
                 all_levels.append(levels)
                 shares.append(sum(counts[level] for level in levels) / counts.total())
-        return cls(np.array(kept, dtype=np.int64), tuple(all_levels), np.array(shares, float))
+                all_spellings.append([each for each, level in respelt.items() if level in chosen])
+        return cls(
+            positions=np.array(kept, dtype=np.int64),
+            levels=tuple(all_levels),
+            known_shares=np.array(shares, float),
+            spellings=tuple(all_spellings),
+        )
+
+    def extended(self, study: Study) -> Self:
+        found = [self._extended_column(study, index) for index in range(len(self.positions))]
+        levels, shares, spellings = zip(*found, strict=True)
+        extended = replace(self, levels=levels, known_shares=np.array(shares), spellings=spellings)
+        vars(extended)["codebooks"] = {  # Fills the cached property.
+            j: codebook.extended(each[len(codebook.codes) :])
+            for (j, codebook), each in zip(self.codebooks.items(), levels, strict=True)
+        }
+        return extended
+
+    def _extended_column(self, study: Study, index: int) -> tuple[list[Level], float, list[Level]]:
+        """Return a column's levels, known share and spellings, with those of a later call."""
+        j = int(self.positions[index])
+        levels, spellings, codebook = self.levels[index], self.spellings[index], self.codebooks[j]
+        counts, respelt = count_levels(study, j)
+        unknown = Counter({level: n for level, n in counts.items() if not codebook[level]})
+
+        n_rows, n_singles = counts.total(), sum(n == 1 for n in unknown.values())
+        n_known = self.known_shares[index] * _KNOWN_SHARE_ROWS + n_rows - n_singles
+        share = n_known / (_KNOWN_SHARE_ROWS + n_rows)
+        most = _FEW_LEVELS
+        if study.more_to_come and share >= _LEAST_KNOWN_SHARE:
+            most = _MOST_LEVELS_AT_FIRST_SIGHT
+        new = _choose_levels(study, j, unknown, 1 if len(levels) + len(unknown) <= most else 2)
+        _check_count(study.table, j, len(levels) + len(new))
+
+        left_out = unknown.keys() - set(new)
+        seen = {level: level for level in counts if level not in unknown} | respelt
+        others = [s for s, level in seen.items() if not (s in codebook.codes or level in left_out)]
+        return (
+            levels + new if new else levels,
+            share,
+            list(dict.fromkeys(spellings + others)) if others else spellings,
+        )
 
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
-        counts = _count_levels(study, j)
+        counts = count_levels(study, j).counts
         if len(counts) > 1:
             return "its values do not repeat"
         return "empty" if None in counts else "constant"
@@ -73,23 +129,23 @@ class Categories(Columns):
         return "category", "many values are too rare to learn" if has_rare else ""
 
     @cached_property
-    def _codebooks(self) -> dict[int, Codebook]:
+    def codebooks(self) -> dict[int, Codebook]:
         pairs = zip(self.positions.tolist(), self.levels, strict=True)
-        return {j: Codebook(levels, self.any_spelling) for j, levels in pairs}
+        return {j: _CODEBOOKS[self.matching](levels) for j, levels in pairs}
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
-        return np.column_stack([self._codes(table, j, rows) for j in self._codebooks])
+        return np.column_stack([self._codes(table, j, rows) for j in self.codebooks])
 
     def _codes(self, table: Table, j: int, rows: Index) -> np.ndarray:
         cells = table.cells(j, rows)
-        codes = {cell: self._codebooks[j][cell] for cell in table.count(j, cells)}
+        codes = {cell: self.codebooks[j][cell] for cell in table.count(j, cells)}
         return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
 
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         return raw == 0
 
     def review(self, table: Table, rows: Index) -> None:
-        for j, levels, share in zip(self._codebooks, self.levels, self.known_shares, strict=True):
+        for j, levels, share in zip(self.codebooks, self.levels, self.known_shares, strict=True):
             if table.shape[0] * share < HANDFUL / 2 or table.shape[0] < HANDFUL:
                 continue
             # Where training itself had many rare values, only far fewer known ones tell of a fault.
@@ -105,11 +161,13 @@ class Categories(Columns):
     def n_levels(self) -> tuple[int, ...]:
         return tuple(map(len, self.levels))
 
+    @property
+    def layout(self) -> list[Any]:
+        return [self.positions.tolist(), self.levels, self.matching > 1]
+
     def check(self) -> None:
-        n = len(self.positions)
-        require(
-            len(self.levels) == len(self.known_shares) == n, "a categorical column has no levels"
-        )
+        lengths = len(self.levels), len(self.known_shares), len(self.spellings)
+        require(set(lengths) == {len(self.positions)}, "a categorical column has no levels")
         require(all(len(set(each)) == len(each) for each in self.levels), "a level occurs twice")
 
 
@@ -164,26 +222,27 @@ def _holds_strings(table: Table, j: int) -> bool:
     return any(isinstance(cell, str | bytes) for cell in counts)
 
 
-def _count_levels(study: Study, j: int) -> Counter[Level]:
-    counts: Counter[Level] = Counter()
-    for cell, count in study.table.count(j, study.table.cells(j, study.rows)).items():
-        counts[as_level(cell)] += count
-    return counts
-
-
-def _choose_levels(study: Study, j: int, counts: Counter[Level]) -> list[Level]:
-    """List a column's levels, the commonest first. An identifier has none worth learning.
-
-    With more rows to come, the other levels that the column's dtype lists follow.
-    """
-    least = 1 if len(counts) <= _FEW_LEVELS else 2
-    levels = [level for level, count in counts.items() if count >= least]
+def _choose_levels(study: Study, j: int, counts: Counter[Level], least_rows: int) -> list[Level]:
+    """List the levels that have so many rows, the commonest first."""
+    levels = [level for level, count in counts.items() if count >= least_rows]
     levels.sort(key=lambda level: (-counts[level], str(level)))
     if long := [each for each in levels if isinstance(each, float) and 2**53 <= each < 2**128]:
         warn(
             f"{study.table.label(j)} holds codes as floats, such as {long[0]!r}, which have lost "
             'their last digits. Read it with dtype="Int64" or dtype=str.'
         )
-    if study.more_to_come:
-        levels += map(as_level, study.table.declared.get(j, ()))
-    return list(dict.fromkeys(levels))[:MAX_LEVELS]
+    return levels
+
+
+def _with_declared(levels: list[Level], declared: list[Any]) -> list[Level]:
+    """Add the levels that a dtype lists, apart from other spellings of those that have rows."""
+    codebook = Codebook(levels)
+    return levels + list(dict.fromkeys(as_level(each) for each in declared if not codebook[each]))
+
+
+def _check_count(table: Table, j: int, n_levels: int) -> None:
+    if n_levels > MAX_LEVELS:
+        raise ValueError(
+            f"{table.label(j)} has {n_levels:,} levels, but a column may have {MAX_LEVELS:,}. "
+            "Merge its rarest levels, or drop it."
+        )

@@ -1,6 +1,6 @@
 """What a kind of column is. Each kind is one subclass, listed in `sknest._registry`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,8 +18,11 @@ class Study(NamedTuple):
     table: Table
     rows: Index
     weight: np.ndarray | None  # Of those rows. None if they are all alike.
+    y: np.ndarray  # Of those rows.
+    classifies: bool
     params: dict[str, Any]  # The estimator's.
     more_to_come: bool  # If so, a column that has not varied yet stays in use.
+    levels_off: bool = True  # Whether numbers are clipped far beyond their range.
 
     @property
     def listed(self) -> list[int]:
@@ -55,6 +58,10 @@ class Columns:
     def learn(cls, study: Study, positions: list[int]) -> Self:
         raise NotImplementedError
 
+    def extended(self, study: Study) -> Self:
+        """Take in the rows of a later call that trains. Only the count of levels may grow."""
+        return self
+
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
         return "of no use"
@@ -65,6 +72,9 @@ class Columns:
 
     def review(self, table: Table, rows: Index) -> None:
         """Warn if these rows of a later table are unlike those of training in a telling way."""
+
+    def warn_of_far_values(self, table: Table) -> None:
+        """Warn of any cell that lies far outside the range of training."""
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
         """Return one float64 for each cell, as ``module_`` takes it."""
@@ -107,6 +117,16 @@ class Columns:
     def constant_so_far(self) -> np.ndarray:
         """The encoded columns that have not varied. They start with no influence."""
         return np.zeros(0, dtype=np.int64)
+
+    @property
+    def layout(self) -> list[Any]:
+        """What must be the same, beside the `constants`, for weights to suit another model."""
+        values = (getattr(self, field.name) for field in fields(self))
+        return [
+            value.tolist() if isinstance(value, np.ndarray) else value
+            for value in values
+            if not (isinstance(value, np.ndarray) and value.dtype.kind == "f")
+        ]
 
     def check(self) -> None:
         """Raise ValueError if the fields, which were stored, disagree with each other."""

@@ -13,6 +13,7 @@ from sknest._data import statistics as stats
 from sknest._data.cells import EPOCH
 from sknest._data.columns import N_RAMPS, SHARES, Study
 from sknest._data.numbers import Numbers
+from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
 from sknest._rules import require
@@ -69,7 +70,8 @@ class Dates(Numbers):
                     weekdays.append(i)
                     continue
                 waves.append((i, float(period)))
-                knots += [stats.quantiles(w, weight, SHARES) for w in _waves(np, clock, period)]
+                for wave in _waves(np, clock, period):
+                    knots.append(stats.quantiles(without_rounding(wave), weight, SHARES))
         return cls(
             **vars(replace(line, takes_dates=True)),
             zones=tuple(None if zone is None else str(zone) for zone in zones),
@@ -77,7 +79,7 @@ class Dates(Numbers):
             offsets=offsets,
             wave_columns=tuple(i for i, _ in waves),
             wave_periods=tuple(period for _, period in waves),
-            wave_knots=np.reshape(knots, (-1, N_RAMPS + 1)),
+            wave_knots=without_narrow_ramps(np.reshape(knots, (-1, N_RAMPS + 1))),
             weekday_columns=tuple(weekdays),
         )
 

@@ -1,7 +1,7 @@
 """Turn a table into the matrix that the members read."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,9 +11,11 @@ from scipy import sparse
 from sknest._data.categories import Categories
 from sknest._data.columns import HANDFUL, Columns, Study
 from sknest._data.derived import Derived
-from sknest._data.levels import Level
+from sknest._data.levels import Codebook, Level
 from sknest._data.numbers import Numbers
+from sknest._data.rounding import without_rounding
 from sknest._data.table import Index, Table
+from sknest._data.warn import already_warned
 from sknest._rules import require
 
 _BLOCK_CELLS = 2**18
@@ -45,6 +47,22 @@ class Encoder:
                 free = sorted(set(free).difference(claimed))
         return cls(tuple(groups), left_out)
 
+    def relearned(self, study: Study) -> Self:
+        """Learn the same columns, each of the same kind, from fewer rows."""
+        groups, left_out = [], {why: list(columns) for why, columns in self.left_out.items()}
+        with already_warned():
+            for group in self.groups:
+                positions = sorted(group.positions.tolist())
+                groups.append(type(group).learn(study, positions))
+                for j in sorted(set(positions).difference(groups[-1].positions.tolist())):
+                    left_out.setdefault(group.why_left_out(study, j), []).append(j)
+        return type(self)(tuple(groups), left_out)
+
+    def extended(self, study: Study) -> Self:
+        """Take in the rows of a later call that trains."""
+        groups = tuple(group.extended(study) if group.width else group for group in self.groups)
+        return self if groups == self.groups else replace(self, groups=groups)
+
     def describe(self, names: list[str]) -> list[dict[str, Any]]:
         found = {j: ("ignored", why) for why, columns in self.left_out.items() for j in columns}
         for group in self.groups:
@@ -66,6 +84,7 @@ class Encoder:
         )
         for group in self.in_use:
             group.review(table, rows)
+            group.warn_of_far_values(table)
 
     @cached_property
     def in_use(self) -> list[Columns]:
@@ -76,9 +95,14 @@ class Encoder:
         first, *others = (group.knots for group in self.groups)
         return np.concatenate([first, *filter(len, others)])
 
+    @property
+    def own_n_levels(self) -> tuple[int, ...]:
+        """Those of `n_levels` that are not derived."""
+        return tuple(n for group in self.groups for n in group.n_levels)
+
     @cached_property
     def n_levels(self) -> tuple[int, ...]:
-        return tuple(n for group in self.groups for n in group.n_levels) + self.derived.n_levels
+        return self.own_n_levels + self.derived.n_levels
 
     @cached_property
     def width(self) -> int:
@@ -114,6 +138,23 @@ class Encoder:
         groups = [group for group in self.groups if isinstance(group, Categories)]
         return {int(j): g.levels[i] for g in groups for i, j in enumerate(g.positions)}
 
+    @property
+    def spellings(self) -> dict[int, list[Level]]:
+        """The levels of each categorical column, and then the other spellings that it had."""
+        groups = [group for group in self.groups if isinstance(group, Categories)]
+        return {
+            j: levels + others
+            for group in groups
+            for j, levels, others in zip(
+                group.codebooks, group.levels, group.spellings, strict=True
+            )
+        }
+
+    @property
+    def codebooks(self) -> dict[int, Codebook]:
+        groups = [group for group in self.groups if isinstance(group, Categories)]
+        return {j: codebook for group in groups for j, codebook in group.codebooks.items()}
+
     def numbers_with_knots(self) -> Iterator[tuple[int, Numbers, int]]:
         """Yield each numeric group's index, the group, and where its quantiles lie in `knots`."""
         end = 0
@@ -142,6 +183,18 @@ class Encoder:
         with np.errstate(over="ignore"):
             X = self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
         return self.derived.append(np, X)
+
+    def columns_with_knots(self, table: Table, rows: Index) -> np.ndarray:
+        """Encode those columns alone, with values that are equal up to rounding made the same."""
+        encoded = []
+        for group in self.in_use:
+            raw = np.apply_along_axis(without_rounding, 0, group.read(table, rows))
+            with np.errstate(over="ignore"):
+                encoded.append(group.apply(np, raw))
+        # The encoding rounds too, as in the sines of a date.
+        return np.apply_along_axis(
+            without_rounding, 0, self.join(np, encoded)[:, : len(self.knots)]
+        )
 
     def unseen(self, table: Table, rows: Index) -> Any:
         """Tell which rows have a cell whose novelty the encoding hides."""

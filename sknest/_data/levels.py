@@ -1,19 +1,24 @@
 """The levels of one categorical column, and how a cell finds its own."""
 
 import numbers
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable
-from contextlib import suppress
-from decimal import Decimal, InvalidOperation
+from collections.abc import Hashable, Iterable
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sknest._data.cells import TIMES, is_missing, parse_date, second
 
 Level = str | int | float | bool | None
+
+_NUMBER = re.compile(r"[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,2})?", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,39})(\.0*)?")
+_WORDS: dict[str, Level] = {"": None, "true": True, "false": False}
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))  # Spaces of no width.
 
 
 def as_level(cell: Any) -> Level:
@@ -31,60 +36,117 @@ def as_level(cell: Any) -> Level:
     return float(cell) if isinstance(cell, numbers.Real) else str(cell)
 
 
-class Codebook:
-    """Numbers the levels from 1. Any other value gets 0."""
-
-    def __init__(self, levels: list[Level], any_spelling: bool) -> None:
-        self.codes = {level: code for code, level in enumerate(levels, start=1)}
-        self.any_spelling = any_spelling
-
-    def __getitem__(self, cell: Any) -> int:
-        if (level := as_level(cell)) in self.codes:
-            return self.codes[level]
-        if self.any_spelling:
-            return self._by_meaning.get(_meaning(level), 0)
-        return self._as_in_format_1.get(level) or self._as_in_format_1.get(_rounded(level), 0)
-
-    @cached_property
-    def _by_meaning(self) -> dict[Hashable, int]:
-        """Where training told two spellings apart, a third could be either, and is neither."""
-        meanings = list(map(_meaning, self.codes))
-        counts = Counter(meanings)
-        return {each: code for code, each in enumerate(meanings, start=1) if counts[each] == 1}
-
-    @cached_property
-    def _as_in_format_1(self) -> dict[Level, int]:
-        """Those models matched only a number with its text, and kept long integers as floats."""
-        rounded = {level: code for level, code in self.codes.items() if isinstance(level, float)}
-        return {_retyped(level): code for level, code in self.codes.items()} | rounded
-
-
-def _meaning(level: Level) -> Hashable:
-    """Return what is left of a level without its letter case, spacing, encoding and type."""
+def tidied(level: Level) -> Level:
+    """Remove what no reader sees: stray spaces, the encoding of accents, and rounding errors."""
     if isinstance(level, str):
-        text = " ".join(unicodedata.normalize("NFKC", level).split())
-        if (date := parse_date(text)) is not None:
-            return second(date)
-        level = {"": None, "true": True, "false": False}.get(text.casefold(), text.casefold())
-        with suppress(InvalidOperation):
-            if (number := Decimal(text)).is_finite() and abs(number.adjusted()) < 40:
-                level = int(number) if number == int(number) else float(number)
-    if isinstance(level, float) and abs(level) < 2**23 and not level.is_integer():
-        return "fraction", float(np.float32(level))
+        if not level.isascii():
+            level = unicodedata.normalize("NFC", level).translate(_INVISIBLE)
+        return " ".join(level.split())
+    if isinstance(level, float) and _has_fraction(level):
+        narrowed = np.float32(level)
+        return float(str(narrowed) if float(narrowed) == level else f"{level:.14g}")
     return level
 
 
-def _rounded(level: Level) -> Level:
-    return float(level) if isinstance(level, int) and abs(level) < 2**128 else level
+def meaning(level: Level, whole_numbers: bool) -> Hashable:
+    """Return what is left of a level without its letter case and its type.
 
-
-def _retyped(level: Level) -> Level:
-    """Return what a level becomes if a CSV reader guesses the other type for its column."""
+    Text stands for a number only if it is that number's plain spelling: "3.10" is not "3.1", nor
+    "007" "7". In a column of ``whole_numbers``, "2.0" is also 2.
+    """
+    level = tidied(level)
     if not isinstance(level, str):
-        return None if level is None else str(level).removesuffix(".0")
-    if level.lower() in ("true", "false"):
-        return level.lower() == "true"
-    try:
-        return float(level)
-    except ValueError:
         return level
+    text = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
+    if text in _WORDS:
+        return _WORDS[text]
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return int(whole[1]) if whole_numbers or whole[2] is None else text
+    if _NUMBER.fullmatch(text):
+        return tidied(float(text)) if repr(float(text)) == text else text
+    date = parse_date(level)
+    return text if date is None else second(date)
+
+
+def has_whole_numbers_only(levels: Iterable[Level]) -> bool:
+    """Tell whether none of the levels is a number with a fraction."""
+    values = (_value(level) for level in levels)
+    return not any(isinstance(value, float) for value in values)
+
+
+def _has_fraction(number: float) -> bool:
+    return abs(number) < 2**23 and not number.is_integer()  # A larger float32 never has one.
+
+
+def _value(level: Level) -> int | float | None:
+    """Return the number that a level is or spells: an int if it is whole, and None if none."""
+    if isinstance(level, str):
+        if not _NUMBER.fullmatch(level.strip()):
+            return None
+        exact = Decimal(level)
+        level = int(exact) if exact == int(exact) else float(exact)
+    if not isinstance(level, float):
+        return level
+    if level.is_integer():
+        return int(level)
+    return float(np.float32(level)) if _has_fraction(level) else level
+
+
+class Codebook:
+    """Numbers the levels from 1, the commonest first. A cell that matches none gets 0."""
+
+    def __init__(self, levels: list[Level], first_code: int = 1) -> None:
+        self.codes = {level: code for code, level in enumerate(levels, start=first_code)}
+
+    def __getitem__(self, cell: Any) -> int:
+        level = as_level(cell)
+        return self.codes.get(level) or self.match_spelling(level)
+
+    def extended(self, levels: list[Level]) -> Self:
+        """Add levels at the end, without working through the others again."""
+        if not levels:
+            return self
+        extended = type(self)([*self.codes, *levels])
+        added = Codebook(levels, first_code=len(self.codes) + 1)
+        if type(self) is Codebook and (added._whole_numbers or not self._whole_numbers):
+            added._whole_numbers = extended._whole_numbers = self._whole_numbers
+            extended._by_tidied = added._by_tidied | self._by_tidied
+            extended._by_meaning = added._by_meaning | self._by_meaning
+        return extended
+
+    def match_spelling(self, level: Level) -> int:
+        """Return the code of a value that is not itself one of the levels."""
+        if code := self._by_tidied.get(tidied(level)):
+            return code
+        if code := self._by_meaning.get(meaning(level, self._whole_numbers)):
+            return code
+        # A CSV reader that parses "007" or "3.10" drops the spelling, and leaves only the value.
+        by_value = self._numbers_by_value if isinstance(level, str) else self._all_by_value
+        return by_value.get(_value(level), 0)
+
+    @cached_property
+    def _whole_numbers(self) -> bool:
+        return has_whole_numbers_only(self.codes)
+
+    @cached_property
+    def _by_tidied(self) -> dict[Level, int]:
+        return {tidied(level): code for level, code in reversed(self.codes.items())}
+
+    @cached_property
+    def _by_meaning(self) -> dict[Hashable, int]:
+        """Where training told two spellings apart, a third takes the commonest."""
+        rarest_first = reversed(self.codes.items())
+        return {meaning(level, self._whole_numbers): code for level, code in rarest_first}
+
+    @cached_property
+    def _all_by_value(self) -> dict[Any, int]:
+        return self._by_unique_value(self.codes)
+
+    @cached_property
+    def _numbers_by_value(self) -> dict[Any, int]:
+        return self._by_unique_value(level for level in self.codes if not isinstance(level, str))
+
+    def _by_unique_value(self, levels: Iterable[Level]) -> dict[Any, int]:
+        values = {self.codes[level]: _value(level) for level in levels}
+        counts = Counter(values.values())
+        return {v: code for code, v in values.items() if v is not None and counts[v] == 1}

@@ -1,6 +1,7 @@
 """Numeric columns: numbers, booleans, and durations in seconds."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -8,8 +9,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
+from sknest._data import extents
 from sknest._data import statistics as stats
 from sknest._data.columns import HANDFUL, N_RAMPS, SHARES, Columns, Study
+from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
 from sknest._rules import require
@@ -20,6 +23,7 @@ LINEAR_RANGE = 3.0
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
 _FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
+_BLOCK_CELLS = 2**18
 
 _SUMMARY = [
     *((name, np.float64) for name in ("centre", "spread", "fill")),
@@ -39,8 +43,16 @@ class Numbers(Columns):
     unvaried: np.ndarray
     quantiles: np.ndarray  # Scaled, for the leading columns: those with more than two values.
     takes_dates: bool  # So do `Dates`, and the numbers of a model from format 1.
+    extents: np.ndarray  # The lowest and the highest values of training. Empty for a sparse X.
+    clip_range: np.ndarray  # Where the encoding levels off, before scaling. Empty if it does not.
 
-    constants: ClassVar[tuple[str, ...]] = ("centre", "multiplier", "fill", "linear_range")
+    constants: ClassVar[tuple[str, ...]] = (
+        "centre",
+        "multiplier",
+        "fill",
+        "linear_range",
+        "clip_range",
+    )
 
     @classmethod
     def claim(cls, study: Study, free: list[int]) -> list[int]:
@@ -66,6 +78,7 @@ class Numbers(Columns):
             low, high = (found["quantiles"][:, [0, -1]].T - found["centre"]) * multiplier
         tame = (np.maximum(-low, high) <= LINEAR_RANGE) & found["many_values"]
         linear = np.maximum(LINEAR_RANGE, np.where(tame, _half_a_span_beyond(low, high), 0))
+        seen = extents.none() if study.table.is_sparse else found["quantiles"][:, [0, -1]].T.copy()
         numbers = cls(
             positions=np.array(positions, dtype=np.int64)[order],
             centre=found["centre"].copy(),
@@ -76,9 +89,34 @@ class Numbers(Columns):
             unvaried=np.flatnonzero(constant),
             quantiles=found["quantiles"][found["many_values"]],
             takes_dates=False,
+            extents=seen,
+            clip_range=extents.one_span_wider(seen) if study.levels_off else extents.none(),
         )
         leading = np.arange(len(numbers.quantiles))[:, None]
-        return replace(numbers, quantiles=numbers.scale(numbers.quantiles, leading))
+        knots = without_narrow_ramps(numbers.scale(numbers.quantiles, leading))
+        return replace(numbers, quantiles=knots)
+
+    def extended(self, study: Study) -> Self:
+        if not self.extents.size:
+            return self
+        seen = self.extents
+        for raw in self._blocks(study.table, study.rows):
+            seen = extents.including(seen, raw)
+        seen = np.where(self.multiplier > 0, seen, self.extents)
+        if np.array_equal(seen, self.extents):
+            return self
+        clip_range = extents.one_span_wider(seen) if self.clip_range.size else self.clip_range
+        return replace(self, extents=seen, clip_range=clip_range)
+
+    def _blocks(self, table: Table, rows: Index) -> Iterator[np.ndarray]:
+        """Read some rows, with no temporary the size of the table."""
+        size = max(1, _BLOCK_CELLS // table.shape[1])
+        if table.shape[0] <= size:
+            yield self.read(table, rows)
+            return
+        index = np.arange(table.shape[0])[rows]
+        for start in range(0, len(index), size):
+            yield self.read(table, index[start : start + size])
 
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
@@ -107,30 +145,61 @@ class Numbers(Columns):
                 "read, or fit on rows that have such gaps."
             )
 
+    def warn_of_far_values(self, table: Table) -> None:
+        if not self.extents.size or table.is_sparse:
+            return
+        low, high = self._usual_range
+        counts, examples = np.zeros(len(low), dtype=np.int64), np.zeros(len(low))
+        for raw in self._blocks(table, slice(None)):
+            is_far = (raw < low) | (raw > high)
+            if is_far.any():
+                first = raw[is_far.argmax(axis=0), np.arange(len(low))]
+                examples = np.where(counts == 0, first, examples)
+                counts += is_far.sum(axis=0)
+        effect = "levels off there" if self.clip_range.size else "can only guess there"
+        for index in counts.nonzero()[0]:
+            example, first, last = map(self._shown, (examples[index], *self.extents[:, index]))
+            warn(
+                f"{table.label(self.positions[index])} is far outside its training range, {first} "
+                f"to {last}, in {counts[index]:,} of {table.shape[0]:,} rows. One holds {example}, "
+                f"and the model {effect}. If that marks a gap, replace it with NaN. If not, check "
+                "its unit, or fit on such rows."
+            )
+
+    @cached_property
+    def _usual_range(self) -> np.ndarray:
+        return extents.one_span_wider(self.extents)
+
+    def _shown(self, value: float) -> str:
+        if self.takes_dates and abs(value) < 1e15:
+            return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
+        return f"{value:.10g}"
+
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         has_moved = (self.multiplier == 0) & ~np.isclose(raw, self.centre, atol=0)
         return np.where(np.isnan(raw), ~np.isin(np.arange(raw.shape[1]), self.flagged), has_moved)
 
     def apply(self, xp: Any, raw: Any) -> Any:
         missing = xp.isnan(raw)
-        z = (xp.where(missing, self.fill, raw) - self.centre) * self.multiplier
-        z = self._compress(xp, z, slice(None))
+        z = self._scale(xp, xp.where(missing, self.fill, raw), slice(None))
         if not len(self.flagged):
             return z
         return xp.concatenate([z, xp.where(missing[:, self.flagged.tolist()], 1.0, 0.0)], 1)
 
-    def _compress(self, xp: Any, z: Any, columns: Any) -> Any:
-        """Continue the identity as a logarithm beyond the linear range."""
+    def _scale(self, xp: Any, values: Any, columns: Any) -> Any:
+        if self.clip_range.shape[1]:
+            values = values.clip(self.clip_range[0][columns], self.clip_range[1][columns])
+        z = (values - self.centre[columns]) * self.multiplier[columns]
         if not len(self.linear_range):
             return z
+        # Beyond the linear range, the identity goes on as a logarithm.
         inner = z.clip(-self.linear_range[columns], self.linear_range[columns])
         return xp.log1p(abs(z - inner)).clip(0.0, _FAR) * xp.sign(z) + inner
 
     @np.errstate(over="ignore")
     def scale(self, values: np.ndarray, columns: Any) -> np.ndarray:
         """Encode values that are not missing. ``columns`` says which column each is of."""
-        z = (values - self.centre[columns]) * self.multiplier[columns]
-        return self._compress(np, z, columns)
+        return self._scale(np, values, columns)
 
     def kept_linear(self, indices: np.ndarray) -> Self:
         """Compress these columns, which have knots, only from half their span beyond the data."""
@@ -143,7 +212,9 @@ class Numbers(Columns):
 
     @cached_property
     def keeps_zeros(self) -> bool:
-        return not (self.centre.any() or len(self.quantiles))
+        low, high = self.clip_range
+        clips_zero = (low > 0).any() or (high < 0).any()
+        return not (self.centre.any() or len(self.quantiles) or clips_zero)
 
     def encode_sparse(self, table: Table, rows: Index) -> sparse.csr_array:
         X = _canonical(table, rows)
@@ -180,6 +251,9 @@ class Numbers(Columns):
         require(len(self.linear_range) in (0, n), "a linear range is lost")
         require((np.append(self.multiplier, self.linear_range) >= 0).all(), "a scale is negative")
         require(max([-1, *self.flagged, *self.unvaried]) < n, "a flag belongs to no column")
+        for ends in self.extents, self.clip_range:
+            require(ends.shape in ((2, 0), (2, n)), "a column's range is lost")
+            require((ends[0] <= ends[1]).all(), "a column's range ends before it begins")
         n_rows, n_knots = self.quantiles.shape
         require(n_rows <= n and n_knots > 1, "the knots do not suit the columns")
 
@@ -199,10 +273,11 @@ def _summarize(study: Study, j: int) -> tuple[Any, ...]:
         return 0.0, 0.0, 0.0, True, False, False, 0.0
     if missing := not present.all():
         values, weight = values[present], None if weight is None else weight[present]
+    values = without_rounding(values)
     knots = stats.quantiles(values, weight, SHARES)
     low, median, high = knots[0], knots[N_RAMPS // 2], knots[-1]
     if stats.is_constant(low, high):
-        return median, 0.0, median, False, missing, False, 0.0
+        return median, 0.0, median, False, missing, False, median
     if scaling == "robust":
         centre, spread = stats.median_and_spread(values, weight)
     else:

@@ -25,6 +25,7 @@ class Data:
     y: np.ndarray
     weight: np.ndarray
     groups: np.ndarray | None = None  # Numbered from 0.
+    copies: np.ndarray | None = None  # Rows that are copies of each other share a number.
     _resident: dict[torch.device, list[Tensor] | None] = field(default_factory=dict, repr=False)
 
     def __sizeof__(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from sknest._data.columns import Study
+from sknest._data.copies import find_copies, without_copies
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 from sknest._estimators import defaults
@@ -20,14 +21,23 @@ from sknest._training.roster import Roster
 with heavy_imports():
     import torch
 
-    from sknest._training import devices, start, streaming
+    from sknest._training import devices, growth, start, streaming
     from sknest._training.callbacks import check_callbacks
     from sknest._training.trainer import Trainer
     from sknest._training.workers import Workers
 
     torch.optim.SGD([torch.zeros(1, device="cpu")])  # The first optimiser imports much more.
 
-__all__ = ["begin", "check_callbacks", "device_for", "devices", "streaming", "trainer_for"]
+__all__ = [
+    "begin",
+    "can_continue",
+    "check_callbacks",
+    "device_for",
+    "devices",
+    "growth",
+    "streaming",
+    "trainer_for",
+]
 
 
 def begin(
@@ -36,10 +46,13 @@ def begin(
     """Learn the encoding of X, and make members that have not been trained."""
     if params["device"] != "auto" and not Workers.of(params["n_jobs"], 2).are_remote:
         devices.find(params["device"])  # Missing hardware is refused before any work.
-    table, rows, _, weight = sample[:4]
-    study = Study(table, rows, weight if np.ptp(weight) else None, params, streamed)
-    encoder = Encoder.learn(study, [record.kind for record in COLUMNS.values()])
-    glimpse = start.Glimpse(encoder, sample)
+    kinds = [record.kind for record in COLUMNS.values()]
+    encoder, different = Encoder.learn(_study(params, sample, targets, streamed), kinds), sample
+    # Copies would make a level of each identifier, and a clear trend of each slight one.
+    if (copies := find_copies(encoder, sample)) is not None:
+        different = without_copies(sample, copies)
+        encoder = encoder.relearned(_study(params, different, targets, streamed))
+    glimpse, weight = start.Glimpse(encoder, different), sample.weight
     if isinstance(targets, Values):
         targets = targets.within_reach(glimpse.y, glimpse.weight, lambda: glimpse.X)
         has_features = params["height"] > 1 and params["feature_channels"]
@@ -59,7 +72,29 @@ def begin(
     names += [name for part in parts for name in part.parameters]
     problem = replace(problem, fixed=defaults.in_common(choices, names))
     ensemble = Ensemble(glimpse.encoder, targets, problem)
-    return Roster(ensemble, start.untrained_nets(ensemble, glimpse, parts, choices))
+    return Roster(ensemble, start.untrained_nets(ensemble, sample, glimpse, parts, choices))
+
+
+def _study(params: dict[str, Any], sample: Sample, targets: Targets, streamed: bool) -> Study:
+    return Study(
+        table=sample.table,
+        rows=sample.rows,
+        weight=sample.weight if np.ptp(sample.weight) else None,
+        y=sample.y,
+        classifies=targets.loss.classifies,
+        params=params,
+        more_to_come=streamed,
+        # A full-batch solver fits a function, and has neither trends nor a shortcut.
+        levels_off=params["solver"] not in FULL_BATCH_SOLVERS,
+    )
+
+
+def can_continue(ensemble: Ensemble, sample: Sample) -> bool:
+    """solver="evidence" has an input for each level, so new levels need new members."""
+    if ensemble.problem.fixed["solver"] != "evidence":
+        return True
+    extended = growth.extended_encoder(ensemble.encoder, ensemble, sample, more_to_come=False)
+    return extended.n_levels == ensemble.encoder.n_levels
 
 
 def device_for(device: Any, ensemble: Ensemble) -> str:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from operator import methodcaller
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -79,6 +78,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         -------
         self
         """
+        from sknest._estimators import course
+
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
         self._check_params()
@@ -90,18 +91,22 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 sample = sample._replace(groups=read_groups(groups, sample))
             if X_val is not None:
                 valid = self._read(X_val, y_val, sample_weight_val, reset=False, reference=sample)
+            resume = resume and course.can_continue(self._roster.committed, sample)
             roster = self._roster if resume else self._begin(sample, len(sample.y))
-            for later in filter(None, (sample if resume else None, valid)):
-                roster.committed.encoder.review(later.table)
 
             def work(trainer: Any) -> Ensemble:
+                if resume:
+                    course.growth.extend(roster, sample, more_to_come=False)
+                    roster.encoder.review(sample.table)
+                if valid:
+                    roster.encoder.review(valid.table)
                 return replace(trainer, budget=budget).train(roster, sample, valid)
 
             self._train(roster, sample.table.names, reporting(work, self, X, y, sample_weight))
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        from sknest._estimators.course import streaming
+        from sknest._estimators.course import growth, streaming
 
         self._check_params()
         with self._all_or_nothing(), memory.explaining_shortage():
@@ -110,10 +115,14 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             if y is None or not needs_streaming(X):
                 sample = self._read(X, y, sample_weight, reset=not resume)
                 roster = self._roster if resume else begin(sample, len(sample.y))
-                if resume:
-                    roster.committed.encoder.review(sample.table)
-                work: Work = methodcaller("train", roster, sample)
-                self._train(roster, sample.table.names, work, one_pass=True)
+
+                def train_once(trainer: Any) -> Ensemble:
+                    if resume:
+                        growth.extend(roster, sample, more_to_come=True)
+                        roster.encoder.review(sample.table)
+                    return trainer.train(roster, sample)
+
+                self._train(roster, sample.table.names, train_once, one_pass=True)
                 return self
             blocks = Blocks(X, y, sample_weight)
             read = partial(self._read, reset=not resume, may_be_empty=True)

@@ -10,8 +10,9 @@ from sknest._data.categories import Categories
 from sknest._data.columns import Columns
 from sknest._data.dates import Dates
 from sknest._data.encoder import Encoder
-from sknest._data.levels import Level
 from sknest._io.onnx_graph import Graph, Value
+from sknest._io.onnx_levels import level_codes
+from sknest._io.onnx_rounding import check_rounding
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Classes
 
@@ -26,6 +27,7 @@ def trace(
 ) -> Graph:
     """Without ``blocks``, the graph chooses its own inputs."""
     ensemble.check_unchanged("to_onnx")
+    check_rounding(ensemble, names)
     arrays = (part for m in ensemble.members for step in m.steps for part in _arrays(step))
     if (count := sum(array.size for array in arrays)) > _MAX_NUMBERS:
         raise ValueError(
@@ -64,7 +66,7 @@ def _encode(
     graph: Graph, encoder: Encoder, names: list[str], missing_string: str, blocks: Blocks | None
 ) -> Value:
     """Declare the inputs, read them as each kind of column does, and apply it."""
-    levels = encoder.categories
+    levels = encoder.spellings
     dtypes: dict[int, type] = {
         j: object if any(isinstance(level, str) for level in levels.get(j, ())) else np.float64
         for group in encoder.in_use
@@ -94,7 +96,7 @@ def _encode(
         cells = homes[j][0][:, [homes[j][1]]]
         if j not in levels:
             return cells
-        codes = _codes(levels[j], given[j], missing_string, names[j])
+        codes = level_codes(encoder.codebooks[j], levels[j], given[j], missing_string, names[j])
         return graph.look_up(cells, codes, dtypes[j])
 
     def encode(group: Columns) -> Value:
@@ -125,26 +127,6 @@ def _dtypes_in(blocks: Blocks, needed: dict[int, type], names: list[str]) -> dic
                 "before the model cannot pass on both strings and numbers, so encode the strings."
             )
     return found
-
-
-def _codes(levels: list[Level], dtype: type, missing_string: str, name: str) -> dict[Any, int]:
-    keys: list[Any]
-    real: Any = np.float32 if dtype is np.float32 else np.float64
-    if dtype is object:
-        if missing_string in levels:
-            raise ValueError(
-                f"missing_string must not be a category, but column {name!r} has the category "
-                f'{missing_string!r}. Choose another, such as missing_string="<missing>".'
-            )
-        keys = [missing_string if level is None else str(level) for level in levels]
-    else:
-        keys = [np.nan if level is None else float(real(level)) for level in levels]
-    if len(set(keys)) < len(keys):
-        raise ValueError(
-            f"ONNX reads column {name!r} as {'strings' if dtype is object else real.__name__}, in "
-            "which two of its categories are the same. Convert it to distinct strings, and refit."
-        )
-    return {key: code for code, key in enumerate(keys, start=1)}
 
 
 def _decode_classes(graph: Graph, targets: Classes, outputs: Value) -> None:

@@ -109,9 +109,8 @@ class Encloser:
 
     def _outputs(self, low: np.ndarray, high: np.ndarray) -> Slab:
         corners = self.encode(low), self.encode(high)
-        numbers = self._numbers(
-            high - low, *(z[: self.ensemble.encoder.n_numbers] for z in corners)
-        )
+        first, last = (z[: self.ensemble.encoder.n_numbers] for z in corners)
+        numbers = self._numbers(low, high, first, last)
         ends = [Inputs(np, each) for each in numbers.ends(self.rounding)]
         shift = np.reshape(self.ensemble.shift, (-1, 1))
         total: list[Any] = [shift, 0, self.rounding * abs(shift)]
@@ -123,16 +122,27 @@ class Encloser:
             total = [a + b for a, b in zip(total, own, strict=True)]
         return Slab(*total)
 
-    def _numbers(self, widths: np.ndarray, first: np.ndarray, last: np.ndarray) -> Slab:
+    def _numbers(
+        self, low: np.ndarray, high: np.ndarray, first: np.ndarray, last: np.ndarray
+    ) -> Slab:
+        """``first`` and ``last`` are the encoded numbers at the corners ``low`` and ``high``."""
         positions, linear = self.numbers.positions, self.numbers.linear_range[:, None]
-        own, slopes = np.arange(len(positions)), np.zeros((widths.shape[1], *first.shape))
+        own, slopes = np.arange(len(positions)), np.zeros((low.shape[1], *first.shape))
         slopes[positions, own] = (last - first)[own] / 2
         rest = self.rounding * (farthest := np.maximum(abs(first), abs(last)))
+
+        # The greatest and the least slope of the encoding, as shares of the multiplier.
+        low, high = low[:, positions].T, high[:, positions].T
+        most, least = np.ones(low.shape), np.ones(low.shape)
         if len(linear):  # Beyond the linear range, the slope falls as the exponential of z.
             nearest = np.maximum(first, -last)[own]
             most, least = (np.exp(-(z - linear).clip(min=0)) for z in (nearest, farthest[own]))
-            lengths = (widths[:, positions] * self.numbers.multiplier).T
-            rest[own] += (most - least + self.rounding * most) * lengths / 4
+        if self.numbers.clip_range.size:
+            floor, ceiling = self.numbers.clip_range[..., None]
+            least = np.where((low < floor) | (high > ceiling), 0, least)
+            most = np.where((high <= floor) | (low >= ceiling), 0, most)
+        lengths = (high - low) * self.numbers.multiplier[:, None]
+        rest[own] += (most - least + self.rounding * most) * lengths / 4
         return Slab((first + last) / 2, slopes, rest)
 
     def _widen(self, step: Any, numbers: Slab, ends: list[Inputs], corners: Any) -> Slab:

@@ -1,7 +1,7 @@
 """A fitted estimator as one torch module."""
 
 import hashlib
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts import vote
 from sknest._model.targets import Values
+
+_ABSENT_FROM_OLDER_STATES = ("encoding", "linear_range", "clip_range")
 
 
 class WholeModel(nn.Module):
@@ -35,9 +37,7 @@ class WholeModel(nn.Module):
         arrays = {"target_centre": centre, "target_spread": spread}
         for index, group in enumerate(self.encoder.groups):
             arrays |= {_buffer(index, name): getattr(group, name) for name in group.constants}
-            for value in (getattr(group, field.name) for field in fields(group)):
-                if not (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
-                    layout.append(value.tolist() if isinstance(value, np.ndarray) else value)
+            layout += group.layout
         if (derived := self.encoder.derived).n_levels:
             arrays |= {name: getattr(derived, name) for name in derived.constants}
             layout += derived.value_columns, derived.pairs, derived.n_levels
@@ -77,9 +77,11 @@ def _buffer(index: int, name: str) -> str:
 
 def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Refuse, before anything is copied, weights that need an encoding which would stay behind."""
-    for name in "encoding", "linear_range":  # Release 0.1 had neither.
-        state.setdefault(prefix + name, model.get_buffer(name))
     for name, ours in model.named_buffers(recurse=False):
+        if name.endswith(_ABSENT_FROM_OLDER_STATES):
+            state.setdefault(prefix + name, ours)
+        if name.endswith("clip_range") and model.shares_members:
+            state[prefix + name] = ours  # Further training widens it, and no weight depends on it.
         theirs = state.get(prefix + name, ours)
         coarser = min(ours.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)
         stays = model.shares_members or name == "encoding"

@@ -1,55 +1,100 @@
 """Fill a member's table of statistics, and give each training row values from other rows alone."""
 
-import math
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 
+from sknest._data.derived import FEWEST_ROWS, count_different
 from sknest._engines.batches import Data, Rows
-from sknest._model.losses import Softmax
-from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.statistics import LevelStatistics, moments, summarised_targets
 from sknest._training.folds import Fold, deal
 from sknest._training.net import Net
 
 _N_FOLDS = 8
 _PRIOR_ROWS = 4.0  # A level's mean is drawn towards the overall one, as if by this many rows.
-_FAR = 10.0  # Scaled targets are cut off here, so that one outlier does not stand for its level.
 
 
-def with_statistics(net: Net, train: Rows, valid: Rows | None, updates_table: bool) -> Fold:
+def with_statistics(net: Net, train: Rows, valid: Rows | None) -> Fold:
     """Return the same rows, with the values of the member's `LevelStatistics` after their own.
 
+    The stored table counts all rows of the call, even those that this member holds out. If the
+    members' tables differed by a row, subtracting them would give that row's target. Training does
+    not read it: held-out rows get the statistics of the training rows, and each training row those
+    of the other parts.
+
     A later call may bring the first call's rows again, or a few new ones. Where it has half of a
-    level's count, it is cross-fitted anew. Elsewhere it knows too little, and reads the table.
+    level's count, it is cross-fitted anew. Elsewhere it knows too little, and reads the table. It
+    renews the levels of which it has as many rows as the table had.
     """
     if (part := net.architecture.find(LevelStatistics)) is None:
         return train, valid
-    data, rows, table = train.data, train.index, net.module_.statistics.table
-    codes, y, weight = _codes(part, data)[:, rows], data.y[rows].astype(float), data.weight[rows]
-    if isinstance(net.loss, Softmax):
-        y = y == np.arange(len(net.classes_))[-part.n_means :]
-    copies = math.prod(net.loss.shape)  # Several quantiles have one each.
-    y = y[:, copies // 2 :: copies].clip(-_FAR, _FAR)
-    known = table.numpy(force=True).copy()
-    found, counts = map(np.concatenate, zip(*_tables(part, codes, y, weight), strict=True))
-    growth = np.exp(2 * (found[:, -1] - known[:, -1])) if net.history else np.full(len(known), 1)
-    if updates_table:
-        renewed = (growth > 0.999) & ((counts > 0) | (not net.history))
-        known[renewed] = found[renewed]
-        table.copy_(torch.from_numpy(known))
-    wide = _widened(part, data, known)
-    fold = deal(train, _N_FOLDS, net.module__seed)
-    for own in fold == np.arange(fold.max() + 1)[:, None]:
-        others = _tables(part, codes[:, ~own], y[~own], weight[~own])
-        crossed = np.concatenate([values for values, _ in others])
-        at = codes[:, own].T + part.starts[:-1]
-        values = np.where(growth[at, None] > 0.499, crossed[at], known[at])
-        wide.X[rows[own], part.n_columns :] = values.reshape(len(at), -1)
+    data, table = train.data, net.module_.statistics.table
+    summary = _Summary(part, net, data)
+    stored = table.numpy(force=True).copy()
+
+    fresh = summary.table(np.arange(len(data.y)))
+    # For each level, its count in this call over that in the table, with one added to both.
+    growth = np.exp(2 * (fresh[:, -1] - stored[:, -1])) if net.history else np.ones(len(stored))
+    stored = np.where(growth[:, None] > 0.999, fresh, stored).astype(stored.dtype)
+    table.copy_(torch.from_numpy(stored))
+
+    def table_without_leaks(rows: np.ndarray) -> np.ndarray:
+        return np.where(growth[:, None] > 0.499, summary.table(rows), stored)
+
+    holds_out = len(train) < len(data.y)
+    wide = _widened(part, data, table_without_leaks(train.index) if holds_out else stored)
+    parts = deal(train, _N_FOLDS, net.module__seed)
+    for index in range(parts.max() + 1):
+        own, others = train.index[parts == index], train.index[parts != index]
+        values = table_without_leaks(others)[summary.codes[:, own].T + part.starts[:-1]]
+        wide.X[own, part.n_columns :] = values.reshape(len(own), -1)
     if valid is None:
-        return Rows(wide, rows), None
-    held = wide if valid.data is data else _widened(part, valid.data, known)
-    return Rows(wide, rows), Rows(held, valid.index)
+        return Rows(wide, train.index), None
+    held = wide if valid.data is data else _widened(part, valid.data, stored)
+    return Rows(wide, train.index), Rows(held, valid.index)
+
+
+class _Summary:
+    """Makes a member's table from any of a call's rows."""
+
+    def __init__(self, part: LevelStatistics, net: Net, data: Data) -> None:
+        self.part, self.codes, self.copies = part, _codes(part, data), data.copies
+        self.weight = data.weight.astype(float)
+        y = summarised_targets(data.y, net.loss, len(net.classes_))
+        # A model of format 2 did not keep the moments of its first call.
+        centre, deviation = part.moments if part.moments.size else moments(y, self.weight)
+        self.y = 2 * (y - centre) / deviation  # The means then spread as inputs do.
+
+        # What an unknown level has for a count. It stays as it is when levels are added.
+        if net.history:
+            self.baselines = net.module_.statistics.table.numpy(force=True)[part.starts[:-1], -1]
+        else:
+            self.baselines = -np.log(part.n_rows / (np.array(part.n_levels) + 1) + 1) / 2
+
+    def table(self, rows: np.ndarray) -> np.ndarray:
+        """A level with too few different rows among these counts as never seen."""
+        copies = None if self.copies is None else self.copies[rows]
+        weight, y, blocks = self.weight[rows], self.y[rows], []
+        # Counts are scaled to all of the call's rows, which the stored table has.
+        scale = self.weight.sum() / (weight.sum() or 1)
+        columns = zip(self.codes[:, rows], self.part.n_levels, self.baselines, strict=True)
+        for codes, n_levels, baseline in columns:
+            size = n_levels + 1
+            codes = _without_rare_levels(codes, copies, size)
+            known = weight * (codes > 0)
+            counts = np.bincount(codes, known, size)
+            sums = [np.bincount(codes, known * target, size) for target in y.T]
+            means = [each / (counts + _PRIOR_ROWS) for each in sums]
+            blocks.append(np.column_stack([*means, np.log1p(scale * counts) / 2 + baseline]))
+        return np.concatenate(blocks)
+
+
+def _without_rare_levels(codes: np.ndarray, copies: np.ndarray | None, size: int) -> np.ndarray:
+    counts = count_different(codes, copies, size)
+    is_kept = counts >= FEWEST_ROWS
+    is_kept[0] = False
+    # One or two rows that were left over would show in the difference from the overall mean.
+    is_hidden = is_kept.any() and counts[~is_kept].sum() < FEWEST_ROWS
+    return np.where(is_kept[codes], codes, counts.argmax() if is_hidden else 0)
 
 
 def _codes(part: LevelStatistics, data: Data) -> np.ndarray:
@@ -61,17 +106,3 @@ def _widened(part: LevelStatistics, data: Data, table: np.ndarray) -> Data:
         table[start + each] for start, each in zip(part.starts, _codes(part, data), strict=False)
     )
     return Data(np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype), data.y, data.weight)
-
-
-def _tables(
-    part: LevelStatistics, codes: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each column's table, and its levels' counts. An unknown level counts as never seen."""
-    share = weight / (weight.sum(dtype=float) or 1)
-    y = y - share @ y
-    y = 2 * y / np.maximum(np.sqrt(share @ y**2), 1e-6)  # The means then spread as inputs do.
-    for column, n_levels in zip(codes, part.n_levels, strict=True):
-        size, known = n_levels + 1, weight * (column > 0)
-        counts = np.bincount(column, known, size)
-        means = [np.bincount(column, known * each, size) / (counts + _PRIOR_ROWS) for each in y.T]
-        yield np.column_stack([*means, np.log((counts + 1) / (part.n_rows / size + 1)) / 2]), counts

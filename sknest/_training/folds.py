@@ -12,14 +12,18 @@ from sknest._model.ensemble import Ensemble
 Fold = tuple[Rows, Rows | None]
 
 
-def encode(ensemble: Ensemble, sample: Sample, dtype: str) -> Rows:
+def encode(
+    ensemble: Ensemble, sample: Sample, dtype: str, copies: np.ndarray | None = None
+) -> Rows:
+    """Copies stay together as a group does, unless the sample has groups of its own."""
+    groups = copies if sample.groups is None else sample.groups
     X = ensemble.encoder.encode(sample.table, sample.rows, dtype)
     y, weight = (
         ensemble.targets.encode(sample.y, sample.y_name),
         sample.weight / ensemble.problem.weight_unit,
     )
     with np.errstate(over="ignore"):  # Training reports an infinite loss.
-        data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), sample.groups)
+        data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), groups, copies)
     return Rows(data, np.arange(len(y)))
 
 

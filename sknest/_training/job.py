@@ -42,7 +42,7 @@ def _train(
         for net, train, valid in zip(nets, rows[::2], rows[1::2], strict=True):
             if device:
                 net.move(device)
-            pupils.append(Pupil(net, *with_statistics(net, train, valid, not orders.one_pass)))
+            pupils.append(Pupil(net, *with_statistics(net, train, valid)))
         groups = classes(pupils, orders.engine)
         for index, (group, is_stacked) in enumerate(groups):
             own = clock.share(len(groups) - index)

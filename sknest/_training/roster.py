@@ -25,6 +25,7 @@ class Roster:
 
     def __init__(self, ensemble: Ensemble, nets: list[Net] | None = None) -> None:
         self.committed, self._nets = ensemble, nets
+        self.encoder = ensemble.encoder  # While a call is training, it may be an extended one.
         self.device, self.engine = "cpu", ensemble.engine
         self.overridden: str | None = None  # The device parameter, when a user moved the model.
         self.curves, self._training = Curves(), False
@@ -78,7 +79,7 @@ class Roster:
             before = ensemble.members[index : index + 1]
             if not (before and before[0].architecture is now.architecture):
                 try:
-                    now.architecture.check_between(ensemble.encoder, ensemble.targets.n_outputs)
+                    now.architecture.check_between(self.encoder, ensemble.targets.n_outputs)
                 except ValueError as error:
                     raise ValueError(
                         f"nets_[{index}] was made for other data ({error}). Take it out, and "
@@ -92,7 +93,8 @@ class Roster:
         if not (self._training or (alike and all(map(_same_values, before, members)))):
             # They were true of the model before a user changed it.
             found = replace(found, holdout=None, importances=None, bands=(), doubt=None)
-        return replace(ensemble, members=tuple(members), engine=self.engine, findings=found)
+        ensemble = replace(ensemble, encoder=self.encoder, members=tuple(members))
+        return replace(ensemble, engine=self.engine, findings=found)
 
     @contextmanager
     def training(self) -> Iterator[None]:
@@ -107,6 +109,7 @@ class Roster:
                 yield
         except BaseException:
             self.nets[:], (self.committed, self.device, self.engine) = nets, before
+            self.encoder = self.committed.encoder
             raise
         finally:
             self._training = False

@@ -64,7 +64,8 @@ def with_derived_codes(glimpse: Glimpse, choices: list[dict[str, Any]]) -> Glimp
     encoder, derived, sample = glimpse.encoder, Derived(), glimpse.sample
     if any(chosen["value_embeddings"] for chosen in choices) and len(encoder.knots):
         ordered = np.flatnonzero(encoder.directions(choices[0]["monotonic_cst"]))
-        derived = derived.with_values(glimpse.X[:, : len(encoder.knots)], ordered)
+        numbers = encoder.columns_with_knots(glimpse.table, glimpse.rows)
+        derived = derived.with_values(numbers, ordered)
     pairs = choose_pairs(encoder.n_numbers, encoder.n_levels)
     if any(chosen["target_statistics"] for chosen in choices) and pairs:
         derived = derived.with_pairs(encoder.encode(sample.table, sample.rows, "float32"), pairs)
@@ -72,14 +73,15 @@ def with_derived_codes(glimpse: Glimpse, choices: list[dict[str, Any]]) -> Glimp
 
 
 def untrained_nets(
-    ensemble: Ensemble, glimpse: Glimpse, kinds: list[type[Part]], choices: list[dict[str, Any]]
+    ensemble: Ensemble,
+    sample: Sample,
+    glimpse: Glimpse,
+    kinds: list[type[Part]],
+    choices: list[dict[str, Any]],
 ) -> list[Net]:
     """Build one member from each set of resolved parameters."""
     encoder, targets = ensemble.encoder, ensemble.targets
-    y, weight = (
-        targets.encode(glimpse.sample.y),
-        glimpse.sample.weight / ensemble.problem.weight_unit,
-    )
+    y, weight = targets.encode(sample.y), sample.weight / ensemble.problem.weight_unit
     bias = targets.loss.start(y, weight, targets.n_outputs)
     one_each = not targets.loss.classifies and y.shape[1] == targets.n_outputs
     constant = np.flatnonzero(one_each & (np.ptp(y, axis=0) == 0))
@@ -90,10 +92,24 @@ def untrained_nets(
         return np.array([clear_trends(X, each, glimpse.weight) for each in scaled.T])
 
     directions = encoder.directions(choices[0]["monotonic_cst"])
-    known = encoder, ensemble.problem.n_rows, targets.loss, trends, bias, constant, directions
     designs = {}
     for name, chosen in {chosen["recipe"]: chosen for chosen in choices}.items():
-        settings, draft = Settings.of(chosen), Draft(chosen, *known, (), encoder.n_numbers)
+        settings = Settings.of(chosen)
+        draft = Draft(
+            params=chosen,
+            encoder=encoder,
+            n_rows=ensemble.problem.n_rows,
+            streamed=ensemble.problem.streamed,
+            loss=targets.loss,
+            trends=trends,
+            y=y,
+            weight=weight,
+            output_bias=bias,
+            constant_outputs=constant,
+            directions=directions,
+            earlier=(),
+            width=encoder.n_numbers,
+        )
         dtype = "float32" if settings.is_stochastic else "float64"
         designs[name] = Architecture.design(draft, kinds, dtype), targets.loss, settings
         if settings.solver == "lm":

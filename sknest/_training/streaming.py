@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from sknest._data.blocks import Blocks, stack
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
+from sknest._training import growth
 from sknest._training.roster import Roster
 from sknest._training.trainer import Trainer
 
@@ -43,6 +44,7 @@ def stream(trainer: Trainer, roster: Roster, blocks: Blocks, read: Read) -> Ense
     for block in tqdm(plan, "Training", unit="block", disable=not trainer.verbose):
         sample = read(*blocks.read(block))
         if len(sample.y):
+            growth.extend(roster, sample, more_to_come=True)
             ensemble = replace(trainer, has_bar=False).train(roster, sample)
             sizes.append(len(sample.y))
         del sample  # Or two blocks would be in memory while the next is read.

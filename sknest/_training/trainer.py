@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from sknest._data.copies import find_copies
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink, Softmax
+from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.settings import Settings, places
 from sknest._training import consensus, devices, evidence, findings, folds, memory
 from sknest._training.budget import Budget
@@ -165,8 +167,13 @@ class Trainer:
         return replace(ensemble, findings=replace(ensemble.findings, bands=bands))
 
     def _share_rows(self, roster: Roster, sample: Sample, valid: Sample | None) -> list[folds.Fold]:
-        ensemble, n_members, a = roster.ensemble, len(roster.nets), roster.nets[0].architecture
-        rows = folds.encode(ensemble, sample, a.dtype)
+        ensemble = replace(roster.ensemble, encoder=roster.encoder)
+        n_members, a = len(roster.nets), roster.nets[0].architecture
+        # With no holdout and no statistics, copies would make no difference.
+        has_statistics = any(net.architecture.find(LevelStatistics) for net in roster.nets)
+        needs_copies = has_statistics or self.settings[0].early_stopping
+        copies = find_copies(ensemble.encoder, sample) if needs_copies else None
+        rows = folds.encode(ensemble, sample, a.dtype, copies)
         if valid is None and self.settings[0].early_stopping:
             stratify, seed = isinstance(ensemble.targets.loss, Softmax), ensemble.problem.seed
             own = places(self.settings)

@@ -76,5 +76,5 @@ def _rehearse(net: Net, rows: Rows, engine: str) -> None:
     settings = replace(net.settings, max_iter=1, batch_size=4)
     spare = Net.build(net.architecture, net.loss, settings, seed=0)
     with suppress(ValueError):  # If it diverges, so will the real one, and that will say so.
-        pupil = Pupil(spare, *with_statistics(spare, rows, rows, updates_table=True))
+        pupil = Pupil(spare, *with_statistics(spare, rows, rows))
         Run([pupil], engine, Monitor())()

@@ -2,8 +2,38 @@
 
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 
 def upgrade(state: State) -> State:
+    fitted = state["fitted"]
+    if fitted is not None and "members" in fitted:
+        columns = [_upgrade_columns(group) for group in fitted["encoder"]["columns"]]
+        fitted = fitted | {"encoder": fitted["encoder"] | {"columns": columns}}
+        fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
+        state = state | {"fitted": fitted}
     return state
+
+
+def _upgrade_columns(group: State) -> State:
+    if group["kind"] in (
+        "numbers",
+        "dates",
+    ):  # Their ranges were not kept, and nothing was clipped.
+        return group | {"extents": np.zeros((2, 0)), "clip_range": np.zeros((2, 0))}
+    if group["kind"] == "categories":
+        kept = {key: value for key, value in group.items() if key != "any_spelling"}
+        matching = {False: 1, True: 2}[group["any_spelling"]]
+        return kept | {"spellings": [[] for _ in group["levels"]], "matching": matching}
+    return group
+
+
+def _upgrade_member(member: State) -> State:
+    """The moments of the targets, which level statistics are measured against, were not kept."""
+    parts = [
+        part | {"moments": np.zeros((2, 0))} if part["kind"] == "level_statistics" else part
+        for part in member["architecture"]["parts"]
+    ]
+    return member | {"architecture": member["architecture"] | {"parts": parts}}

@@ -24,8 +24,11 @@ class Draft(NamedTuple):
     params: Mapping[str, Any]  # The estimator's, with no "auto" left.
     encoder: Encoder
     n_rows: int
+    streamed: bool  # Whether the model begins with partial_fit.
     loss: Loss
     trends: Callable[[], np.ndarray]  # Finds the clear slopes of each target in the numbers.
+    y: np.ndarray  # Encoded, for all training rows.
+    weight: np.ndarray
     output_bias: np.ndarray
     constant_outputs: np.ndarray  # The positions of those whose target does not vary.
     directions: np.ndarray  # Of the encoded numbers: 1 or -1 for one that is constrained, else 0.
@@ -87,6 +90,14 @@ class Part:
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         raise NotImplementedError
+
+    def with_more_levels(self, encoder: Encoder) -> Self:
+        """Return the design for an encoder that a later call has given more levels."""
+        return self
+
+    def row_sources(self, larger: Self) -> dict[str, np.ndarray]:
+        """For each tensor that grows, name the row that each new one copies, or -1 for zeros."""
+        return {}
 
     def pace(self, tensor_name: str, settings: Settings) -> Pace:
         return WEIGHTS

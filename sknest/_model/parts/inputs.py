@@ -1,7 +1,7 @@
 """The parts that widen the encoded numbers into what the first layer reads."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -90,9 +90,11 @@ class Embeddings(Part):
     @classmethod
     def design(cls, draft: Draft) -> Self | None:
         encoder, derived = draft.encoder, draft.encoder.derived
-        own = encoder.n_levels[: len(encoder.n_levels) - len(derived.n_levels)]
+        own = encoder.own_n_levels
         stay_one_hot = draft.params["solver"] == "evidence"
         widths = [count if stay_one_hot else min(count, EMBEDDING_WIDTH) for count in own]
+        if draft.streamed:  # More levels may come.
+            widths = [EMBEDDING_WIDTH] * len(own)
         for i in summarised(draft):
             if i < len(own) and draft.n_rows < _ROWS_PER_LEVEL * own[i]:
                 widths[i] = 0
@@ -121,8 +123,8 @@ class Embeddings(Part):
         import torch
 
         tables = (
-            torch.eye(shape[0], dtype=torch.float64)
-            if shape[0] == shape[1]
+            torch.eye(*shape, dtype=torch.float64)
+            if shape[0] <= shape[1]
             else 0.1 * torch.randn(shape, generator=generator, dtype=torch.float64)
             for _, shape, *_ in self.slots()
         )
@@ -134,6 +136,16 @@ class Embeddings(Part):
 
         pairs = zip((x[:, j].long() for j in self.columns), built, strict=True)
         return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
+
+    def with_more_levels(self, encoder: Encoder) -> Self:
+        return replace(self, n_levels=encoder.n_levels)
+
+    def row_sources(self, larger: Self) -> dict[str, np.ndarray]:
+        return {
+            old.name: np.append(np.arange(old.shape[0]), np.full(new.shape[0] - old.shape[0], -1))
+            for old, new in zip(self.slots(), larger.slots(), strict=True)
+            if new.shape != old.shape
+        }
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         return {}, np.pad(given, (0, sum(self.widths)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from sknest._data.derived import MANY_LEVELS
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Step
-from sknest._model.losses import Softmax
+from sknest._model.losses import Loss, Softmax
 from sknest._model.monotone import Directions, Signed
 from sknest._model.parts.base import Draft, Part, Slot, Weights
 from sknest._rules import require
@@ -18,8 +18,25 @@ from sknest._rules import require
 if TYPE_CHECKING:
     import torch
 
-_MOST_CELLS, _MOST_INPUTS = 2**21, 256  # Of one member's table, and of its results.
+_MOST_CELLS, _MOST_INPUTS = 2**25, 256  # Of one member's table, and of its results.
 MOST_MEANS = 10
+_FAR = 10.0  # Scaled targets are cut off here, so that one outlier does not stand for its level.
+
+
+def summarised_targets(y: np.ndarray, loss: Loss, n_outputs: int) -> np.ndarray:
+    """Return a column for each mean that a level has, given the encoded targets."""
+    if isinstance(loss, Softmax):
+        classes = [1] if n_outputs == 2 else np.arange(n_outputs)
+        return (y == classes).astype(float)
+    n_quantiles = math.prod(loss.shape)  # Each has a column of its own in y.
+    return y[:, n_quantiles // 2 :: n_quantiles].astype(float).clip(-_FAR, _FAR)
+
+
+def moments(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the mean of each column, and below them the standard deviations."""
+    mean = np.average(y, axis=0, weights=weight)
+    deviation = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weight))
+    return np.array([mean, np.maximum(deviation, 1e-6)])
 
 
 def _count_means(draft: Draft) -> int:
@@ -45,7 +62,7 @@ def summarised(draft: Draft) -> list[int]:
 class LevelStatistics(Part):
     """Appends, for each code, the mean targets and the count of the rows that share it.
 
-    The table counts a member's training rows, so those must not read it. In training each row
+    The table counts the training rows, so those must not read it. In training each row
     brings values of its own, after its encoded columns: see `sknest._training.crossfit`.
     """
 
@@ -54,15 +71,35 @@ class LevelStatistics(Part):
     n_levels: tuple[int, ...]
     n_means: int
     n_rows: int  # Of the first fit. A count is measured against that of an even spread.
+    moments: np.ndarray  # Of the first fit's targets. The means are measured against them.
 
     name, parameters = "statistics", ("target_statistics",)
 
     @classmethod
     def design(cls, draft: Draft) -> Self | None:
         encoder, chosen = draft.encoder, summarised(draft)
-        columns = tuple(encoder.n_numbers + i for i in chosen)
-        sizes = tuple(encoder.n_levels[i] for i in chosen), _count_means(draft), draft.n_rows
-        return cls(encoder.width, columns, *sizes) if chosen else None
+        if not chosen:
+            return None
+        y = summarised_targets(draft.y, draft.loss, len(draft.output_bias))
+        return cls(
+            n_columns=encoder.width,
+            columns=tuple(encoder.n_numbers + i for i in chosen),
+            n_levels=tuple(encoder.n_levels[i] for i in chosen),
+            n_means=_count_means(draft),
+            n_rows=draft.n_rows,
+            moments=moments(y, draft.weight),
+        )
+
+    def with_more_levels(self, encoder: Encoder) -> Self:
+        n_levels = (encoder.n_levels[j - encoder.n_numbers] for j in self.columns)
+        return replace(self, n_levels=tuple(n_levels))
+
+    def row_sources(self, larger: Self) -> dict[str, np.ndarray]:
+        """A new level starts with the statistics of an unknown one."""
+        sources = []
+        for start, old, new in zip(self.starts, self.n_levels, larger.n_levels, strict=False):
+            sources += [start + np.arange(old + 1), np.full(new - old, start)]
+        return {"statistics.table": np.concatenate(sources)}
 
     @property
     def n_outputs(self) -> int:
@@ -78,6 +115,8 @@ class LevelStatistics(Part):
         found = encoder.width, tuple(map(counts.get, self.columns))
         fits = self.columns and found == (self.n_columns, self.n_levels)
         require(fits, "the statistics do not have one row for each level")
+        fits = self.moments.shape in ((2, 0), (2, self.n_means))
+        require(fits and (self.moments[1] > 0).all(), "the statistics have no scale")
         return given + self.n_outputs
 
     def slots(self) -> Iterator[Slot]:

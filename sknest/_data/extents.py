@@ -1,0 +1,28 @@
+"""The range of each numeric column in training, and the values that lie far outside it.
+
+An array of extents has two rows, the lowest values and the highest, and a column for each column.
+"""
+
+import numpy as np
+
+_LARGEST = np.finfo(float).max
+
+
+def none() -> np.ndarray:
+    """Return the extents of columns that have none."""
+    return np.zeros((2, 0))
+
+
+@np.errstate(over="ignore")
+def one_span_wider(extents: np.ndarray) -> np.ndarray:
+    """Go one span beyond each end. A column that has not varied has no span, and so no bounds."""
+    low, high = extents
+    span = np.where(high > low, high - low, np.inf)
+    return np.array([low - span, high + span]).clip(-_LARGEST, _LARGEST)
+
+
+def including(extents: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Widen the extents to hold these rows, in which NaN is missing."""
+    low = np.fmin(extents[0], np.fmin.reduce(values, axis=0))
+    high = np.fmax(extents[1], np.fmax.reduce(values, axis=0))
+    return np.array([low, high])

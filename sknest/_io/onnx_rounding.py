@@ -1,0 +1,51 @@
+"""Refuse to export a model whose predictions turn on the last digit of a sine or a logarithm.
+
+Releases up to 0.2 gave values that differ by rounding their own knots and codes. An ONNX runtime
+adds and multiplies just as NumPy does, but rounds those two functions in its own way.
+"""
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._model.ensemble import Ensemble
+from sknest._model.parts.inputs import FeatureActivations
+
+_ROUNDING = 1e-12
+
+
+def check_rounding(ensemble: Ensemble, names: list[str]) -> None:
+    encoder = ensemble.encoder
+    exact_ranges = _exact_ranges(encoder)
+    for column, position in _jumps(ensemble):
+        if abs(position) >= exact_ranges[column]:
+            raise ValueError(
+                f"ONNX would not predict as this model does. In column "
+                f"{names[encoder.sources[column, 0]]!r}, the model tells apart values that differ "
+                "only by rounding, as sknest did up to 0.2. Refit it with this release, and export "
+                "that."
+            )
+
+
+def _exact_ranges(encoder: Encoder) -> np.ndarray:
+    """Return, for each column with knots, the size below which its encoding is plain arithmetic."""
+    ranges = np.zeros(len(encoder.knots))
+    for _, numbers, first in encoder.numbers_with_knots():
+        count = len(numbers.quantiles)
+        is_compressed = len(numbers.linear_range) > 0
+        ranges[first : first + count] = numbers.linear_range[:count] if is_compressed else np.inf
+    return ranges
+
+
+def _jumps(ensemble: Ensemble) -> list[tuple[int, float]]:
+    """List each column and encoded training value at which a member's output jumps."""
+    found: list[tuple[int, float]] = []
+    for member in ensemble.members:
+        if features := member.architecture.find(FeatureActivations):
+            gaps = np.diff(features.knots)
+            columns, ramps = np.nonzero((gaps > 0) & (gaps < _ROUNDING))
+            found += zip(columns, features.knots[columns, ramps], strict=True)
+    derived, knots = ensemble.encoder.derived, ensemble.encoder.knots
+    for column, edges in zip(derived.value_columns, derived.edges, strict=True):
+        is_on_a_value = np.abs(edges[:, None] - knots[column]).min(axis=1) < _ROUNDING
+        found += [(column, edge) for edge in edges[is_on_a_value]]
+    return found
