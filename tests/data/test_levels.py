@@ -4,12 +4,13 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
-from tests.small import plane, regressor
+from tests.small import classifier, plane, regressor
 
 X, y = plane(120)
 TOWNS = ["Köln", "New York", "STRASSE"]
@@ -22,7 +23,7 @@ TOWNS = ["Köln", "New York", "STRASSE"]
         (TOWNS, [" Köln", "New\u00a0York\t", "STRASSE "]),
         (TOWNS, [unicodedata.normalize("NFD", town) for town in TOWNS]),
         (["2", "30", "x"], ["2.0", "30.00", "X"]),
-        (["2.0", "0.50", "x"], ["2", ".5", "x"]),
+        (["2.0", "30.0", "x"], ["2", "30", "x"]),
         ([2, 30, 7], ["2.0", " 30", "7"]),
         (["a", "b", None], ["a", "b", " "]),
         ([0.1, 0.2, 0.3], np.float32([0.1, 0.2, 0.3])),
@@ -39,11 +40,66 @@ def test_another_spelling_of_a_level_matches(levels, respelt, frame):
     assert_array_equal(model.predict(frame({"c": respelt})), expected)
 
 
-def test_spellings_that_training_told_apart_stay_apart(frame):
-    model = regressor(max_iter=1).fit(frame({"c": ["ab", "AB", "c"] * 40}), y)
-    lower, upper, third, unknown = model.predict(frame({"c": ["ab", "AB", "Ab", "other"]}))
-    assert len({lower, upper, unknown}) == 3
-    assert third == unknown
+def test_spellings_in_training_are_one_level(frame):
+    jobs = ["attorney", "attorney", "attorney ", "ATTORNEY", "cashier", " cashier"] * 20
+    pay = np.tile([5, 5, 5, 5, 1, 1], 20) + 0.1 * X[:, 0]
+    model = regressor().fit(frame({"job": jobs}), pay)
+    assert model.categories_[0] == ["attorney", "cashier"]
+    assert_allclose(model.predict(frame({"job": ["Attorney", "CASHIER"]})), [5, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("make", [regressor, classifier])
+def test_cases_whose_targets_differ_stay_apart_and_a_third_takes_the_commonest(make, frame):
+    model = make().fit(frame({"c": ["us", "us", "US", "de"] * 30}), [1, 1, 2, 3] * 30)
+    assert_allclose(model.predict(frame({"c": ["us", "US", "Us", "US "]})), [1, 2, 1, 2], atol=0.1)
+
+
+def test_codes_in_which_case_matters_stay_apart_though_each_is_rare():
+    rng = np.random.default_rng(0)
+    codes = np.array([f"{letter}{i}" for i in range(150) for letter in "aA"])
+    drawn = rng.integers(300, size=2400)
+    target = rng.normal(size=300)[drawn] + rng.normal(0, 0.5, 2400)
+    model = regressor(max_iter=1).fit(pd.DataFrame({"code": codes[drawn]}), target)
+    assert len(model.categories_[0]) == (np.bincount(drawn) > 1).sum()
+
+
+@pytest.mark.parametrize(
+    ("levels", "unseen"),
+    [
+        (["3.1", "3.9", "x"], "3.10"),
+        (["3.10", "3.9", "x"], "3.1"),
+        (["007", "010", "x"], "7"),
+        (["7", "10", "x"], "007"),
+        (["2", "2.5", "x"], "2.0"),
+        (["1000", "20", "x"], "1e3"),
+    ],
+)
+def test_text_that_only_has_the_value_of_a_level_is_unknown(levels, unseen):
+    model = regressor(max_iter=1, categorical_features=["c"])
+    model.fit(pd.DataFrame({"c": levels * 40}), y)
+    known, found, unknown = model.predict(pd.DataFrame({"c": [levels[0], unseen, "other"]}))
+    assert known != found == unknown
+
+
+def test_a_code_that_a_csv_reader_made_a_number_still_matches():
+    model = regressor(max_iter=1).fit(pd.DataFrame({"c": ["007", "010", "A12"] * 40}), y)
+    assert_array_equal(
+        model.predict(pd.DataFrame({"c": [7, 10]})),
+        model.predict(pd.DataFrame({"c": ["007", "010"]})),
+    )
+
+
+def test_onnx_matches_the_spellings_of_training_as_predict_does(tmp_path):
+    seen = ["attorney", "attorney ", "New  York", "us", "US", "Köln"]
+    model = regressor().fit(pd.DataFrame({"c": seen * 20}), [1, 1, 2, 3, 4, 5] * 20)
+    cases = [each for text in seen for each in (text, text.upper(), text.lower(), text.title())]
+    cells = [pad.format(text.strip()) for text in cases for pad in ("{}", " {}", "{} ", " {} ")]
+    cells += [*cases, "unknown"]
+    sknest.to_onnx(model, tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (served,) = session.run(None, {"c": np.array(cells, dtype=object)})
+    assert_allclose(served, model.predict(pd.DataFrame({"c": cells})), atol=1e-9)
+    assert len(set(served.round(6))) == 6
 
 
 def test_a_code_does_not_match_its_neighbour_in_float32():

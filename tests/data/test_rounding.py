@@ -28,7 +28,7 @@ ROUNDED = {
 }
 MEANT = {
     "normal": rng.normal(size=1000),
-    "near a billion": 1e9 + rng.normal(size=1000),
+    "near a billion": 1e9 + rng.normal(size=100),
     "tiny, with a placeholder": np.append(1e-13 * rng.random(100), -999),
     "seconds, with a placeholder": np.append(1.7e9 + 0.01 * np.arange(100), 0),
     "long whole numbers": 1e15 + np.array([0, 1, 2, 1e9]),

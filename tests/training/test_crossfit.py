@@ -47,10 +47,10 @@ def test_a_target_reaches_other_training_rows_and_no_more(task):
         new[changed_rows] = np.where(new[changed_rows] == 0, 1, 0)
         given = Data(data.X[:, :width], new, data.weight)
         rows = Rows(given, np.arange(700)), Rows(given, np.arange(700, 900))
-        return with_statistics(copy.deepcopy(net), *rows, updates_table=True)[0].data.X
+        return with_statistics(copy.deepcopy(net), *rows)[0].data.X
 
     before = values([])
-    assert_array_equal(values(np.arange(700, 900)), before)
+    assert_array_equal(values(np.arange(700, 900)), before)  # The held-out rows.
     for row in 0, 123, 699:
         after = values([row])
         assert_array_equal(after[row], before[row])

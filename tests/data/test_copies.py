@@ -1,0 +1,122 @@
+"""Copies of a row stay in one fold. Rows that agree by chance are not copies."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from skorch.callbacks import Callback
+
+from sknest._data.copies import find_copies
+from sknest._training import trainer
+from tests.small import classifier, noise, regressor
+
+rng = np.random.default_rng(0)
+N = 300
+ROWS = {
+    "join": np.repeat(np.arange(N), 3),
+    "bootstrap": rng.integers(N, size=N),
+    "oversampling": np.r_[np.arange(N), rng.integers(30, size=200)],
+}
+TABLES = {
+    "numbers": rng.normal(size=(N, 3)),
+    "gaps": np.where(rng.random((N, 6)) < 0.1, np.nan, rng.normal(size=(N, 6))),
+    "many few-valued columns": rng.integers(4, size=(N, 20)),
+    "sparse": sparse.random_array((N, 400), density=0.05, format="csr", rng=rng),
+    "frame": pd.DataFrame(
+        {
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(N), "D"),
+            "town": rng.choice(list("abcde"), N),
+            "amount": rng.integers(10_000, size=N),
+        }
+    ),
+}
+
+
+def take(X, rows):
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+@pytest.fixture
+def copies_in(monkeypatch):
+    """Fits a model, and returns the number that training gave to each row's set of copies."""
+    found = []
+
+    def record(encoder, sample):
+        found.append(find_copies(encoder, sample))
+        return found[-1]
+
+    def fit(X, y, make=regressor):
+        make(max_iter=1, early_stopping=True).fit(X, y)
+        return np.arange(len(y)) if found[-1] is None else found[-1]
+
+    monkeypatch.setattr(trainer, "find_copies", record)
+    return fit
+
+
+class KeepHoldout(Callback):
+    def on_epoch_begin(self, net, dataset_train, dataset_valid, **kwargs):
+        net.held_out = dataset_valid.index
+
+
+@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("source", ROWS)
+def test_copies_are_found(table, source, copies_in):
+    rows, y = ROWS[source], np.random.default_rng(1).integers(2, size=N)
+    found = copies_in(take(TABLES[table], rows), y[rows], classifier)
+    assert_array_equal(found, pd.factorize(rows)[0])
+
+
+def test_a_numeric_target_gives_away_the_copies_of_a_few_valued_table(copies_in):
+    rng, rows = np.random.default_rng(1), ROWS["join"]
+    X, y = rng.integers(3, size=(N, 2)), rng.normal(size=N)
+    assert_array_equal(copies_in(X[rows], y[rows]), rows)
+
+
+def test_an_ignored_identifier_hides_no_copy(copies_in):
+    rows = ROWS["join"]
+    X = TABLES["frame"].iloc[rows].assign(line=[f"line {i:x}" for i in range(len(rows))])
+    assert_array_equal(copies_in(X, np.random.default_rng(1).normal(size=N)[rows]), rows)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_that_agree_by_chance_are_not_copies(seed, copies_in):
+    rng = np.random.default_rng(seed)
+    n_columns, n_values = rng.integers(2, 12), rng.integers(2, 5)
+    tendency = rng.normal(size=(1500, 1))  # Makes the columns depend on each other.
+    X = (tendency + rng.normal(size=(1500, n_columns)) + n_values / 2).clip(0, n_values - 1).round()
+    y = X[:, 0] + rng.normal(size=1500) > n_values / 2
+    assert len(np.unique(X, axis=0)) < 1500
+    assert_array_equal(copies_in(X, y, classifier), np.arange(1500))
+
+
+def test_repeated_measurements_are_not_copies(copies_in):
+    X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).normal(size=3 * N)
+    assert_array_equal(copies_in(X, y), np.arange(3 * N))
+
+
+def test_no_held_out_row_has_a_copy_in_training_unless_groups_say_so():
+    (X, y), rows = noise(N), ROWS["join"]
+    model = regressor(max_iter=1, early_stopping=True, skorch_callbacks=[KeepHoldout()])
+
+    def held_out_copies(**given):
+        held_out = model.fit(X[rows], y[rows], **given).nets_[0].held_out
+        return set(np.bincount(rows[held_out])) - {0}
+
+    assert held_out_copies() == {3}
+    assert held_out_copies(groups=np.arange(3 * N)) == {1, 2, 3}
+
+
+@pytest.mark.parametrize("source", ["join", "bootstrap"])
+def test_intervals_cover_new_rows(source):
+    X, y = noise(N + 3000)
+    model = regressor(hidden_layer_sizes=(64,), max_iter=60, early_stopping=True, n_estimators=3)
+    low, high = model.fit(X[ROWS[source]], y[ROWS[source]]).predict_interval(X[N:], coverage=0.9).T
+    assert np.mean((low <= y[N:]) & (y[N:] <= high)) > 0.85
+
+
+def test_an_identifier_does_not_become_levels_through_its_copies():
+    (X, y), rows = noise(N), ROWS["join"]
+    table = pd.DataFrame({"x": X[:, 0], "customer": [f"c{i:x}" for i in range(N)]})
+    model = regressor(max_iter=1).fit(table.iloc[rows], y[rows])
+    assert [column["kind"] for column in model.columns_] == ["number", "ignored"]
