@@ -18,6 +18,7 @@ _BLOCK_CELLS = 2**18
 _UNLIKELY = 0.05  # The number of equal rows that chance gives a row, for them to be copies.
 _LEAST_EXCESS = 3  # Copies must be this many times as common in the table as chance makes them.
 _MOST_CONFLICTS = 0.1  # If more sets of equal X differ in y, they are repeated measurements.
+_LEAST_CONFLICTS = 0.01  # If more rows share their X with another y, y is no function of X.
 _DROPPED_BITS = np.uint64(12)  # Of a float64, so that rows which differ by rounding are equal.
 
 
@@ -50,7 +51,8 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     # could simply be a function of a few levels.
     y_shares = np.bincount(y_values)[y_values] / n_rows
     expected = (x_counts[x_sets] - 1) * y_shares
-    is_judged = ~is_copy & (is_conflicting | has_many_values)
+    is_noisy = has_many_values or is_conflicting.mean() > _LEAST_CONFLICTS
+    is_judged = ~is_copy & (is_conflicting | is_noisy)
     is_whole_copy = _beyond_chance(row_counts > 1, np.where(is_judged, expected, np.inf))
     labels = np.where(is_whole_copy, 2 * n_rows + row_sets, labels)
 
@@ -78,7 +80,8 @@ def _chances(
 ) -> tuple[np.ndarray, bool]:
     """Return the chance that a new row has each distinct X, and whether a number has many values.
 
-    ``firsts`` holds a row with each X, and ``counts`` the number of rows that have it.
+    ``firsts`` holds a row with each X, and ``counts`` the number of rows that have it. Towards its
+    own chance, an X counts once.
     """
     rows = np.arange(sample.table.shape[0])[sample.rows][firsts]
     blocks = list(_blocks(encoder, sample._replace(rows=rows)))
@@ -100,7 +103,7 @@ def _chances(
         # Columns depend on each other, so the other rows that agree so far have their say.
         others_before = np.bincount(prefixes, counts)[prefixes] - counts
         others_after = np.bincount(longer, counts)[longer] - counts
-        overall_share = np.bincount(values, counts)[values] / n_rows
+        overall_share = (np.bincount(values, counts)[values] - counts + 1) / n_rows
         chances *= np.maximum(overall_share, others_after / np.maximum(others_before, 1))
         prefixes = longer
         if chances.max() * n_rows**2 < _UNLIKELY:  # No further column could change the verdict.
@@ -112,7 +115,7 @@ def _sparse_chances(X: sparse.csr_array, counts: np.ndarray) -> tuple[np.ndarray
     """Take the stored entries to be independent, and the zeros to be certain."""
     rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
     _, firsts, entries = np.unique(_entry_hashes(X), return_index=True, return_inverse=True)
-    shares = np.bincount(entries, counts[rows])[entries] / counts.sum()
+    shares = (np.bincount(entries, counts[rows])[entries] - counts[rows] + 1) / counts.sum()
     has_many_values = np.bincount(X.indices[firsts]).max(initial=0) > FEW_VALUES
     return np.exp(np.bincount(rows, np.log(shares), X.shape[0])), bool(has_many_values)
 

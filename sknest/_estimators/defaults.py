@@ -37,8 +37,6 @@ EFFORTS = tuple(_EFFORTS)
 # Members stay plain where the held-out rows are too few to expose a rash recipe, and where the
 # first layer is all the cost.
 _FEWEST_ROWS, _MOST_COLUMNS = 50, 5000
-# Beyond this, every step of training would spend its time on the embedding.
-_MOST_EMBEDDED_LEVELS = 4096
 # How release 0.1 behaved by default. Its models hold these, and its programs may spell them out.
 FORMER_DEFAULTS: Chosen = {
     "effort": "plain",
@@ -84,9 +82,6 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     # A gain survives if its gradient stands out from a batch's noise, and from the luckiest of the
     # useless columns.
     noise, rivals = min(1, 12 * batch_size / n_rows), np.clip(ensemble.encoder.width / 200, 1, 9)
-    can_summarise = not ensemble.problem.streamed and given.get("solver") not in ("lm", "evidence")
-    has_very_many_levels = max(ensemble.encoder.own_n_levels, default=0) > _MOST_EMBEDDED_LEVELS
-    wants_statistics = recipe.statistics or (has_very_many_levels and can_summarise)
     rules: Chosen = {
         "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
         "activation_init": "relu" if given["monotonic_cst"] else recipe.start,
@@ -94,7 +89,7 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
         "feature_knots": n_knots,
         "value_embeddings": recipe.values,
-        "target_statistics": wants_statistics and ensemble.targets.n_targets <= MOST_MEANS,
+        "target_statistics": recipe.statistics and ensemble.targets.n_targets <= MOST_MEANS,
         "dropout": usual_dropout if recipe.dropout is None else recipe.dropout,
         "input_sparsity": recipe.sparsity * math.sqrt(noise * rivals),
         "max_iter": int(n_epochs * recipe.epochs),

@@ -68,7 +68,8 @@ class _Summary:
         if net.history:
             self.baselines = net.module_.statistics.table.numpy(force=True)[part.starts[:-1], -1]
         else:
-            self.baselines = -np.log(part.n_rows / (np.array(part.n_levels) + 1) + 1) / 2
+            even_count = part.n_rows / (np.array(part.n_levels) + 1)
+            self.baselines = (-np.log(even_count + 1) / 2).astype(net.architecture.dtype)
 
     def table(self, rows: np.ndarray) -> np.ndarray:
         """A level with too few different rows among these counts as never seen."""

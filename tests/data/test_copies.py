@@ -69,7 +69,7 @@ def test_copies_are_found(table, source, copies_in):
 
 def test_a_numeric_target_gives_away_the_copies_of_a_few_valued_table(copies_in):
     rng, rows = np.random.default_rng(1), ROWS["join"]
-    X, y = rng.integers(3, size=(N, 2)), rng.normal(size=N)
+    X, y = rng.integers(6, size=(N, 4)), rng.normal(size=N)
     assert_array_equal(copies_in(X[rows], y[rows]), rows)
 
 

@@ -54,7 +54,9 @@ def test_a_target_reaches_other_training_rows_and_no_more(task):
     for row in 0, 123, 699:
         after = values([row])
         assert_array_equal(after[row], before[row])
-        assert (after != before).any(axis=1).mean() > 0.5
+        shares_a_level = (X[:, :2] == X[row, :2]).any(axis=1)
+        assert (after != before).any(axis=1)[shares_a_level].mean() > 0.5
+        assert_array_equal(after[~shares_a_level], before[~shares_a_level])
 
 
 def test_the_table_holds_each_levels_shrunken_weighted_mean_and_count():
@@ -97,10 +99,10 @@ def test_levels_that_say_nothing_are_not_memorised():
 
 def test_an_effect_of_two_columns_together_is_found():
     rng = np.random.default_rng(0)
-    ids = rng.integers(40, size=(6000, 2))
+    ids = rng.integers(40, size=(12_000, 2))
     target = rng.normal(size=(40, 40))[ids[:, 0], ids[:, 1]]
-    model = regressor(**OPTIONS | {"max_iter": 5}).fit(ids[:5000], target[:5000])
-    assert model.score(ids[5000:], target[5000:]) > 0.85
+    model = regressor(**OPTIONS | {"max_iter": 3}).fit(ids[1000:], target[1000:])
+    assert model.score(ids[:1000], target[:1000]) > 0.85
 
 
 def test_further_training_renews_only_the_levels_that_it_knows_as_well():

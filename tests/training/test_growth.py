@@ -74,13 +74,13 @@ def test_an_identifier_does_not_grow_the_model():
 
 
 def test_new_levels_start_as_unknown_ones():
-    model = regressor(target_statistics=True, max_iter=2).fit(*OLD)
-    before = model.predict(OLD[0])
-    model.set_params(learning_rate_init=1e-12).partial_fit(*shops(40, 42, 4))
-    assert len(model.categories_[0]) > 40
-    assert_allclose(model.predict(OLD[0]), before, atol=1e-6)
-    new, unknown = model.predict(pd.DataFrame({"shop": [model.categories_[0][40], "?"], "x": 0.0}))
-    assert new == pytest.approx(unknown, abs=0.3)
+    model = regressor(max_iter=2).fit(*OLD)
+    before = model.predict(ALL[0][:5]), model.predict(OLD[0])
+    model.set_params(learning_rate_init=1e-12).partial_fit(*NEW)
+    assert len(model.categories_[0]) == 80
+    assert not set(ALL[0]["shop"][:5]) <= set(OLD[0]["shop"])
+    assert_allclose(model.predict(ALL[0][:5]), before[0], atol=1e-6)
+    assert_allclose(model.predict(OLD[0]), before[1], atol=1e-6)
 
 
 def test_a_failed_call_adds_no_level(engine):
@@ -97,7 +97,7 @@ def test_a_failed_call_adds_no_level(engine):
 def test_a_grown_model_is_stored_and_exported_whole(tmp_path):
     model = regressor(target_statistics=True, warm_start=True, max_iter=3).fit(*OLD).fit(*ALL)
     X, expected = ALL[0], model.predict(ALL[0])
-    model.save(tmp_path / "model.safetensors")
+    sknest.save(model, tmp_path / "model.safetensors")
     for stored in sknest.load(tmp_path / "model.safetensors"), pickle.loads(pickle.dumps(model)):
         assert_array_equal(stored.predict(X), expected)
         assert r2_score(ALL[1], stored.partial_fit(*ALL).predict(X)) > 0.8

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
 EMBEDDING_WIDTH, VALUE_WIDTH = 8, 4
+_MOST_EMBEDDING_WEIGHTS = 2**19  # Of one column. Every step of training updates them all.
 _ROWS_PER_LEVEL = 200  # With fewer, an embedding overfits long before the statistics are learned.
 
 
@@ -91,10 +92,7 @@ class Embeddings(Part):
     def design(cls, draft: Draft) -> Self | None:
         encoder, derived = draft.encoder, draft.encoder.derived
         own = encoder.own_n_levels
-        stay_one_hot = draft.params["solver"] == "evidence"
-        widths = [count if stay_one_hot else min(count, EMBEDDING_WIDTH) for count in own]
-        if draft.streamed:  # More levels may come.
-            widths = [EMBEDDING_WIDTH] * len(own)
+        widths = [_embedding_width(draft, count) for count in own]
         for i in summarised(draft):
             if i < len(own) and draft.n_rows < _ROWS_PER_LEVEL * own[i]:
                 widths[i] = 0
@@ -199,6 +197,13 @@ class Gains(Part):
     def fold(self, weights: Weights) -> list[Step]:
         gain = weights["gain"][:, None]
         return [Scale(gain, np.zeros_like(gain))]
+
+
+def _embedding_width(draft: Draft, n_levels: int) -> int:
+    if draft.params["solver"] == "evidence":
+        return n_levels  # One-hot.
+    widest = min(EMBEDDING_WIDTH, max(1, _MOST_EMBEDDING_WEIGHTS // n_levels))
+    return widest if draft.streamed else min(n_levels, widest)  # A stream may bring more levels.
 
 
 def _thinned(quantiles: np.ndarray, count: int) -> np.ndarray:
