@@ -11,11 +11,11 @@ from scipy import sparse
 from sknest._data.categories import Categories
 from sknest._data.columns import HANDFUL, Columns, Study
 from sknest._data.derived import Derived
-from sknest._data.levels import Codebook, Level
+from sknest._data.levels import Codebook, Level, as_level
 from sknest._data.numbers import Numbers
 from sknest._data.rounding import without_rounding
 from sknest._data.table import Index, Table
-from sknest._data.warn import already_warned
+from sknest._data.warn import already_warned, warn
 from sknest._rules import require
 
 _BLOCK_CELLS = 2**18
@@ -62,6 +62,17 @@ class Encoder:
         """Take in the rows of a later call that trains."""
         groups = tuple(group.extended(study) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
+
+    def warn_of_lost_columns(self, table: Table) -> None:
+        """Warn of a column that had nothing to learn from at first, and varies in a later call."""
+        rows = slice(None, None, max(1, table.shape[0] // 1000))
+        for why in "empty", "constant":
+            for j in self.left_out.get(why, ()):
+                if len({as_level(cell) for cell in table.cells(j, rows)} - {None}) > 1:
+                    warn(
+                        f"{table.label(j)} varies now, but the model ignores it, as it was {why} "
+                        "in the first call. To learn from it, call fit with warm_start=False."
+                    )
 
     def describe(self, names: list[str]) -> list[dict[str, Any]]:
         found = {j: ("ignored", why) for why, columns in self.left_out.items() for j in columns}

@@ -97,6 +97,26 @@ class Numbers(Columns):
         return replace(numbers, quantiles=knots)
 
     def extended(self, study: Study) -> Self:
+        return self._with_varying_columns(study)._with_wider_extents(study)
+
+    def _with_varying_columns(self, study: Study) -> Self:
+        """Start to read the constant columns that now vary. Their weights are still zero."""
+        constant = self.unvaried[self.multiplier[self.unvaried] == 0]
+        if not len(constant):
+            return self
+        low, high = _extents_of(study, self.positions[constant])
+        centre = self.centre[constant]
+        low, high = np.fmin(low, centre), np.fmax(high, centre)
+        varies = ~stats.is_constant(low, high)
+        for index in np.flatnonzero(varies):
+            varies[index] = np.ptp(without_rounding(np.array([low[index], high[index]]))) > 0
+        if not varies.any():
+            return self
+        multiplier, reach = self.multiplier.copy(), np.maximum(high - centre, centre - low)[varies]
+        multiplier[constant[varies]] = 1 / reach if study.params["scaling"] else 1
+        return replace(self, multiplier=multiplier)
+
+    def _with_wider_extents(self, study: Study) -> Self:
         if not self.extents.size:
             return self
         seen = self.extents
@@ -283,6 +303,15 @@ def _summarize(study: Study, j: int) -> tuple[Any, ...]:
     else:
         centre, spread = stats.mean_and_deviation(values, weight) if scaling else (0.0, 1.0)
     return centre, spread, median, False, missing, ((low < values) & (values < high)).any(), knots
+
+
+def _extents_of(study: Study, columns: np.ndarray) -> np.ndarray:
+    """Return the lowest and the highest value of each column, or NaN if it is empty."""
+    if study.table.is_sparse:
+        X = _canonical(study.table, study.rows)[:, columns]
+        return np.array([ends.toarray().ravel() for ends in (X.nanmin(axis=0), X.nanmax(axis=0))])
+    each_column = (study.table.block(study.rows, j) for j in columns[:, None])
+    return np.hstack([extents.including(np.full((2, 1), np.nan), each) for each in each_column])
 
 
 def _canonical(table: Table, rows: Index) -> sparse.csr_array:

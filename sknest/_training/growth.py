@@ -31,6 +31,7 @@ def extend(roster: Roster, sample: Sample, more_to_come: bool) -> None:
     A new level starts as an unknown one, so no prediction changes until it is trained.
     """
     before = roster.encoder
+    before.warn_of_lost_columns(sample.table)
     roster.encoder = encoder = extended_encoder(before, roster.committed, sample, more_to_come)
     if encoder.n_levels == before.n_levels:
         return

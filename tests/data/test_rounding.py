@@ -68,6 +68,8 @@ def test_knots_too_close_for_float32_make_no_step():
 def test_a_column_that_varies_only_by_rounding_is_constant():
     model = regressor(max_iter=1).fit(np.c_[STEP, (STEP + 0.1) - STEP], Y)
     assert model.columns_[1]["detail"] == "constant"
+    model.partial_fit(np.c_[STEP, (STEP + 0.1) - STEP], Y)
+    assert model.columns_[1]["detail"] == "constant"
 
 
 def hourly_times():

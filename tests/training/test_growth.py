@@ -1,4 +1,4 @@
-"""Levels that first appear in a later call are learned."""
+"""Levels that first appear in a later call are learned, and so are columns that start to vary."""
 
 import pickle
 
@@ -7,11 +7,12 @@ import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.metrics import r2_score
 
 import sknest
 from sknest import NestNetRegressor, presets
-from tests.small import RaiseAt, regressor
+from tests.small import RaiseAt, plane, regressor
 
 EFFECTS = np.random.default_rng(0).normal(size=80)
 
@@ -105,3 +106,26 @@ def test_a_grown_model_is_stored_and_exported_whole(tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     feed = {"shop": X["shop"].to_numpy(object), "x": X["x"].to_numpy()}
     assert_allclose(session.run(None, feed)[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_number_that_was_constant_at_first_is_learned(container, engine):
+    X, y = plane()
+    X[:, 0] *= 1e4
+    at_first = container(X * [0, 1, 1])
+    model = regressor(engine=engine).fit(at_first, y)
+    before = model.predict(container(X))
+    model.set_params(learning_rate_init=1e-15).partial_fit(container(X), y)
+    assert_allclose(model.predict(container(X)), before, atol=1e-6)
+    model.set_params(learning_rate_init=0.02, warm_start=True).fit(container(X), y)
+    assert model.columns_[0]["kind"] == "number"
+    assert model.score(container(X), y) > 0.95
+
+
+@pytest.mark.parametrize(("at_first", "why"), [(np.nan, "empty"), ("north", "constant")])
+def test_a_column_that_cannot_be_learned_later_draws_a_warning(at_first, why):
+    X, y = OLD
+    model = regressor(max_iter=1).fit(X.assign(region=at_first), y)
+    model.partial_fit(X.assign(region=at_first), y)
+    with pytest.warns(UserWarning, match=f"Column 'region' varies now, .* was {why}"):
+        model.partial_fit(X.assign(region=["north", "south"] * 400), y)
