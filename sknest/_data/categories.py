@@ -141,6 +141,15 @@ class Categories(Columns):
         codes = {cell: self.codebooks[j][cell] for cell in table.count(j, cells)}
         return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
 
+    def fingerprints(self, table: Table, rows: Index) -> np.ndarray:
+        """Tell apart the levels that were too rare to learn, unless most are, as in a row's key."""
+        codes = self.read(table, rows)
+        for column, j, share in zip(codes.T, self.codebooks, self.known_shares, strict=True):
+            if share >= 0.5 and len(rare := np.flatnonzero(column == 0)):
+                cells = table.cells(j, rows)
+                column[rare] = [-1 - hash(repr(as_level(cells[i]))) % 2**40 for i in rare]
+        return codes
+
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         return raw == 0
 

@@ -80,6 +80,10 @@ class Columns:
         """Return one float64 for each cell, as ``module_`` takes it."""
         return table.block(rows, self.positions)
 
+    def fingerprints(self, table: Table, rows: Index) -> np.ndarray:
+        """Return one float64 for each cell, by which copies of a row are recognised."""
+        return self.read(table, rows)
+
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         """Mark the cells that are encoded as if they were usual, though training had none such."""
         return np.zeros(raw.shape, dtype=bool)

@@ -17,7 +17,9 @@ from sknest._data.sample import Sample
 _BLOCK_CELLS = 2**18
 _UNLIKELY = 0.05  # The number of equal rows that chance gives a row, for them to be copies.
 _LEAST_EXCESS = 3  # Copies must be this many times as common in the table as chance makes them.
-_MOST_CONFLICTS = 0.1  # If more sets of equal X differ in y, they are repeated measurements.
+# Rows of equal X are repeated measurements if they differ in y more than this share as often as
+# any two rows do.
+_MOST_CONFLICTS = 0.25
 _LEAST_CONFLICTS = 0.01  # If more rows share their X with another y, y is no function of X.
 _DROPPED_BITS = np.uint64(12)  # Of a float64, so that rows which differ by rounding are equal.
 
@@ -39,17 +41,18 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     if row_counts.max() == 1 or row_sets.max() < FEW_VALUES:
         return None
     is_conflicting = row_counts < x_counts[x_sets]
+    y_shares = np.bincount(y_values)[y_values] / n_rows
 
     # First, rows whose X alone is too unlikely to come twice.
     chances, has_many_values = _chances(encoder, sample, firsts, x_counts)
     is_copy = _beyond_chance(x_counts[x_sets] > 1, (n_rows - 1) * chances[x_sets])
-    if is_copy.any() and is_conflicting[is_copy].mean() > _MOST_CONFLICTS:
+    conflicts = (x_counts[x_sets] - row_counts)[is_copy] / (x_counts[x_sets] - 1)[is_copy]
+    if conflicts.sum() > _MOST_CONFLICTS * (1 - y_shares[is_copy]).sum():
         is_copy[:] = False
     labels = np.where(is_copy, x_sets, n_rows + np.arange(n_rows))
 
     # Then, rows whose X may well come twice, but hardly with the same y. That is no evidence if y
     # could simply be a function of a few levels.
-    y_shares = np.bincount(y_values)[y_values] / n_rows
     expected = (x_counts[x_sets] - 1) * y_shares
     is_noisy = has_many_values or is_conflicting.mean() > _LEAST_CONFLICTS
     is_judged = ~is_copy & (is_conflicting | is_noisy)
@@ -132,7 +135,8 @@ def _blocks(encoder: Encoder, sample: Sample) -> Iterator[np.ndarray | sparse.cs
         return
     size = max(1, _BLOCK_CELLS // table.shape[1])
     for start in range(0, len(rows), size):
-        yield np.hstack([group.read(table, rows[start : start + size]) for group in encoder.in_use])
+        block = rows[start : start + size]
+        yield np.hstack([group.fingerprints(table, block) for group in encoder.in_use])
 
 
 def _row_hashes(X: np.ndarray | sparse.csr_array) -> np.ndarray:

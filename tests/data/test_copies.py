@@ -95,6 +95,24 @@ def test_repeated_measurements_are_not_copies(copies_in):
     assert_array_equal(copies_in(X, y), np.arange(3 * N))
 
 
+def test_a_rare_class_does_not_make_copies_of_repeated_measurements(copies_in):
+    X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).random(3 * N) < 0.02
+    assert_array_equal(copies_in(X, y, classifier), np.arange(3 * N))
+
+
+def test_a_few_copies_with_another_label_are_still_copies(copies_in):
+    rng, rows = np.random.default_rng(1), ROWS["join"]
+    y = rng.integers(2, size=N)[rows] ^ (rng.random(3 * N) < 0.04)
+    assert_array_equal(copies_in(TABLES["numbers"][rows], y, classifier), rows)
+
+
+def test_rows_that_differ_in_a_level_too_rare_to_learn_are_not_copies(copies_in):
+    rows = np.repeat(np.arange(N), 5)
+    items = [f"common {i % 5}" if i % 5 < 3 else f"rare {i:x}" for i in range(5 * N)]
+    X = pd.DataFrame(TABLES["numbers"][rows], columns=["a", "b", "c"]).assign(item=items)
+    assert_array_equal(copies_in(X, rows % 2, classifier), np.arange(5 * N))
+
+
 def test_no_held_out_row_has_a_copy_in_training_unless_groups_say_so():
     (X, y), rows = noise(N), ROWS["join"]
     model = regressor(max_iter=1, early_stopping=True, skorch_callbacks=[KeepHoldout()])
