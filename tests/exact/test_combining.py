@@ -149,7 +149,7 @@ def test_an_inner_function_may_touch_the_ends_but_not_cross_them(name):
     assert plain <= exact.compose(outer, inner).error_bound <= plain * Fraction(3, 2)
     shift = 8 * inner.error_bound
     with pytest.raises(ValueError, match="must stay in the interval"):
-        exact.compose(outer, inner + shift if "edges" not in name else inner - shift, clip=False)
+        exact.compose(outer, inner + shift if "edges" not in name else inner - shift)
 
 
 def test_weights_that_add_up_to_one_in_decimal_are_accepted():
@@ -158,14 +158,15 @@ def test_weights_that_add_up_to_one_in_decimal_are_accepted():
     assert 1e-30 < true - composed.network([1] * 10) <= composed.error_bound <= 1e-15
 
 
-def test_the_refusal_names_a_point_and_an_interval_that_works():
+@pytest.mark.parametrize("clip", [None, False])
+def test_the_refusal_names_a_point_and_an_interval_that_works(clip):
     inner = exact.polynomial([0, 0, 2], tol=1e-3)
     message = r"it is 2.0 at \[1.0\].*bounds=\[\(0.0, 2.0\)\].*clip=True"
     with pytest.raises(ValueError, match=message):
-        exact.compose(exact.linear([100]), inner, clip=False)
-    with pytest.warns(UserWarning, match=message) as caught:
-        clipped = exact.compose(exact.linear([100]), inner)
-    assert caught[0].filename == __file__
+        exact.compose(exact.linear([100]), inner, clip=clip)
+    wider = exact.compose(exact.linear([100], bounds=[(0.0, 2.0)]), inner, clip=clip)
+    assert abs(wider.network(1) - 200) <= wider.error_bound
+    clipped = exact.compose(exact.linear([100]), inner, clip=True)
     assert (clipped.network(1), clipped.error_bound) == (100, 100 * inner.error_bound)
 
 
@@ -173,12 +174,12 @@ def test_a_narrow_excursion_is_found():
     centre = Fraction(355, 1130)
     top = 1 + Fraction(1, 10**14) * 1000 - centre**2
     with pytest.raises(ValueError, match=r"at \[0.31415"):
-        exact.compose(square(), exact.polynomial([top, 2 * centre, -1], tol=1e-13), clip=False)
+        exact.compose(square(), exact.polynomial([top, 2 * centre, -1], tol=1e-13))
 
 
 def test_a_corner_is_found_among_many_variables():
     with pytest.raises(ValueError, match="must stay"):
-        exact.compose(square(), exact.linear([0.01] * 101 + [-1e-9] * 99, 1e-7), clip=False)
+        exact.compose(square(), exact.linear([0.01] * 101 + [-1e-9] * 99, 1e-7))
 
 
 def test_a_polynomial_outside_its_interval_is_covered_by_its_slope_there():
@@ -188,15 +189,15 @@ def test_a_polynomial_outside_its_interval_is_covered_by_its_slope_there():
     assert outer.lipschitz < error <= composed.error_bound
 
 
-def test_a_sampled_function_that_steepens_in_the_margin_warns():
+def test_a_sampled_function_that_steepens_in_the_margin_is_refused():
     outer = smooth(lambda t: np.exp(10 * (t - 1)), 10)
-    with pytest.warns(UserWarning, match="could not be proved"):
+    with pytest.raises(ValueError, match="could not be proved"):
         exact.compose(outer, smooth(lambda x: np.sin(x), tol=0.9, bounds=[(0, 3)]))
 
 
 @pytest.mark.parametrize("excess", [1e-5, 1e-15])
-def test_any_excursion_from_a_sampled_function_warns_since_it_may_jump_there(excess):
-    with pytest.warns(UserWarning, match=f"outside by {excess}.*for the clipped function"):
+def test_any_excursion_from_a_sampled_function_is_refused_since_it_may_jump_there(excess):
+    with pytest.raises(ValueError, match=f"outside by {excess}.*clip=True"):
         exact.compose(decay(), exact.polynomial([-excess, 1], tol=1e-3))
 
 
@@ -208,11 +209,12 @@ def test_without_clipping_a_margin_is_refused_unless_outer_is_known_there():
         assert exact.compose(outer, inner, clip=False).error_bound < 3e-3
 
 
-def test_a_search_that_falls_short_widens_the_bound_and_warns():
+def test_a_search_that_falls_short_is_refused_unless_outer_is_known_beyond():
     # With no slope to go by, the search has only the network's layers, which show little.
-    inner, outer = dataclasses.replace(square(), lipschitz=None), decay()
-    with pytest.warns(UserWarning, match="could not be proved.*clip=True"):
-        composed = exact.compose(outer, inner)
+    inner, outer = dataclasses.replace(square(), lipschitz=None), square()
+    with pytest.raises(ValueError, match=r"could not be proved.*clip=True"):
+        exact.compose(decay(), inner)
+    composed = exact.compose(outer, inner)
     assert composed.error_bound > 100 * exact.compose(outer, inner, clip=True).error_bound
 
 

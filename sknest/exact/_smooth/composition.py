@@ -1,7 +1,5 @@
 """Corollary 7, and the check that the inner function stays where the outer one is approximated."""
 
-import warnings
-
 from sknest import _rules as rules
 from sknest.exact._blocks import clamp
 from sknest.exact._builder import Builder, apply
@@ -31,9 +29,9 @@ def compose(
         Of a function h of any number of variables. Its values must lie in the interval of g, and
         may touch the ends.
     clip : bool, default=None
-        What to do about values of h outside that interval, which the network always clips. True
-        makes the clipped function the target. False refuses unless the bound is proved for
-        ``g(h(x))`` itself. None looks for such values, and warns of any that the bound omits.
+        True makes h, clipped to that interval, the inner function. None refuses an h that leaves
+        the interval, and lets it touch the ends. False also refuses one that touches an end, unless
+        the bound is proved on both sides of it; see the Notes.
 
     Returns
     -------
@@ -45,14 +43,9 @@ def compose(
     Raises
     ------
     ValueError
-        With ``clip=False``, if h leaves the interval by more than ``inner.error_bound`` and
-        rounding, or if g is no polynomial and h is not proved to stay inside.
-
-    Warns
-    -----
-    UserWarning
-        With ``clip=None``, if h is found that far outside, or at all outside and g is no
-        polynomial. For such a g, also if the margin is wide, or g is seen to steepen in it.
+        Unless ``clip=True``, if h leaves the interval by more than ``inner.error_bound`` and
+        rounding. If g is no polynomial, also if h is found outside at all, if the margin is wide,
+        or if g is seen to steepen in it; and with ``clip=False`` if there is any margin.
 
     Notes
     -----
@@ -113,36 +106,28 @@ def _check_range(
         return ZERO, slope
     width, wider = max(margin.width for margin in margins), hull([values, interval])
 
-    def object_to(finding: str, consequence: str) -> None:
-        advice = (
-            f"Build outer with bounds=[({0 - float_above(-wider.low)}, {float_above(wider.high)})]"
-            ", or pass clip=True to make the clipped function the target."
-        )
+    def refusal(finding: str) -> ValueError:
         own = f"({to_float(interval.low)}, {to_float(interval.high)})"
-        rule = f"inner must stay in the interval of outer, {own}, but {finding}."
-        if is_strict:
-            raise ValueError(f"{rule} {advice}")
-        warnings.warn(f"{rule} {consequence} {advice}", stacklevel=4)
+        enough = f"({0 - float_above(-wider.low)}, {float_above(wider.high)})"
+        return ValueError(
+            f"inner must stay in the interval of outer, {own}, but {finding}. Build outer with "
+            f"bounds=[{enough}], or pass clip=True to make the clipped function the target."
+        )
 
     # Only a g that is known outside its interval can forgive any excursion: another may jump there.
     forgiven = error + rounding if g.is_known_beyond else ZERO
     for sign in (1, -1) if width > forgiven else ():
         found = h.at(point := h.peak(sign).point)
         if (seen := -found.meet(interval).width) > forgiven:
-            object_to(
+            raise refusal(
                 f"it is {to_float(found.middle)} at {list(map(to_float, point))}, outside by "
-                f"{to_float(seen):.2g}",
-                "It is clipped, and the error bound is for the clipped function.",
+                f"{to_float(seen):.2g}"
             )
-            return ZERO, slope
     steepest = max(slope, *map(g.slope_beyond, margins))
     # Touching an end leaves a margin of up to twice the error, and more where the search runs out.
     is_narrow = width <= max(3 * error + rounding, interval.width / 1024)
     if not g.is_known_beyond and (is_strict or not is_narrow or steepest > 2 * slope):
-        object_to(
-            f"that could not be proved, and it may leave by {to_float(width):.2g}",
-            "The error bound allows for that only if outer is no steeper there.",
-        )
+        raise refusal(f"that could not be proved, and it may leave by {to_float(width):.2g}")
     return width, steepest
 
 
