@@ -1,5 +1,6 @@
 """From format 1, which sknest 0.1 wrote, to format 2."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,28 @@ State = dict[str, Any]
 def upgrade(state: State) -> State:
     if (old := state["fitted"]) is None:
         return state
-    return state | {"fitted": _with_parts(old) if "members" in old else _with_outputs(old)}
+    if "members" in old:
+        return state | {"fitted": _with_parts(old)}
+    fitted = _with_outputs(old)
+    if old["certified"] is True:
+        fitted["certified"] = _proof_stands(state["params"], old)
+    return state | {"fitted": fitted}
+
+
+def _proof_stands(params: State, old: State) -> bool:
+    """Tell whether an approximator shows that no gap in the proofs of sknest 0.1 affected it.
+
+    Those proofs overlooked the rounding of float32 and float16 in the samples or in `modulus`,
+    underflow, samples outside the box, and a jump at the very end of a smooth piece. Format 1 has
+    no record of any of these. Only the paper's construction rules them all out: it samples a
+    function within the box, and the least value in its table is one that the function returned.
+    """
+    if params.get("construction") != "paper" or params.get("lipschitz") is None:
+        return False
+    significand, _ = math.frexp(old["table"].min())
+    needs_float64 = not math.ldexp(significand, 24).is_integer()  # float32 has 24 bits.
+    is_far_from_underflow = old["error_bound"] > 1e-300
+    return needs_float64 and is_far_from_underflow
 
 
 def _with_outputs(old: State) -> State:
