@@ -1,11 +1,13 @@
-"""The samples that `fit` was given, with what their types leave in doubt."""
+"""The points that `fit` and `predict` were given, and where they lie relative to the box."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sknest.exact._domain import Rounding
+
+_NEAR = 0.1  # How far outside the box a point is still clipped, as a share of the side.
 
 
 class Samples(NamedTuple):
@@ -19,7 +21,7 @@ def within_box(
     box: np.ndarray, X: np.ndarray, Y: np.ndarray, of_X: list[Rounding], of_Y: list[Rounding]
 ) -> Samples:
     """Leave out the samples beyond the box, where nothing has been stated about the target."""
-    shift = np.array([rounding.shift(box)[axis] for axis, rounding in enumerate(of_X)])
+    shift = _shift(box, of_X)
     nearest = np.clip(X, *box.T)
     with np.errstate(over="ignore"):
         inside = (np.abs(X - nearest) <= shift).all(axis=1)
@@ -36,3 +38,37 @@ def within_box(
         stacklevel=3,
     )
     return Samples(nearest[inside], Y[inside], shift, of_Y)
+
+
+def check_not_transposed(box: np.ndarray, ranges: np.ndarray) -> None:
+    """For two features, ``[X.min(axis=0), X.max(axis=0)]`` has the shape of two pairs."""
+    if np.array_equal(box.T, ranges) and not np.array_equal(box, ranges):
+        raise ValueError(
+            f"bounds must hold one (low, high) pair for each feature, but {box.tolist()} holds the "
+            f"minima of X and then its maxima. Transpose it to {ranges.tolist()}."
+        )
+
+
+def check_near_box(box: np.ndarray, points: np.ndarray, X: Any, names: list[str] | None) -> None:
+    """Refuse points that the nearest point of the box cannot stand in for. X is their source."""
+    with np.errstate(over="ignore"):
+        distances = np.abs(points - np.clip(points, *box.T))
+    allowed = _NEAR * np.ptp(box, axis=1)
+    if (distances <= allowed).all():
+        return
+    # Rounding must not decide, and it is all the room that a side of no width has.
+    is_far = distances > allowed + 2 * _shift(box, Rounding.of_columns(X, len(box)))
+    if is_far.any():
+        row, axis = np.argwhere(is_far)[0].tolist()
+        feature = axis if names is None else repr(names[axis])
+        raise ValueError(
+            f"X must lie within bounds, or at most a tenth of a side outside, but feature "
+            f"{feature} is {points[row, axis]} in row {row} (counting from 0), and its bounds are "
+            f"{tuple(box[axis].tolist())}. Fit again with wider bounds, or for the value at the "
+            "nearest point of the box pass np.clip(X, *model.bounds_.T)."
+        )
+
+
+def _shift(box: np.ndarray, of_X: list[Rounding]) -> np.ndarray:
+    """Return how far along each axis the type of its column can move a point of the box."""
+    return np.array([rounding.shift(box)[axis] for axis, rounding in enumerate(of_X)])

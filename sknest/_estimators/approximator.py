@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from sknest._approximation.given import Samples, within_box
+from sknest._approximation.given import Samples, check_near_box, check_not_transposed, within_box
 from sknest._approximation.outputs import side_by_side
 from sknest._approximation.progress import blocks
+from sknest._estimators.labels import check_labels, column_labels
 from sknest._estimators.portable import PortableEstimator
 from sknest._io.migrations import State
 from sknest._io.records import array, entry, list_of
 from sknest._rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require
 from sknest.exact import Network
+from sknest.exact._bounds import are_positions, pairs_in_order, read_bounds
 from sknest.exact._domain import MAX_VALUE, Rounding, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
 
@@ -37,11 +39,13 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
         *("_decoder", "bounds_", "network_", "error_bound_", "certified_", "n_bits_"),
-        "n_outputs_",
+        *("n_outputs_", "_column_labels", "_refuses_far_points"),
     }
     bounds: Any
     verbose: Any
     _decoder: _Decoder
+    _column_labels: list[str] | None  # As text, where there is no `feature_names_in_`.
+    _refuses_far_points: bool  # Whether the box is the user's, and not the range of the samples.
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Build the network from samples.
@@ -72,8 +76,13 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
                     f"y must be within {MAX_VALUE:g}, with no NaN or None, but has {largest:g}. "
                     "Rescale it, or drop the rows with no value."
                 )
+            names = column_labels(X)
+            self._column_labels = None if hasattr(self, "feature_names_in_") else names
+            self._refuses_far_points = self.bounds is not None
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
-            self.bounds_ = check_box(ranges if self.bounds is None else self.bounds, len(ranges))
+            pairs = ranges if self.bounds is None else pairs_in_order(self.bounds, names)
+            self.bounds_ = check_box(pairs, len(ranges))
+            check_not_transposed(self.bounds_, ranges)
             self.n_outputs_ = values.shape[1]
             of_X = Rounding.of_columns(X, len(ranges))
             of_y = Rounding.of_columns(y, self.n_outputs_)
@@ -87,7 +96,8 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         ----------
         f : callable
             Maps an array of shape (n, n_features) to n values, or to an array of shape
-            (n, n_outputs). One column counts as a vector. It may be called several times.
+            (n, n_outputs). One column counts as a vector. It may be called several times. The
+            features come in the order in which `bounds` lists them.
 
         Returns
         -------
@@ -106,6 +116,9 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
             self.__dict__.pop("feature_names_in_", None)
             self.bounds_ = check_box(self.bounds)
             self.n_features_in_ = len(self.bounds_)
+            labels = read_bounds(self.bounds).labels
+            self._column_labels = None if labels is None or are_positions(labels) else labels
+            self._refuses_far_points = True
             self._fit_target(f)
         return self
 
@@ -121,6 +134,11 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The outputs.
+
+        Raises
+        ------
+        ValueError
+            If `bounds` was given, and a point lies outside it by more than a tenth of a side.
         """
         points = self._check_points(X)
         parts = blocks(len(points), _ROWS_AT_A_TIME)
@@ -133,7 +151,8 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points. A float is taken at its binary value, and a `Fraction` as it is.
+            The points. A float is taken at its binary value, and a `Fraction` as it is. Those
+            outside the box are clipped or refused, as in `predict`.
 
         Returns
         -------
@@ -148,8 +167,19 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
 
     def _check_points(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
+        table = X
         with np.errstate(invalid="ignore"):  # The check for infinities adds the entries up.
-            return validate_data(self, X, dtype=np.float64, reset=False)
+            if self._column_labels and (labels := column_labels(X)):
+                check_labels(labels, self._column_labels)
+                # scikit-learn has no record of these labels, and would warn of any strings.
+                table = check_array(X, dtype=np.float64, input_name="X")
+            points = validate_data(self, table, dtype=np.float64, reset=False)
+        if self._refuses_far_points:
+            check_near_box(self.bounds_, points, X, self._feature_names() or self._column_labels)
+        return points
+
+    def _column_names(self) -> list[str]:
+        return self._column_labels or super()._column_names()
 
     def _name_of(self, output: int) -> str:
         return "the target" if self.n_outputs_ == 1 else f"output {output}"
@@ -169,7 +199,9 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         bounds = np.ravel(self.error_bound_).tolist()
         return {
             "feature_names": self._feature_names(),
+            "column_labels": self._column_labels and list(self._column_labels),
             "bounds": self.bounds_,
+            "refuses_far_points": self._refuses_far_points,
             "network": network_to_arrays(self.network_),
             "error_bounds": [bound if bound < np.inf else None for bound in bounds],
             "certified": self.certified_,
@@ -180,6 +212,10 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         self.bounds_ = check_box(entry(fitted, "bounds", array(float, None, 2)))
         self.n_features_in_ = len(self.bounds_)
         self._import_feature_names(fitted)
+        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
+        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
+        self._column_labels = labels
+        self._refuses_far_points = entry(fitted, "refuses_far_points", BOOLEAN)
         bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
         self.n_outputs_ = len(bounds)
         require(bounds, "'error_bounds' is empty")

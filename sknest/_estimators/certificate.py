@@ -1,7 +1,6 @@
 """The public function that proves how far a trained regressor can be from a function."""
 
 import math
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -17,6 +16,7 @@ from sknest._estimators.regressor import NestNetRegressor
 from sknest._model.enclosure import Encloser, obstacle
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
+from sknest.exact._bounds import pairs_in_order
 from sknest.exact._domain import Bounds, Target, check_box, sample_outputs
 
 MAX_FEATURES = 1000
@@ -25,7 +25,7 @@ _MOST_PRODUCTS, _LEAST_PRODUCTS, _MOST_CELLS = 2**39, 2**17, 2**26  # For all ti
 
 def certify(
     model: NestNetRegressor, f: Target, *, lipschitz: float,
-    bounds: Bounds | Mapping[Any, tuple[float, float]], tol: float | None = None,
+    bounds: Bounds, tol: float | None = None,
     max_evaluations: int = 100_000_000,
 ) -> Bunch:  # fmt: skip
     """Prove a bound on ``abs(model.predict(X) - f(X))`` for every float64 point of a box.
@@ -43,9 +43,9 @@ def certify(
     lipschitz : float
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)`` in the box, for each output.
         Distances are Euclidean, in the features' own units.
-    bounds : sequence or mapping of (low, high)
-        The box, with one pair for each feature, in their order or by their names. A pandas
-        ``X.agg(["min", "max"])`` is such a mapping.
+    bounds : sequence or mapping of (low, high), or data frame
+        The box, with one pair for each feature, in their order or by their names, as in pandas'
+        ``X.agg(["min", "max"])``.
     tol : float, default=None
         How far the bound may lie above the worst error that is found. By default it may be twice
         that error.
@@ -92,7 +92,8 @@ def certify(
     )
     ensemble = _suitable(model)
     assert isinstance(ensemble.targets, Values)
-    box = check_box(_in_order(bounds, model), model.n_features_in_)
+    names = model._feature_names() or model._column_labels
+    box = check_box(pairs_in_order(bounds, names), model.n_features_in_)
     shape, budget = ensemble.targets.centre.shape, min(int(max_evaluations), 2**62)
 
     def columns(points: np.ndarray) -> np.ndarray:
@@ -143,21 +144,6 @@ def _suitable(model: Any) -> Ensemble:
     if found := obstacle(ensemble):
         raise ValueError(f"certify knows only sknest's own parts and losses; got {found}.")
     return ensemble
-
-
-def _in_order(bounds: Any, model: NestNetRegressor) -> Any:
-    """Go by labels if there are any. As an array, a frame's rows would pass for the pairs."""
-    if hasattr(bounds, "columns"):
-        bounds = {label: bounds[label] for label in bounds.columns}
-    if not hasattr(bounds, "keys"):
-        return bounds
-    names = list(getattr(model, "feature_names_in_", []))
-    if set(labels := list(bounds.keys())) != set(names):
-        raise ValueError(
-            f"Labels of bounds must be the model's feature names, {names or 'but it has none'}; "
-            f"got {labels}. Correct or transpose it, or give a list of (low, high) pairs."
-        )
-    return [bounds[name] for name in names]
 
 
 def _folded(ensemble: Ensemble, box: np.ndarray) -> Model:

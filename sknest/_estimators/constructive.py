@@ -23,7 +23,7 @@ from sknest._io.records import array, entry
 from sknest._rules import parameter
 from sknest.exact import Network
 from sknest.exact._checks import MAX_HEIGHT
-from sknest.exact._domain import FLOAT64, Rounding, Target, sample_outputs
+from sknest.exact._domain import FLOAT64, Bounds, Rounding, Target, sample_outputs
 from sknest.exact._numbers import ceil_root, describe
 from sknest.exact._smooth.samples import rounding_at_nodes
 from sknest.exact.paper._theorem import parameter_bound
@@ -81,8 +81,10 @@ class ConstructiveApproximator(Approximator[_Table]):
     noise : float, default=0.0
         The most by which a value in `y`, or from `f`, can differ from the target. The
         rounding of float32 or float16 values is allowed for on top of this.
-    bounds : sequence of (low, high), default=None
-        The box, with one pair for each feature. `fit` defaults to the range of the data.
+    bounds : sequence or mapping of (low, high), or data frame, default=None
+        The box, with one pair for each feature, in their order or by their names, as in pandas'
+        ``X.agg(["min", "max"])``. `predict` refuses points that lie more than a tenth of a side
+        outside it. `fit` defaults to the range of the data, and then no point is refused.
     construction : {"compact", "paper"}, default="compact"
         "paper" follows the proof lemma by lemma, and serves `fit_function` only. "compact" gives
         the same guarantee with far fewer parameters.
@@ -150,7 +152,7 @@ class ConstructiveApproximator(Approximator[_Table]):
     holder_exponent: float = parameter(1.0, rules.number("in (0, 1]", lambda v: 0 < v <= 1))
     modulus: Callable[[np.ndarray], Any] | None = parameter(None, rules.CALLABLE | rules.NONE)
     noise: float = parameter(0.0, rules.NON_NEGATIVE)
-    bounds: Sequence[tuple[float, float]] | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    bounds: Bounds | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
     construction: str = parameter("compact", rules.one_of("compact", "paper"))
     everywhere: bool = parameter(False, rules.BOOLEAN)
     max_cells: int = parameter(4_194_304, rules.COUNT)

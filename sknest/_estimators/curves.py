@@ -40,8 +40,8 @@ def approximation_curves(
     ----------
     f : callable
         Maps an array of shape (n, n_features) to n values.
-    bounds : sequence of (low, high)
-        The box, with one pair for each of up to 32 features.
+    bounds : sequence or mapping of (low, high), or data frame
+        The box, with one pair for each of up to 32 features. f gets them in this order.
     lipschitz : float, default=None
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)``. With it, all methods but the two
         polynomials have a proved bound.

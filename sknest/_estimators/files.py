@@ -14,6 +14,7 @@ from sknest._estimators.portable import PUBLIC_ESTIMATORS
 from sknest._io import codec, model_file
 from sknest._io.files import FilePath, write_atomically
 from sknest._io.migrations import State
+from sknest.exact._bounds import as_builtins
 
 # What JSON of the wrong shape can raise on its way into an estimator.
 _MALFORMED = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError
@@ -74,6 +75,8 @@ def _storable(params: State) -> State:
     for name, value in params.items():
         if name == "monotonic_cst" and hasattr(value, "items"):  # A Series would lose its labels.
             value = dict(value.items())
+        if name == "bounds":  # So would a data frame.
+            value = as_builtins(value)
         try:
             codec.encode(value, name, {})
         except TypeError as error:

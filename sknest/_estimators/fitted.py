@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._data.table import Table
+from sknest._estimators.labels import check_labels
 from sknest._estimators.portable import PortableEstimator
 from sknest._io import schema
 from sknest._io.migrations import State
@@ -63,7 +64,7 @@ class FittedEstimator(PortableEstimator):
         if reset:
             self._column_labels = labels
         elif labels and self._column_labels:
-            _check_labels(labels, self._column_labels)
+            check_labels(labels, self._column_labels)
         return table
 
     def _adopt(self, roster: Roster) -> None:
@@ -237,17 +238,6 @@ def _chosen(member: MemberState, value_codes: slice) -> dict[str, Any]:
     if not settings.early_stopping:
         found["n_iter_no_change"] = None
     return found
-
-
-def _check_labels(given: list[str], fitted: list[str]) -> None:
-    """pandas numbers the columns from 0 when it has no labels, so those alone claim nothing."""
-    unlabelled = given == list(map(str, range(len(given)))) and set(given) != set(fitted)
-    if given != fitted and not unlabelled:
-        raise ValueError(
-            f"The feature names should match those that were passed during fit, in the same order: "
-            f"{', '.join(fitted):.200}. Got {', '.join(given):.200}. Select the columns as in "
-            "training, or pass X.to_numpy() to match them by position."
-        )
 
 
 def _with_names(X: Any, table: Table) -> Any:

@@ -24,7 +24,7 @@ from sknest._io.records import VECTOR, array, entry, list_of
 from sknest._rules import parameter
 from sknest.exact import piecewise
 from sknest.exact._checks import check_size
-from sknest.exact._domain import Target
+from sknest.exact._domain import Bounds, Target
 from sknest.exact._numbers import ZERO, float_above, rational, to_float
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.derivatives import Derivatives
@@ -53,9 +53,11 @@ class SmoothApproximator(Approximator[Pieces]):
     degree : int, default=None
         The polynomial's greatest total degree, under 1,024. By default `fit_function` raises it
         until `tol` is reached, and `fit` chooses it by leave-one-out cross-validation.
-    bounds : sequence of (low, high), default=None
-        The box, with one pair for each feature; at most three for `fit_function`. `fit` defaults
-        to the range of the data.
+    bounds : sequence or mapping of (low, high), or data frame, default=None
+        The box, with one pair for each feature, in their order or by their names, as in pandas'
+        ``X.agg(["min", "max"])``. `fit_function` takes at most three features. `predict` refuses
+        points that lie more than a tenth of a side outside the box. `fit` defaults to the range of
+        the data, and then no point is refused.
     derivative_bound : callable, default=None
         Maps k >= 1 to a bound on the k-th derivative of the target along any axis, within each
         piece. With it, `fit_function` proves `error_bound_`. `fit` does not use it.
@@ -123,7 +125,7 @@ class SmoothApproximator(Approximator[Pieces]):
 
     tol: float = parameter(1e-6, rules.POSITIVE)
     degree: int | None = parameter(None, rules.integer(0) | rules.NONE)
-    bounds: Sequence[tuple[float, float]] | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    bounds: Bounds | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
     derivative_bound: Callable[[int], Any] | None = parameter(None, rules.CALLABLE | rules.NONE)
     breakpoints: Sequence[float] | Literal["auto"] | None = parameter(
         None, rules.ARRAY_LIKE | rules.AUTO | rules.NONE
@@ -162,7 +164,8 @@ class SmoothApproximator(Approximator[Pieces]):
         ----------
         X : array-like of shape (n_samples, n_features)
             The points. At a breakpoint the gradient is that of the piece on the right. Along a
-            feature that is outside `bounds_` it is zero, as `predict` is constant there.
+            feature that is outside `bounds_` it is zero, as `predict` is constant there. A point
+            that `predict` refuses is refused here too.
 
         Returns
         -------

@@ -1,15 +1,16 @@
 """The box that a target function lives on, and checked samples of the function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sknest.exact._bounds import are_positions, read_bounds
 from sknest.exact._builder import Builder, Expression, apply, constant
 from sknest.exact._network import Network
 from sknest.exact._numbers import rational
 
-Bounds = Sequence[tuple[float, float]]
+Bounds = Sequence[tuple[float, float]] | Mapping[Any, tuple[float, float]]
 Target = Callable[[np.ndarray], Any]
 
 # Leaves room for the sums and differences of values, which must not overflow.
@@ -22,10 +23,16 @@ _COLUMNS = (
 
 
 def check_box(bounds: Any, n_features: int | None = None) -> np.ndarray:
-    """Return `bounds` as a new array of shape (n_features, 2)."""
+    """Return `bounds` as a new array of shape (n_features, 2), in the order that it gives."""
+    labels, pairs = read_bounds(bounds)
+    if labels and not are_positions(labels) and set(labels) == set(map(str, range(len(labels)))):
+        raise ValueError(
+            f"Labels of bounds that count from 0 must be in order, since they could be either "
+            f"names or positions; got {labels!r:.200}. Sort them, or give a list of pairs."
+        )
     rule = "bounds must hold one (low, high) pair for each feature, such as [(0, 1)]"
     try:
-        box = np.array(bounds, dtype=np.float64)
+        box = np.array(pairs, dtype=np.float64)
     except (TypeError, ValueError, OverflowError):
         raise ValueError(f"{rule}, but got {bounds!r}.") from None
     if box.ndim != 2 or box.shape[1] != 2 or len(box) == 0:

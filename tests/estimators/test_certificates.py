@@ -120,14 +120,23 @@ def test_a_budget_that_is_too_short_goes_on_the_last_round():
 def test_bounds_with_labels_go_by_them():
     X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=["a", "b"])
     model, frame = regressor(max_iter=1).fit(X, wave(X.to_numpy())), X.agg(["min", "max"])
-    for bounds in frame, frame[["b", "a"]], {"b": tuple(frame.b), "a": tuple(frame.a)}:
+    for bounds in frame, frame.T, frame[["b", "a"]], {"b": tuple(frame.b), "a": tuple(frame.a)}:
         certify(model, f := Counted(wave), lipschitz=2, bounds=bounds, max_evaluations=1)
         assert f.points[0][0] == pytest.approx(frame.mean().to_numpy())
-    for bounds in frame.T, {"a": (0, 1)}:
+    for bounds in frame.rename(columns=str.upper), {"a": (0, 1)}:
         with pytest.raises(ValueError, match=r"feature names, \['a', 'b'\]; got"):
             certify(model, wave, lipschitz=2, bounds=bounds)
-    with pytest.raises(ValueError, match="but it has none"):
+    with pytest.raises(ValueError, match="the features have none"):
+        certify(trained(2), wave, lipschitz=2, bounds=frame)
+    with pytest.raises(ValueError, match="which of its axes"):
         certify(trained(2), wave, lipschitz=2, bounds=pd.DataFrame([[0, 1], [0, 1]]))
+
+
+def test_bounds_go_by_labels_that_are_not_strings():
+    X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=[9, 7])
+    model, bounds = regressor(max_iter=1).fit(X, wave(X.to_numpy())), {7: (5, 6), 9: (0, 1)}
+    certify(model, f := Counted(wave), lipschitz=2, bounds=bounds, max_evaluations=1)
+    assert f.points[0][0] == pytest.approx([0.5, 5.5])
 
 
 def test_planes_that_overflow_are_cut_and_predictions_that_do_are_an_error():

@@ -89,6 +89,7 @@ class TestDecoder:
         ).fit_function(lambda X: np.sin(9 * ((X[:, 0] - low) / (high - low))))
         extremes = [0.0, -0.0, 5e-324, -5e-324, 1.7e308, -1.7e308, *np.arange(-2, 13) / 10]
         X = np.concatenate([edge_floats(low, high, 9), extremes])[:, None]
+        model._refuses_far_points = False  # As when the box is the range of the samples.
         assert model.predict(X).tolist() == list(map(float, model.predict_exact(X)))
 
     @pytest.mark.parametrize("construction", CONSTRUCTIONS)
@@ -102,6 +103,7 @@ class TestDecoder:
         rng, K = np.random.default_rng(0), model.grid_shape_[0]
         pools = [[*edge_floats(*ends, K), *np.arange(-6, 12) / 10] for ends in bounds]
         X = np.column_stack([rng.choice(pool, 6 if everywhere else 25) for pool in pools])
+        model._refuses_far_points = False
         assert model.predict(X).tolist() == list(map(float, model.predict_exact(X)))
 
 

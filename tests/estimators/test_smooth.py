@@ -101,6 +101,7 @@ class TestFitFunction:
         steps = np.random.default_rng(0).integers(2**model.n_digits_, size=12) / 2**model.n_digits_
         edges = low + (high - low) * np.append(steps, [0, 0.5, 1])
         x = [edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf), [-1.7e308, 1.7e308]]
+        model._refuses_far_points = False  # As when the box is the range of the samples.
         assert_predict_is_the_network(model, np.concatenate(x)[:, None], atol=1e-14)
 
     @pytest.mark.parametrize("derivative_bound", [None, lambda k: 1])
@@ -108,7 +109,7 @@ class TestFitFunction:
         model = SmoothApproximator(
             tol=1e-12, bounds=UNIT, breakpoints=[0.3, 0.7], derivative_bound=derivative_bound
         ).fit_function(broken)
-        X = np.array([[-1], [np.nextafter(0.3, 0)], [0.3], [0.7], [2]])
+        X = np.array([[-0.1], [np.nextafter(0.3, 0)], [0.3], [0.7], [1.1]])
         assert largest_error(model, broken) <= model.error_bound_ <= 1e-12
         assert np.abs(model.predict(X) - broken(X.clip(0, 1))).max() <= 1e-12
         assert_predict_is_the_network(model, X)

@@ -71,7 +71,7 @@ class TestGradient:
 
     def test_it_follows_the_pieces_and_is_flat_outside(self):
         model = SmoothApproximator(tol=1e-9, bounds=UNIT, breakpoints=[0.3, 0.7])
-        found = model.fit_function(broken).predict_gradient([[-1], [0], [0.3], [0.7], [1], [2]])
+        found = model.fit_function(broken).predict_gradient([[-0.1], [0], [0.3], [0.7], [1], [1.1]])
         assert_allclose(found, [[0], [1], [-1], [1], [1], [0]], atol=1e-6)
 
     def test_it_serves_many_features(self):
@@ -182,7 +182,7 @@ class TestSearchInAFunction:
         assert model.set_params(breakpoints=model.breakpoints_).fit_function(np.floor).certified_
         loaded = pickle.loads(pickle.dumps(model))
         assert_array_equal(loaded.breakpoints_, [1, 2])
-        assert loaded.predict([[1.999], [2], [3]]).tolist() == [1, 2, 2]
+        assert loaded.predict([[1.999], [2], [2.1]]).tolist() == [1, 2, 2]
 
 
 class TestSearchInSamples:

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sknest._io.migrations import format_2_approximators
+
 State = dict[str, Any]
 
 
@@ -14,7 +16,7 @@ def upgrade(state: State) -> State:
         fitted = fitted | {"encoder": fitted["encoder"] | {"columns": columns}}
         fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
         state = state | {"fitted": fitted}
-    return state
+    return format_2_approximators.upgrade(state)
 
 
 def _upgrade_columns(group: State) -> State:
