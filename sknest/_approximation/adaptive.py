@@ -1,5 +1,6 @@
 """Chebyshev interpolation of a function whose derivatives are unknown, with an estimated error."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,23 +41,33 @@ def measured_error(
     return samples.largest_miss(sampler, box, coefficients, axes)
 
 
-def own_ends(f: RememberedFunction, box: np.ndarray, is_last: bool) -> list[np.ndarray] | None:
-    """Return a grid with the ends that belong to a piece, which `measured_error` stays clear of.
+def own_ends(f: RememberedFunction, box: np.ndarray, is_last: bool) -> list[list[np.ndarray]]:
+    """Return points on the ends that belong to a piece, which `measured_error` stays clear of.
 
-    None means that they show nothing: f may round its input across them, or has no value there.
+    Each is a grid of one point. Left out are those that show nothing: f may round its input across
+    an end that its type cannot hold, or has no value there.
     """
-    if f.rounding.is_coarse:
-        return None
-    axes = [
-        np.array([low, irregular_points(low, high, len(box))[0], high if is_last else low])
-        for low, high in box.tolist()
-    ]
+    ends, coordinates = [], []
+    for low, high in box.tolist():
+        own = np.array([low, high] if is_last else [low])
+        with np.errstate(over="ignore", under="ignore"):
+            ends.append(own[own.astype(f.rounding.name) == own].tolist())
+        inside = irregular_points(low, high, len(box))
+        coordinates.append([*ends[-1], inside[len(inside) // 2]])
+    grids = []
+    for point in itertools.product(*coordinates):
+        if any(x in own for x, own in zip(point, ends, strict=True)):
+            grids.append([np.array([x]) for x in point])
+    return [axes for axes in grids if _has_value(f, axes)]
+
+
+def _has_value(f: RememberedFunction, axes: list[np.ndarray]) -> bool:
     try:
         with np.errstate(all="ignore"):
             f(axes)
     except (ValueError, ArithmeticError, AssertionError):
-        return None
-    return axes
+        return False
+    return True
 
 
 def estimated_interpolant(sampler: Sampler, box: np.ndarray, counts: Sequence[int]) -> Interpolant:

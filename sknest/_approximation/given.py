@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sknest.exact._domain import Rounding
+from sknest.exact._smooth.samples import rounding_at_nodes
 
 _NEAR = 0.1  # How far outside the box a point is still clipped, as a share of the side.
 
@@ -38,6 +39,11 @@ def within_box(
         stacklevel=3,
     )
     return Samples(nearest[inside], Y[inside], shift, of_Y)
+
+
+def rounding_of_values(y: np.ndarray, of_type: Rounding) -> Rounding:
+    """See through float32 values that were cast to float64. Whole numbers are taken as exact."""
+    return rounding_at_nodes(y, of_type) if (y % 1).any() else of_type
 
 
 def check_not_transposed(box: np.ndarray, ranges: np.ndarray) -> None:

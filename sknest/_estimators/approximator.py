@@ -10,7 +10,13 @@ from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from sknest._approximation.given import Samples, check_near_box, check_not_transposed, within_box
+from sknest._approximation.given import (
+    Samples,
+    check_near_box,
+    check_not_transposed,
+    rounding_of_values,
+    within_box,
+)
 from sknest._approximation.outputs import side_by_side
 from sknest._approximation.progress import blocks
 from sknest._estimators.labels import check_labels, column_labels
@@ -85,7 +91,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
             check_not_transposed(self.bounds_, ranges)
             self.n_outputs_ = values.shape[1]
             of_X = Rounding.of_columns(X, len(ranges))
-            of_y = Rounding.of_columns(y, self.n_outputs_)
+            of_y = list(map(rounding_of_values, values.T, Rounding.of_columns(y, self.n_outputs_)))
             self._fit_samples(within_box(self.bounds_, points, values, of_X, of_y))
         return self
 

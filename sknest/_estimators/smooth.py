@@ -269,7 +269,7 @@ class SmoothApproximator(Approximator[Pieces]):
         samplers: list[Sampler],
         boxes: list[np.ndarray],
         plans: list[list[int]],
-        ends: list[list[np.ndarray] | None],
+        ends: list[list[list[np.ndarray]]],
         derivatives: Derivatives,
     ) -> tuple[list[list[Piece]], list[int]]:
         """Also return the outputs whose samples refute the proof."""
@@ -282,7 +282,7 @@ class SmoothApproximator(Approximator[Pieces]):
             seen = adaptive.measured_error(sampler, box, fit.coefficients, fit.rounding)
             advice = "State a larger bound, or use ConstructiveApproximator if f is not smooth."
             if edge and not fit.is_refuted_by(seen):
-                seen = largest_miss(sampler, box, fit.coefficients, edge)
+                seen = max(largest_miss(sampler, box, fit.coefficients, axes) for axes in edge)
                 advice = (
                     f"f jumps at an end of {box.tolist()}. A breakpoint belongs to the piece on "
                     "its right, so add or move one to the first float after each jump."

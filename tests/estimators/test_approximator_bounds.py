@@ -304,6 +304,49 @@ def test_a_jump_at_the_very_end_of_a_piece_is_not_certified(f, wrong, right):
     assert np.abs(model.predict(X) - f(X)[:, 0]).max() <= model.error_bound_
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda X: np.floor(X, dtype=np.float32),
+        lambda X: np.floor(X, dtype=np.float16),
+        lambda X: np.floor(X) * X / X,
+    ],
+    ids=["float32", "float16", "no value at the other end"],
+)
+def test_a_jump_at_an_end_is_seen_wherever_f_can_show_it(f):
+    model = SmoothApproximator(tol=0.1, bounds=UNIT, derivative_bound=lambda k: 0)
+    with pytest.warns(UserWarning, match="jumps at an end"):
+        assert not model.fit_function(f).certified_
+
+
+def test_a_breakpoint_that_float32_rounds_across_is_certified():
+    def f(X):
+        return (X.astype(np.float32).astype(np.float64) >= 0.7).astype(np.float32)
+
+    model = SmoothApproximator(tol=0.1, bounds=UNIT, breakpoints=[0.7], derivative_bound=abs)
+    assert f(np.array([0.7])) == 0
+    assert model.fit_function(f).certified_
+
+
+def test_a_y_that_was_cast_from_float32_is_allowed_for():
+    X = np.linspace(0, 1, 400)[:, None]
+    y = 1e6 + X[:, 0] / 2
+    model = ConstructiveApproximator(lipschitz=0.5).fit(X, y.astype(np.float32).astype(np.float64))
+    assert model.certified_
+    assert np.abs(model.predict(X) - y).max() <= model.error_bound_
+
+
+def test_a_y_of_whole_numbers_is_exact():
+    X = np.arange(400.0)[:, None]
+    assert ConstructiveApproximator(lipschitz=1).fit(X, 1e7 + X[:, 0]).error_bound_ < 0.6
+
+
+@pytest.mark.parametrize(("f", "curvature"), [(np.square, 1), (lambda X: np.sin(20 * X), 1e-6)])
+def test_shallow_refuses_a_curvature_that_the_samples_contradict(f, curvature):
+    with pytest.raises(ValueError, match="contradict curvature"):
+        exact.shallow(f, curvature, tol=1e-3, bounds=[(-1, 1)])
+
+
 def test_a_function_with_no_value_at_an_end_is_certified():
     model = SmoothApproximator(bounds=UNIT, derivative_bound=lambda k: 1)
     assert model.fit_function(lambda X: np.sin(X) / X).certified_

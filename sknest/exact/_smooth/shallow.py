@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from sknest.exact._checks import check_count, check_positive, check_size
-from sknest.exact._domain import Bounds, Target, box_or_cube, sample_with_rounding
+from sknest.exact._domain import Bounds, Target, box_or_cube, sample, sample_with_rounding
 from sknest.exact._numbers import (
     ZERO,
     Number,
@@ -37,7 +37,8 @@ def shallow(
         times the largest of them. For float32 or float16 values it allows for their rounding,
         and for that of the argument.
     curvature : number
-        A bound on the absolute second derivative of f. It is not checked.
+        A bound on the absolute second derivative of f. Samples cannot confirm it, but any that
+        contradict it raise a ValueError.
     tol : number
         The error to guarantee.
     bounds : sequence of one (low, high), default=None
@@ -65,6 +66,7 @@ def shallow(
             f"tol={to_float(tol):g} cannot be proved from the values of f, whose rounding leaves "
             f"an error of {to_float(error):.3g}. Raise tol, rescale f, or compute it in float64."
         )
+    _check_between_knots(f, np.array(knots), np.array(values), to_float(error + rounding))
     # Between two knots the derivative equals the chord's slope somewhere, and stays near it.
     points = zip(map(rational, knots), map(rational, values), strict=True)
     slopes = (
@@ -100,6 +102,20 @@ def _sample_knots(
     # The factor covers the rounding in the differences.
     gap = rational(np.diff(knots).max(initial=0)) * (1 + power_of_two(-50))
     return knots.tolist(), values.tolist(), rounding, curvature * gap**2 / 8 + rounding
+
+
+def _check_between_knots(f: Target, knots: np.ndarray, values: np.ndarray, error: float) -> None:
+    """Compare f with its chords, off their centres, where a symmetric f could meet them."""
+    if len(knots) == 1:
+        return
+    points = knots[:-1] + np.diff(knots) * (2**0.5 - 1)
+    chords = values[:-1] + np.diff(values) * ((points - knots[:-1]) / np.diff(knots))
+    miss = np.abs(sample(f, points[:, None]) - chords).max()
+    if miss > error + np.abs(values).max() * 2.0**-48:  # The chords are rounded too.
+        raise ValueError(
+            f"The sampled values contradict curvature: it promises an error of {error:.2g}, but "
+            f"{miss:.2g} occurs. State a larger curvature."
+        )
 
 
 def size_lower_bound(
