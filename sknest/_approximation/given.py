@@ -57,13 +57,14 @@ def check_not_transposed(box: np.ndarray, ranges: np.ndarray) -> None:
 
 def check_near_box(box: np.ndarray, points: np.ndarray, X: Any, names: list[str] | None) -> None:
     """Refuse points that the nearest point of the box cannot stand in for. X is their source."""
+    columns = zip(points.T, box.tolist(), strict=True)
+    if all(low <= x.min() and x.max() <= high for x, (low, high) in columns):
+        return  # The usual case, found without a copy of the points.
     with np.errstate(over="ignore"):
         distances = np.abs(points - np.clip(points, *box.T))
-    allowed = _NEAR * np.ptp(box, axis=1)
-    if (distances <= allowed).all():
-        return
     # Rounding must not decide, and it is all the room that a side of no width has.
-    is_far = distances > allowed + 2 * _shift(box, Rounding.of_columns(X, len(box)))
+    rounding = 2 * _shift(box, Rounding.of_columns(X, len(box)))
+    is_far = distances > _NEAR * np.ptp(box, axis=1) + rounding
     if is_far.any():
         row, axis = np.argwhere(is_far)[0].tolist()
         feature = axis if names is None else repr(names[axis])

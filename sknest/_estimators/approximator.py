@@ -173,15 +173,17 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
 
     def _check_points(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        table = X
+        table, labels, names = X, column_labels(X), self._feature_names()
         with np.errstate(invalid="ignore"):  # The check for infinities adds the entries up.
-            if self._column_labels and (labels := column_labels(X)):
+            if self._column_labels and labels:
                 check_labels(labels, self._column_labels)
                 # scikit-learn has no record of these labels, and would warn of any strings.
                 table = check_array(X, dtype=np.float64, input_name="X")
             points = validate_data(self, table, dtype=np.float64, reset=False)
+        if names and labels:  # scikit-learn only warns if these are not strings.
+            check_labels(labels, names)
         if self._refuses_far_points:
-            check_near_box(self.bounds_, points, X, self._feature_names() or self._column_labels)
+            check_near_box(self.bounds_, points, X, names or self._column_labels)
         return points
 
     def _column_names(self) -> list[str]:

@@ -182,6 +182,12 @@ class TestColumnLabels:
         with pytest.raises(ValueError, match="feature names should match"):
             model.predict(X[[2024, 2023]].rename(columns=str))
 
+    @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+    def test_labels_that_became_numbers_are_still_compared(self, model):
+        model.fit(pd.DataFrame(POINTS, columns=["2023", "2024"]), slope(POINTS))
+        with pytest.raises(ValueError, match="feature names should match"):
+            model.predict(pd.DataFrame(POINTS, columns=[2024, 2023]))
+
     def test_the_labels_of_bounds_name_the_features_of_a_function(self, model, stored, frame):
         model = stored(model.set_params(bounds=RANGES).fit_function(slope))
         assert_array_equal(model.predict(frame(FRAME)), model.predict(POINTS))

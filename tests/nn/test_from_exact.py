@@ -22,7 +22,8 @@ def test_a_smooth_network_keeps_its_accuracy(bounds):
     with torch.no_grad():
         outputs = module(torch.from_numpy(X))
     assert (outputs.shape, outputs.dtype) == ((200, 1), torch.float64)
-    np.testing.assert_allclose(outputs[:, 0], model.predict(X), rtol=0, atol=1e-11)
+    expected = model.predict(np.clip(X, *model.bounds_.T))
+    np.testing.assert_allclose(outputs[:, 0], expected, rtol=0, atol=1e-11)
 
 
 def test_a_shared_activation_is_one_set_of_parameters():
