@@ -14,6 +14,7 @@ from scipy.spatial.distance import pdist
 from sknest._approximation.modulus import MARGIN
 from sknest._approximation.tiles import Grids, Tiles
 from sknest.exact._domain import FLOAT64, Rounding
+from sknest.exact._smooth.samples import rounding_at_nodes
 
 _MOST_ON_A_TILE, _AT_ONCE = 2**13, 2**18  # Samples.
 _GROWTH = 4  # About how many times as many samples a round takes as the one before.
@@ -101,7 +102,7 @@ class Search:
     def _values(self, points: np.ndarray) -> np.ndarray:
         values, rounding = self.sample(points)
         self.n_evaluations += len(values)
-        self.rounding = max(self.rounding, rounding)
+        self.rounding = max(self.rounding, rounding_at_nodes(values, rounding))
         self.largest = max(self.largest, float(abs(values).max()))
         return values
 

@@ -182,6 +182,15 @@ def test_the_rounding_of_an_f_in_float32_counts():
     assert certify(model, f, lipschitz=0.01, bounds=[(0, 1)], tol=1e-4).error_bound >= 0.01
 
 
+def test_float32_values_that_were_cast_to_float64_count_as_float32():
+    def f(X):
+        return np.float32(1e6 + X[:, 0]).astype(np.float64)
+
+    model = regressor(max_iter=1).fit([[0.0], [1.0]], [1e6, 1e6])
+    found = certify(model, f, lipschitz=1, bounds=[(0, 1.03)], tol=1e-4)
+    assert abs(model.predict([[1.03]])[0] - (1e6 + 1.03)) <= found.error_bound
+
+
 def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     def f(X):
         return np.float32(2e6 + np.where(X[:, 0] == 0.123, 0.375, -0.375))  # 2**-22 of it is 0.48.
