@@ -142,7 +142,7 @@ def test_bounds_go_by_labels_that_are_not_strings():
 def test_planes_that_overflow_are_cut_and_predictions_that_do_are_an_error():
     """The model is exp(relu(x) - relu(x)), and then exp(relu(x) + relu(x))."""
     model = regressor(height=1, hidden_layer_sizes=2, scaling=None, loss="gamma", max_iter=1)
-    first, last = model.fit([[0.0], [1.0]], [1.0, 1.0]).nets_[0].module_.network.linears
+    first, last = model.fit([[0.0], [1e4]], [1.0, 1.0]).nets_[0].module_.network.linears
     first.weight.data[:], first.bias.data[:], last.bias.data[:] = 1, 0, 0
     last.weight.data[:] = last.bias.new([1, -1])
     claim = {"lipschitz": 0, "bounds": [(-1e4, 1e4)], "max_evaluations": 10**4}
@@ -200,6 +200,17 @@ def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     assert abs(model.predict(at) - f(at))[0] <= found.error_bound
 
 
+@pytest.mark.filterwarnings("ignore:Column . is far outside its training range")
+@pytest.mark.parametrize("d", [1, 2])
+def test_the_bound_holds_where_the_model_levels_off(d):
+    axes = [np.linspace(-3, 4, round(2e5 ** (1 / d)))] * d
+    X = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, d)
+    found = certify(trained(d), wave, lipschitz=2, bounds=[(-3, 4)] * d, tol=0.01)
+    assert found.converged
+    assert abs(trained(d).predict(X) - wave(X)).max() <= found.error_bound
+
+
+@pytest.mark.filterwarnings("ignore:Column 0 is far outside its training range")
 @pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
 def test_extreme_boxes(bounds):
     claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}
