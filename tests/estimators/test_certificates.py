@@ -120,20 +120,29 @@ def test_a_budget_that_is_too_short_goes_on_the_last_round():
 def test_bounds_with_labels_go_by_them():
     X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=["a", "b"])
     model, frame = regressor(max_iter=1).fit(X, wave(X.to_numpy())), X.agg(["min", "max"])
-    for bounds in frame, frame[["b", "a"]], {"b": tuple(frame.b), "a": tuple(frame.a)}:
+    for bounds in frame, frame.T, frame[["b", "a"]], {"b": tuple(frame.b), "a": tuple(frame.a)}:
         certify(model, f := Counted(wave), lipschitz=2, bounds=bounds, max_evaluations=1)
         assert f.points[0][0] == pytest.approx(frame.mean().to_numpy())
-    for bounds in frame.T, {"a": (0, 1)}:
+    for bounds in frame.rename(columns=str.upper), {"a": (0, 1)}:
         with pytest.raises(ValueError, match=r"feature names, \['a', 'b'\]; got"):
             certify(model, wave, lipschitz=2, bounds=bounds)
-    with pytest.raises(ValueError, match="but it has none"):
+    with pytest.raises(ValueError, match="the features have none"):
+        certify(trained(2), wave, lipschitz=2, bounds=frame)
+    with pytest.raises(ValueError, match="which of its axes"):
         certify(trained(2), wave, lipschitz=2, bounds=pd.DataFrame([[0, 1], [0, 1]]))
+
+
+def test_bounds_go_by_labels_that_are_not_strings():
+    X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=[9, 7])
+    model, bounds = regressor(max_iter=1).fit(X, wave(X.to_numpy())), {7: (5, 6), 9: (0, 1)}
+    certify(model, f := Counted(wave), lipschitz=2, bounds=bounds, max_evaluations=1)
+    assert f.points[0][0] == pytest.approx([0.5, 5.5])
 
 
 def test_planes_that_overflow_are_cut_and_predictions_that_do_are_an_error():
     """The model is exp(relu(x) - relu(x)), and then exp(relu(x) + relu(x))."""
     model = regressor(height=1, hidden_layer_sizes=2, scaling=None, loss="gamma", max_iter=1)
-    first, last = model.fit([[0.0], [1.0]], [1.0, 1.0]).nets_[0].module_.network.linears
+    first, last = model.fit([[0.0], [1e4]], [1.0, 1.0]).nets_[0].module_.network.linears
     first.weight.data[:], first.bias.data[:], last.bias.data[:] = 1, 0, 0
     last.weight.data[:] = last.bias.new([1, -1])
     claim = {"lipschitz": 0, "bounds": [(-1e4, 1e4)], "max_evaluations": 10**4}
@@ -173,6 +182,15 @@ def test_the_rounding_of_an_f_in_float32_counts():
     assert certify(model, f, lipschitz=0.01, bounds=[(0, 1)], tol=1e-4).error_bound >= 0.01
 
 
+def test_float32_values_that_were_cast_to_float64_count_as_float32():
+    def f(X):
+        return np.float32(1e6 + X[:, 0]).astype(np.float64)
+
+    model = regressor(max_iter=1).fit([[0.0], [1.0]], [1e6, 1e6])
+    found = certify(model, f, lipschitz=1, bounds=[(0, 1.03)], tol=1e-4)
+    assert abs(model.predict([[1.03]])[0] - (1e6 + 1.03)) <= found.error_bound
+
+
 def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     def f(X):
         return np.float32(2e6 + np.where(X[:, 0] == 0.123, 0.375, -0.375))  # 2**-22 of it is 0.48.
@@ -182,6 +200,17 @@ def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     assert abs(model.predict(at) - f(at))[0] <= found.error_bound
 
 
+@pytest.mark.filterwarnings("ignore:Column . is far outside its training range")
+@pytest.mark.parametrize("d", [1, 2])
+def test_the_bound_holds_where_the_model_levels_off(d):
+    axes = [np.linspace(-3, 4, round(2e5 ** (1 / d)))] * d
+    X = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, d)
+    found = certify(trained(d), wave, lipschitz=2, bounds=[(-3, 4)] * d, tol=0.01)
+    assert found.converged
+    assert abs(trained(d).predict(X) - wave(X)).max() <= found.error_bound
+
+
+@pytest.mark.filterwarnings("ignore:Column 0 is far outside its training range")
 @pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
 def test_extreme_boxes(bounds):
     claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}
