@@ -1,6 +1,7 @@
 """Small estimators and data. Every parameter that tuning may move is spelt out."""
 
 import numpy as np
+import pytest
 from skorch.callbacks import Callback
 
 from sknest import NestNetClassifier, NestNetRegressor
@@ -29,6 +30,9 @@ LBFGS = {
     "learning_rate_init": "auto",
     "feature_channels": 0,
 }
+
+# For a test that predicts far beyond the training range on purpose.
+goes_far = pytest.mark.filterwarnings("ignore:.* far outside (its|their) training range")
 
 
 def _small(params):

@@ -1,6 +1,7 @@
 """Numeric columns: numbers, booleans, and durations in seconds."""
 
 import math
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ A column with no values beyond it stays linear for half its span further, so tha
 """
 _FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
 _BLOCK_CELLS = 2**18
+_MOST_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
 
 _SUMMARY = [
     *((name, np.float64) for name in ("centre", "spread", "fill")),
@@ -177,7 +179,8 @@ class Numbers(Columns):
                 examples = np.where(counts == 0, first, examples)
                 counts += is_far.sum(axis=0)
         effect = "levels off there" if self.clip_range.size else "can only guess there"
-        for index in counts.nonzero()[0]:
+        worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        for index in worst_first[:_MOST_WARNINGS]:
             example, first, last = map(self._shown, (examples[index], *self.extents[:, index]))
             warn(
                 f"{table.label(self.positions[index])} is far outside its training range, {first} "
@@ -185,6 +188,9 @@ class Numbers(Columns):
                 f"and the model {effect}. If that marks a gap, replace it with NaN. If not, check "
                 "its unit, or fit on such rows."
             )
+        if len(others := self.positions[worst_first[_MOST_WARNINGS:]]):
+            labels = textwrap.shorten(", ".join(map(table.label, others)), 500)
+            warn(f"Further columns are far outside their training range: {labels}")
 
     @cached_property
     def _usual_range(self) -> np.ndarray:

@@ -100,11 +100,21 @@ def test_an_identifier_costs_nothing_and_changes_nothing():
     assert_array_equal(model.predict(keyed), plain.predict(table))
 
 
-def test_only_the_commonest_of_very_many_levels_are_kept():
-    cells = [f"user {i // 2}" for i in range(20_000)] + ["zed"] * 3
-    model = regressor(max_iter=1, batch_size=512).fit([[c] for c in cells], np.arange(len(cells)))
-    assert len(model.categories_[0]) == 4096
-    assert model.categories_[0][0] == "zed"
+def test_very_many_levels_are_all_learned():
+    rng = np.random.default_rng(0)
+    codes, effects = np.arange(40_000) % 10_000, rng.normal(size=10_000)
+    table = pd.DataFrame({"postcode": [f"P{code}" for code in codes]})
+    model = regressor(max_iter=6, batch_size=512)
+    model.fit(table, effects[codes] + rng.normal(0, 0.3, 40_000))
+    assert len(model.categories_[0]) == 10_000
+    assert model.score(table[:10_000], effects) > 0.95
+
+
+def test_more_levels_than_the_limit_are_refused(monkeypatch):
+    monkeypatch.setattr("sknest._data.categories.MAX_LEVELS", 50)
+    table = pd.DataFrame({"user": [f"u{i % 60}" for i in range(120)]})
+    with pytest.raises(ValueError, match="'user' has 60 levels, but a column may have 50"):
+        regressor().fit(table, np.arange(120))
 
 
 @pytest.mark.parametrize("dtype", [float, object, "str"])

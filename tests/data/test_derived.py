@@ -24,11 +24,11 @@ def test_a_value_takes_the_code_of_the_nearest_one_in_training():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_pair_has_a_code_of_its_own_if_training_saw_it(seed):
+def test_a_pair_has_a_code_of_its_own_if_training_saw_it_in_three_rows(seed):
     rng = np.random.default_rng(seed)
     n_levels = (int(rng.integers(32, 50)), 5, int(rng.integers(32, 50)))
     old, new = (rng.integers(np.add(n_levels, 1), size=(900, 3)).astype(float) for _ in "ab")
-    coder = Derived().with_pairs(old, choose_pairs(0, n_levels))
+    coder = Derived().with_pairs(np.tile(old, (3, 1)), choose_pairs(0, n_levels))
     seen = sorted({(a, b) for a, _, b in old.tolist() if a and b})
     expected = [seen.index((a, b)) + 1 if (a, b) in seen else 0 for a, _, b in new.tolist()]
     assert_array_equal(coder.append(np, new)[:, 3:], np.c_[expected])
@@ -38,8 +38,9 @@ def test_pairs_are_limited_to_the_largest_columns_and_the_commonest_keys(monkeyp
     pairs = choose_pairs(2, tuple(range(40, 50)))
     assert (len(pairs), min(pairs)) == (28, (4, 5, 43))
     monkeypatch.setattr(derived, "_MOST_KEYS", 2)
-    X = np.array([[1.0, 1], [2, 2], [2, 2], [3, 1], [3, 1], [3, 1]])
-    assert Derived().with_pairs(X, [(0, 1, 2)]).append(np, X)[:, 2].tolist() == [0, 1, 1, 2, 2, 2]
+    X = np.array([[1.0, 1], [2, 2], [3, 1]])
+    coder = Derived().with_pairs(X.repeat([3, 4, 5], axis=0), [(0, 1, 2)])
+    assert coder.append(np, X)[:, 2].tolist() == [0, 1, 2]
 
 
 def test_an_embedding_of_values_learns_what_a_few_knots_cannot():

@@ -45,6 +45,15 @@ def test_a_single_far_value_draws_one_warning(n_rows):
     assert [each.filename for each in caught] == [__file__]
 
 
+def test_a_wide_table_draws_no_flood_of_warnings():
+    X = np.random.default_rng(0).normal(size=(300, 200))
+    model = regressor(max_iter=1).fit(X, PRICE)
+    with pytest.warns(UserWarning, match="far outside") as caught:
+        model.predict(X[:1] + 100)
+    assert len(caught) == 11
+    assert "Column 10, Column 11" in str(caught[-1].message)
+
+
 def test_a_far_date_is_shown_as_a_date():
     days = pd.DataFrame({"sold": pd.date_range("2024-01-01", periods=300)})
     model = regressor(max_iter=1).fit(days, PRICE)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.small import classifier, halves, plane, regressor
+from tests.small import LBFGS, classifier, goes_far, halves, plane, regressor
 
 X, y = plane()
 X_TEST, Y_TEST = plane(seed=1)
@@ -52,6 +52,7 @@ def test_the_model_sees_that_a_value_is_missing(engine):
     assert classifier(engine=engine).fit(column, missing).score(column, missing) == 1
 
 
+@goes_far
 def test_a_first_gap_at_predict_takes_the_training_median():
     model = regressor(max_iter=2).fit(X[:101], y[:101])
     rows = [[np.nan, 1, 1], [np.median(X[:101, 0]), 1, 1], [50, 1, 1]]
@@ -60,14 +61,16 @@ def test_a_first_gap_at_predict_takes_the_training_median():
 
 
 @pytest.mark.parametrize("scaling", ["robust", "standard", None])
+@goes_far
 def test_huge_finite_input_gives_probabilities(scaling, engine):
     model = classifier(max_iter=2, scaling=scaling, engine=engine).fit(*halves())
     assert_allclose(model.predict_proba([[1e39, -1e39, 0]]).sum(), 1)
     assert np.isfinite(model.predict_log_proba([[1e39, -1e39, 0]])).all()
 
 
-def test_a_prediction_that_overflows_raises(engine):
-    model = regressor(max_iter=2, scaling="standard", engine=engine).fit(X * 1e-10, y)
+@goes_far
+def test_a_prediction_that_overflows_raises():
+    model = regressor(**LBFGS, max_iter=2, scaling="standard").fit(X * 1e-10, y)
     with pytest.raises(ValueError, match="prediction overflowed"):
         model.predict([[1e308, -1e308, 0]])
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import sknest
 from sknest import certify
-from tests.small import classifier, regressor
+from tests.small import classifier, goes_far, regressor
 
 
 def wave(X):
@@ -200,7 +200,7 @@ def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     assert abs(model.predict(at) - f(at))[0] <= found.error_bound
 
 
-@pytest.mark.filterwarnings("ignore:Column . is far outside its training range")
+@goes_far
 @pytest.mark.parametrize("d", [1, 2])
 def test_the_bound_holds_where_the_model_levels_off(d):
     axes = [np.linspace(-3, 4, round(2e5 ** (1 / d)))] * d
@@ -210,7 +210,7 @@ def test_the_bound_holds_where_the_model_levels_off(d):
     assert abs(trained(d).predict(X) - wave(X)).max() <= found.error_bound
 
 
-@pytest.mark.filterwarnings("ignore:Column 0 is far outside its training range")
+@goes_far
 @pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
 def test_extreme_boxes(bounds):
     claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}

@@ -1,6 +1,5 @@
 """partial_fit and warm_start."""
 
-import contextlib
 import copy
 import pickle
 
@@ -129,18 +128,17 @@ def test_a_stream_may_begin_with_one_row():
 
 
 @pytest.mark.parametrize(
-    ("frame", "dtype", "n_found"),
-    [(pd, "str", 2), (pd, pd.CategoricalDtype(list("abc")), 3), (pl, pl.Enum(list("abc")), 3)],
+    ("frame", "dtype"),
+    [(pd, "str"), (pd, pd.CategoricalDtype(list("abc"))), (pl, pl.Enum(list("abc")))],
     ids=["strings", "pandas categories", "polars enum"],
 )
-def test_later_levels_are_told_from_the_first_and_apart_if_declared(frame, dtype, n_found, engine):
+def test_later_levels_are_told_apart(frame, dtype, engine):
     table = frame.DataFrame({"shop": frame.Series(np.repeat(list("abc"), 30), dtype=dtype)})
     target = np.repeat([0, 1, 2], 30)
     model = classifier(engine=engine).partial_fit(table[:30], target[:30], classes=[0, 1, 2])
-    with pytest.warns(match="did not see") if n_found == 2 else contextlib.nullcontext():
-        for _ in range(15):
-            model.partial_fit(table, target)
-        assert len(set(pickle.loads(pickle.dumps(model)).predict(table))) == n_found
+    for _ in range(15):
+        model.partial_fit(table, target)
+    assert pickle.loads(pickle.dumps(model)).score(table, target) == 1
 
 
 def test_later_chunks_keep_their_weights_relative_to_the_first():

@@ -15,7 +15,7 @@ import sknest
 from sknest import NestNetClassifier, NestNetRegressor, presets
 from sknest._estimators import recipes
 from sknest._estimators.recipes import Recipe
-from tests.small import halves, plane
+from tests.small import goes_far, halves, plane
 
 rng = np.random.default_rng(0)
 X = np.c_[rng.integers(40, size=(500, 2)), rng.integers(5, size=500), rng.normal(size=500)]
@@ -126,6 +126,7 @@ def test_the_prediction_is_the_weighted_and_calibrated_mean_of_the_logits():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@goes_far
 def test_every_form_of_a_mixture_predicts_alike_and_goes_on_alike(kind, tmp_path):
     model = fitted(kind, effort="thorough", n_estimators=19, value_embeddings=True)
     expected = outputs(model)
@@ -150,6 +151,7 @@ def test_every_form_of_a_mixture_predicts_alike_and_goes_on_alike(kind, tmp_path
         assert_array_equal(outputs(each.set_params(warm_start=True).fit(X, target(kind))), after)
 
 
+@goes_far
 def test_threads_change_nothing():
     assert_array_equal(outputs(fitted(n_jobs=2)), outputs(fitted()))
 
@@ -188,6 +190,7 @@ def test_a_warm_start_may_spell_out_a_default_of_the_first_release(former):
 @pytest.mark.parametrize(
     "callback", [GradientNormClipping(1.0), LRScheduler("StepLR", step_size=1)]
 )
+@goes_far
 def test_the_default_solver_takes_callbacks_that_steer_it(callback):
     options = {"n_estimators": 3, "max_iter": 2, "early_stopping": False}
     steered = outputs(fitted(**options, skorch_callbacks=[callback]))

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import sknest
 from sknest import NestNetRegressor, presets
 from sknest._training import evidence
-from tests.small import RaiseAt, regressor
+from tests.small import RaiseAt, goes_far, regressor
 
 rng = np.random.default_rng(0)
 X, NEW = rng.random((60, 3)), rng.random((1000, 3))
@@ -55,6 +55,7 @@ def test_sixty_points_give_three_digits_and_a_band_that_covers(model):
     assert np.median(std) < 2e-3
 
 
+@goes_far
 def test_the_band_widens_away_from_the_data(model):
     std = model.predict([[0.5] * 3, [1.3] * 3, [3] * 3], return_std=True)[1]
     assert (std[1:] > 5 * std[:-1]).all()
@@ -87,6 +88,7 @@ def test_a_constant_target_is_predicted_exactly_and_its_band_is_disowned():
         assert (model.predict(NEW, return_std=True)[0][:, 1] == 3).all()
 
 
+@goes_far
 def test_what_training_never_saw_is_as_unsure_as_y_itself():
     table = pd.DataFrame({"x": X[:, 0], "kind": list("ab") * 30, "still": 1.0})
     y = X[:, 0] ** 2 + (table["kind"] == "a")

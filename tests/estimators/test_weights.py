@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils import compute_sample_weight
 
-from tests.small import LBFGS, classifier, halves, noise, plane, regressor
+from tests.small import LBFGS, classifier, goes_far, halves, noise, plane, regressor
 
 X, y = plane()
 SKEWED = (y > 1).astype(int)
@@ -45,6 +45,7 @@ def test_integer_weights_equal_repeated_rows_exactly_with_a_full_batch():
     assert_allclose(weighted.predict(X), repeated.predict(X), atol=1e-7)
 
 
+@goes_far
 def test_rows_of_zero_weight_affect_nothing(engine):
     kept = np.arange(len(X)) % 3 > 0
     table = pd.DataFrame({"x": np.where(kept, X[:, 0], 1e9), "gap": np.where(kept, y, np.nan)})

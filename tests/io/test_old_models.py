@@ -13,6 +13,7 @@ import sknest
 from sknest._estimators.portable import PUBLIC_ESTIMATORS
 from sknest._io.migrations import FORMAT_VERSION
 from tests.fixtures.make_fixtures import models
+from tests.small import goes_far
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # The present format is still open to change while the version is one of development.
@@ -68,6 +69,7 @@ def test_a_model_of_the_first_release_says_what_it_lacks():
     assert len(model.best_epochs_) == len(model.estimator_params_) == len(model.nets_)
 
 
+@goes_far
 def test_the_present_format_holds_every_stored_option(tmp_path):
     for name, model, rows in models():
         sknest.save(model, path := tmp_path / name)

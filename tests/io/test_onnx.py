@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from sknest import NestNetClassifier, NestNetRegressor, presets, to_onnx
+from tests.small import goes_far
 
 TINY = {"hidden_layer_sizes": (5, 4), "max_iter": 2, "n_estimators": 1, "random_state": 0}
 TOLERANCE = 1e-6  # The promise is 1e-4.
@@ -76,6 +77,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("params", SHAPES, ids=lambda params: "-".join(map(str, params.values())))
+@goes_far
 def test_every_shape_of_network(params, export):
     model = shaken(NestNetRegressor(**TINY | params).fit(X, y))
     assert_predicts_alike(export(model), {"X": 3 * X}, model, 3 * X)
@@ -83,6 +85,7 @@ def test_every_shape_of_network(params, export):
 
 @pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
 @pytest.mark.parametrize("n_knots", [1, 7, 8, 101, 4096])
+@goes_far
 def test_a_grid_is_looked_up_within_and_beyond_its_knots(n_knots, sharing, export):
     grid = {"activation_layer_sizes": n_knots, "activation_sharing": sharing}
     model = shaken(NestNetRegressor(**presets.function_fitting(**TINY | grid)).fit(X, y))
@@ -93,6 +96,7 @@ def test_a_grid_is_looked_up_within_and_beyond_its_knots(n_knots, sharing, expor
         assert session.run(None, {"X": rows})[0].shape == (len(rows),)
 
 
+@goes_far
 def test_a_surrogate_exports_its_mean(export):
     model = NestNetRegressor(**presets.surrogate(n_estimators=2, max_iter=3)).fit(X, y)
     assert_predicts_alike(export(model), {"X": 5 * X}, model, 5 * X)
@@ -121,6 +125,7 @@ def test_one_feature_and_a_target_on_extreme_scales(offset, scale, export):
     assert_predicts_alike(export(model), {"X": rows}, model, rows)
 
 
+@goes_far
 def test_a_messy_table_with_values_never_seen(regressor, export):
     model, frame = regressor
     frame = frame.astype({"code": float})
@@ -181,7 +186,7 @@ def test_inputs_are_named_for_the_columns_in_use(export):
 
 def test_the_empty_string_can_be_a_category(export):
     frame = pd.DataFrame({"text": ["", "a", None] * 20})
-    model = NestNetRegressor(**TINY).fit(frame, y)
+    model = NestNetRegressor(**TINY).fit(frame, [1, 2, 3] * 20)
     with pytest.raises(ValueError, match="missing_string must not be a category"):
         export(model)
     session = export(model, missing_string="?")

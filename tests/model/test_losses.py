@@ -9,7 +9,7 @@ from sklearn.metrics import d2_pinball_score, mean_tweedie_deviance
 
 import sknest
 from sknest._model.losses import Tweedie
-from tests.small import LBFGS, regressor
+from tests.small import LBFGS, goes_far, regressor
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(600, 3))
@@ -80,6 +80,7 @@ def test_each_quantile_has_a_column_in_the_order_given(engine):
     assert model.score(X, AMOUNTS) == pytest.approx(expected)
 
 
+@goes_far
 def test_quantiles_never_cross_even_where_the_outputs_do(tmp_path):
     model = regressor(loss="quantile", quantile=np.array([0.49, 0.5, 0.51]), max_iter=2)
     far = 100 * rng.standard_cauchy((500, 3))

@@ -14,6 +14,9 @@ from sklearn.preprocessing import StandardScaler
 
 import sknest
 from tests import small
+from tests.small import goes_far
+
+pytestmark = goes_far
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(300, 4)).round(1) * [1, 1, 1, 100]

@@ -10,7 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
 from sklearn.utils import get_tags
 
-from tests.small import classifier, halves, plane, regressor
+from tests.small import classifier, goes_far, halves, plane, regressor
 
 X, y = plane()
 THIRDS = np.digitize(y, [-0.6, 0.6])
@@ -135,6 +135,7 @@ def test_each_loss_finds_its_statistic_in_each_group_and_output(params, statisti
     assert_allclose(model.predict([[0], [1]]) / scales, statistic(skewed), atol=0.08)
 
 
+@goes_far
 def test_poisson_predictions_stay_positive():
     counts = np.random.default_rng(0).poisson(np.exp(y))
     assert regressor(loss="poisson").fit(X, counts).predict(5 * X).min() > 0

@@ -50,8 +50,9 @@ def test_each_member_holds_out_its_own_whole_groups(estimator, target):
 
 
 def test_memory_of_a_person_no_longer_passes_for_skill():
-    assert max(regressor(**HOLDING).fit(X, y).validation_scores_) > 0.5
-    assert max(regressor(**HOLDING).fit(X, y, groups=PEOPLE).validation_scores_) < 0.2
+    visits = X + np.random.default_rng(1).normal(0, 0.01, X.shape)
+    assert max(regressor(**HOLDING).fit(visits, y).validation_scores_) > 0.5
+    assert max(regressor(**HOLDING).fit(visits, y, groups=PEOPLE).validation_scores_) < 0.2
 
 
 def test_no_row_reads_the_statistics_of_its_own_group():

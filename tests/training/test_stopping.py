@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
 from sknest._training.stopping import BestEpoch
-from tests.small import classifier, halves, noise, plane, regressor
+from tests.small import classifier, goes_far, halves, noise, plane, regressor
 
 X, y = noise()
 X_VAL, Y_VAL = noise(seed=1)
@@ -75,6 +75,7 @@ def test_half_of_the_validation_data_is_refused(given):
 
 @pytest.mark.parametrize("n_rows", [1, 2, 4])
 @pytest.mark.parametrize("make", [classifier, regressor])
+@goes_far
 def test_a_few_rows_are_enough_to_fit(make, n_rows, engine):
     model = make(early_stopping=True, n_estimators=3, max_iter=2, engine=engine)
     assert set(model.fit(X[:n_rows], [0, 1, 0, 1][:n_rows]).predict(X).shape) == {len(X)}
