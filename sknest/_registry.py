@@ -5,8 +5,13 @@ part of the stored format, and must not change without a migration.
 """
 
 from sknest._data.categories import Categories
-from sknest._data.dates import Dates
+from sknest._data.counters import Counters
+from sknest._data.dates import DAY, Dates
 from sknest._data.numbers import Numbers
+from sknest._data.parsing.date_text import ORDERS
+from sknest._data.parsing.dates import DateNotation
+from sknest._data.parsing.numbers import LOCALES, NumberNotation
+from sknest._data.parsing.times import TimeNotation
 from sknest._io.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
 from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
@@ -39,6 +44,7 @@ _NUMBERS = {
 
 COLUMNS = {  # A later kind has the first choice of the columns.
     "numbers": Record(Numbers, **_NUMBERS),
+    "counters": Record(Counters, positions=POSITIONS),
     "categories": Record(
         Categories, positions=POSITIONS, levels=Many(list_of(_LEVEL)), known_shares=VECTOR,
         spellings=Many(list_of(_LEVEL)), matching=integer(1, 3),
@@ -47,6 +53,18 @@ COLUMNS = {  # A later kind has the first choice of the columns.
         Dates, **_NUMBERS, zones=Many(instance(str | None, "a name")), changes=VECTOR,
         offsets=MATRIX, wave_columns=Many(integer(0)), wave_periods=Many(POSITIVE),
         wave_knots=_KNOTS, weekday_columns=Many(integer(0)),
+    ),
+}  # fmt: skip
+
+NOTATIONS = {
+    "number": Record(
+        NumberNotation, position=integer(0), locale=one_of(*LOCALES),
+        unit=instance(str, "a unit"),
+    ),
+    "time": Record(TimeNotation, position=integer(0)),
+    "date": Record(
+        DateNotation, position=integer(0), from_text=BOOLEAN, order=one_of("", *ORDERS),
+        first_year=integer(1600, 2100), offsets=Many(integer(1 - DAY, DAY - 1)),
     ),
 }  # fmt: skip
 

@@ -8,12 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.cells import is_missing
 from sknest._data.columns import HANDFUL, Columns, Study
 from sknest._data.level_counts import count_levels
 from sknest._data.levels import Codebook, Level, as_level
 from sknest._data.old_codebooks import Format1Codebook, Format2Codebook
-from sknest._data.spellings import diagnose
 from sknest._data.table import Index, Table
 from sknest._data.warn import warn
 from sknest._rules import require
@@ -49,8 +47,8 @@ class Categories(Columns):
                 f"A sparse X cannot have categorical_features; got {chosen!r}. Make X dense, or "
                 "one-hot encode those columns."
             )
-        given, has_cells = listed.union(table.declared), table.matrix is None
-        found = [j for j in free if j in given or (has_cells and _holds_strings(table, j))]
+        given = listed.union(table.declared)
+        found = [j for j in free if j in given or table.holds_text(j)]
         if unordered := sorted(study.constrained.intersection(found)):
             raise ValueError(
                 f"{table.label(unordered[0])} is categorical, but monotonic_cst takes numbers and "
@@ -207,28 +205,6 @@ def _listed(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
                 f"from 0 to {n_columns - 1}, or the name of a column of a data frame."
             )
     return columns
-
-
-def _holds_strings(table: Table, j: int) -> bool:
-    """Tell whether a column has text, and warn if that hardly stands for categories."""
-    if table.column(j).dtype.kind not in "OUST":
-        return False
-    counts = table.count(j, table.cells(j))
-    others = [cell for cell in counts if not (isinstance(cell, str | bytes) or is_missing(cell))]
-    strings = Counter({cell: n for cell, n in counts.items() if isinstance(cell, str)})
-    if strings and others:
-        found: str | None = (
-            f"mixes strings with other values, such as {next(iter(strings))!r:.60} and "
-            f"{others[0]!r:.60}. If it is numeric, replace the strings with NaN"
-        )
-    else:
-        found = diagnose(strings)
-    if found:
-        warn(
-            f"{table.label(j)} {found}. For now it is read as categories, and ignored if its "
-            "values do not repeat. If that is right, list it in categorical_features."
-        )
-    return any(isinstance(cell, str | bytes) for cell in counts)
 
 
 def _choose_levels(study: Study, j: int, counts: Counter[Level], least_rows: int) -> list[Level]:

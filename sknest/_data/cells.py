@@ -13,6 +13,11 @@ DATES = (datetime.date, np.datetime64)
 TIMES = (*DATES, datetime.time, datetime.timedelta, np.timedelta64)
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")  # Without its hyphens, it could be any code.
+_BLANKS = {"", "nan", "NaN", "NaT", "None", "<NA>"}  # What ``astype(str)`` makes of a gap.
+_GAP_MARK = re.compile(
+    r"\W*|#\D*0?!?|n\W?[ad]\W?|nan|none|null|\\n|nil|missing|unknown|not available|tb[ad]",
+    re.IGNORECASE,
+)
 
 
 def is_missing(cell: Any) -> bool:
@@ -22,6 +27,20 @@ def is_missing(cell: Any) -> bool:
     if cell is None or type(cell).__name__ == "NAType":
         return True
     return isinstance(cell, NUMBERS + TIMES) and bool(cell != cell)
+
+
+def is_blank(cell: Any) -> bool:
+    """Recognise a missing cell, also after it was turned into text."""
+    return cell.strip() in _BLANKS if isinstance(cell, str) else is_missing(cell)
+
+
+def is_gap_mark(cell: Any) -> bool:
+    """Recognise what people write where they have no value, such as "n.a.", "-" or "#N/A"."""
+    return isinstance(cell, str) and bool(_GAP_MARK.fullmatch(cell.strip()))
+
+
+def shown(cell: Any) -> str:
+    return f"{cell.item() if isinstance(cell, np.generic) else cell!r:.60}"
 
 
 def parse_date(text: str) -> datetime.datetime | None:

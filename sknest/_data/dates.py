@@ -27,8 +27,8 @@ _ZONE_RULES = range(-70 * 365 * DAY, 131 * 365 * DAY, 7 * DAY)  # Each week of 1
 class Dates(Numbers):
     """Encodes as each wave's sine and cosine, the seconds as numbers, and the weekdays' codes.
 
-    The cycles follow the clock of the zone that the column had in training. A column that has to
-    be monotone has none.
+    The cycles follow the clock of the zone that the column had in training. Without a zone, the
+    seconds are those of each cell's own clock. A column that has to be monotone has no cycles.
     """
 
     zones: tuple[str | None, ...]  # Their names, for messages. None for times without a zone.
@@ -43,15 +43,10 @@ class Dates(Numbers):
 
     @classmethod
     def claim(cls, study: Study, free: list[int]) -> list[int]:
-        chosen = study.params["categorical_features"]
-        categorical = set() if chosen is None else {*study.table.declared, *study.listed}
-        candidates = () if study.table.matrix is not None else free
-        return [j for j in candidates if j not in categorical and study.table.holds_dates(j)]
+        return [j for j in free if j in study.table.zones]
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
-        for j in positions:
-            study.table.read_dates(j)
         line, table = Numbers.learn(study, positions), study.table
         zones = [table.zones[j] for j in line.positions.tolist()]
         distinct = {str(zone): zone for zone in zones}.values()
@@ -84,8 +79,6 @@ class Dates(Numbers):
         )
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
-        for j in self.positions.tolist():
-            table.read_dates(j)
         seconds = table.block(rows, self.positions)
         for i, j in enumerate(self.positions.tolist()):
             if self.zones[i] and table.zones[j] is None:  # Take the clock to be that of training.
@@ -111,7 +104,6 @@ class Dates(Numbers):
     def review(self, table: Table, rows: Index) -> None:
         super().review(table, rows)
         for i, j in enumerate(self.positions.tolist()):
-            table.read_dates(j)
             zone, given, label = self.zones[i], table.zones[j], table.label(j)
             if not self.multiplier[i] or np.isnan(table.numbers(j)).all():
                 continue
@@ -125,11 +117,11 @@ class Dates(Numbers):
                     f"{label} had times without a zone in training, but now they are in {given}. "
                     "They are read in UTC. To keep their clock, use tz_localize(None)."
                 )
-            elif zone and zone[:4] in ("UTC+", "UTC-") and str(given) != zone:
+            elif zone and zone[:4] in ("UTC+", "UTC-") and str(given) != zone:  # In format 2.
                 warn(
                     f"{label} had the one offset {zone} in training, and now has another. Its "
-                    "cycles keep to the first. If the clocks have changed, fit again on times in "
-                    "a named zone, as tz_convert gives them."
+                    "cycles keep to the first, as in sknest 0.2. To have them follow each cell's "
+                    "own clock, fit the model again."
                 )
 
     def describe(self, index: int) -> tuple[str, str]:

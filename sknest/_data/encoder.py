@@ -10,9 +10,11 @@ from scipy import sparse
 
 from sknest._data.categories import Categories
 from sknest._data.columns import HANDFUL, Columns, Study
+from sknest._data.dates import Dates
 from sknest._data.derived import Derived
 from sknest._data.levels import Codebook, Level, as_level
 from sknest._data.numbers import Numbers
+from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
 from sknest._data.table import Index, Table
 from sknest._data.warn import already_warned, warn
@@ -32,11 +34,12 @@ class Encoder:
     groups: tuple[Columns, ...]
     left_out: dict[str, list[int]]  # The positions of the columns that are in no group, by reason.
     derived: Derived = field(default_factory=Derived)
+    notations: tuple[Notation, ...] = ()  # Of the columns that are parsed before they are read.
 
     @classmethod
     def learn(cls, study: Study, kinds: Sequence[type[Columns]]) -> Self:
         """Later kinds choose their columns first, and the first kind takes the rest."""
-        free = list(range(study.table.shape[1]))
+        notations, free = learn_notations(study), list(range(study.table.shape[1]))
         groups: list[Columns] = []
         left_out: dict[str, list[int]] = {}
         for kind in reversed(kinds):
@@ -45,7 +48,13 @@ class Encoder:
                 for j in sorted(set(claimed).difference(groups[0].positions.tolist())):
                     left_out.setdefault(kind.why_left_out(study, j), []).append(j)
                 free = sorted(set(free).difference(claimed))
-        return cls(tuple(groups), left_out)
+        return cls(tuple(groups), left_out, notations=_in_use(notations, groups))
+
+    def parse(self, table: Table) -> None:
+        """Turn a table's text and dates into numbers, as in training. A second call is free."""
+        for notation in self.notations:
+            if notation.position not in table.parsed:
+                notation.parse(table)
 
     def relearned(self, study: Study) -> Self:
         """Learn the same columns, each of the same kind, from fewer rows."""
@@ -56,10 +65,11 @@ class Encoder:
                 groups.append(type(group).learn(study, positions))
                 for j in sorted(set(positions).difference(groups[-1].positions.tolist())):
                     left_out.setdefault(group.why_left_out(study, j), []).append(j)
-        return type(self)(tuple(groups), left_out)
+        return type(self)(tuple(groups), left_out, notations=_in_use(self.notations, groups))
 
     def extended(self, study: Study) -> Self:
         """Take in the rows of a later call that trains."""
+        self.parse(study.table)
         groups = tuple(group.extended(study) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
 
@@ -78,6 +88,9 @@ class Encoder:
         found = {j: ("ignored", why) for why, columns in self.left_out.items() for j in columns}
         for group in self.groups:
             found |= {j: group.describe(i) for i, j in enumerate(group.positions.tolist())}
+        for notation in self.notations:
+            kind, detail = found[notation.position]
+            found[notation.position] = kind, ", ".join(filter(None, [*notation.notes, detail]))
         counts = {j: len(levels) for j, levels in self.categories.items()}
         described = (
             found.get(j, ("ignored", "empty, constant or an identifier")) for j in range(len(names))
@@ -89,6 +102,7 @@ class Encoder:
 
     def review(self, table: Table) -> None:
         """Warn of any column of a later table that seems not to mean what it did in training."""
+        self.parse(table)
         n_rows, size = table.shape[0], max(HANDFUL, min(1000, _BLOCK_CELLS // table.shape[1]))
         rows = (
             np.random.default_rng(0).integers(n_rows, size=size) if n_rows > size else slice(None)
@@ -189,6 +203,7 @@ class Encoder:
 
     def dense(self, table: Table, rows: Index) -> np.ndarray:
         """Encode some rows, in float64."""
+        self.parse(table)
         if not self.in_use:
             return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
         with np.errstate(over="ignore"):
@@ -197,6 +212,7 @@ class Encoder:
 
     def columns_with_knots(self, table: Table, rows: Index) -> np.ndarray:
         """Encode those columns alone, with values that are equal up to rounding made the same."""
+        self.parse(table)
         encoded = []
         for group in self.in_use:
             raw = np.apply_along_axis(without_rounding, 0, group.read(table, rows))
@@ -209,6 +225,7 @@ class Encoder:
 
     def unseen(self, table: Table, rows: Index) -> Any:
         """Tell which rows have a cell whose novelty the encoding hides."""
+        self.parse(table)
         return np.any([g.unseen(g.read(table, rows)).any(axis=1) for g in self.in_use], axis=0)
 
     def keeping_sparse(self, table: Table) -> Numbers | None:
@@ -237,6 +254,14 @@ class Encoder:
         read = (*self.derived.value_columns, *(j for pair in self.derived.pairs for j in pair[:2]))
         n_columns = self.width - len(self.derived.n_levels)
         require(max(read, default=0) < n_columns, "a code is derived from no column")
+        used = {j for group in self.groups for j in group.positions.tolist()}
+        dates = {j for g in self.groups if isinstance(g, Dates) for j in g.positions.tolist()}
+        check_notations(self.notations, used - dates - self.categories.keys(), dates)
+
+
+def _in_use(notations: Iterable[Notation], groups: Iterable[Columns]) -> tuple[Notation, ...]:
+    used = {j for group in groups for j in group.positions.tolist()}
+    return tuple(notation for notation in notations if notation.position in used)
 
 
 def _narrow(values: np.ndarray, dtype: str) -> np.ndarray:

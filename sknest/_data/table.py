@@ -9,8 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sknest._data.cells import DATES, NUMBERS, TIMES, in_seconds, is_missing, parse_date, second
-from sknest._data.warn import warn
+from sknest._data.cells import (
+    DATES,
+    NUMBERS,
+    TIMES,
+    in_seconds,
+    is_blank,
+    is_missing,
+    second,
+    shown,
+)
 
 Index = np.ndarray | slice
 
@@ -32,7 +40,9 @@ class Table:
         self.names: list[Any] | None = None
         self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
-        self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns read as dates.
+        self.parsed: dict[int, np.ndarray] = {}  # The numbers that a notation has read.
+        self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns parsed as dates.
+        self._converted: dict[int, np.ndarray] = {}  # The numbers of columns without a notation.
         self._columns: list[np.ndarray] = []
         self._series: list[Any] = []  # A frame's own columns.
         frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -85,8 +95,8 @@ class Table:
         if self._series and self.column(j).dtype.kind == "f" and self._series[j].dtype.is_integer():
             # Floats stand in for nullable integers, and would merge long codes.
             self._columns[j] = np.fromiter(self._series[j].to_list(), dtype=object)
-        is_time = self.column(j).dtype.kind in "mM"
-        return (self.numbers(j) if is_time else self.column(j))[rows].tolist()
+        values = self.column(j)
+        return (in_seconds(values[rows]) if values.dtype.kind in "mM" else values[rows]).tolist()
 
     def count(self, j: int, cells: list[Any]) -> Counter[Any]:
         try:
@@ -96,52 +106,57 @@ class Table:
 
     def numbers(self, j: int) -> np.ndarray:
         """Return a column as numbers, with NaN where one is missing, and times in seconds."""
+        if j in self.parsed:
+            return self.parsed[j]
         values = self.column(j)
         if values.dtype.kind in "biuf":
             return values
-        if values.dtype.kind in "mM":
-            self._columns[j] = in_seconds(values)
-        else:
-            self._columns[j] = np.array([self._number(j, *each) for each in enumerate(values)])
-        return self._columns[j]
+        if j not in self._converted:
+            if values.dtype.kind in "mM":
+                self._converted[j] = in_seconds(values)
+            else:
+                self._converted[j] = np.array([self._number(j, *c) for c in enumerate(values)])
+        return self._converted[j]
+
+    def distinct(self, j: int) -> tuple[list[Any], np.ndarray]:
+        """Return a column's distinct cells, and the index of each row's cell among them."""
+        cells = self.cells(j)
+        places = {cell: place for place, cell in enumerate(self.count(j, cells))}
+        if any(getattr(cell, "tzinfo", None) for cell in places):
+            # Times in two zones compare equal if they are one moment, whatever their clocks.
+            return cells, np.arange(len(cells))
+        return list(places), np.array([places[cell] for cell in cells])
+
+    def holds_objects(self, j: int) -> bool:
+        """Tell whether a column's dtype is one for text or for any object."""
+        return self.matrix is None and self.column(j).dtype.kind in "OUST"
+
+    def holds_text(self, j: int) -> bool:
+        """Tell whether a column has any string, and has not been parsed."""
+        cells = self.column(j) if self.holds_objects(j) and j not in self.parsed else ()
+        return any(isinstance(cell, str | bytes) for cell in cells)
 
     def holds_dates(self, j: int) -> bool:
-        """Tell whether a column has dates, or ISO dates as text, and nothing else but gaps."""
+        """Tell whether a column has datetimes or dates, and nothing else but gaps."""
         values = self.column(j)
-        if values.dtype.kind not in "OUT":
+        if values.dtype.kind != "O":
             return values.dtype.kind == "M"
-        dates = (_as_date(cell) for cell in values if not _is_blank(cell))
-        return next(dates, None) is not None and all(date is not None for date in dates)
+        are_dates = (isinstance(cell, DATES) for cell in values if not is_missing(cell))
+        return next(are_dates, False) and all(are_dates)
 
-    def read_dates(self, j: int) -> None:
-        """Turn a column of dates into seconds, once, and note its zone."""
-        if j in self.zones:
-            return
-        values, given = self.column(j), []
-        if values.dtype.kind == "M":
-            if self._series and getattr(self._series[j].dtype, "time_zone", None):
-                given = [time.tzinfo for time in self._series[j].drop_nulls().head(1).to_list()]
-        else:
-            dates = [self._date(j, *each) for each in enumerate(values)]
-            given = [getattr(date, "tzinfo", None) for date in dates if date is not None]
-            if self.matrix is None:
-                self._columns[j] = np.array([np.nan if d is None else second(d) for d in dates])
-        zones = list({str(zone): zone for zone in given}.values())  # Not every zone has a hash.
-        if len(zones) > 1 and None in zones:
-            warn(
-                f"{self.label(j)} has times with a zone and times without one, which are taken as "
-                "UTC. Give them all a zone, or none."
-            )
-        self.zones[j] = datetime.UTC if len(zones) > 1 else next(iter(zones), None)
+    def zone(self, j: int) -> datetime.tzinfo | None:
+        """Return the zone of a column's datetime dtype, unless the column is empty."""
+        if not (self._series and getattr(self._series[j].dtype, "time_zone", None)):
+            return None
+        return next((time.tzinfo for time in self._series[j].drop_nulls().head(1).to_list()), None)
 
-    def _date(self, j: int, row: int, cell: Any) -> Any:
-        if (date := _as_date(cell)) is None and not _is_blank(cell):
-            raise ValueError(
-                f"{self.label(j)} held dates in training, but row {row} (counting from 0) holds "
-                f"{_shown(cell)}. Give dates, or text such as '2024-12-31'; pandas.to_datetime "
-                "converts other spellings, and numbers with their unit."
-            )
-        return date
+    def clock(self, j: int) -> np.ndarray:
+        """Return the seconds that the clock of a column's `zone` shows."""
+        return in_seconds(self._series[j].dt.replace_time_zone(None).to_numpy())
+
+    def forget_parsed(self) -> None:
+        self.parsed.clear()
+        self.zones.clear()
 
     def block(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         """Return a float64 copy of some rows of some numeric columns, with no infinity."""
@@ -163,7 +178,7 @@ class Table:
         )
 
     def _number(self, j: int, row: int, cell: Any) -> float:
-        if _is_blank(cell):
+        if is_blank(cell):
             return np.nan
         if isinstance(cell, TIMES):
             return second(cell)
@@ -175,7 +190,7 @@ class Table:
             except ValueError:
                 raise ValueError(
                     f"{self.label(j)} is numeric in this model, but row {row} (counting from 0) "
-                    f"holds {_shown(cell)}. Correct it or make it missing, or list the column in "
+                    f"holds {shown(cell)}. Correct it or make it missing, or list the column in "
                     "categorical_features and fit again."
                 ) from None
         raise self._unusable(j, f"it holds {cell!r:.60}")
@@ -186,20 +201,6 @@ class Table:
             f"{self.label(j)} cannot be used ({reason}): each cell of the X argument must be a "
             "string, a real number, a boolean, a time or missing. Convert the column or drop it."
         )
-
-
-def _is_blank(cell: Any) -> bool:
-    return not cell.strip() if isinstance(cell, str) else is_missing(cell)
-
-
-def _as_date(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return parse_date(cell.strip())
-    return cell if isinstance(cell, DATES) and not is_missing(cell) else None
-
-
-def _shown(cell: Any) -> str:
-    return f"{cell.item() if isinstance(cell, np.generic) else cell!r:.60}"
 
 
 def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:

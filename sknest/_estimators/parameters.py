@@ -184,7 +184,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         Whether ``fit`` continues the same members, on the same folds, for ``max_iter`` more epochs.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
         Strings and category dtypes are categorical. Positions, names or a mask add more columns,
-        such as integer codes. None makes every column numeric. ISO dates as text are dates.
+        such as integer codes. None makes every column numeric. Numbers and dates as text are
+        read as such, unless their column is listed.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 for a column with which the prediction may never fall, -1 for one with which it may never
         rise, and 0 for a free one. A dict names only the constrained columns. For a classifier, it

@@ -31,7 +31,7 @@ from sknest._model.monotone import Directions
 from sknest._model.parts.prior import Prior
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
 from sknest._model.targets import Classes, Values
-from sknest._registry import COLUMNS, LOSSES, PARTS
+from sknest._registry import COLUMNS, LOSSES, NOTATIONS, PARTS
 from sknest._rules import (
     BOOLEAN,
     COUNT,
@@ -106,7 +106,7 @@ _DERIVED = Record(
 )  # fmt: skip
 _ENCODER = Record(
     Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0))),
-    derived=_DERIVED,
+    derived=_DERIVED, notations=Many(OneOf(NOTATIONS)),
 )  # fmt: skip
 _BAND = Record(
     Band, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,

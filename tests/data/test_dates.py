@@ -159,15 +159,11 @@ def test_a_zone_of_dateutil_is_the_same_zone(dtype):
     assert_array_equal(fitted(table["t"]).predict(table), fitted(PARIS).predict(table))
 
 
-def test_text_in_summer_time_and_then_in_winter_time_draws_a_warning():
-    summer = pd.date_range("2023-06-01", periods=200, freq="h", tz="Europe/Paris")
-    winter = pd.DataFrame({"t": (summer + pd.Timedelta(days=180)).astype(str)})
-    with pytest.warns(UserWarning, match=r"Column 't' had the one offset UTC\+02:00"):
-        fitted(summer.astype(str)).predict(winter)
-
-
 def test_dates_in_a_column_of_numbers_draw_a_warning(frame):
-    with pytest.warns(UserWarning, match="Column 't' had no dates in training"):
+    with (
+        pytest.warns(UserWarning, match="Column 't' is far outside"),
+        pytest.warns(UserWarning, match="Column 't' had no dates in training"),
+    ):
         fitted(y, frame).predict(frame({"t": DAYS[1:3]}))
 
 

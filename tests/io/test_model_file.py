@@ -97,8 +97,7 @@ class TestRoundTrip:
 
     def test_categories_keep_their_type(self, path):
         cells = np.array([["1", 2, 2.5, True, None, np.inf, 10**30] * 6], dtype=object).T
-        with pytest.warns(UserWarning, match="mixes strings"):
-            model = NestNetRegressor(**TINY).fit(cells, np.arange(42))
+        model = NestNetRegressor(**TINY).fit(cells, np.arange(42))
         assert repr(reloaded(model, path).categories_) == repr(model.categories_)
 
     @pytest.mark.parametrize(

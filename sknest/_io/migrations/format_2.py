@@ -13,7 +13,7 @@ def upgrade(state: State) -> State:
     fitted = state["fitted"]
     if fitted is not None and "members" in fitted:
         columns = [_upgrade_columns(group) for group in fitted["encoder"]["columns"]]
-        fitted = fitted | {"encoder": fitted["encoder"] | {"columns": columns}}
+        fitted = fitted | {"encoder": _with_notations(fitted["encoder"]) | {"columns": columns}}
         fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
         state = state | {"fitted": fitted}
     return format_2_approximators.upgrade(state)
@@ -39,3 +39,11 @@ def _upgrade_member(member: State) -> State:
         for part in member["architecture"]["parts"]
     ]
     return member | {"architecture": member["architecture"] | {"parts": parts}}
+
+
+def _with_notations(encoder: State) -> State:
+    """Format 2 read no number from text, allowed no stray in dates, and kept them all in UTC."""
+    date = {"kind": "date", "from_text": False, "order": "", "first_year": 1969, "offsets": []}
+    groups = [group for group in encoder["columns"] if group["kind"] == "dates"]
+    positions = [j for group in groups for j in group["positions"].tolist()]
+    return encoder | {"notations": [date | {"position": j} for j in positions]}

@@ -1,0 +1,59 @@
+"""Decide in training which columns hold numbers or dates as text, and how they are written."""
+
+from collections.abc import Sequence
+
+from sknest._data.columns import Study
+from sknest._data.parsing import dates, numbers, times, unparsed
+from sknest._data.parsing.notation import Notation
+from sknest._data.parsing.tally import Tally, UnreadableError
+from sknest._data.warn import warn
+from sknest._rules import require
+
+__all__ = ["Notation", "check_notations", "learn_notations"]
+
+
+def learn_notations(study: Study) -> list[Notation]:
+    """Find the notation of each column that has one, and parse the table with it."""
+    table, notations = study.table, []
+    table.forget_parsed()  # Another encoder may have read it.
+    if table.matrix is not None:
+        return []
+    unparsed.check_header(table)
+    has_categories = study.params["categorical_features"] is not None
+    categorical = {*table.declared, *study.listed} if has_categories else set()
+    for j in sorted(set(range(table.shape[1])) - categorical):
+        may_be_levels = has_categories and j not in study.constrained
+        try:
+            notation = _infer(study, j, may_be_levels)
+        except UnreadableError as error:
+            if not may_be_levels:
+                raise ValueError(f"{table.label(j)} must be numeric, but {error}.") from None
+            warn(
+                f"{table.label(j)} {error}. For now it is read as categories, and ignored if its "
+                "values do not repeat. If that is right, list it in categorical_features."
+            )
+            continue
+        if notation:
+            notations.append(notation.learn(study))
+    return notations
+
+
+def _infer(study: Study, j: int, may_be_levels: bool) -> Notation | None:
+    if study.table.holds_dates(j):
+        return dates.DateNotation(j, from_text=False)
+    if not study.table.holds_text(j):
+        return None
+    tally = Tally.of(study, j, may_be_levels)
+    if not tally.counts:
+        return None
+    notation = dates.infer(tally) or times.infer(tally) or numbers.infer(tally)
+    if notation is None:
+        unparsed.check_free_text(tally)
+    return notation
+
+
+def check_notations(notations: Sequence[Notation], numeric: set[int], dated: set[int]) -> None:
+    """Raise ValueError unless each column of dates has a notation, and any other is a number's."""
+    of_dates = {each.position for each in notations if isinstance(each, dates.DateNotation)}
+    others = {each.position for each in notations if not isinstance(each, dates.DateNotation)}
+    require(of_dates == dated and others <= numeric, "a notation does not suit its column")

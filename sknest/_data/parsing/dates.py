@@ -1,0 +1,134 @@
+"""Columns of dates, as text or not: the order of their fields, and their century."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sknest._data.cells import DATES, is_blank, shown
+from sknest._data.columns import Study
+from sknest._data.parsing import clocks
+from sknest._data.parsing.date_text import ORDERS, lacks_year, needs_order, read_date
+from sknest._data.parsing.notation import Notation
+from sknest._data.parsing.tally import Tally, UnreadableError
+from sknest._data.table import Table
+
+_REMEDY = "Parse them, as read_csv does with parse_dates and date_format or dayfirst"
+
+
+@dataclass(frozen=True)
+class DateNotation(Notation):
+    """Gives seconds since 1970: in UTC or, with several `offsets`, on each cell's own clock."""
+
+    from_text: bool  # Whether training had any text in it. If not, a stray is an error.
+    order: str = ""  # Of the fields of "03/01/2024". Empty if training did not settle it.
+    first_year: int = 1969  # Of the century in which years of two digits lie. This is strptime's.
+    offsets: tuple[int, ...] = ()  # As `clocks.written_offsets` gives them.
+
+    noun: ClassVar[str] = "dates"
+
+    def read(self, cell: Any) -> Any:
+        if isinstance(cell, str):
+            return read_date(cell, self.order, self.first_year)
+        return cell if isinstance(cell, DATES) and not is_blank(cell) else None
+
+    def learn(self, study: Study) -> Self:
+        times = self._times(study.table)
+        notation = replace(self, offsets=clocks.written_offsets(times, study.rows))
+        clocks.set_seconds(study.table, self.position, times, notation.offsets)
+        return notation
+
+    def parse(self, table: Table) -> None:
+        clocks.set_seconds(table, self.position, self._times(table), self.offsets)
+
+    def _times(self, table: Table) -> clocks.Times:
+        j = self.position
+        if table.column(j).dtype.kind == "M":
+            return clocks.Times.of_column(table, j)
+        cells, index = table.distinct(j)
+        dates = [self.read(cell) for cell in cells]
+        pairs = zip(cells, dates, strict=True)
+        is_stray = np.array([date is None and not is_blank(cell) for cell, date in pairs])[index]
+        if is_stray.any() and not (self.from_text and table.holds_objects(j)):
+            row = int(is_stray.argmax())
+            raise ValueError(
+                f"{table.label(j)} held dates in training, but row {row} (counting from 0) holds "
+                f"{shown(table.column(j)[row])}. Give dates, or text such as '2024-12-31'; "
+                "pandas.to_datetime converts other spellings, and numbers with their unit."
+            )
+        self.report_strays(table, is_stray)
+        return clocks.Times.of_dates(dates, index)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = super().notes if self.from_text else []
+        if self.order:
+            notes.append(ORDERS[self.order])
+        if len(self.offsets) > 1:
+            notes.append("on each cell's own clock")
+        return notes
+
+
+def infer(tally: Tally) -> DateNotation | None:
+    """Return the notation that reads most rows, if the column is one of dates."""
+    unordered = [text for text in tally.texts if needs_order(text)]
+    orders = _best_orders(tally, unordered)
+    notation = DateNotation(tally.position, True, orders[0] if len(orders) == 1 else "")
+    dates = {cell: date for cell in tally.counts if (date := notation.read(cell)) is not None}
+    strays = tally.other_than(dates)
+    if dates and all(map(_is_season, dates)):
+        return None
+    if dates and tally.are_few(strays):
+        years = {date.year for cell, date in dates.items() if isinstance(cell, str)}
+        return replace(notation, first_year=_first_year(years)) if years else notation
+
+    if len(tally.counts) < 3:
+        return None
+    if len(orders) > 1 and tally.share(unordered) >= 0.5:
+        fields = " or the ".join(ORDERS[order].removesuffix(" first") for order in orders)
+        raise UnreadableError(
+            f"holds dates such as {unordered[0]!r}, and no cell tells whether the {fields} comes "
+            f"first. {_REMEDY}"
+        )
+    unread = [cell for cell in strays if isinstance(cell, str) and _resembles_a_date(cell)]
+    if tally.share([*dates, *unread]) >= 0.5 and (unread or not tally.suits_levels):
+        raise UnreadableError(
+            f"seems to hold dates, but {tally.share(strays):.0%} of its cells, such as "
+            f"{shown((unread or strays)[0])}, lack a year, have another order or are no dates. "
+            f"{_REMEDY}"
+        )
+    return None
+
+
+def _best_orders(tally: Tally, texts: list[str]) -> list[str]:
+    """Return the orders of day, month and year that read most of these texts."""
+    shares, n_years = {}, {}
+    for order in ORDERS:
+        notation = DateNotation(tally.position, True, order)
+        dates = {text: date for text in texts if (date := notation.read(text))}
+        shares[order] = tally.share(dates)
+        n_years[order] = len({date.year for date in dates.values()})
+    best = [order for order in ORDERS if 0 < shares[order] == max(shares.values())]
+    # Any "13/01/24" could have its year first. But days take more values than years do.
+    if best == ["dmy", "ymd"] and n_years["ymd"] > max(12, n_years["dmy"]):
+        return ["dmy"]
+    return best
+
+
+def _resembles_a_date(text: str) -> bool:
+    return lacks_year(text) or any(read_date(text, order, 1969) for order in ORDERS)
+
+
+def _is_season(cell: Any) -> bool:
+    """Recognise "2010-11" as two years."""
+    match = re.fullmatch(r"(\d{4})[-/](\d\d)", str(cell).strip())
+    return bool(match and (int(match[1]) + 1) % 100 == int(match[2]))
+
+
+def _first_year(years: set[int]) -> int:
+    """Centre a century on the years, so that "55" and "99" are in order, and "99" and "05" too."""
+    short = np.unique([year % 100 for year in years])
+    gaps = np.diff(short, append=short[0] + 100)
+    latest = max(year for year in years if year % 100 == short[gaps.argmax()])
+    return int(np.clip(latest + gaps.max() // 2 - 99, 1600, 2100))

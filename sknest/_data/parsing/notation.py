@@ -1,0 +1,58 @@
+"""What a notation is."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sknest._data.cells import is_blank, shown
+from sknest._data.columns import Study
+from sknest._data.table import Table
+from sknest._data.warn import warn
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a column's cells become numbers. Each cell is read alone, whatever rows it comes with.
+
+    A cell that is not blank and cannot be read is a stray. It counts as missing.
+    """
+
+    position: int
+
+    noun: ClassVar[str] = "numbers"
+
+    def read(self, cell: Any) -> Any:
+        """Return the value in a cell that is not blank, or None if the cell is a stray."""
+        raise NotImplementedError
+
+    def learn(self, study: Study) -> Self:
+        """Parse the training table, and return this notation with anything that only that shows."""
+        self.parse(study.table)
+        return self
+
+    def parse(self, table: Table) -> None:
+        """Give the table this column's numbers, with NaN for blanks and strays."""
+        if not table.holds_objects(self.position):
+            return
+        cells, index = table.distinct(self.position)
+        values = [np.nan if is_blank(cell) else self.read(cell) for cell in cells]
+        self.report_strays(table, np.array([value is None for value in values])[index])
+        table.parsed[self.position] = np.array(values, dtype=np.float64)[index]
+
+    def report_strays(self, table: Table, is_stray: np.ndarray) -> None:
+        rows = np.flatnonzero(is_stray)
+        if not len(rows):
+            return
+        examples = list(dict.fromkeys(map(shown, table.cells(self.position, rows[:100]))))[:3]
+        warn(
+            f"{table.label(self.position)} is read as {self.noun} ({', '.join(self.notes)}), but "
+            f"{len(rows):,} of its {len(is_stray):,} cells cannot be, and count as missing: "
+            f"{', '.join(examples)}, first in row {rows[0]} (counting from 0). Correct them or "
+            "make them missing, or list the column in categorical_features and fit again."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """What ``columns_`` says of it."""
+        return ["from text"]

@@ -1,0 +1,77 @@
+"""The counts of a column's cells, from which its notation is inferred."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sknest._data.cells import is_blank, is_gap_mark
+from sknest._data.columns import Study
+
+FEW_VALUES = 32
+"""Up to here, values that repeat lose little by being levels."""
+MOST_STRAYS = 0.1
+"""The share of a column's cells that may be unreadable, beside those that mark a gap."""
+
+_MOST_WORDS_FOR_A_GAP = 3
+_SAMPLE_ROWS = 2000
+
+
+class UnreadableError(Exception):
+    """A column is hardly meant as categories, yet cannot be read. The message follows its name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """The training cells of one column, apart from blanks and marks of a gap such as "n.a."."""
+
+    study: Study
+    position: int
+    all_counts: Counter[Any]
+    counts: Counter[Any]  # Of a sample of the rows, as trying a notation on them all is slow.
+    has_gap_marks: bool
+    may_be_levels: bool  # False if the estimator's parameters ask for a number.
+
+    @classmethod
+    def of(cls, study: Study, j: int, may_be_levels: bool) -> Self:
+        found = study.table.count(j, study.table.cells(j, study.rows))
+        filled = {cell: n for cell, n in found.items() if not is_blank(cell)}
+        counts = Counter({cell: n for cell, n in filled.items() if not is_gap_mark(cell)})
+        return cls(study, j, counts, _sample(counts), len(counts) < len(filled), may_be_levels)
+
+    @property
+    def texts(self) -> list[str]:
+        return [cell for cell in self.counts if isinstance(cell, str)]
+
+    def share(self, cells: Iterable[Any]) -> float:
+        """Return the share of the rows that hold one of these cells."""
+        return sum(self.counts[cell] for cell in cells) / self.counts.total()
+
+    def other_than(self, cells: Collection[Any]) -> list[Any]:
+        return [cell for cell in self.counts if cell not in cells]
+
+    def are_few(self, strays: Collection[Any]) -> bool:
+        """Tell whether strays are rare, or are a few words, like "refused", among many values."""
+        has_many_values = len(self.counts) - len(strays) > FEW_VALUES
+        are_words = has_many_values and len(strays) <= _MOST_WORDS_FOR_A_GAP
+        return are_words or self.share(strays) <= MOST_STRAYS
+
+    @property
+    def repeats(self) -> bool:
+        """Whether most rows share their value with another."""
+        return sum(n for n in self.all_counts.values() if n > 1) >= self.all_counts.total() / 2
+
+    @property
+    def suits_levels(self) -> bool:
+        """Whether it has few values, and they repeat. Each can then be learned, strays included."""
+        return self.may_be_levels and len(self.all_counts) <= FEW_VALUES and self.repeats
+
+
+def _sample(counts: Counter[Any]) -> Counter[Any]:
+    if len(counts) <= _SAMPLE_ROWS:
+        return counts
+    shares = np.array(list(counts.values())) / counts.total()
+    drawn = np.random.default_rng(0).multinomial(_SAMPLE_ROWS, shares).tolist()
+    return Counter({cell: n for cell, n in zip(counts, drawn, strict=True) if n})

@@ -1,0 +1,85 @@
+"""Columns that only number the rows."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import sknest
+from tests.small import classifier, halves, regressor
+
+X, y = halves(200)
+SORTED = pd.DataFrame(X[np.argsort(y)], columns=["a", "b", "c"])
+y = np.sort(y)
+IGNORED = ("ignored", "a row counter or an identifier")
+
+
+def first_column(table, target=y, **params):
+    column = regressor(max_iter=1, **params).fit(table, target).columns_[0]
+    return column["kind"], column["detail"]
+
+
+def with_first(name, values):
+    return pd.concat([pd.DataFrame({name: values}), SORTED], axis=1)
+
+
+def test_the_index_of_a_sorted_file_has_no_say_in_a_prediction(tmp_path):
+    table = pd.read_csv(io.StringIO(SORTED.to_csv()))
+    sknest.save(classifier(max_iter=2).fit(table, y), tmp_path / "model.safetensors")
+    found = sknest.load(tmp_path / "model.safetensors").predict_proba(
+        table.assign(**{"Unnamed: 0": 7})
+    )
+    without = table.drop(columns="Unnamed: 0")
+    assert_array_equal(found, classifier(max_iter=2).fit(without, y).predict_proba(without))
+
+
+@pytest.mark.parametrize(
+    "name", ["id", "ID", "index", "Unnamed: 0", "", "PassengerId", "customer_id", "Row No."]
+)
+def test_a_counter_is_known_by_its_name(name):
+    assert first_column(with_first(name, np.arange(1, 201))) == IGNORED
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.random.default_rng(0).permutation(1000)[:200],
+        np.arange(200.0),
+        np.arange(200).astype(str),
+    ],
+    ids=["split", "floats", "text"],
+)
+def test_a_counter_is_one_in_any_order_and_type(values):
+    assert first_column(with_first("id", values)) == IGNORED
+
+
+def test_a_counter_is_one_after_oversampling():
+    rows = np.arange(200).repeat(3)
+    assert first_column(with_first("id", np.arange(200)).iloc[rows], y[rows]) == IGNORED
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        *((name, np.arange(200)) for name in ("day", "year", "paid", "price index")),
+        ("index", np.linspace(90, 110, 200)),
+        ("index", pd.to_timedelta(np.arange(200), "s")),
+        ("store_id", np.arange(200) % 40),
+    ],
+)
+def test_other_columns_stay_numbers(name, values):
+    assert first_column(with_first(name, values)) == ("number", "")
+
+
+def test_an_identifier_stays_if_the_target_varies_among_its_rows():
+    store = np.arange(200) % 40
+    table = pd.DataFrame({"store_id": store, "region": store // 10})
+    assert first_column(table, X[:, 0]) == ("number", "")
+
+
+def test_a_counter_stays_if_it_is_alone_or_constrained():
+    table = with_first("id", np.arange(200))
+    assert first_column(table[["id"]]) == ("number", "")
+    assert first_column(table, monotonic_cst={"id": 1}, activation_init="auto") == ("number", "")
