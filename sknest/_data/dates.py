@@ -117,6 +117,12 @@ class Dates(Numbers):
                     f"{label} had times without a zone in training, but now they are in {given}. "
                     "They are read in UTC. To keep their clock, use tz_localize(None)."
                 )
+            elif zone == "UTC" and str(given) == "UTC+01:00":
+                warn(
+                    f"{label} had the offset +00:00 in training, and now has +01:00. These times "
+                    "are converted to UTC, which is wrong for summer time in London or Lisbon. "
+                    "Give both tables their zone, or UTC, with tz_convert."
+                )
             elif zone and zone[:4] in ("UTC+", "UTC-") and str(given) != zone:  # In format 2.
                 warn(
                     f"{label} had the one offset {zone} in training, and now has another. Its "

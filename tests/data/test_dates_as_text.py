@@ -160,3 +160,10 @@ def test_learning_twice_from_one_table_gives_the_same_encoder():
     assert first.notations == second.notations == first.relearned(study).notations
     fresh = Table(pd.DataFrame(columns))
     assert_array_equal(first.dense(table, slice(None)), second.dense(fresh, slice(None)))
+
+
+def test_summer_time_after_a_winter_at_the_offset_of_utc_draws_a_warning():
+    hours = pd.date_range("2024-03-01", periods=24 * 32, freq="h", tz="Europe/London")
+    cells = [hour.isoformat() for hour in hours]
+    with pytest.warns(UserWarning, match="summer time in London"):
+        fit(cells[:600]).predict(pd.DataFrame({"c": cells[-1:]}))
