@@ -52,6 +52,7 @@ def measure(label: str, build: Callable[..., Any], name: str, split: int) -> dic
     model = build(classify, X, split)
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore" if label in PEERS else "error")
+        warnings.filterwarnings("ignore", ".* far outside (its|their) training range")
         start = time.process_time()
         model.fit(X, y)
         seconds = time.process_time() - start

@@ -16,6 +16,7 @@ from benchmarks._simulated_device import obstacle
         ("tabular --tuned", "| fixed ReLU, tuned"),
         ("extremes", "| 30 rows, two classes"),
         ("forecasts", "| A timestamp"),
+        ("untidy", "| Three copies"),
         ("decisions", "| Time over it"),
         ("certificates", "| abs(sin 7x) | 1 "),
         ("spiral", "| NestNet | 50    | 7912"),

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from sknest import NestNetRegressor
 from tests.small import plane, regressor
 
 X, y = plane()
@@ -155,3 +156,11 @@ def test_none_makes_every_column_numeric():
 def test_bad_categorical_features_are_refused(table, chosen, message):
     with pytest.raises(ValueError, match=message):
         regressor(categorical_features=chosen).fit(table, y)
+
+
+def test_a_column_of_very_many_levels_gets_narrow_vectors_and_large_batches():
+    codes = np.arange(400_000)[:, None] % 200_000
+    model = NestNetRegressor(categorical_features=[0], n_estimators=1, max_iter=1, random_state=0)
+    model.fit(codes, np.random.default_rng(0).normal(size=400_000))
+    assert model.nets_[0].module_.embeddings[0].shape == (200_000, 2)
+    assert model.estimator_params_[0]["batch_size"] == 781
