@@ -61,6 +61,8 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
                 f"A NestNet needs operator set {version} of {domain or 'ai.onnx'}, but "
                 f"target_opset gives {target}. Raise it, or leave it out."
             )
+    # skl2onnx does not look for operator sets inside the graph's loop.
+    container.node_domain_version_pair_sets.update(versions.items())
     prefix = scope.get_unique_operator_name("sknest")
     given = {own.name: v.full_name for own, v in zip(graph.input, inputs, strict=True)}
 

@@ -14,9 +14,12 @@ from sknest._io.onnx_graph import Graph, Value
 from sknest._io.onnx_levels import level_codes
 from sknest._io.onnx_rounding import check_rounding
 from sknest._model.ensemble import Ensemble
+from sknest._model.folded import cells_per_row
 from sknest._model.targets import Classes
 
 _MAX_NUMBERS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
+_BLOCK_CELLS = 2**18  # In the widest array of one block of rows.
+_FEWEST_BLOCK_ROWS = 32  # Each block reads all the weights, which fewer rows would not repay.
 
 Blocks = list[tuple[type, int]]
 """The dtype and the width of each input matrix. Side by side, they are the columns of X."""
@@ -39,12 +42,19 @@ def trace(
     parts = {type(part): part for m in ensemble.members for part in m.architecture.parts}
     with _needing_rules(*parts.values()):
         outputs = ensemble.outputs(graph, X)
+    outputs = graph.in_blocks(outputs, targets.n_outputs, _rows_per_block(ensemble))
     with _needing_rules(targets.loss):
         if isinstance(targets, Classes):
             _decode_classes(graph, targets, outputs)
         else:
             graph.output("prediction", targets.decide(outputs, graph), float, *targets.centre.shape)
     return graph
+
+
+def _rows_per_block(ensemble: Ensemble) -> int:
+    widths = [cells_per_row(member.steps) for member in ensemble.members]
+    fitting = _BLOCK_CELLS // max(ensemble.encoder.width, *widths)
+    return min(max(fitting, _FEWEST_BLOCK_ROWS), ensemble.chunk_rows)
 
 
 def _arrays(step: Any) -> Iterator[np.ndarray]:

@@ -9,11 +9,19 @@ from functools import partialmethod
 from typing import Any, cast
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 _ML = "ai.onnx.ml"
 _OPSETS = {"": 18, _ML: 2}
-_ROWS = "n_samples"
+_ROWS, _BLOCK_ROWS = "n_samples", "block_size"
 _END = np.iinfo(np.int64).max
 
 
@@ -27,6 +35,7 @@ class Value:
 
     def __init__(self, graph: "Graph", name: str) -> None:
         self.graph, self.name = graph, name
+        self._slices: dict[tuple[int, int, int], Value] = {}  # Many members take the same ones.
 
     __mul__ = __rmul__ = _operator("Mul")
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
@@ -63,11 +72,15 @@ class Value:
             raise TypeError("a graph indexes one axis at a time, with no step")
         if isinstance(last, slice):
             ends = last.start or 0, _END if last.stop is None else last.stop, len(whole)
-            return self.graph("Slice", self, *np.array(ends)[:, None])
+            if ends not in self._slices:
+                self._slices[ends] = self.graph("Slice", self, *np.array(ends)[:, None])
+            return self._slices[ends]
         return self.graph("Gather", self, np.array(last, dtype=np.int64), axis=len(whole))
 
     def clip(self, low: Any, high: Any) -> "Value":
-        return self.graph("Min", self.graph("Max", self, low), high)
+        raised = self.graph("Max", self, low)
+        is_open_above = isinstance(high, float) and high == np.inf
+        return raised if is_open_above else self.graph("Min", raised, high)
 
     def reshape(self, *shape: int) -> "Value":
         return self.graph("Reshape", self, np.array(shape))
@@ -79,6 +92,7 @@ class Value:
 class Graph:
     def __init__(self, reserved: set[str]) -> None:
         self._taken = set(reserved) | {""}
+        self._domains = {""}
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[ValueInfoProto] = []
@@ -102,15 +116,16 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(float(value) if type(value) is int else value)
-        name = self._claim(f"constant/{len(self._constants)}")
+        name = self._claim(f"constant/{len(self._taken)}")
         self._constants.append(numpy_helper.from_array(array, name))
         return name
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
         """Apply an operator. An input that is not a value of the graph becomes a constant."""
         names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
-        result = self._claim(f"{operator}/{len(self._nodes)}")
+        result = self._claim(f"{operator}/{len(self._taken)}")
         domain = _ML if operator == "LabelEncoder" else ""
+        self._domains.add(domain)
         self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
         return Value(self, result)
 
@@ -152,7 +167,7 @@ class Graph:
 
     def sort(self, x: Value, axis: int) -> Value:
         inputs = [x.name, self("Shape", x, start=axis, end=axis + 1).name]
-        results = [self._claim(f"TopK/{len(self._nodes)}") for _ in ("values", "indices")]
+        results = [self._claim(f"TopK/{len(self._taken)}") for _ in ("values", "indices")]
         self._nodes.append(helper.make_node("TopK", inputs, results, axis=axis, largest=0))
         return Value(self, results[0])
 
@@ -169,12 +184,52 @@ class Graph:
         missing = next((float(code) for key, code in codes.items() if np.isnan(key)), 0.0)
         return self.where(self.isnan(value), missing, code)
 
+    def in_blocks(self, result: Value, n_columns: int, most_rows: int) -> Value:
+        """Move all the operators so far into a loop, which takes some of the rows at a time.
+
+        Their memory then does not grow with the rows. ``result`` is a float64 matrix, and the
+        only one of their values that can be used afterwards, through the value that is returned.
+        """
+        body = self._take_body(result, n_columns)
+        inputs = [Value(self, each.name) for each in self._inputs]
+        zero, one = np.array(0), np.array(1)
+
+        def divide_upwards(count: Value, divisor: Any) -> Value:
+            return self("Div", self("Sub", self("Add", count, divisor), one), divisor)
+
+        # The longest input sets the count, so that a shorter one is an error.
+        n_rows = self("Max", *(self("Shape", each, end=1) for each in inputs))[0]
+        n_blocks = self("Max", divide_upwards(n_rows, np.array(most_rows)), one)
+        size = divide_upwards(n_rows, n_blocks)
+        starts = self("Range", zero, n_blocks, one).reshape(-1, 1) * size
+        positions = self("Add", starts, self("Range", zero, size, one))
+        # The blocks must be of one size, so the last row is repeated to fill them.
+        positions = self("Min", positions, self("Sub", n_rows, one))
+        blocks = [self("Gather", each, positions) for each in inputs]
+        stacked = self("Scan", *blocks, body=body, num_scan_inputs=len(blocks))
+        return self("Slice", stacked.reshape(-1, n_columns), np.array([0]), n_rows.reshape(1))
+
+    def _take_body(self, result: Value, n_columns: int) -> GraphProto:
+        """Remove the operators so far, and return them as a graph with inputs of its own."""
+        own = {each.name: self._claim(f"block/{each.name}") for each in self._inputs}
+        for node in self._nodes:
+            node.input[:] = [own.get(name, name) for name in node.input]
+        output = _batch(result.name, np.float64, (n_columns,))
+        body = helper.make_graph(self._nodes, "block", self._inputs, [output], self._constants)
+        for each in body.input:
+            each.name = own[each.name]
+        for each in *body.input, *body.output:
+            each.type.tensor_type.shape.dim[0].dim_param = _BLOCK_ROWS
+        self._nodes, self._constants = [], []
+        return body
+
     def model(self, name: str, version: str) -> ModelProto:
-        domains = sorted({node.domain for node in self._nodes})
         # The oldest file version that has these operators, so that older runtimes open it.
         return helper.make_model_gen_version(
             helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants),
-            opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
+            opset_imports=[
+                helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted(self._domains)
+            ],
             producer_name="sknest",
             producer_version=version,
         )

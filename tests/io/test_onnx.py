@@ -1,6 +1,7 @@
 """Exported graphs in the real onnxruntime, against the estimator's own predictions."""
 
 import itertools
+import subprocess
 import sys
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
@@ -106,8 +108,51 @@ def test_the_work_for_a_row_does_not_grow_with_a_grids_knots(tmp_path):
     model = NestNetRegressor(**presets.function_fitting(max_iter=1)).fit(X, y)
     to_onnx(model, path := tmp_path / "model.onnx")
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
-    widths = [d.dim_value for each in graph.value_info for d in each.type.tensor_type.shape.dim]
+    (body,) = [node.attribute[0].g for node in graph.node if node.op_type == "Scan"]
+    widths = [d.dim_value for each in body.value_info for d in each.type.tensor_type.shape.dim]
     assert max(widths) == max(model.hidden_layer_sizes)
+
+
+@pytest.mark.parametrize("most_rows", [1, 7, 40, 119, 120])
+def test_rows_keep_their_places_however_they_divide_into_blocks(
+    most_rows, classifier, export, monkeypatch
+):
+    model, frame = classifier
+    monkeypatch.setattr("sknest._io.onnx_export._rows_per_block", lambda ensemble: most_rows)
+    session = export(model)
+    labels, probabilities = session.run(None, feed(session, frame))
+    assert_array_equal(labels, model.predict(frame))
+    assert_allclose(probabilities, model.predict_proba(frame), atol=TOLERANCE, strict=True)
+
+
+@pytest.mark.parametrize("column", ["size", "colour"])
+def test_columns_of_different_lengths_are_an_error(column, classifier, export):
+    model, frame = classifier
+    session = export(model)
+    inputs = feed(session, frame)
+    with pytest.raises(InvalidArgument):
+        session.run(None, inputs | {column: inputs[column][:-1]})
+
+
+MEASURE_GROWTH = """
+import re, sys, numpy, onnxruntime
+
+def peak_bytes():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+session, X = onnxruntime.InferenceSession(sys.argv[1]), numpy.ones((100_000, 3))
+before = peak_bytes()
+session.run(None, {"X": X})
+print(peak_bytes() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak memory from /proc.")
+def test_many_rows_need_less_memory_than_one_layers_values(tmp_path):
+    model = NestNetRegressor(**TINY | {"hidden_layer_sizes": (128,)}).fit(X, y)
+    to_onnx(model, path := tmp_path / "model.onnx")
+    growth = int(subprocess.check_output([sys.executable, "-c", MEASURE_GROWTH, path]))
+    assert growth < 100_000 * 128 * 8 / 2
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson", "quantile"])

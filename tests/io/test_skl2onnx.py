@@ -1,6 +1,7 @@
 """Whole pipelines, converted by skl2onnx and run in onnxruntime."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
@@ -20,6 +21,7 @@ INPUTS = {"size": X[:, :1], "colour": TABLE[["colour"]].to_numpy(object)}
 
 
 def run(graph, inputs):
+    onnx.checker.check_model(graph, full_check=True)
     return onnxruntime.InferenceSession(graph.SerializeToString()).run(None, inputs)
 
 
@@ -50,6 +52,14 @@ def test_two_models_in_one_graph_keep_their_own_weights():
     members = [(name, regressor(max_iter=2, random_state=seed)) for seed, name in enumerate("ab")]
     model, rows = VotingRegressor(members).fit(X, y), np.float32(X)
     assert_allclose(run(to_onnx(model, rows), {"X": rows})[0][:, 0], model.predict(X), atol=1e-5)
+
+
+def test_two_models_in_one_graph_take_many_rows_in_blocks():
+    members = [(f"width {n}", regressor(max_iter=1, hidden_layer_sizes=n)) for n in (64, 100)]
+    model, rows = VotingRegressor(members).fit(X, y), np.float32(plane(10_007)[0])
+    graph = to_onnx(model, rows)
+    assert [node.op_type for node in graph.graph.node].count("Scan") == 2
+    assert_allclose(run(graph, {"X": rows})[0][:, 0], model.predict(rows), atol=1e-5)
 
 
 def test_numeric_categories_match_in_float32():
