@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest.plot._axes import panels, shade_density
 from sknest.plot._columns import density, span
+from sknest.plot._text import AS_WRITTEN
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -112,7 +113,8 @@ class ActivationDisplay:
             start = x.flat[order], self.initial[index].flat[order]
             panel.plot(*start, color="C1", linestyle="--", label="At the start")
             shade_density(panel, self.counts[index], x.min(), x.max(), "Inputs seen")
-            panel.set(title=self.titles[index], xlabel="Input")
+            panel.set_title(self.titles[index], **AS_WRITTEN)
+            panel.set_xlabel("Input")
         self.axes_[0].set_ylabel("Output")
         self.axes_[0].legend(frameon=False)
         return self

@@ -12,6 +12,7 @@ from sknest._rules import integer
 from sknest.exact._domain import sample_outputs
 from sknest.plot._axes import one_panel
 from sknest.plot._columns import find_column
+from sknest.plot._text import AS_WRITTEN
 
 _N_POINTS = 2001
 
@@ -159,7 +160,7 @@ class ApproximationDisplay:
             label = f"{'Certified' if self.certified else 'Estimated'} bound, ±{bound:.2g}"
             style = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": label}
             ax.fill_between(self.x, middle - bound, middle + bound, **style)
-        ax.set_xlabel(self.feature_name, parse_math=False)
+        ax.set_xlabel(self.feature_name, **AS_WRITTEN)
         ax.set_ylabel("Value" if kind == "values" else "Error")
         ax.legend(loc="best" if kind == "values" else "upper right")
         return self

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest.plot._axes import one_panel
+from sknest.plot._text import draw_legend
 
 _SIZES = {"n_parameters": "Parameters", "n_bits": "Stored bits", "fit_time": "Seconds to fit"}
 _STYLES = {
@@ -81,20 +82,19 @@ class ApproximationCurvesDisplay:
         # Rows of the user's own may leave the mark out, and NaN would count as true.
         proved = np.array([isinstance(m, Real | np.bool_) and m == 1 for m in marks], dtype=bool)
         self.ax_ = ax = one_panel(ax)
-        self.figure_, lines = ax.figure, {}
+        self.figure_, labels = ax.figure, {}
         for method in dict.fromkeys(methods.tolist()):
             rows = np.flatnonzero(methods == method)
             rows = rows[sizes[rows].argsort(kind="stable")]
             colour, marker = _STYLES.get(method, (None, "."))
-            style = {"color": colour, "marker": marker, "markersize": 4, "label": method}
-            (lines[method],) = ax.plot(sizes[rows], np.where(errors, errors, np.nan)[rows], **style)
+            style = {"color": colour, "marker": marker, "markersize": 4}
+            (line,) = ax.plot(sizes[rows], np.where(errors, errors, np.nan)[rows], **style)
+            labels[line] = str(method)
             if self.show_bounds and len(rows := rows[proved[rows]]):
-                ax.plot(sizes[rows], bounds[rows], ":", color=lines[method].get_color())
-        if len(ax.lines) > len(lines) and self.show_bounds:
-            (lines["proved bound"],) = ax.plot([], [], ":", color="0.3")
+                ax.plot(sizes[rows], bounds[rows], ":", color=line.get_color())
+        if self.show_bounds and proved.any():
+            ax.plot([], [], ":", color="0.3", label="proved bound")
         ax.set(xscale="log", xlabel=_SIZES[self.size], ylabel="Largest error")
         ax.set_yscale("log" if errors.any() else "linear")
-        legend = ax.legend(lines.values(), [""] * len(lines), frameon=False, fontsize="small")
-        for text, name in zip(legend.get_texts(), lines, strict=True):
-            text.set(text=name, parse_math=False)  # A legend would read "_" and "$" as markup.
+        draw_legend(ax, labels, frameon=False, fontsize="small")
         return self

@@ -9,6 +9,7 @@ import numpy as np
 from sknest._data.dates import Dates
 from sknest.plot._axes import panels, shade_density
 from sknest.plot._columns import density, find_column, span
+from sknest.plot._text import AS_WRITTEN
 
 _DEFAULT_PANELS = 12
 
@@ -124,7 +125,7 @@ class FeatureActivationDisplay:
         for panel, x, channels, counts, name in parts:
             panel.plot(x, channels)
             shade_density(panel, counts, x[0], x[-1], label=None)
-            panel.set_xlabel(name, parse_math=False)
+            panel.set_xlabel(name, **AS_WRITTEN)
             panel.set_ylim(-reach, reach)
             if x.dtype.kind == "M":
                 panel.tick_params(axis="x", labelrotation=90)

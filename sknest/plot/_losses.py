@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest.plot._axes import one_panel
+from sknest.plot._text import draw_legend
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -20,7 +21,7 @@ class LossCurveDisplay:
     validation_loss : sequence of float, default=None
         The same on held-out rows. NaN marks an epoch that had none.
     name : str, default=None
-        Goes into the legend, to tell apart models on the same axes.
+        Goes into the legend, to tell apart models on the same axes. It is plain text.
 
     Attributes
     ----------
@@ -91,13 +92,15 @@ class LossCurveDisplay:
             for kind in ("training", "validation")
         )
         marker = "." if len(epochs) < 20 else None
-        (line,) = ax.plot(epochs, self.train_loss, marker=marker, label=training)
+        (line,) = ax.plot(epochs, self.train_loss, marker=marker)
+        names = {line: training}
         if self.validation_loss is not None:
             style = {"color": line.get_color(), "linestyle": "--", "marker": marker}
-            ax.plot(epochs, self.validation_loss, label=validation, **style)
+            (dashed,) = ax.plot(epochs, self.validation_loss, **style)
+            names[dashed] = validation
         if 0 < 10 * min(self.train_loss) < max(self.train_loss):
             ax.set_yscale("log")
         ax.set(xlabel="Epoch", ylabel="Loss")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        ax.legend(frameon=False)
+        draw_legend(ax, names, frameon=False)
         return self

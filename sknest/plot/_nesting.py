@@ -12,6 +12,7 @@ from sknest._estimators.approximator import Approximator
 from sknest.exact import Network
 from sknest.plot._axes import one_panel
 from sknest.plot._outline import outline_exact, outline_trained
+from sknest.plot._text import AS_WRITTEN
 
 _MAX_NETWORKS, _MAX_LAYERS, _MAX_NEURONS = 6, 10, 5
 _PLAIN = {"identity": ("Linear", "white"), "relu": ("ReLU", "0.65"), "step": ("Step", "0.15")}
@@ -117,7 +118,7 @@ class NestingDisplay:
         for row, name in enumerate(names):
             colour = colours.get(name, "black")
             ax.axhspan(-row - 0.5, -row + 0.45, color=colour, alpha=0.07, linewidth=0)
-            ax.text(-0.45, -row, name, color=colour, verticalalignment="center")
+            ax.text(-0.45, -row, name, color=colour, verticalalignment="center", **AS_WRITTEN)
             drawn |= _draw_network(ax, self.networks[name], -row, colours)
 
         key = [entry for kind, entry in _PLAIN.items() if kind in drawn]
