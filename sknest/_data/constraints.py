@@ -1,6 +1,7 @@
-"""Read ``monotonic_cst``, however it names the columns."""
+"""Read ``monotonic_cst``, as a list of directions or as a dict by the columns' names."""
 
-from numbers import Integral, Real
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,15 @@ def by_column(given: Any, n_columns: int, names: list[Any] | None) -> list[int] 
     """Return a direction for each column, or None if they are all 0."""
     if given is None:
         return None
-    if hasattr(given, "items"):
-        places = {name: j for j, name in enumerate(names or ())}
-        found = {_position(key, n_columns, places): value for key, value in given.items()}
+    if _is_keyed(given, names or []):
+        found = {_position(key, names or []): value for key, value in given.items()}
         if len(found) < len(given):
             raise ValueError(f"monotonic_cst lists a column twice; got {given!r:.300}. Keep one.")
         given = [found.get(j, 0) for j in range(n_columns)]
     if (shape := np.asarray(given, dtype=object).shape) != (n_columns,):
         raise ValueError(
             f"monotonic_cst needs a direction for each of the {n_columns} columns of X; got shape "
-            f"{shape}. Give 0 for a free column, or a dict of only the constrained ones."
+            f"{shape}. Give 0 for a free column, or a dict that names the constrained ones."
         )
     if odd := [each for each in given if not (isinstance(each, Real) and each in (-1, 0, 1))]:
         raise ValueError(
@@ -28,17 +28,28 @@ def by_column(given: Any, n_columns: int, names: list[Any] | None) -> list[int] 
     return list(map(int, given)) if any(given) else None
 
 
-def _position(key: Any, n_columns: int, places: dict[Any, int]) -> int:
-    if key in places:
-        return places[key]
-    is_unambiguous = all(isinstance(name, str) for name in places)
-    if isinstance(key, Integral) and 0 <= int(key) < n_columns and is_unambiguous:
-        return int(key)
-    way_out = (
-        f"Choose from {list(places)!r:.300}."
-        if places
-        else f"X has no names, so give a position from 0 to {n_columns - 1}. A Pipeline passes "
-        'names on with set_output(transform="pandas"). Under RFE or another wrapper that drops '
-        "columns, a position would move to another column, so select first and constrain after."
+def _is_keyed(given: Any, names: list[Any]) -> bool:
+    """A Series is read by its labels, unless they only count its entries and name no columns."""
+    if isinstance(given, Mapping):
+        return True
+    if not hasattr(given, "items"):
+        return False
+    labels = list(given.keys())
+    return labels != list(range(len(labels))) or set(labels) <= set(names)
+
+
+def _position(key: Any, names: list[Any]) -> int:
+    """A key is never a position, which would move to another column when RFE drops one."""
+    if key in names:
+        return names.index(key)
+    if names:
+        way_out = f"Choose from {names!r:.300}, or give a list with a direction for each column."
+    else:
+        way_out = (
+            "X has no names, so give a list with a direction for each column. A Pipeline passes "
+            'names on with set_output(transform="pandas"). RFE drops them, so select the columns '
+            "first and constrain after."
+        )
+    raise ValueError(
+        f"monotonic_cst as a dict takes the names of columns, but {key!r} is not one. {way_out}"
     )
-    raise ValueError(f"monotonic_cst lists {key!r}, which is not a column of X. {way_out}")

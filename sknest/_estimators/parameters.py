@@ -188,8 +188,9 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         read as such, unless their column is listed.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 for a column with which the prediction may never fall, -1 for one with which it may never
-        rise, and 0 for a free one. A dict names only the constrained columns. For a classifier, it
-        needs two classes and concerns the probability of ``classes_[1]``. See :doc:`/constraints`.
+        rise, and 0 for a free one. A dict gives only the constrained columns of a data frame, by
+        name and never by position. For a classifier, it needs two classes and concerns the
+        probability of ``classes_[1]``. See :doc:`/constraints`.
     scaling : {"robust", "standard"} or None, default="robust"
         ``"robust"`` uses the median and the interquartile range, and compresses outliers.
         ``"standard"`` uses the mean and the standard deviation.

@@ -9,6 +9,7 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.feature_selection import RFE
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -116,10 +117,10 @@ def test_bends_of_both_kinds_and_interactions_are_still_learned():
     )
 
 
-def test_names_positions_and_a_list_are_the_same(frame):
+def test_names_and_a_list_are_the_same(frame):
     table = frame(dict(zip("abcd", X.T, strict=True)))
     expected = regressor(max_iter=2).fit(table, y).predict(table)
-    for given in {"b": -1, "a": 1}, {0: 1.0, 1: -1}, np.array(DIRECTIONS), pd.Series(DIRECTIONS):
+    for given in {"b": -1, "a": 1.0}, np.array(DIRECTIONS), pd.Series(DIRECTIONS):
         assert_array_equal(regressor(given, max_iter=2).fit(table, y).predict(table), expected)
 
 
@@ -152,9 +153,9 @@ def test_a_raw_frame_with_categories_gaps_and_a_date():
     [
         ({"monotonic_cst": [1, 0]}, "each of the 4 columns"),
         ({"monotonic_cst": [2, 0, 0, 0]}, r"-1 \(falls\) or 0; got 2"),
-        ({"monotonic_cst": {0: "up"}}, "got 'up'"),
-        ({"monotonic_cst": {"age": 1}}, "'age', which is not a column of X. X has no names"),
-        ({"monotonic_cst": {4: 1}}, "position from 0 to 3"),
+        ({"monotonic_cst": ["up", 0, 0, 0]}, "got 'up'"),
+        ({"monotonic_cst": {"age": 1}}, "'age' is not one. X has no names"),
+        ({"monotonic_cst": {1: 1}}, "1 is not one. X has no names, so give a list"),
         (small.LBFGS, "solver='lbfgs'"),
         ({"activation_init": "zigzag"}, "activation_init='zigzag'"),
     ],
@@ -192,4 +193,38 @@ def test_a_series_keeps_its_labels_in_a_file(tmp_path):
     sknest.save(regressor(max_iter=1, monotonic_cst=directions).fit(table, y), tmp_path / "model")
     assert sknest.load(tmp_path / "model").partial_fit(table, y).monotonic_cst == {"d": 0, "a": 1}
     with pytest.raises(ValueError, match="lists a column twice"):
-        regressor(monotonic_cst={"a": 1, 0: -1}).fit(table, y)
+        regressor(monotonic_cst=pd.Series([1, -1], ["a", "a"])).fit(table, y)
+
+
+@pytest.mark.parametrize("directions", [{1: 1}, {"b": 1}, [0, 1, 0, 0], pd.Series([0, 1, 0, 0])])
+def test_a_constraint_never_moves_to_another_column_under_rfe(directions):
+    with pytest.raises(ValueError, match="monotonic_cst"):
+        RFE(regressor(directions, max_iter=1)).fit(pd.DataFrame(X, columns=list("abcd")), y)
+
+
+def test_a_position_is_refused_among_names():
+    with pytest.raises(ValueError, match=r"1 is not one. Choose from \['a', 'b', 'c', 'd'\]"):
+        regressor({1: 1}).fit(pd.DataFrame(X, columns=list("abcd")), y)
+
+
+@pytest.mark.parametrize(
+    ("directions", "columns"),
+    [
+        ({3: 1, 2: -1}, [3, 2, 1, 0]),
+        (pd.Series([0, 0, -1, 1]), [3, 2, 1, 0]),
+    ],
+    ids=["integer names", "a series of them"],
+)
+def test_integer_keys_are_names_where_columns_bear_them(directions, columns):
+    table = pd.DataFrame(X, columns=columns)
+    found, expected = (regressor(each, max_iter=2) for each in (directions, DIRECTIONS))
+    assert_array_equal(found.fit(table, y).predict(table), expected.fit(table, y).predict(table))
+
+
+def test_a_stored_dict_of_positions_predicts_and_trains_on_as_a_list(tmp_path):
+    model = regressor(max_iter=1).fit(X, y).set_params(monotonic_cst={0: 1, 1: -1})
+    sknest.save(model, tmp_path / "model")
+    for stored in sknest.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(stored.predict(X), model.predict(X))
+        stored.set_params(monotonic_cst=DIRECTIONS).partial_fit(X, y)
+        assert worst_step(stored.predict) < 1e-9
