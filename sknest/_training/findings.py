@@ -12,6 +12,7 @@ from sknest._engines.batches import Data, Rows
 from sknest._model.bands import MOST_BANDS, N_OWN_CLUES, Band, disagreement
 from sknest._model.ensemble import Ensemble
 from sknest._model.importance import importances
+from sknest._model.losses import LogLink
 from sknest._model.settings import places
 from sknest._model.targets import Values
 from sknest._training import errors
@@ -48,9 +49,11 @@ def _reader(ensemble: Ensemble, data: Data) -> tuple[Callable[[np.ndarray], Any]
 
 @np.errstate(all="ignore")
 def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int) -> np.ndarray:
-    """Move the members' last biases until the predictions sum to y, and return how far.
+    """Move the members' last biases to where the training loss is least, and return how far.
 
-    Early stopping, dropout and the mean of logarithms all lower the sum.
+    Early stopping, dropout and the mean of logarithms all leave the predictions too low. With a
+    mean ``mu`` and the loss's power ``p``, the best factor is
+    ``sum(y * mu**(1 - p)) / sum(mu**(2 - p))``. For Poisson, the predictions then sum to y.
     """
     shift = np.zeros(ensemble.targets.n_outputs)
     if any(net.customisation() for net in nets):
@@ -58,16 +61,21 @@ def match_totals(nets: list[Net], ensemble: Ensemble, data: Data, most_rows: int
     biases = [net.module_.network.linears[-1].bias for net in nets]
     if not all(bias.requires_grad for bias in biases):
         return shift
-    rows, weight, sums = np.arange(len(data.y)), data.weight.astype(float), []
-    mean = np.average(data.y, axis=0, weights=weight)
+    assert isinstance(ensemble.targets.loss, LogLink)
+    power, y = ensemble.targets.loss.power, data.y
+    rows, weight = np.arange(len(y)), data.weight.astype(float)
     if len(rows) > most_rows:
+        if power == 1:  # Only the mean of y counts, and that needs no sample.
+            y = np.broadcast_to(np.average(y, axis=0, weights=weight), y.shape)
         rows, weight = _by_weight(weight, most_rows), np.ones_like(weight)
     read, size = _reader(ensemble, data)
+    observed, predicted = [], []  # The logarithms of the two sums, for each chunk.
     for chunk in _chunks(rows, size):
-        outputs = ensemble.in_blocks(read(chunk))
-        sums.append(special.logsumexp(outputs, axis=0, b=weight[chunk, None]))
-    wanted = mean * weight[rows].sum()
-    shift = np.nan_to_num(np.log(wanted) - special.logsumexp(sums, axis=0), posinf=0, neginf=0)
+        log_mean, share = ensemble.in_blocks(read(chunk)), weight[chunk, None]
+        observed.append(special.logsumexp((1 - power) * log_mean, axis=0, b=share * y[chunk]))
+        predicted.append(special.logsumexp((2 - power) * log_mean, axis=0, b=share))
+    shift = special.logsumexp(observed, axis=0) - special.logsumexp(predicted, axis=0)
+    shift = np.nan_to_num(shift, posinf=0, neginf=0)
     for bias in biases:
         bias.detach().add_(torch.tensor(shift, dtype=bias.dtype, device=bias.device))
     return shift

@@ -40,10 +40,32 @@ def test_the_mean_is_learned(loss, share, engine):
     [{"dropout": 0.4}, {"effort": "fast", "n_estimators": 6, "early_stopping": True}, LBFGS],
     ids=["dropout", "mixture", "lbfgs"],
 )
-def test_the_weighted_predictions_sum_to_each_target(loss, params):
+def test_no_other_scale_of_the_predictions_has_a_lower_training_loss(loss, params):
     y, exposure = np.c_[LOG_LINKS[loss], 1e4 * AMOUNTS**2], np.arange(600) % 5
     model = regressor(loss=loss, max_iter=3, **params).fit(X, y, sample_weight=exposure)
+    options = {"sample_weight": exposure, "power": {"poisson": 1, "tweedie": 1.5, "gamma": 2}[loss]}
+    for target, predicted in zip(y.T, model.predict(X).T, strict=True):
+        lower, found, higher = (
+            mean_tweedie_deviance(target, factor * predicted, **options)
+            for factor in (0.9999, 1, 1.0001)
+        )
+        assert found < min(lower, higher)
+
+
+def test_weighted_poisson_predictions_sum_to_each_target():
+    y, exposure = np.c_[CLAIMS, 1e4 * AMOUNTS**2], np.arange(600) % 5
+    model = regressor(loss="poisson", max_iter=3, dropout=0.4).fit(X, y, sample_weight=exposure)
     assert_allclose(exposure @ model.predict(X), exposure @ y, rtol=1e-5)
+
+
+@pytest.mark.parametrize("params", [{"loss": "gamma"}, {"loss": "tweedie", "power": 1.8}], ids=str)
+def test_one_huge_claim_leaves_the_typical_prediction_right(params):
+    rows = np.r_[X, [[4, 0, 0]]]
+    mean = np.exp(2.5 * rows[:, 0])
+    y = mean * np.append(AMOUNTS / MEAN, 5)  # The largest risk has a bad year.
+    assert y[-1] > 0.8 * y.sum()
+    ratios = regressor(**params).fit(rows, y).predict(rows) / mean
+    assert np.median(ratios) == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
         assert_allclose(model.predict(X[rows]), model.predict(X[rows].toarray()), rtol=1e-12)
     found, expected = (model.predict_interval(each, coverage=0.5) for each in (X, X.toarray()))
     assert_allclose(found, expected, rtol=1e-7)
-    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=1e-4)
+    assert np.mean(y / model.predict(X)) == pytest.approx(1, rel=1e-4)  # Gamma's least loss.
     assert_array_equal(*model.predict(X[[3] * 70]).reshape(2, -1))
 
 
