@@ -83,7 +83,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
         self._check_params()
-        with self._all_or_nothing(), memory.explaining_shortage():
+        with self._all_or_nothing() as undo_steps, memory.explaining_shortage():
             budget, resume = Budget(self.max_time), self.warm_start and self.__sklearn_is_fitted__()
             sample, valid = self._read(X, y, sample_weight, reset=not resume), None
             if groups is not None:
@@ -102,6 +102,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                     roster.encoder.review(valid.table)
                 return replace(trainer, budget=budget).train(roster, sample, valid)
 
+            roster.begin_training(undo_steps)
             self._train(roster, sample.table.names, reporting(work, self, X, y, sample_weight))
         return self
 
@@ -109,7 +110,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         from sknest._estimators.course import growth, streaming
 
         self._check_params()
-        with self._all_or_nothing(), memory.explaining_shortage():
+        with self._all_or_nothing() as undo_steps, memory.explaining_shortage():
             resume = self.__sklearn_is_fitted__()
             begin = partial(self._begin, classes=classes, streamed=True)
             if y is None or not needs_streaming(X):
@@ -122,6 +123,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                         roster.encoder.review(sample.table)
                     return trainer.train(roster, sample)
 
+                roster.begin_training(undo_steps)
                 self._train(roster, sample.table.names, train_once, one_pass=True)
                 return self
             blocks = Blocks(X, y, sample_weight)
@@ -130,6 +132,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             roster = self._roster if resume else begin(survey(), blocks.n_rows)
             read = partial(read, reset=False)
             work = partial(streaming.stream, roster=roster, blocks=blocks, read=read)
+            roster.begin_training(undo_steps)
             self._train(roster, None, work, one_pass=True)
         return self
 
@@ -181,9 +184,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
     ) -> None:
         from sknest._estimators import course
 
-        with roster.training():
-            roster.commit(work(course.trainer_for(self._params_for(names), roster, one_pass)))
-            self._adopt(roster)
+        roster.end_training(work(course.trainer_for(self._params_for(names), roster, one_pass)))
+        self._adopt(roster)
         if roster.overridden != str(self.device):
             roster.overridden = None
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 
 from tqdm.auto import tqdm
 
+from sknest._interrupts import run_to_end
 from sknest._model.ensemble import Ensemble
 
 
@@ -63,10 +64,13 @@ class Monitor:
     def __exit__(self, error: type | None, *_: Any) -> None:
         """Return only when no other thread is still changing a member."""
         finished = error is None
-        with self._change:
-            self.cancelled = not finished
-            self._change.wait_for(lambda: self._threads <= {threading.get_ident()})
+        self.cancelled = not finished
+        run_to_end(self._wait_for_other_threads)
         if self._bar is not None:
             if finished:
                 self._bar.update(self._bar.total - self._bar.n)
             self._bar.close()
+
+    def _wait_for_other_threads(self) -> None:
+        with self._change:
+            self._change.wait_for(lambda: self._threads <= {threading.get_ident()})

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -96,23 +95,28 @@ class Roster:
         ensemble = replace(ensemble, encoder=self.encoder, members=tuple(members))
         return replace(ensemble, engine=self.engine, findings=found)
 
-    @contextmanager
-    def training(self) -> Iterator[None]:
-        """Put everything back, in place, if the block fails or is interrupted."""
-        from sknest._training.snapshots import undo_on_failure
+    def begin_training(self, undo_steps: list[Callable[[], None]]) -> None:
+        """Add a step to ``undo_steps`` that puts everything back, in place."""
+        from sknest._training.snapshots import Savepoint
 
         with self._lock:
-            before, nets = (self.ensemble, self.device, self.engine), list(self.nets)
+            before = self.ensemble, self.device, self.engine, self.overridden
+            nets = list(self.nets)
+            savepoint = Savepoint(nets if self.committed.members else [])  # New ones are dropped.
+
+            def undo() -> None:
+                with self._lock:
+                    savepoint.restore()
+                    self.nets[:] = nets
+                    self.committed, self.device, self.engine, self.overridden = before
+                    self.encoder, self.curves = self.committed.encoder, Curves()
+                    self._training = False
+
+            undo_steps.append(undo)
             self._training = True
-        try:
-            with undo_on_failure(nets if self.committed.members else []):  # New ones are dropped.
-                yield
-        except BaseException:
-            self.nets[:], (self.committed, self.device, self.engine) = nets, before
-            self.encoder = self.committed.encoder
-            raise
-        finally:
-            self._training = False
+
+    def end_training(self, ensemble: Ensemble) -> None:
+        self.committed, self._training = ensemble, False
 
 
 def _same_values(before: MemberState, now: MemberState) -> bool:

@@ -1,7 +1,6 @@
 """Read a net into plain data, revive one from it, and undo a failed call."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import deepcopy
 
 import numpy as np
 
@@ -55,24 +54,29 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.float() if tensor.itemsize < 4 else tensor).numpy(force=True)
 
 
-@contextmanager
-def undo_on_failure(nets: list[Net]) -> Iterator[None]:
-    """A callback may have replaced anything, so every attribute is kept beside the weights."""
-    owners = [each for net in nets for each in (net, net.optimizer_, *net.module_.modules())]
-    dicts = (d for each in owners for d in (vars(each), *vars(each).values()))
-    entries = [(each_dict, dict(each_dict)) for each_dict in dicts if isinstance(each_dict, dict)]
-    named = (tensor for net in nets for tensor in tensors(net.module_).values())
-    with ordinary_torch():
-        values = [(tensor, tensor.detach().clone(), tensor.requires_grad) for tensor in named]
-    lengths = [len(net.history) for net in nets]
-    try:
-        yield
-    except BaseException:
-        for each_dict, kept in entries:
-            each_dict.clear()
-            each_dict.update(kept)
-        for tensor, value, trains in values:
+class Savepoint:
+    """The nets as they are now.
+
+    A callback may replace anything, so every attribute is kept beside the weights.
+    """
+
+    def __init__(self, nets: list[Net]) -> None:
+        owners = [each for net in nets for each in (net, net.optimizer_, *net.module_.modules())]
+        dicts = (d for each in owners for d in (vars(each), *vars(each).values()))
+        self._dicts = [(each, dict(each)) for each in dicts if isinstance(each, dict)]
+        weights = (tensor for net in nets for tensor in tensors(net.module_).values())
+        # A call renews the solver's optimiser, but changes the state of a user's in place.
+        states = [net.optimizer_.state for net in nets if not net.owns_optimizer]
+        with ordinary_torch():
+            self._weights = [(w, w.detach().clone(), w.requires_grad) for w in weights]
+            self._dicts += [(each, deepcopy(each)) for state in states for each in state.values()]
+        self._histories = [(net.history, len(net.history)) for net in nets]
+
+    def restore(self) -> None:
+        for each, kept in self._dicts:
+            each.clear()
+            each.update(kept)
+        for tensor, value, trains in self._weights:
             tensor.data, tensor.grad, tensor.requires_grad = value, None, trains
-        for net, n_epochs in zip(nets, lengths, strict=True):
-            del net.history[n_epochs:]
-        raise
+        for history, n_epochs in self._histories:
+            del history[n_epochs:]

@@ -1,0 +1,15 @@
+"""Finish cleaning up after a failed call, even if Ctrl-C is pressed meanwhile."""
+
+from collections.abc import Callable
+
+
+def run_to_end(step: Callable[[], object]) -> None:
+    """Begin ``step`` again after each Ctrl-C, and raise that only once it has ended.
+
+    The step must be safe to repeat.
+    """
+    try:
+        step()
+    except KeyboardInterrupt:
+        run_to_end(step)
+        raise
