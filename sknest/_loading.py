@@ -1,10 +1,13 @@
 """Import torch and its like late, without leaving a trace or half a module."""
 
+import os
 import signal
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+IMPORTING_PROCESS = os.getpid()  # Any other process that sees this value is a forked child.
 
 
 @contextmanager

@@ -1,29 +1,35 @@
 """Shield training and prediction from the state that a caller may have left torch in."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 
-_Result = TypeVar("_Result")
-_PROCESS = os.getpid()
+from sknest._loading import IMPORTING_PROCESS
 
 
-def even_after_a_fork(call: Callable[[], _Result]) -> _Result:
-    """OpenMP would wait for ever on the helpers that a thread had before a fork. Take a new one."""
-    if os.getpid() == _PROCESS:
-        return call()
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(call).result()
+def _has_lost_its_helpers() -> bool:
+    """A fork copies only the thread that called it, which becomes the child's main thread.
+
+    OpenMP would wait there for ever on the helper threads that it had in the parent. A thread that
+    the child starts gets helpers of its own.
+    """
+    is_forked = os.getpid() != IMPORTING_PROCESS
+    return is_forked and threading.current_thread() is threading.main_thread()
 
 
 @contextmanager
 def ordinary_torch(grad: bool = True) -> Iterator[None]:
-    """Leave inference mode, autocast and any default device, in this thread and for this block."""
+    """Leave inference mode, autocast and any default device, in this thread and for this block.
+
+    In a forked child, also keep torch from using threads that are gone.
+    """
     with ExitStack() as stack:
+        if _has_lost_its_helpers() and (n_threads := torch.get_num_threads()) > 1:
+            stack.callback(torch.set_num_threads, n_threads)
+            torch.set_num_threads(1)
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(grad))
         for device in "cpu", "cuda", "mps":

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sknest._model import monotone
 from sknest._model.architecture import Architecture
 from sknest._model.folded import Inputs
-from sknest._model.isolation import even_after_a_fork, ordinary_torch
+from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss
 
 _TORCHS_OWN = set(vars(nn.Module()))
@@ -87,14 +87,11 @@ class InTorch(NamedTuple):
     n_outputs: int
 
     def __call__(self, h: Any, x: Inputs) -> np.ndarray:
-        return even_after_a_fork(lambda: self._outputs(x))
-
-    def _outputs(self, x: Inputs) -> np.ndarray:
         way_out = "Make its layers fit together, or call fit with warm_start=False."
         like = next(self.module.parameters(), torch.zeros(0))
         try:
             with ordinary_torch(grad=False):
-                outputs = self.module.eval()(torch.tensor(x.columns.T).to(like))
+                outputs = self.module.eval()(torch.tensor(x.columns.T).to(like)).cpu().double()
         except (RuntimeError, IndexError) as error:
             raise ValueError(f"A member was changed, and fails: {error}. {way_out}") from error
         if outputs.shape != (shape := (x.columns.shape[1], self.n_outputs)):
@@ -102,7 +99,7 @@ class InTorch(NamedTuple):
                 f"A member was changed, and gives shape {tuple(outputs.shape)} where {shape} is "
                 f"needed. {way_out}"
             )
-        return outputs.cpu().double().numpy().T
+        return outputs.numpy().T
 
 
 def tensors(module: nn.Module) -> dict[str, Tensor]:

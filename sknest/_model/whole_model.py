@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest._model.ensemble import Ensemble
+from sknest._model.isolation import ordinary_torch
 from sknest._model.parts import vote
 from sknest._model.targets import Values
 
@@ -42,8 +43,9 @@ class WholeModel(nn.Module):
             arrays |= {name: getattr(derived, name) for name in derived.constants}
             layout += derived.value_columns, derived.pairs, derived.n_levels
         dtype = torch.float32 if device.startswith("mps") else torch.float64
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
+        with ordinary_torch():
+            for name, array in arrays.items():
+                self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
         # Levels, classes and the order of the columns are no tensors, so their digest stands in.
         digest = hashlib.sha256(repr((layout, self.loss)).encode()).digest()
         self.register_buffer("encoding", torch.tensor([*digest], dtype=torch.uint8, device=device))

@@ -14,6 +14,7 @@ from sknest._engines.batches import Batches, Rows
 from sknest._engines.eager import EagerEngine, first_present
 from sknest._model import sketches
 from sknest._model.architecture import Architecture
+from sknest._model.isolation import ordinary_torch
 from sknest._model.member import tensors
 from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.layers import Layers
@@ -52,7 +53,8 @@ def draw_start(net: NeuralNet, sketch: sketches.Sketch) -> None:
         else:
             weight[layers.constant_outputs] = bias[layers.constant_outputs] = 0
         found |= {f"network.linears.{layer}.weight": weight, f"network.linears.{layer}.bias": bias}
-    write(tensors(net.module_), found)
+    with ordinary_torch():
+        write(tensors(net.module_), found)
 
 
 def write(named: Mapping[str, torch.Tensor], values: Mapping[str, np.ndarray]) -> None:

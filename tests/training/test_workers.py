@@ -122,3 +122,29 @@ assert os.wait()[1] == 0
     subprocess.run(
         [sys.executable, "-c", code], check=True, env=os.environ | {"OMP_NUM_THREADS": "2"}
     )
+
+
+FIT_IN_A_CHILD = """
+import os, signal, numpy as np, torch, sknest
+X = np.random.default_rng(0).normal(size=(1000, 200))
+common = {"hidden_layer_sizes": 200, "effort": "plain", "max_iter": 1, "random_state": 0}
+cases = [{"n_estimators": 2, "n_jobs": 2}, {"engine": "torch"}, {"solver": "lbfgs"}]
+
+def predictions():
+    options = (common | {"n_estimators": 1, "feature_channels": 0} | case for case in cases)
+    return [sknest.NestNetRegressor(**each).fit(X, X[:, 0]).predict(X) for each in options]
+
+torch.set_num_threads(2)
+expected = predictions()
+if os.fork() == 0:
+    signal.alarm(60)
+    is_alike = np.allclose(predictions(), expected, atol=1e-3)
+    os._exit(not (is_alike and torch.get_num_threads() == 2))
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_fits_as_its_parent_does():
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    subprocess.run([sys.executable, "-c", FIT_IN_A_CHILD], check=True, env=environment)
