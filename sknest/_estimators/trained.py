@@ -1,5 +1,6 @@
 """What NestNetClassifier and NestNetRegressor share: the course of a fit."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from sknest._data.blocks import Blocks, needs_streaming
 from sknest._data.categories import by_position
 from sknest._data.constraints import by_column
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
+from sknest._data.untransformed import advising_transform_input, check_transformed_alike
 from sknest._estimators.fitted import FittedEstimator
 from sknest._estimators.parameters import Parameters, warn_of_idle
 from sknest._estimators.tasks import CallbackSupport, Work, reporting
@@ -69,7 +71,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             Non-negative. A row of weight zero is ignored altogether.
         X_val, y_val, sample_weight_val : optional
             Validation data. With it, every member trains on all of X, and the validation curves
-            are recorded even without early stopping.
+            are recorded even without early stopping. A Pipeline must transform it as it does X,
+            through ``transform_input``; one that is plainly on another scale is refused.
         groups : array-like of shape (n_samples,), default=None
             A label for rows that belong together, such as a person's. Each member holds out whole
             groups, and no row reads the target statistics of its own group.
@@ -93,6 +96,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 valid = self._read(X_val, y_val, sample_weight_val, reset=False, reference=sample)
             resume = resume and course.can_continue(self._roster.committed, sample)
             roster = self._roster if resume else self._begin(sample, len(sample.y))
+            if valid:
+                check_transformed_alike(roster.encoder, sample, valid)
 
             def work(trainer: Any) -> Ensemble:
                 if resume:
@@ -154,7 +159,9 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             )
         y_name, name = ("y_val", "sample_weight_val") if reference else ("y", "sample_weight")
         check_alignment(X, {y_name: y, name: weight})
-        table, y = self._read_table(X, reset), self._read_y(y, y_name)
+        with advising_transform_input() if reference else nullcontext():
+            table = self._read_table(X, reset)
+        y = self._read_y(y, y_name)
         check_consistent_length(range(table.shape[0]), y)
         given = read_weights(weight, len(y), name)
         weight = self._weigh(y, given, reference)

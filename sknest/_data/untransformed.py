@@ -1,0 +1,134 @@
+"""Refuse an ``X_val`` that has missed a transformation of X, as it does by default in a Pipeline.
+
+Early stopping, the mixture's weights and the intervals would all be fitted to nonsense. A later
+period must pass, though, so values that have merely moved in a few columns are no evidence.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import ks_2samp
+
+from sknest._data.columns import HANDFUL
+from sknest._data.encoder import Encoder
+from sknest._data.numbers import Numbers
+from sknest._data.sample import Sample
+
+_ADVICE = (
+    "X_val must have been transformed as X was. A Pipeline does that only if it has "
+    'transform_input=["X_val"], which needs sklearn.set_config(enable_metadata_routing=True).'
+)
+_MOST_ROWS, _FEWEST_VALIDATION_ROWS = 1000, 5
+_WRITTEN_DIGITS = 5  # A measurement seldom has more, and the result of a computation seldom fewer.
+_WIDER_UNIT = 5  # Times the span of training, which the middle half of X_val then exceeds.
+
+
+class _Comparison(NamedTuple):
+    """One column's values in X and in X_val, without gaps."""
+
+    label: str
+    train: np.ndarray
+    valid: np.ndarray
+
+    def spans_outside(self, values: np.ndarray) -> np.ndarray:
+        low, high = self.train.min(), self.train.max()
+        return np.maximum(low - values, values - high) / (high - low)
+
+    @property
+    def is_far(self) -> bool:
+        return bool(self.spans_outside(np.median(self.valid)) > 1)
+
+    @property
+    def relative_width(self) -> float:
+        return float(np.ptp(np.quantile(self.valid, [0.25, 0.75])) / np.ptp(self.train))
+
+    @property
+    def is_computed_in_x_alone(self) -> bool:
+        """X has values such as 0.2871946, and X_val only such as 41.5. Drift seldom does so."""
+        train = self.train[self.train != 0]  # Many transformations keep zeros.
+        if np.ptp(self.valid) == 0 or not _is_round(self.valid).all():
+            return False
+        if _is_round(train).mean() >= 0.5:
+            return False
+        test = ks_2samp(self.train, self.valid, method="asymp")  # Or X_val was merely rounded.
+        return bool(test.statistic > 0.25 and test.pvalue < 0.01)
+
+    @property
+    def has_another_unit(self) -> bool:
+        """Growth is no such case, since a later period begins near where training ended."""
+        is_apart = self.spans_outside(self.valid).min() > 1
+        is_wider = is_apart and self.relative_width > _WIDER_UNIT
+        return bool(is_wider or (self.is_far and self.is_computed_in_x_alone))
+
+    @property
+    def has_moved(self) -> bool:
+        return self.is_far or self.relative_width > 1
+
+
+@contextmanager
+def advising_transform_input() -> Iterator[None]:
+    """Name the likely cause if X_val cannot be read as X was."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{str(error).rstrip()}\n{_ADVICE}") from None
+
+
+@np.errstate(all="ignore")
+def check_transformed_alike(encoder: Encoder, train: Sample, valid: Sample) -> None:
+    """Raise if one numeric column has another unit in X_val, or if most are unlike those of X."""
+    with advising_transform_input():
+        columns = [each for each in _compare(encoder, train, valid) if _can_tell(each)]
+    found = [each for each in columns if each.has_another_unit]
+    if not found:
+        # A table's only column may be its time.
+        may_move = len(columns) == 1
+        found = [c for c in columns if c.is_computed_in_x_alone or (c.has_moved and not may_move)]
+        if len(found) <= 2 / 3 * len(columns):
+            return
+    label, in_train, in_valid = found[0]
+    raise ValueError(
+        f"X_val is on another scale than X in {len(found)} of {len(columns)} numeric columns. "
+        f"{label} runs from {in_train.min():.4g} to {in_train.max():.4g} in X, but from "
+        f"{in_valid.min():.4g} to {in_valid.max():.4g} in X_val. {_ADVICE} If the data have really "
+        "changed so much, leave out X_val, or use changes or ratios in place of those columns."
+    )
+
+
+def _compare(encoder: Encoder, train: Sample, valid: Sample) -> Iterator[_Comparison]:
+    for group in encoder.in_use:
+        if type(group) is not Numbers:  # Dates move on by their nature.
+            continue
+        if train.table.is_sparse or valid.table.is_sparse:  # Each column has too few entries.
+            entries = (_nonzero_entries(group, each) for each in (train, valid))
+            yield _Comparison("A non-zero entry", *entries)
+            continue
+        blocks = (group.read(each.table, _some_rows(each)).T for each in (train, valid))
+        for j, *pair in zip(group.positions.tolist(), *blocks, strict=True):
+            yield _Comparison(train.table.label(j), *(each[~np.isnan(each)] for each in pair))
+
+
+def _can_tell(column: _Comparison) -> bool:
+    has_rows = len(column.train) >= HANDFUL and len(column.valid) >= _FEWEST_VALIDATION_ROWS
+    return has_rows and bool(np.ptp(column.train) > 0)
+
+
+def _some_rows(sample: Sample) -> np.ndarray:
+    rows = np.arange(sample.table.shape[0])[sample.rows]
+    return np.random.default_rng(0).choice(rows, min(len(rows), _MOST_ROWS), replace=False)
+
+
+def _nonzero_entries(group: Numbers, sample: Sample) -> np.ndarray:
+    table, rows = sample.table, _some_rows(sample)
+    values = table.matrix[rows].data if table.is_sparse else group.read(table, rows)
+    return values[np.isfinite(values) & (values != 0)].astype(np.float64)
+
+
+def _is_round(values: np.ndarray) -> np.ndarray:
+    """Mark whole numbers and those with few digits, allowing for the error of float32."""
+    mantissas = values / 10 ** np.floor(np.log10(np.abs(values)))
+    rounded = mantissas.round(_WRITTEN_DIGITS - 1)
+    is_whole = (values == values.round()) & (np.abs(values) < 1e12)  # All huge floats are whole.
+    return is_whole | np.isclose(mantissas, rounded, rtol=2**-23, atol=0)
