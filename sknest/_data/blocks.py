@@ -2,7 +2,7 @@
 
 import math
 import sys
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from sknest._data.table import as_array
 BLOCK_CELLS = 2**22
 _ROW_OVERHEAD = 8  # A row's target, weight and positions, counted as cells.
 _RUNS_PER_BLOCK = 64
+# A block takes rows from each of so many stretches of X, in case it is sorted. Dask computes the
+# whole of a chunk to give any part of it, so a pass may compute a large chunk this many times.
+_N_STRETCHES = 16
 
 Block = list[slice]
 
@@ -32,10 +35,14 @@ class Blocks:
         if weight is None or np.isscalar(weight):
             weight = np.broadcast_to(1.0 if weight is None else weight, self.n_rows)
         self._arrays = X, self._beside(y, "y"), self._beside(weight, "sample_weight")
-        if _is_dask(X):  # Dask computes the whole of a chunk to give any part of it.
-            edges = np.unique(np.cumsum([0, *X.chunks[0]])).tolist()
+        if _is_dask(X):
+            self._rows_per_block = max(self.size, *X.chunks[0])
+            longest_run = math.ceil(self._rows_per_block / _N_STRETCHES)
+            chunks = pairwise(accumulate(X.chunks[0], initial=0))
         else:
-            edges = [*range(0, self.n_rows, math.ceil(self.size / _RUNS_PER_BLOCK)), self.n_rows]
+            self._rows_per_block, chunks = self.size, pairwise([0, self.n_rows])
+            longest_run = math.ceil(self.size / _RUNS_PER_BLOCK)
+        edges = [*(row for chunk in chunks for row in range(*chunk, longest_run)), self.n_rows]
         self._runs = [slice(*ends) for ends in pairwise(edges)]
 
     def _beside(self, values: Any, name: str) -> Any:
@@ -54,15 +61,22 @@ class Blocks:
         """Deal the runs into blocks. Shuffled, a block of a sorted file still holds some of all."""
         blocks: list[Block] = [[]]
         n_rows = 0
-        for index in rng.permutation(len(self._runs)) if rng else range(len(self._runs)):
-            if n_rows >= self.size:
+        for index in self._mixed_order(rng) if rng else range(len(self._runs)):
+            if n_rows >= self._rows_per_block:
                 blocks.append([])
                 n_rows = 0
             blocks[-1].append(run := self._runs[index])
             n_rows += run.stop - run.start
-        if n_rows < self.size / 2:  # A stub would take a few noisy steps at the very end.
+        # A stub would take a few noisy steps at the very end.
+        if len(blocks) > 1 and n_rows < self._rows_per_block / 2:
             blocks[-2:] = [blocks[-2] + blocks[-1]]
         return blocks
+
+    def _mixed_order(self, rng: np.random.Generator) -> np.ndarray:
+        """Order the runs by taking a random one from each stretch in turn."""
+        stretches = np.array_split(np.arange(len(self._runs)), _N_STRETCHES)
+        turns = np.concatenate([rng.permutation(len(each)) for each in stretches])
+        return np.argsort(turns, kind="stable")
 
     def read(self, block: Block) -> list[Any]:
         """Return the block's X, y and weights, in memory."""

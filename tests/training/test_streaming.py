@@ -80,6 +80,23 @@ def test_rows_sorted_by_class_are_learned(lazy):
     assert model.score(ordered, labels) > 0.9
 
 
+@pytest.mark.parametrize("chunk_rows", [50, 400, 1500])
+def test_every_block_of_a_sorted_array_holds_every_class(chunk_rows):
+    labels = np.repeat(np.arange(4), N_ROWS // 4)
+    source = blocks.Blocks(da.from_array(X, (chunk_rows, 2)), labels, None)
+    for block in source.plan(np.random.default_rng(0)):
+        found = source.read(block)[1]
+        assert set(found) == {0, 1, 2, 3}
+        assert len(found) < 2 * max(BLOCK_ROWS, chunk_rows)
+
+
+def test_the_first_call_learns_a_level_that_its_sample_missed():
+    table = np.column_stack([np.repeat(list("ab"), N_ROWS // 2).astype(object), X[:, 0]])
+    table[:200:2, 0] = np.repeat([f"rare {i}" for i in range(10)], 10)
+    model = NestNetRegressor(**SMALL).partial_fit(chunked(table), y)
+    assert len(model.categories_[0]) == 12
+
+
 def test_the_first_call_learns_the_categories_of_every_block():
     table = np.column_stack([np.repeat(list("abcd"), N_ROWS // 4).astype(object), X[:, 0]])
     model = NestNetRegressor(**SMALL).partial_fit(chunked(table), y)
