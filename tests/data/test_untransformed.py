@@ -37,7 +37,7 @@ TABLES = {
     "wine": datasets.load_wine().data,
     "cancer": datasets.load_breast_cancer().data,
     "float32": np.float32(datasets.load_breast_cancer().data),
-    "unrounded": 50 + 10 * NORMAL,
+    "unrounded": 200 + 10 * NORMAL,
 }
 SCALERS = [StandardScaler(), MinMaxScaler(), RobustScaler(), QuantileTransformer(n_quantiles=47)]
 pytestmark = pytest.mark.filterwarnings("ignore:.*far outside its training range")
