@@ -50,8 +50,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     loss : str, default="squared_error"
         ``"squared_error"``, ``"absolute_error"``, ``"quantile"``, ``"poisson"``, ``"gamma"`` or
         ``"tweedie"``. The last three predict a mean through a logarithm, and need a non-negative y.
-        ``fit`` ends by scaling their predictions to the least loss on the training rows. For
-        ``"poisson"``, the weighted predictions then sum to the weighted y.
+        ``fit`` ends by scaling their predictions to where the loss is least. For ``"poisson"``, the
+        weighted predictions then sum to the weighted y on the training rows.
     quantile : float or sequence of float, default=0.5
         What ``loss="quantile"`` predicts, strictly between 0 and 1. A sequence adds a last axis to
         the predictions, with an entry for each. They never cross.

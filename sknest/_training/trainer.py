@@ -156,7 +156,8 @@ class Trainer:
         shift = np.zeros(ensemble.targets.n_outputs)
         if isinstance(ensemble.targets.loss, LogLink) and not self.one_pass:
             most_rows = _TIMED_TOTAL_ROWS if self.budget.is_short else len(data.y)
-            shift = findings.match_totals(nets, ensemble, data, most_rows)
+            own = [opinion for opinion in opinions if opinion and drawn]  # Not those of X_val.
+            shift = findings.match_totals(nets, ensemble, data, most_rows, own)
             ensemble = roster.snapshot()
         fresh = findings.find_importances(ensemble, data, n_columns)
         if self.one_pass:

@@ -37,8 +37,8 @@ def test_the_mean_is_learned(loss, share, engine):
 @pytest.mark.parametrize("loss", LOG_LINKS)
 @pytest.mark.parametrize(
     "params",
-    [{"dropout": 0.4}, {"effort": "fast", "n_estimators": 6, "early_stopping": True}, LBFGS],
-    ids=["dropout", "mixture", "lbfgs"],
+    [{"dropout": 0.4}, {"effort": "fast", "n_estimators": 6}, LBFGS],
+    ids=["dropout", "ensemble", "lbfgs"],
 )
 def test_no_other_scale_of_the_predictions_has_a_lower_training_loss(loss, params):
     y, exposure = np.c_[LOG_LINKS[loss], 1e4 * AMOUNTS**2], np.arange(600) % 5
@@ -52,20 +52,33 @@ def test_no_other_scale_of_the_predictions_has_a_lower_training_loss(loss, param
         assert found < min(lower, higher)
 
 
-def test_weighted_poisson_predictions_sum_to_each_target():
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_weighted_poisson_predictions_sum_to_each_target(early_stopping):
     y, exposure = np.c_[CLAIMS, 1e4 * AMOUNTS**2], np.arange(600) % 5
-    model = regressor(loss="poisson", max_iter=3, dropout=0.4).fit(X, y, sample_weight=exposure)
+    model = regressor(loss="poisson", max_iter=3, dropout=0.4, early_stopping=early_stopping)
+    model.fit(X, y, sample_weight=exposure)
     assert_allclose(exposure @ model.predict(X), exposure @ y, rtol=1e-5)
 
 
 @pytest.mark.parametrize("params", [{"loss": "gamma"}, {"loss": "tweedie", "power": 1.8}], ids=str)
-def test_one_huge_claim_leaves_the_typical_prediction_right(params):
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_one_huge_claim_leaves_the_typical_prediction_right(params, early_stopping):
     rows = np.r_[X, [[4, 0, 0]]]
     mean = np.exp(2.5 * rows[:, 0])
     y = mean * np.append(AMOUNTS / MEAN, 5)  # The largest risk has a bad year.
     assert y[-1] > 0.8 * y.sum()
-    ratios = regressor(**params).fit(rows, y).predict(rows) / mean
+    ratios = regressor(**params, early_stopping=early_stopping).fit(rows, y).predict(rows) / mean
     assert np.median(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_fitting_the_noise_of_long_tailed_amounts_does_not_lower_their_total():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2000, 30))
+    y = np.exp(0.3 * rows[:, 0]) * rng.gamma(0.3, 1 / 0.3, 2000)
+    options = {"hidden_layer_sizes": 64, "early_stopping": True, "n_estimators": 5}
+    predicted = regressor(loss="gamma", **options).fit(rows, y).predict(rows)
+    assert np.mean(y / predicted) < 0.95  # So the training rows alone would have it lower.
+    assert predicted.sum() == pytest.approx(y.sum(), rel=0.05)
 
 
 @pytest.mark.parametrize(

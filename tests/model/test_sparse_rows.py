@@ -24,13 +24,13 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
     X, y = table(300, n_columns)
     X.data[::97] = np.nan
     options = {"hidden_layer_sizes": hidden, "early_stopping": True, "n_estimators": 2}
-    model = regressor(**options, loss="gamma", max_iter=3).fit(X, y)
+    model = regressor(**options, loss="poisson", max_iter=3).fit(X, y)
     assert model._roster.ensemble.reads_sparse
     for rows in slice(None), slice(1):
         assert_allclose(model.predict(X[rows]), model.predict(X[rows].toarray()), rtol=1e-12)
     found, expected = (model.predict_interval(each, coverage=0.5) for each in (X, X.toarray()))
     assert_allclose(found, expected, rtol=1e-7)
-    assert np.mean(y / model.predict(X)) == pytest.approx(1, rel=1e-4)  # Gamma's least loss.
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=1e-4)
     assert_array_equal(*model.predict(X[[3] * 70]).reshape(2, -1))
 
 
