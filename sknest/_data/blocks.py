@@ -59,17 +59,14 @@ class Blocks:
 
     def plan(self, rng: np.random.Generator | None = None) -> list[Block]:
         """Deal the runs into blocks. Shuffled, a block of a sorted file still holds some of all."""
-        blocks: list[Block] = [[]]
-        n_rows = 0
+        # They are equally long, as a stub would end the pass with noisy steps on a few stretches.
+        n_blocks = max(self.n_rows // self._rows_per_block, 1)
+        blocks: list[Block] = [[] for _ in range(n_blocks)]
+        n_dealt = 0
         for index in self._mixed_order(rng) if rng else range(len(self._runs)):
-            if n_rows >= self._rows_per_block:
-                blocks.append([])
-                n_rows = 0
-            blocks[-1].append(run := self._runs[index])
-            n_rows += run.stop - run.start
-        # A stub would take a few noisy steps at the very end.
-        if len(blocks) > 1 and n_rows < self._rows_per_block / 2:
-            blocks[-2:] = [blocks[-2] + blocks[-1]]
+            run = self._runs[index]
+            blocks[n_dealt * n_blocks // self.n_rows].append(run)
+            n_dealt += run.stop - run.start
         return blocks
 
     def _mixed_order(self, rng: np.random.Generator) -> np.ndarray:
