@@ -17,6 +17,7 @@ from sknest._data.warn import warn
 from sknest._rules import require
 
 MAX_LEVELS = 2**20
+NO_REPEATS = "its values do not repeat"
 _FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
 # A stream may bring a level once in each call. It is kept at first sight, unless the column is an
 # identifier, whose values hardly ever come back, or has very many levels already.
@@ -61,13 +62,14 @@ class Categories(Columns):
         may_grow = study.more_to_come or study.params["warm_start"]
         kept, all_levels, shares, all_spellings = [], [], [], []
         for j in positions:
-            counts, respelt = count_levels(study, j)
+            counts, respelt, _ = count_levels(study, j)
             levels = _choose_levels(study, j, counts, 1 if len(counts) <= _FEW_LEVELS else 2)
             if study.more_to_come:
-                # An embedding needs a row, even if no value has come twice so far.
-                levels = _with_declared(levels, study.table.declared.get(j, [])) or [""]
+                levels = _with_declared(levels, study.table.declared.get(j, []))
+            if may_grow and not levels:
+                levels = [""]  # An embedding needs a row, even if no value has come twice so far.
             _check_count(study.table, j, len(levels))
-            if len(levels) > 1 or (levels and may_grow):
+            if len(levels) > 1 or may_grow:
                 chosen = set(levels)
                 kept.append(j)
                 all_levels.append(levels)
@@ -94,8 +96,11 @@ class Categories(Columns):
         """Return a column's levels, known share and spellings, with those of a later call."""
         j = int(self.positions[index])
         levels, spellings, codebook = self.levels[index], self.spellings[index], self.codebooks[j]
-        counts, respelt = count_levels(study, j)
-        unknown = Counter({level: n for level, n in counts.items() if not codebook[level]})
+        counts, respelt, told_apart = count_levels(study, j, is_first_call=False)
+        own_cases = {level for level in told_apart if not codebook.has_lookalike(level)}
+        unknown = Counter(
+            {level: n for level, n in counts.items() if level in own_cases or not codebook[level]}
+        )
 
         n_rows, n_singles = counts.total(), sum(n == 1 for n in unknown.values())
         n_known = self.known_shares[index] * _KNOWN_SHARE_ROWS + n_rows - n_singles
@@ -119,7 +124,7 @@ class Categories(Columns):
     def why_left_out(cls, study: Study, j: int) -> str:
         counts = count_levels(study, j).counts
         if len(counts) > 1:
-            return "its values do not repeat"
+            return NO_REPEATS
         return "empty" if None in counts else "constant"
 
     def describe(self, index: int) -> tuple[str, str]:

@@ -6,6 +6,7 @@ where chance would hardly have made them equal.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,13 +16,29 @@ from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 
 _BLOCK_CELLS = 2**18
-_UNLIKELY = 0.05  # The number of equal rows that chance gives a row, for them to be copies.
-_LEAST_EXCESS = 3  # Copies must be this many times as common in the table as chance makes them.
+# Numbers of equal rows that chance gives a row. Below the first, its twins are taken for copies.
+# Below the second, it is rare enough to show whether the whole table was copied.
+_UNLIKELY, _UNCOMMON = 0.05, 0.9
+_LEAST_EXCESS = 2  # Copies must be this many times as common in the table as chance makes them.
+_FEWEST_SETS = 16  # Fewer could have a common factor by chance.
+_LEAST_MULTIPLICITY = 1.3  # A bootstrap has each of its rows 1.58 times.
 # Rows of equal X are repeated measurements if they differ in y more than this share as often as
 # any two rows do.
 _MOST_CONFLICTS = 0.25
-_LEAST_CONFLICTS = 0.01  # If more rows share their X with another y, y is no function of X.
+_LEAST_CONFLICTS = 0.01  # If more of the rows with equal X differ in y, y is no function of X.
 _DROPPED_BITS = np.uint64(12)  # Of a float64, so that rows which differ by rounding are equal.
+
+
+class _Twins(NamedTuple):
+    """For each row, what it shares with others."""
+
+    x_sets: np.ndarray  # Rows of equal X have one number.
+    row_sets: np.ndarray  # And so have rows that are equal in both X and y.
+    y_values: np.ndarray  # And rows of equal y.
+    x_counts: np.ndarray  # The size of its set.
+    row_counts: np.ndarray
+    y_shares: np.ndarray  # Of the table's rows, with its own set counted once.
+    by_chance: np.ndarray  # How many other rows chance would give its X.
 
 
 def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
@@ -40,26 +57,23 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     row_counts = np.bincount(row_sets)[row_sets]
     if row_counts.max() == 1 or row_sets.max() < FEW_VALUES:
         return None
-    is_conflicting = row_counts < x_counts[x_sets]
-    y_shares = np.bincount(y_values)[y_values] / n_rows
-
-    # First, rows whose X alone is too unlikely to come twice.
     chances, has_many_values = _chances(encoder, sample, firsts, x_counts)
-    is_copy = _beyond_chance(x_counts[x_sets] > 1, (n_rows - 1) * chances[x_sets])
-    conflicts = (x_counts[x_sets] - row_counts)[is_copy] / (x_counts[x_sets] - 1)[is_copy]
-    if conflicts.sum() > _MOST_CONFLICTS * (1 - y_shares[is_copy]).sum():
-        is_copy[:] = False
-    labels = np.where(is_copy, x_sets, n_rows + np.arange(n_rows))
+    twins = _Twins(
+        x_sets=x_sets,
+        row_sets=row_sets,
+        y_values=y_values,
+        x_counts=x_counts[x_sets],
+        row_counts=row_counts,
+        y_shares=(np.bincount(y_values)[y_values] - row_counts + 1) / n_rows,
+        by_chance=(n_rows - 1) * chances[x_sets],
+    )
 
-    # Then, rows whose X may well come twice, but hardly with the same y. That is no evidence if y
-    # could simply be a function of a few levels.
-    expected = (x_counts[x_sets] - 1) * y_shares
-    is_noisy = has_many_values or is_conflicting.mean() > _LEAST_CONFLICTS
-    is_judged = ~is_copy & (is_conflicting | is_noisy)
-    is_whole_copy = _beyond_chance(row_counts > 1, np.where(is_judged, expected, np.inf))
-    labels = np.where(is_whole_copy, 2 * n_rows + row_sets, labels)
-
-    return _number_as_they_come(labels) if (is_copy | is_whole_copy).any() else None
+    # Each kind of evidence overrules the one before, and has its own range of labels.
+    labels = _labels_in_a_copied_table(twins)
+    labels = np.where(_has_unlikely_y(twins, has_many_values), n_rows + row_sets, labels)
+    labels = np.where(_has_unlikely_x(twins), 2 * n_rows + x_sets, labels)
+    copies = _number_as_they_come(labels)
+    return copies if copies.max() + 1 < n_rows else None
 
 
 def without_copies(sample: Sample, copies: np.ndarray) -> Sample:
@@ -68,6 +82,75 @@ def without_copies(sample: Sample, copies: np.ndarray) -> Sample:
     rows = np.arange(sample.table.shape[0])[sample.rows][firsts]
     weight = np.bincount(copies, sample.weight / sample.weight.max())
     return sample._replace(rows=rows, y=sample.y[firsts], weight=weight, groups=None)
+
+
+def _has_unlikely_x(twins: _Twins) -> np.ndarray:
+    """Mark the rows whose X alone is too unlikely to come twice."""
+    marked = _beyond_chance(twins.x_counts > 1, twins.by_chance)
+    return marked & (not _are_repeated_measurements(twins, marked))
+
+
+def _has_unlikely_y(twins: _Twins, has_many_values: bool) -> np.ndarray:
+    """Mark the rows whose X may well come twice, but hardly with the same y.
+
+    That is no evidence if y could simply be a function of a few levels.
+    """
+    is_conflicting, has_twin = twins.row_counts < twins.x_counts, twins.row_counts > 1
+    is_noisy = has_many_values or is_conflicting[twins.x_counts > 1].mean() > _LEAST_CONFLICTS
+    expected = np.where(is_conflicting | is_noisy, (twins.x_counts - 1) * twins.y_shares, np.inf)
+    if twins.y_values.max() >= FEW_VALUES:
+        # Even one copied row must not pass for three, or a statistic would store its target.
+        return has_twin & (expected < _UNLIKELY)
+    return _beyond_chance(has_twin, expected)
+
+
+def _labels_in_a_copied_table(twins: _Twins) -> np.ndarray:
+    """Label copies where no single row proves them, but the uncommon rows together do.
+
+    Each class has a multiplicity of its own, as oversampling copies only some. A common row's set
+    is split into as many originals as that multiplicity suggests.
+    """
+    n_rows, is_uncommon = len(twins.row_sets), twins.by_chance < _UNCOMMON
+    classes = twins.y_values if twins.y_values.max() < FEW_VALUES else np.zeros(n_rows, np.intp)
+    is_all_copied = _are_copied(twins, is_uncommon)
+    n_originals = twins.row_counts.copy()
+    for each in np.unique(classes):
+        in_class = classes == each
+        counts, judged = twins.row_counts[in_class], in_class & is_uncommon
+        # After a join, or a table's concatenation with itself, every count has the same factor.
+        factor = np.gcd.reduce(counts)
+        if factor > 1 and len(np.unique(twins.row_sets[in_class])) >= _FEWEST_SETS:
+            n_originals[in_class] = counts // factor
+        elif judged.any() and (is_all_copied or _are_copied(twins, judged)):
+            multiplicity = judged.sum() / (1 / twins.row_counts[judged]).sum()
+            if multiplicity > _LEAST_MULTIPLICITY:
+                n_originals[in_class] = np.round(counts / multiplicity).clip(min=1)
+                n_originals[judged] = 1
+
+    order = np.argsort(twins.row_sets, kind="stable")
+    starts = np.searchsorted(twins.row_sets[order], twins.row_sets[order])
+    labels = np.empty(n_rows, dtype=np.intp)
+    labels[order] = starts + (np.arange(n_rows) - starts) % n_originals[order]
+    return labels
+
+
+def _are_copied(twins: _Twins, judged: np.ndarray) -> bool:
+    """Tell whether these rows repeat far more often than chance would have them."""
+    once_a_set = 1 / twins.row_counts[judged]
+    n_repeats = judged.sum() - once_a_set.sum()
+    # A set that occurs at all has half as many repeats as each of its rows has twins.
+    expected = once_a_set @ twins.by_chance[judged] / 2
+    is_beyond_chance = n_repeats > _LEAST_EXCESS * expected + 4 * np.sqrt(expected + 1)
+    return is_beyond_chance and not _are_repeated_measurements(twins, judged)
+
+
+def _are_repeated_measurements(twins: _Twins, judged: np.ndarray) -> bool:
+    """Tell whether rows of equal X differ in y too often. Those that are twins by chance may."""
+    judged = judged & (twins.x_counts > 1)
+    n_twins = twins.x_counts[judged] - 1
+    conflicts = (twins.x_counts - twins.row_counts)[judged] / n_twins
+    allowed = np.minimum(_MOST_CONFLICTS + twins.by_chance[judged] / n_twins, 1)
+    return conflicts.sum() > allowed @ (1 - twins.y_shares[judged])
 
 
 def _beyond_chance(has_twin: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.categories import Categories
+from sknest._data.categories import NO_REPEATS, Categories
 from sknest._data.columns import HANDFUL, Columns, Study
 from sknest._data.dates import Dates
 from sknest._data.derived import Derived
@@ -76,12 +76,16 @@ class Encoder:
     def warn_of_lost_columns(self, table: Table) -> None:
         """Warn of a column that had nothing to learn from at first, and varies in a later call."""
         rows = slice(None, None, max(1, table.shape[0] // 1000))
-        for why in "empty", "constant":
+        for why in "empty", "constant", NO_REPEATS:
             for j in self.left_out.get(why, ()):
-                if len({as_level(cell) for cell in table.cells(j, rows)} - {None}) > 1:
+                levels = [
+                    level for level in map(as_level, table.cells(j, rows)) if level is not None
+                ]
+                most = len(levels) / 2 if why == NO_REPEATS else len(levels)
+                if 1 < len(set(levels)) <= most:
                     warn(
-                        f"{table.label(j)} varies now, but the model ignores it, as it was {why} "
-                        "in the first call. To learn from it, call fit with warm_start=False."
+                        f"{table.label(j)} could be learned from these rows, but the first call "
+                        f"left it out ({why}). To learn from it, fit a new model."
                     )
 
     def describe(self, names: list[str]) -> list[dict[str, Any]]:

@@ -23,9 +23,10 @@ _MOST_OUTCOMES = 10
 class LevelCounts(NamedTuple):
     counts: Counter[Level]  # A level goes by its commonest spelling.
     levels: dict[Level, Level]  # The level of each other spelling.
+    told_apart: set[Level]  # The levels that only their targets keep from being one.
 
 
-def count_levels(study: Study, j: int) -> LevelCounts:
+def count_levels(study: Study, j: int, is_first_call: bool = True) -> LevelCounts:
     cells = study.table.cells(j, study.rows)
     counts: Counter[Level] = Counter()
     for cell, count in study.table.count(j, cells).items():
@@ -36,14 +37,19 @@ def count_levels(study: Study, j: int) -> LevelCounts:
 
     key = partial(meaning, whole_numbers=has_whole_numbers_only(counts))
     variants = _commonest_spellings(counts, key)
+    told_apart: set[Level] = set()
+    if is_first_call and len(counts.keys() - variants.keys() - {None}) == 1:
+        # Letter case is all that the column has to say, as in the genotypes "aa", "Aa" and "AA".
+        variants = {variant: main for variant, main in variants.items() if None in (variant, main)}
     if variants:
         row_levels = [lookalikes.get(level, level) for level in map(as_level, cells)]
         differing = _differing(variants, row_levels, study)
+        told_apart = differing | {variants[variant] for variant in differing}
         variants = {variant: main for variant, main in variants.items() if variant not in differing}
         _merge(counts, variants)
 
     lookalikes = {spelling: variants.get(main, main) for spelling, main in lookalikes.items()}
-    return LevelCounts(counts, lookalikes | variants)
+    return LevelCounts(counts, lookalikes | variants, told_apart)
 
 
 def _commonest_spellings(

@@ -114,6 +114,9 @@ class Codebook:
             extended._by_meaning = added._by_meaning | self._by_meaning
         return extended
 
+    def has_lookalike(self, level: Level) -> bool:
+        return tidied(level) in self._by_tidied
+
     def match_spelling(self, level: Level) -> int:
         """Return the code of a value that is not itself one of the levels."""
         if code := self._by_tidied.get(tidied(level)):

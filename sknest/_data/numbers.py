@@ -127,8 +127,23 @@ class Numbers(Columns):
         seen = np.where(self.multiplier > 0, seen, self.extents)
         if np.array_equal(seen, self.extents):
             return self
+        self._warn_of_leaps(study.table, seen)
         clip_range = extents.one_span_wider(seen) if self.clip_range.size else self.clip_range
         return replace(self, extents=seen, clip_range=clip_range)
+
+    def _warn_of_leaps(self, table: Table, seen: np.ndarray) -> None:
+        """Warn of a value over four spans away. An ordered stream moves on by less at a time."""
+        low, high = extents.one_span_wider(self._usual_range)
+        for index in np.flatnonzero((seen[0] < low) | (seen[1] > high))[:_MOST_WARNINGS]:
+            # A first call with few values did not show the range.
+            if index < len(self.quantiles) and len(set(self.quantiles[index])) >= HANDFUL:
+                value = seen[0, index] if seen[0, index] < low[index] else seen[1, index]
+                example, first, last = map(self._shown, (value, *self.extents[:, index]))
+                warn(
+                    f"{table.label(self.positions[index])} holds {example}, which is far outside "
+                    f"its training range so far, {first} to {last}. The model now learns from it. "
+                    "If it marks a gap or has another unit, correct it and fit a new model."
+                )
 
     def _blocks(self, table: Table, rows: Index) -> Iterator[np.ndarray]:
         """Read some rows, with no temporary the size of the table."""

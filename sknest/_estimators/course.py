@@ -10,6 +10,7 @@ from sknest._data.columns import Study
 from sknest._data.copies import find_copies, without_copies
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
+from sknest._data.warn import already_warned
 from sknest._estimators import defaults
 from sknest._loading import heavy_imports
 from sknest._model.ensemble import Ensemble, Problem
@@ -93,7 +94,9 @@ def can_continue(ensemble: Ensemble, sample: Sample) -> bool:
     """solver="evidence" has an input for each level, so new levels need new members."""
     if ensemble.problem.fixed["solver"] != "evidence":
         return True
-    extended = growth.extended_encoder(ensemble.encoder, ensemble, sample, more_to_come=False)
+    ensemble.encoder.parse(sample.table)
+    with already_warned():  # Training will extend the encoder again.
+        extended = growth.extended_encoder(ensemble.encoder, ensemble, sample, more_to_come=False)
     return extended.n_levels == ensemble.encoder.n_levels
 
 

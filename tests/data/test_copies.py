@@ -73,6 +73,28 @@ def test_a_numeric_target_gives_away_the_copies_of_a_few_valued_table(copies_in)
     assert_array_equal(copies_in(X[rows], y[rows]), rows)
 
 
+def survey(seed):
+    """Few-valued columns, in which many rows agree by chance, and a class."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.integers(n_values, size=400) for n_values in (2, 2, 2, 4, 25)])
+    return X, rng.random(400) < 0.15 + 0.2 * X[:, 0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("source", ["nothing", "two", "three", "bootstrap", "minority"])
+def test_a_survey_that_was_copied_has_about_as_many_sets_as_originals(source, seed, copies_in):
+    X, y = survey(seed)
+    rows = {
+        "nothing": np.arange(400),
+        "two": np.tile(np.arange(400), 2),
+        "three": np.repeat(np.arange(400), 3),
+        "bootstrap": np.random.default_rng(seed).integers(400, size=400),
+        "minority": np.repeat(np.arange(400), 1 + 2 * y),
+    }[source]
+    n_sets = len(set(copies_in(X[rows], y[rows], classifier)))
+    assert n_sets == pytest.approx(len(set(rows)), rel=0 if source == "nothing" else 0.2)
+
+
 def test_an_ignored_identifier_hides_no_copy(copies_in):
     rows = ROWS["join"]
     X = TABLES["frame"].iloc[rows].assign(line=[f"line {i:x}" for i in range(len(rows))])

@@ -79,8 +79,17 @@ def test_a_gap_and_an_ignored_column_draw_no_warning():
 def test_further_training_widens_the_range():
     model = regressor().partial_fit(HOUSES[:10], PRICE[:10])
     state = copy.deepcopy(model.module_.state_dict())
-    model.partial_fit(HOUSES[200:], PRICE[200:])
+    model.partial_fit(HOUSES[200:], PRICE[200:])  # Ten rows did not show the range.
     assert len(set(model.predict(built_in(1950, 2000, 2100)))) == 3
     with pytest.warns(UserWarning, match="1900 to 2000"):
         model.predict(built_in(2101))
     model.module_.load_state_dict(state)  # Earlier weights still suit the model.
+
+
+def test_further_training_warns_of_a_placeholder_but_not_of_an_ordered_stream():
+    model = regressor()
+    for start in range(0, 300, 50):
+        model.partial_fit(HOUSES[start : start + 50], PRICE[start : start + 50])
+    with pytest.warns(UserWarning, match="'built' holds 0, .* 1900 to 2000") as caught:
+        model.partial_fit(built_in(1950, 0), PRICE[:2])
+    assert len(caught) == 1

@@ -54,6 +54,11 @@ def test_cases_whose_targets_differ_stay_apart_and_a_third_takes_the_commonest(m
     assert_allclose(model.predict(frame({"c": ["us", "US", "Us", "US "]})), [1, 2, 1, 2], atol=0.1)
 
 
+def test_a_column_that_differs_only_in_case_keeps_its_levels():
+    table = pd.DataFrame({"genotype": ["aa", "Aa", "AA", "aa ", None] * 24})
+    assert set(regressor(max_iter=1).fit(table, y).categories_[0]) == {"aa", "Aa", "AA", None}
+
+
 def test_codes_in_which_case_matters_stay_apart_though_each_is_rare():
     rng = np.random.default_rng(0)
     codes = np.array([f"{letter}{i}" for i in range(150) for letter in "aA"])

@@ -16,7 +16,12 @@ STAFF = pd.DataFrame(
     }
 )
 SALARY = rng.lognormal(11, 0.5, 1500)
-ROWS = {"as they are": np.arange(1500), "each three times": np.repeat(np.arange(1500), 3)}
+ROWS = {
+    "as they are": np.arange(1500),
+    "each three times": np.repeat(np.arange(1500), 3),
+    "a few three times": np.r_[np.arange(1500), np.repeat(np.arange(8), 2)],
+    "a few many times": np.r_[np.arange(1500), np.repeat(np.arange(8), 20)],
+}
 
 
 def fit(rows, salary=SALARY):

@@ -127,5 +127,23 @@ def test_a_column_that_cannot_be_learned_later_draws_a_warning(at_first, why):
     X, y = OLD
     model = regressor(max_iter=1).fit(X.assign(region=at_first), y)
     model.partial_fit(X.assign(region=at_first), y)
-    with pytest.warns(UserWarning, match=f"Column 'region' varies now, .* was {why}"):
+    with pytest.warns(UserWarning, match=f"Column 'region' could be learned .*{why}"):
         model.partial_fit(X.assign(region=["north", "south"] * 400), y)
+
+
+def test_a_letter_case_whose_targets_differ_is_a_new_level():
+    X = pd.DataFrame({"c": ["us", "US", "US", "de", "DE"] * 60})
+    y = np.tile([0, 5, 5, 2, 2], 60) + np.random.default_rng(0).normal(0, 0.1, 300)
+    first = X["c"].isin(["us", "de"])
+    model = regressor(warm_start=True).fit(X[first], y[first]).fit(X, y)
+    assert sorted(model.categories_[0]) == ["US", "de", "us"]
+    assert model.score(X, y) > 0.95
+
+
+def test_levels_that_did_not_repeat_at_first_are_learned_by_a_warm_start():
+    once = ~ALL[0]["shop"].duplicated()
+    model = regressor(warm_start=True, max_iter=8).fit(ALL[0][once], ALL[1][once])
+    assert model.fit(*ALL).score(*NEW) > 0.9
+    model = regressor(max_iter=1).fit(ALL[0][once], ALL[1][once])
+    with pytest.warns(UserWarning, match="'shop' could be learned .* do not repeat"):
+        model.partial_fit(*ALL)
