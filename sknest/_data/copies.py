@@ -19,8 +19,8 @@ _BLOCK_CELLS = 2**18
 # Numbers of equal rows that chance gives a row. Below the first, its twins are taken for copies.
 # Below the second, it is rare enough to show whether the whole table was copied.
 _UNLIKELY, _UNCOMMON = 0.05, 0.9
-_LEAST_EXCESS = 2  # Copies must be this many times as common in the table as chance makes them.
-_FEWEST_SETS = 16  # Fewer could have a common factor by chance.
+_LEAST_EXCESS = 2.5  # Copies must be this many times as common in the table as chance makes them.
+_FEWEST_SETS = 16  # Fewer different rows show nothing, and could have a common factor by chance.
 _LEAST_MULTIPLICITY = 1.3  # A bootstrap has each of its rows 1.58 times.
 # Rows of equal X are repeated measurements if they differ in y more than this share as often as
 # any two rows do.
@@ -55,7 +55,7 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     y_values = _number_targets(sample.y)
     row_sets = _number(x_sets * n_rows + y_values)
     row_counts = np.bincount(row_sets)[row_sets]
-    if row_counts.max() == 1 or row_sets.max() < FEW_VALUES:
+    if row_counts.max() == 1 or row_sets.max() < _FEWEST_SETS:
         return None
     chances, has_many_values = _chances(encoder, sample, firsts, x_counts)
     twins = _Twins(
@@ -68,9 +68,12 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
         by_chance=(n_rows - 1) * chances[x_sets],
     )
 
+    is_conflicting = twins.row_counts < twins.x_counts
+    is_noisy = has_many_values or is_conflicting[twins.x_counts > 1].mean() > _LEAST_CONFLICTS
+
     # Each kind of evidence overrules the one before, and has its own range of labels.
-    labels = _labels_in_a_copied_table(twins)
-    labels = np.where(_has_unlikely_y(twins, has_many_values), n_rows + row_sets, labels)
+    labels = _labels_in_a_copied_table(twins, is_noisy)
+    labels = np.where(_has_unlikely_y(twins, is_noisy), n_rows + row_sets, labels)
     labels = np.where(_has_unlikely_x(twins), 2 * n_rows + x_sets, labels)
     copies = _number_as_they_come(labels)
     return copies if copies.max() + 1 < n_rows else None
@@ -90,13 +93,12 @@ def _has_unlikely_x(twins: _Twins) -> np.ndarray:
     return marked & (not _are_repeated_measurements(twins, marked))
 
 
-def _has_unlikely_y(twins: _Twins, has_many_values: bool) -> np.ndarray:
+def _has_unlikely_y(twins: _Twins, is_noisy: bool) -> np.ndarray:
     """Mark the rows whose X may well come twice, but hardly with the same y.
 
-    That is no evidence if y could simply be a function of a few levels.
+    That is no evidence unless y ``is_noisy``, as it could simply be a function of a few levels.
     """
     is_conflicting, has_twin = twins.row_counts < twins.x_counts, twins.row_counts > 1
-    is_noisy = has_many_values or is_conflicting[twins.x_counts > 1].mean() > _LEAST_CONFLICTS
     expected = np.where(is_conflicting | is_noisy, (twins.x_counts - 1) * twins.y_shares, np.inf)
     if twins.y_values.max() >= FEW_VALUES:
         # Even one copied row must not pass for three, or a statistic would store its target.
@@ -104,7 +106,7 @@ def _has_unlikely_y(twins: _Twins, has_many_values: bool) -> np.ndarray:
     return _beyond_chance(has_twin, expected)
 
 
-def _labels_in_a_copied_table(twins: _Twins) -> np.ndarray:
+def _labels_in_a_copied_table(twins: _Twins, is_noisy: bool) -> np.ndarray:
     """Label copies where no single row proves them, but the uncommon rows together do.
 
     Each class has a multiplicity of its own, as oversampling copies only some. A common row's set
@@ -119,7 +121,10 @@ def _labels_in_a_copied_table(twins: _Twins) -> np.ndarray:
         counts, judged = twins.row_counts[in_class], in_class & is_uncommon
         # After a join, or a table's concatenation with itself, every count has the same factor.
         factor = np.gcd.reduce(counts)
-        if factor > 1 and len(np.unique(twins.row_sets[in_class])) >= _FEWEST_SETS:
+        has_factor = factor > 1 and len(np.unique(twins.row_sets[in_class])) >= _FEWEST_SETS
+        # So it has in a lookup table that lists every X, but there new rows will be the same.
+        lists_every_x = not is_noisy and twins.by_chance[in_class].mean() > factor / 2
+        if has_factor and not lists_every_x:
             n_originals[in_class] = counts // factor
         elif judged.any() and (is_all_copied or _are_copied(twins, judged)):
             multiplicity = judged.sum() / (1 / twins.row_counts[judged]).sum()

@@ -17,6 +17,7 @@ from sknest._data.levels import Level, as_level, has_whole_numbers_only, meaning
 
 _SIGNIFICANCE = 1e-3
 _FEWEST_ROWS = 3  # Of each of two spellings, for them to be compared.
+_FEWEST_PAIRS = 4  # Of spellings, for them to speak for the whole column.
 _MOST_OUTCOMES = 10
 
 
@@ -122,6 +123,6 @@ def _differ_throughout(statistics: np.ndarray) -> bool:
     By chance a statistic averages 1, or up to 1.5 on a few rows. It is capped, so that one pair
     such as "us" and "US" does not speak for the others.
     """
-    if not len(statistics):
+    if len(statistics) < _FEWEST_PAIRS:
         return False
     return statistics.clip(max=6).mean(axis=0).max() > 1.5 + 6 / np.sqrt(len(statistics))

@@ -22,10 +22,11 @@ def without_rounding(values: np.ndarray) -> np.ndarray:
 
     ``values`` is a float64 vector. NaN stays as it is.
     """
-    distinct = np.unique(values[np.isfinite(values)])
+    finite = values[np.isfinite(values)]
+    distinct = np.unique(finite)
     if len(distinct) < 2:
         return values
-    gaps, tolerances = np.diff(distinct), _tolerances(distinct)
+    gaps, tolerances = np.diff(distinct), _tolerances(distinct, finite)
     is_close = gaps <= tolerances
     if not is_close.any():
         return values
@@ -45,11 +46,13 @@ def without_rounding(values: np.ndarray) -> np.ndarray:
     return np.where((run >= 0) & (values <= highs[run]), lows[run], values)
 
 
-def _tolerances(distinct: np.ndarray) -> np.ndarray:
+def _tolerances(distinct: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return, for each pair of neighbouring values, the largest gap that rounding explains."""
     sizes, narrowed = np.abs(distinct), distinct.astype(np.float32)
     # A value that should be zero, such as sin(pi), has the error of the column's usual values.
-    usual_size = min(np.quantile(sizes, 0.75, method="higher"), 1.0)
+    # Such zeros may be most of the rows, or most of the distinct values.
+    quartiles = (np.quantile(each, 0.75, method="higher") for each in (sizes, np.abs(values)))
+    usual_size = min(max(quartiles), 1.0)
     pair_sizes = np.maximum(np.maximum(sizes[:-1], sizes[1:]), usual_size)
     error = _FLOAT32_ERROR if (narrowed == distinct).all() else _FLOAT64_ERROR
     tolerances = np.minimum(error * pair_sizes, _LARGEST_ERROR)

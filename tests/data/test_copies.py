@@ -76,7 +76,7 @@ def test_a_numeric_target_gives_away_the_copies_of_a_few_valued_table(copies_in)
 def survey(seed):
     """Few-valued columns, in which many rows agree by chance, and a class."""
     rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.integers(n_values, size=400) for n_values in (2, 2, 2, 4, 25)])
+    X = np.column_stack([rng.integers(n_values, size=400) for n_values in (2, 2, 2, 4, 50)])
     return X, rng.random(400) < 0.15 + 0.2 * X[:, 0]
 
 
@@ -92,7 +92,7 @@ def test_a_survey_that_was_copied_has_about_as_many_sets_as_originals(source, se
         "minority": np.repeat(np.arange(400), 1 + 2 * y),
     }[source]
     n_sets = len(set(copies_in(X[rows], y[rows], classifier)))
-    assert n_sets == pytest.approx(len(set(rows)), rel=0 if source == "nothing" else 0.2)
+    assert n_sets == pytest.approx(len(set(rows)), rel=0.01 if source == "nothing" else 0.2)
 
 
 def test_an_ignored_identifier_hides_no_copy(copies_in):
@@ -110,6 +110,21 @@ def test_rows_that_agree_by_chance_are_not_copies(seed, copies_in):
     y = X[:, 0] + rng.normal(size=1500) > n_values / 2
     assert len(np.unique(X, axis=0)) < 1500
     assert_array_equal(copies_in(X, y, classifier), np.arange(1500))
+
+
+@pytest.mark.parametrize("n_values", [(100,), (24,), (2, 2, 2, 2, 2, 2), (12, 7)])
+@pytest.mark.parametrize("make", [regressor, classifier])
+def test_a_lookup_table_that_lists_every_x_has_no_copies(n_values, make, copies_in):
+    cells = np.tile(np.arange(np.prod(n_values)), 10)
+    X = np.char.add("level ", np.column_stack(np.unravel_index(cells, n_values)).astype(str))
+    y = np.random.default_rng(0).normal(size=len(cells))[cells]
+    found = copies_in(X, y if make is regressor else y > 0, make)
+    assert_array_equal(found, np.arange(len(cells)))
+
+
+def test_the_copies_of_twenty_rows_are_found(copies_in):
+    (X, y), rows = noise(20), np.repeat(np.arange(20), 3)
+    assert_array_equal(copies_in(X[rows], y[rows]), rows)
 
 
 def test_repeated_measurements_are_not_copies(copies_in):

@@ -18,6 +18,7 @@ FINE = {"feature_knots": 129, "value_embeddings": True, "max_iter": 10}
 ROUNDED = {
     "sines of hours": np.sin(np.pi * (STEP % 24) / 12),
     "sines of a running count": np.sin(np.pi * STEP / 12),
+    "sines of quarters": np.sin(np.pi / 2 * STEP),
     "sines in float32": np.sin(np.float32(np.pi / 12) * (STEP % 24).astype("f4")).astype(float),
     "differences": (STEP + 0.1 * (STEP % 12)) - STEP,
     "differences that are mostly zero": (STEP + 0.1 * (STEP % 24 - 19).clip(0) + 0.1) - STEP - 0.1,
