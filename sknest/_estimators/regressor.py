@@ -130,7 +130,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """Return bounds between which a row's y lies with about the given probability.
 
         They are calibrated on the rows that ``fit`` held out, or on ``X_val``, and their width
-        follows the row. Without such rows, ``solver="evidence"`` takes its errors to be normal.
+        follows the row. They widen for a new level, a gap, and a number or a date outside the range
+        of training. Without held-out rows, ``solver="evidence"`` takes its errors to be normal.
         See :doc:`/intervals`.
 
         Parameters

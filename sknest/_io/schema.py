@@ -28,6 +28,7 @@ from sknest._model.bands import N_OWN_CLUES, Band
 from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
 from sknest._model.error_bars import Doubt
 from sknest._model.monotone import Directions
+from sknest._model.novelty import Novelty
 from sknest._model.parts.prior import Prior
 from sknest._model.settings import SCHEDULES, SOLVERS, Settings
 from sknest._model.targets import Classes, Values
@@ -116,10 +117,15 @@ _DOUBT = Record(
     Doubt, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
     checksum=instance(str, "a checksum"),
 )  # fmt: skip
+_NOVELTY = Record(
+    Novelty, spare_extents=array(float, 2, None), if_unknown=MATRIX, distances=VECTOR,
+    curves=array(float, None, None, None, None), curve_of_column=array(np.int64, None),
+    curve_factors=VECTOR, exponents=VECTOR, in_bands=VECTOR,
+)  # fmt: skip
 _FINDINGS = Record(
     Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
     holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
-    doubt=Maybe(_DOUBT),
+    doubt=Maybe(_DOUBT), novelty=Maybe(_NOVELTY),
 )  # fmt: skip
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
@@ -175,6 +181,9 @@ def _check_findings(ensemble: Ensemble, n_features: int) -> None:
     require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
     last = max((clue for band in bands for clue in band.clues), default=0)
     require(last < N_OWN_CLUES + ensemble.encoder.width, "an interval reads no column")
+    if novelty := ensemble.findings.novelty:
+        fits = novelty.if_unknown.shape == (n_features, len(bands))
+        require(fits, "the tables for novel rows do not suit the columns or the intervals")
     if doubt := ensemble.findings.doubt:
         priors = (member.architecture.find(Prior) for member in ensemble.members)
         shapes = [prior and (len(prior.groups), len(prior.groups)) for prior in priors]

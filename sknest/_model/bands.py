@@ -29,18 +29,26 @@ class Band:
     quantiles: np.ndarray
     n_rows: int  # The independent ones that each row of quantiles is worth.
 
-    def offsets(
-        self, output: np.ndarray, unrest: np.ndarray, X: Any, coverage: float
-    ) -> np.ndarray:
-        """Return the least and the most of each row's error, of shape (n_rows, 2)."""
+    def log_scales(self, output: np.ndarray, unrest: np.ndarray, X: Any) -> np.ndarray:
+        """Return the logarithm of each row's scale."""
         columns = [j for j in self.clues if j >= N_OWN_CLUES]
         part = X[:, np.array(columns, dtype=int) - N_OWN_CLUES]
         found = dict(zip(columns, part.toarray().T if sparse.issparse(X) else part.T, strict=True))
         found |= {0: output, 1: unrest}
-        terms = map(np.interp, (found[j] for j in self.clues), self.knots, self.heights)
-        logs = sum(terms, np.zeros(len(output)))
+        logs = np.zeros(len(output))
+        for j, knots, heights in zip(self.clues, self.knots, self.heights, strict=True):
+            logs += np.interp(found[j], knots, heights)
+        return logs
+
+    def offsets(self, logs: np.ndarray, coverage: float) -> np.ndarray:
+        """Return the least and the most of each row's error, of shape (n_rows, 2)."""
         ends = np.array([self._ends(each, coverage) for each in self.quantiles]).T
         return (np.exp(logs) * [np.interp(logs, self.centres, end) for end in ends]).T
+
+    def medians(self, logs: np.ndarray) -> np.ndarray:
+        """Return the median of each row's error."""
+        middles = [np.interp(0, self.logits, each) for each in self.quantiles]
+        return np.exp(logs) * np.interp(logs, self.centres, middles)
 
     def _ends(self, quantiles: np.ndarray, coverage: float) -> np.ndarray:
         """Leave equal tails, unless that would leave out the prediction itself."""

@@ -9,11 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data.encoder import Encoder
+from sknest._data.novel_cells import all_extents, find_novel_cells
 from sknest._data.table import Table
 from sknest._model import folded
 from sknest._model.architecture import CHUNK_CELLS, Architecture
 from sknest._model.bands import Band, disagreement
 from sknest._model.error_bars import Doubt, ErrorBars
+from sknest._model.losses import LogLink
+from sknest._model.novelty import Novelty, widened, widened_in_logs
 from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings, places
@@ -71,6 +74,7 @@ class Findings:
     importances: np.ndarray | None = None
     bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
     doubt: Doubt | None = None  # If the members have priors.
+    novelty: Novelty | None = None  # Beside the bands, unless the model is from sknest 0.2.
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,19 +141,54 @@ class Ensemble:
 
     def intervals(self, table: Table, coverage: float) -> np.ndarray:
         """Return the ends of each target's interval, in an array of shape (n_rows, ..., 2)."""
-        targets, parts = self.targets, []
+        targets, novelty, parts, start = self.targets, self.findings.novelty, [], 0
         assert isinstance(targets, Values)
-        folds, own = np.array(places(m.settings for m in self.members)), targets.central
         for X in self._chunks(table):
+            rows = slice(start, start + X.shape[0])
+            start = rows.stop
             with np.errstate(all="ignore"):
-                each = np.array(list(self._each_output(np, X)))
-                outputs = np.tensordot(self._tally[0], each, 1).T + self.shift
-                unrest = disagreement(each[:, own], self.votes, folds)
-                found = zip(self.findings.bands, outputs.T[own], unrest, strict=True)
-                offsets = [b.offsets(z, u, X, coverage) for b, z, u in found]
-                parts.append(targets.around(outputs, np.stack(offsets, axis=1)))
+                outputs, log_scales = self.outputs_and_log_scales(X)
+                extra = np.zeros_like(log_scales)
+                if novelty:
+                    cells = find_novel_cells(self.encoder, self.extents, table, rows)
+                    extra = novelty.deviations(cells, log_scales)
+                offsets = self.offsets(outputs[:, targets.central], log_scales, extra, coverage)
+                parts.append(targets.around(outputs, offsets))
             self._check_finite(X, parts[-1])
         return np.concatenate(parts)
+
+    @cached_property
+    def extents(self) -> np.ndarray:
+        """The range of each column of the table, beyond which an interval widens."""
+        assert self.findings.novelty
+        return all_extents(self.encoder, self.findings.novelty.spare_extents)
+
+    def outputs_and_log_scales(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return `outputs` and `log_scales` for a chunk of encoded rows."""
+        assert isinstance(self.targets, Values)
+        folds, own = np.array(places(m.settings for m in self.members)), self.targets.central
+        each = np.array(list(self._each_output(np, X)))
+        outputs = np.tensordot(self._tally[0], each, 1).T + self.shift
+        unrest = disagreement(each[:, own], self.votes, folds).T
+        return outputs, self.log_scales(outputs[:, own], unrest, X)
+
+    def log_scales(self, central: np.ndarray, unrest: np.ndarray, X: Any) -> np.ndarray:
+        """Return the logarithm of the size of the errors, for each row and target."""
+        found = zip(self.findings.bands, central.T, unrest.T, strict=True)
+        return np.column_stack([band.log_scales(z, u, X) for band, z, u in found])
+
+    def offsets(
+        self, central: np.ndarray, log_scales: np.ndarray, extra: np.ndarray, coverage: float
+    ) -> np.ndarray:
+        """Return the bands' two ends for each row and target, widened by an extra deviation."""
+        found = list(zip(self.findings.bands, log_scales.T, strict=True))
+        offsets = np.stack([band.offsets(logs, coverage) for band, logs in found], axis=1)
+        if not extra.any():
+            return offsets
+        if isinstance(self.targets.loss, LogLink):
+            return widened_in_logs(offsets, np.exp(central), extra, coverage)
+        medians = np.column_stack([band.medians(logs) for band, logs in found])
+        return widened(offsets, medians, extra, coverage)
 
     def deviations(self, table: Table) -> np.ndarray:
         """Return the standard deviation of each new y about its prediction."""

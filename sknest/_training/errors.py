@@ -5,7 +5,10 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse, special
 
+from sknest._data.derived import FEWEST_ROWS
+from sknest._data.rounding import without_rounding
 from sknest._model.bands import Band
+from sknest._training import distinct
 
 N_PARTS = 5
 _KNOT_LEVELS, _MOST_LEVELS = np.linspace(0.005, 0.995, 5), 24
@@ -14,21 +17,25 @@ _PRIOR_ROWS = 10.0  # A knot's height is drawn towards zero, as if by this many 
 _FAR = 15.0  # An error of more scales than this pulls no harder.
 _ROWS_PER_SHAPE, _MOST_SHAPES = 500, 3
 _LOGITS = np.linspace(-8, 8, 161)
+_LEAST_STEP = 0.5  # Rows of little weight have almost one level, and would give a tail any slope.
 
 
 def fit_band(
     clues: dict[int, np.ndarray], first_code: int, errors: np.ndarray, weight: np.ndarray,
-    parts: np.ndarray, worth: float,
+    parts: np.ndarray, is_first: np.ndarray, worth: float,
 ) -> Band:  # fmt: skip
     """Each row's error is measured in a scale that was learned on the other ``parts``.
 
-    Groups and uneven weights make a row worth less than an independent one.
+    Groups and uneven weights make a row worth less than an independent one. Nothing that
+    is stored rests on fewer than three different rows: ``is_first`` is false for a row's copies.
     """
-    found = {j: _knots(values, j >= first_code) for j, values in clues.items()}
+    found = {j: _knots(values[is_first], j >= first_code) for j, values in clues.items()}
     knots = {j: each for j, each in found.items() if len(each) > 1}
     logs, heights, weight = np.zeros(len(errors)), {}, weight / weight.mean()
     if knots and (typical := np.quantile(np.abs(errors), 0.75) or np.abs(errors).max()):
         basis = sparse.hstack([_hats(clues[j], each) for j, each in knots.items()], format="csr")
+        has_enough_rows = (basis[is_first] > 0).sum(axis=0) >= FEWEST_ROWS
+        basis = sparse.csr_array(basis * has_enough_rows)  # The other knots keep a height of zero.
         edges = np.cumsum([0, *map(len, knots.values())])
         logs, flat = _boost(basis, edges, np.abs(errors) / typical, weight, parts)
         pieces = (flat[start:stop] for start, stop in pairwise(edges))
@@ -36,13 +43,14 @@ def fit_band(
     n_rows = max(round(worth * len(errors)), 1)
     n_shapes = int(np.clip(n_rows // _ROWS_PER_SHAPE, 1, _MOST_SHAPES)) if heights else 1
     shapes, scaled = np.array_split(np.argsort(logs), n_shapes), errors * np.exp(-logs)
+    quantiles = [_quantiles(scaled[rows], weight[rows], is_first[rows], worth) for rows in shapes]
     return Band(
         clues=tuple(heights),
         knots=tuple(knots[j] for j in heights),
         heights=tuple(heights.values()),
         centres=np.sort([logs[rows].mean() for rows in shapes]),
         logits=_LOGITS,
-        quantiles=np.array([_quantiles(scaled[rows], weight[rows], worth) for rows in shapes]),
+        quantiles=np.array(quantiles),
         n_rows=n_rows // n_shapes,
     )
 
@@ -51,7 +59,10 @@ def _knots(values: np.ndarray, is_code: bool) -> np.ndarray:
     """The commonest levels have the lowest codes, and the others share the last knot."""
     if is_code:
         return np.arange(min(values.max(), _MOST_LEVELS) + 1.0)
-    return np.unique(np.quantile(values, _KNOT_LEVELS))
+    values = without_rounding(values)
+    allowed = distinct.shared_values(values)
+    gaps = np.abs(allowed[:, None] - np.quantile(values, _KNOT_LEVELS))
+    return np.unique(allowed[gaps.argmin(axis=0)]) if len(allowed) else allowed
 
 
 def _hats(values: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
@@ -96,9 +107,22 @@ def _boost(
     return min(trials)[2:]
 
 
-def _quantiles(values: np.ndarray, weight: np.ndarray, worth: float) -> np.ndarray:
-    """A new value lies below the i-th of n with probability i / (n + 1)."""
+def _quantiles(
+    values: np.ndarray, weight: np.ndarray, is_first: np.ndarray, worth: float
+) -> np.ndarray:
+    """A new value lies below the i-th of n with probability i / (n + 1).
+
+    Only the means of three neighbouring rows are used. Past the outermost, the tails are logistic.
+    """
     order = np.argsort(values)
     weight = worth * weight[order] / weight.mean()
     levels = (weight.cumsum() + (1 - weight) / 2) / (weight.sum() + 1)
-    return np.maximum.accumulate(np.interp(special.expit(_LOGITS), levels, values[order]))
+    block = distinct.blocks(is_first[order])
+    logits = distinct.block_means(special.logit(levels), block)
+    means = distinct.block_means(values[order], block)
+    slopes = np.full(2, values.std(ddof=1) * np.sqrt(3) / np.pi)
+    if len(means) > 1:
+        slopes = (np.diff(means) / np.diff(logits).clip(min=_LEAST_STEP))[[0, -1]]
+    beyond = _LOGITS - _LOGITS.clip(logits[0], logits[-1])
+    tails = beyond * np.where(beyond < 0, *slopes)
+    return np.maximum.accumulate(np.interp(_LOGITS, logits, means) + tails)

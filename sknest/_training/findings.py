@@ -1,6 +1,5 @@
-"""What is settled once the members have trained: totals, importances and intervals."""
+"""What is settled once the members have trained: totals and importances."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -8,24 +7,14 @@ import numpy as np
 import torch
 from scipy import sparse, special
 
-from sknest._engines.batches import Data, Rows
-from sknest._model.bands import MOST_BANDS, N_OWN_CLUES, Band, disagreement
+from sknest._engines.batches import Data
 from sknest._model.ensemble import Ensemble
 from sknest._model.importance import importances
 from sknest._model.losses import LogLink
-from sknest._model.settings import places
-from sknest._model.targets import Values
-from sknest._training import errors
-from sknest._training.folds import deal
 from sknest._training.mixture import Opinion
 from sknest._training.net import Net
 
-_FEWEST_HELD, _MOST_HELD, _MOST_CLUES = 5, 10_000, 200
 _FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE, _ENTRIES_AT_ONCE = 256, 4096, 256, 2**14
-
-
-def _some(n_rows: int, most: int) -> np.ndarray:
-    return np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
 
 
 def _by_weight(weight: np.ndarray, count: int) -> np.ndarray:
@@ -135,56 +124,3 @@ def blended(before: np.ndarray | None, now: np.ndarray | None, n_rows: int) -> n
         return now
     total = before * _FEWEST_PAIRS + now * n_rows
     return total / (total.sum() or 1)
-
-
-@np.errstate(all="ignore")
-def find_bands(
-    ensemble: Ensemble, held: list[Rows | None], opinions: list[Opinion | None], shift: np.ndarray
-) -> tuple[Band, ...]:
-    """``shift`` is how far the outputs have moved since the members gave their opinions."""
-    targets, encoder = ensemble.targets, ensemble.encoder
-    if not isinstance(targets, Values) or targets.n_targets > MOST_BANDS or not any(opinions):
-        return ()
-    if targets.n_outputs != targets.centre.size:  # A loss with outputs that are not predictions.
-        return ()
-    rows, outputs, unrest = _held_out(ensemble, held, opinions)
-    if len(rows) < _FEWEST_HELD:
-        return ()
-    data, own = next(each.data for each in held if each is not None), targets.central
-    outputs, unrest = (outputs + shift)[:, own], unrest[:, own]
-    misses = data.y[rows][:, own] - targets.loss.link(np, outputs)
-    if not (np.isfinite(misses).all() and np.isfinite(unrest).all()):
-        return ()
-    columns = np.arange(encoder.width - len(encoder.derived.n_levels))
-    if (known := ensemble.findings.importances) is not None:
-        columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
-    columns, is_dense = columns[:_MOST_CLUES], not sparse.issparse(data.X)
-    X = data.X[np.ix_(rows, columns)] if is_dense else data.X[rows][:, columns].toarray()
-    clues = dict(zip((columns + N_OWN_CLUES).tolist(), X.T.astype(float), strict=True))
-    weight = data.weight[rows].astype(float)
-    masses = weight if data.groups is None else np.bincount(data.groups[rows], weight)
-    worth = masses.sum() ** 2 / (masses**2).sum() / len(rows)  # Kish's, with a group as one row.
-    rest = weight, deal(Rows(data, rows), errors.N_PARTS, seed=0), worth
-    return tuple(
-        errors.fit_band({0: z, 1: u} | clues, N_OWN_CLUES + encoder.n_numbers, miss, *rest)
-        for z, u, miss in zip(outputs.T, unrest.T, misses.T, strict=True)
-    )
-
-
-def _held_out(
-    ensemble: Ensemble, held: list[Rows | None], opinions: list[Opinion | None]
-) -> list[np.ndarray]:
-    """Return some rows, with the mean and the disagreement of the members that held them out."""
-    folds: dict[int, dict[int, Opinion]] = defaultdict(dict)
-    for index, (valid, opinion) in enumerate(zip(held, opinions, strict=True)):
-        if opinion:
-            folds[id(valid)][index] = opinion
-    fullest, found = max(map(len, folds.values())), []
-    all_places = np.array(places(member.settings for member in ensemble.members))
-    for fold in (fold for fold in folds.values() if len(fold) == fullest):
-        each = np.array([opinion.outputs for opinion in fold.values()], dtype=float)
-        votes, rows = ensemble.votes[list(fold)], fold[min(fold)].rows
-        mean = np.average(each, axis=0, weights=votes + 1e-12)
-        found.append((rows, mean, disagreement(each, votes, all_places[list(fold)])))
-    whole = [np.concatenate(parts) for parts in zip(*found, strict=True)]
-    return [part[_some(len(part), _MOST_HELD)] for part in whole]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.ensemble import Ensemble, Findings, MemberState
 from sknest._training.curves import Curves
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Roster:
         alike = len(members) == len(before)
         if not (self._training or (alike and all(map(_same_values, before, members)))):
             # They were true of the model before a user changed it.
-            found = replace(found, holdout=None, importances=None, bands=(), doubt=None)
+            found = Findings(found.validation_fraction, found.n_planned)
         ensemble = replace(ensemble, encoder=self.encoder, members=tuple(members))
         return replace(ensemble, engine=self.engine, findings=found)
 

@@ -18,6 +18,7 @@ from sknest._model.settings import Settings, places
 from sknest._training import consensus, devices, evidence, findings, folds, memory
 from sknest._training.budget import Budget
 from sknest._training.choice import choose_engine, jobs, share_weights
+from sknest._training.intervals import with_intervals
 from sknest._training.job import Orders
 from sknest._training.mixture import Opinion, set_votes
 from sknest._training.monitor import Monitor, Observer
@@ -94,7 +95,7 @@ class Trainer:
             orders = Orders(self.engine, self.one_pass, monitor, remote)
             opinions = self._train_members(roster, shares, all_jobs, workers, orders)
         with ordinary_torch():
-            return self._conclude(roster, shares, opinions, sample.table.shape[1])
+            return self._conclude(roster, shares, opinions, sample, valid)
 
     def _train_members(
         self, roster: Roster, shares: list[folds.Fold], all_jobs: list[list[int]],
@@ -135,8 +136,9 @@ class Trainer:
         return opinions
 
     def _conclude(
-        self, roster: Roster, shares: list[folds.Fold], heard: Opinions, n_columns: int
-    ) -> Ensemble:
+        self, roster: Roster, shares: list[folds.Fold], heard: Opinions, sample: Sample,
+        valid: Sample | None,
+    ) -> Ensemble:  # fmt: skip
         nets, found, data = roster.nets, roster.committed.findings, shares[0][0].data
         kept = range(len(nets)) if roster.committed.members else sorted(heard)
         if len(kept) < len(nets):
@@ -146,7 +148,7 @@ class Trainer:
             set_votes(nets, held, opinions)
         if self.has_priors:
             found = replace(found, doubt=consensus.settle(nets, shares[0][0]))
-        drawn = [valid for valid in held if valid is not None and valid.data is data]
+        drawn = [rows for rows in held if rows is not None and rows.data is data]
         holdout = folds.checksum(drawn[0]) if drawn else None
         if roster.committed.members and holdout != found.holdout:
             holdout = None  # The members may have trained on the rows that they now hold out.
@@ -159,20 +161,21 @@ class Trainer:
             own = [opinion for opinion in opinions if opinion and drawn]  # Not those of X_val.
             shift = findings.match_totals(nets, ensemble, data, most_rows, own)
             ensemble = roster.snapshot()
-        fresh = findings.find_importances(ensemble, data, n_columns)
+        fresh = findings.find_importances(ensemble, data, sample.table.shape[1])
         if self.one_pass:
             fresh = findings.blended(found.importances, fresh, len(data.y))
-        ensemble = replace(ensemble, findings=replace(found, importances=fresh))
-        is_honest = holdout or not drawn
-        bands = findings.find_bands(ensemble, held, opinions, shift) if is_honest else ()
-        return replace(ensemble, findings=replace(ensemble.findings, bands=bands))
+        found = replace(found, importances=fresh, bands=(), novelty=None)
+        ensemble = replace(ensemble, findings=found)
+        if drawn and not holdout:
+            return ensemble
+        return with_intervals(ensemble, [shares[i] for i in kept], opinions, shift, sample, valid)
 
     def _share_rows(self, roster: Roster, sample: Sample, valid: Sample | None) -> list[folds.Fold]:
         ensemble = replace(roster.ensemble, encoder=roster.encoder)
         n_members, a = len(roster.nets), roster.nets[0].architecture
-        # With no holdout and no statistics, copies would make no difference.
+        # With no held-out rows and no statistics, copies would make no difference.
         has_statistics = any(net.architecture.find(LevelStatistics) for net in roster.nets)
-        needs_copies = has_statistics or self.settings[0].early_stopping
+        needs_copies = has_statistics or self.settings[0].early_stopping or valid is not None
         copies = find_copies(ensemble.encoder, sample) if needs_copies else None
         rows = folds.encode(ensemble, sample, a.dtype, copies)
         if valid is None and self.settings[0].early_stopping:
@@ -182,8 +185,11 @@ class Trainer:
                 rows.data, stratify, max(own) + 1, self.validation_fraction, seed
             )
             shares = [drawn[place] for place in own]
+        elif valid is None:
+            shares = [(rows, None)] * n_members
         else:
-            shares = [(rows, folds.encode(ensemble, valid, a.dtype) if valid else None)] * n_members
+            held = folds.encode(ensemble, valid, a.dtype, find_copies(ensemble.encoder, valid))
+            shares = [(rows, held)] * n_members
         if a.layers.batch_norm and min(len(train) for train, _ in shares) < 2:
             raise ValueError(
                 "batch_norm=True needs at least 2 rows to train on; got 1 sample. Turn it off."

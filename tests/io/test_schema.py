@@ -85,6 +85,13 @@ DAMAGES_TO_INTERVALS = [
     (f"{BAND}/logits", lambda values: values[1:]),
     (BAND, lambda band: band | {"clues": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
     (BAND, lambda band: band | {"clues": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
+    ("findings/bands", lambda _: []),
+    ("findings/novelty/if_unknown", lambda values: values[1:]),
+    ("findings/novelty/spare_extents", lambda values: values[:, 1:]),
+    ("findings/novelty/distances", np.flip),
+    ("findings/novelty/curves", lambda curves: curves[:, :1]),
+    ("findings/novelty/curve_of_column", lambda places: places + 99),
+    ("findings/novelty/exponents", lambda values: values + 2),
 ]
 PRIOR = "members/0/architecture/parts/1"
 DAMAGES_TO_SURROGATES = [

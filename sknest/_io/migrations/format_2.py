@@ -15,6 +15,8 @@ def upgrade(state: State) -> State:
         columns = [_upgrade_columns(group) for group in fitted["encoder"]["columns"]]
         fitted = fitted | {"encoder": _with_notations(fitted["encoder"]) | {"columns": columns}}
         fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
+        # Their intervals do not widen for what training did not see.
+        fitted = fitted | {"findings": fitted["findings"] | {"novelty": None}}
         state = state | {"fitted": fitted}
     return format_2_approximators.upgrade(state)
 
