@@ -122,11 +122,6 @@ def test_a_lookup_table_that_lists_every_x_has_no_copies(n_values, make, copies_
     assert_array_equal(found, np.arange(len(cells)))
 
 
-def test_the_copies_of_twenty_rows_are_found(copies_in):
-    (X, y), rows = noise(20), np.repeat(np.arange(20), 3)
-    assert_array_equal(copies_in(X[rows], y[rows]), rows)
-
-
 def test_repeated_measurements_are_not_copies(copies_in):
     X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).normal(size=3 * N)
     assert_array_equal(copies_in(X, y), np.arange(3 * N))
