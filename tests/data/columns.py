@@ -7,8 +7,8 @@ from sknest._data.table import Table
 from tests.small import regressor
 
 
-def fit(cells, make=pd.DataFrame, **params):
-    y = np.random.default_rng(0).normal(size=len(cells))
+def fit(cells, make=pd.DataFrame, y=None, **params):
+    y = np.random.default_rng(0).normal(size=len(cells)) if y is None else y
     return regressor(max_iter=1, **params).fit(make({"c": list(cells)}), y)
 
 

@@ -36,7 +36,11 @@ def test_the_index_of_a_sorted_file_has_no_say_in_a_prediction(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["id", "ID", "index", "Unnamed: 0", "", "PassengerId", "customer_id", "Row No."]
+    "name",
+    [
+        *("id", "ID", "index", "Unnamed: 0", "", "PassengerId", "customer_id", "Row No."),
+        *("remainder__index", "remainder__Unnamed: 0", "__index_level_0__", "id_x", "id.1"),
+    ],
 )
 def test_a_counter_is_known_by_its_name(name):
     assert first_column(with_first(name, np.arange(1, 201))) == IGNORED
@@ -58,6 +62,53 @@ def test_a_counter_is_one_in_any_order_and_type(values):
 def test_a_counter_is_one_after_oversampling():
     rows = np.arange(200).repeat(3)
     assert first_column(with_first("id", np.arange(200)).iloc[rows], y[rows]) == IGNORED
+
+
+def test_a_counter_is_one_beside_another_that_was_added_after_oversampling():
+    rows = np.arange(200).repeat(2)
+    table = with_first("id", np.arange(200)).iloc[rows].reset_index(drop=True).reset_index()
+    columns = classifier(max_iter=1).fit(table, y[rows]).columns_
+    assert [column["kind"] for column in columns] == ["ignored"] * 2 + ["number"] * 3
+
+
+def test_a_counter_is_one_after_a_join_and_draws_a_warning():
+    rows = np.arange(200).repeat(3)
+    table = with_first("customer_id", np.arange(200)).iloc[rows].assign(item=np.arange(600) % 7)
+    with pytest.warns(UserWarning, match="'customer_id' is ignored .* as after a join"):
+        assert first_column(table, y[rows]) == IGNORED
+
+
+def test_an_identifier_of_a_few_large_groups_stays_though_it_settles_the_target():
+    group = np.arange(600) % 25
+    table = pd.DataFrame({"category_id": group, "item": np.arange(600) % 7})
+    assert first_column(table, group // 5) == ("number", "")
+
+
+@pytest.mark.parametrize("n_stores", [300, 30_000])
+def test_a_stream_learns_an_identifier_that_hardly_repeats_in_its_first_rows(n_stores):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"store_id": rng.integers(n_stores, size=3200), "z": rng.normal(size=3200)}
+    )
+    target, model = 3 * table["store_id"] / n_stores + 0.1 * table["z"], regressor()
+    for start in range(0, 3200, 32):
+        model.partial_fit(table[start : start + 32], target[start : start + 32])
+    assert model.score(table, target) > 0.9
+
+
+def test_a_warm_start_keeps_an_identifier_unless_the_targets_are_sorted_by_it():
+    table = with_first("store_id", np.arange(200))
+    assert first_column(table, X[:, 0], warm_start=True) == ("number", "")
+    with pytest.warns(UserWarning, match="counts the rows of the first call"):
+        assert first_column(table, y, warm_start=True) == IGNORED
+
+
+def test_a_stream_ignores_a_counter():
+    shuffled = with_first("id", np.random.default_rng(0).permutation(10_000)[:200])
+    assert regressor().partial_fit(shuffled[:32], X[:32, 0]).columns_[0]["kind"] == "ignored"
+    with pytest.warns(UserWarning, match="'order_id' is ignored .* rename it"):
+        model = regressor().partial_fit(with_first("order_id", np.arange(200))[:32], X[:32, 0])
+    assert model.columns_[0]["kind"] == "ignored"
 
 
 @pytest.mark.parametrize(

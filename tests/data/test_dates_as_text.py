@@ -38,6 +38,7 @@ def predict(model, cells):
         *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%m/%d/%y", "%d-%m-%y"),
         *("%m/%d/%y %I:%M %p", "%d.%m.%Y, %H:%M:%S", "%a %b %d %H:%M:%S %Y", "%Y-%m-%d %I:%M %p"),
         *("%d %b %Y %H:%M EST", "%a, %d %b %Y %H:%M:%S GMT"),
+        *("%d/%b/%Y:%H:%M:%S +0000", "[%d/%b/%Y:%H:%M:%S +0000]", "%d%b%y:%H:%M:%S", "%d %B %y"),
     ],
 )
 def test_every_way_to_write_a_date_gives_the_model_of_the_dates(form):
@@ -97,6 +98,27 @@ def test_dates_with_two_readings_draw_one_warning(cells, cause):
     with pytest.warns(UserWarning, match=f"Column 'c' .*{cause}.*parse_dates") as caught:
         assert kind(fit(cells)) in ("category", "ignored")
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("days", "form", "order"),
+    [
+        (DAYS, "%y-%b-%d", "year first"),
+        (DAYS, "%y%b%d", "year first"),
+        (pd.date_range("2009", periods=60, freq="MS"), "%d-%b-%y", "day first"),
+    ],
+)
+def test_two_digits_on_each_side_of_a_month_get_the_likelier_reading(days, form, order):
+    with pytest.warns(UserWarning, match=f"day or the year comes first. They are read {order}"):
+        model = fit(days.strftime(form))
+    assert_array_equal(read(model, days.strftime(form)), seconds(days))
+
+
+def test_a_year_that_can_be_no_day_settles_the_order_around_a_month():
+    days = pd.date_range("1995", "2005", freq="17D")
+    assert_array_equal(
+        read(fit(days.strftime("%y-%b-%d")), days.strftime("%y-%b-%d")), seconds(days)
+    )
 
 
 @pytest.mark.parametrize("form", ["%H:%M", "%H:%M:%S", "%I:%M %p"])

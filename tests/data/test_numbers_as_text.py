@@ -29,6 +29,9 @@ GERMAN = written("{:,.2f} €", (",.", ".,"))
 FORMS = [
     *map(written, ("{}", "{:.2f}", " {:.2f} ", "{:.12E}", "{:,.2f}", "${:,.2f}", "{:.2f}%")),
     *map(written, ("{:.2f} kg", "{:.2f}m²", "{:.2f} °C", "USD {:,.2f}", "R$ {:.2f}", "Rs.{:.2f}")),
+    *map(written, ("{:,.2f}+", "~{:.2f}", "{:.2f} MW")),
+    written("{:.2f} kg")[:60] + written("{:.2f} KGs")[60:],
+    written("${:.2f}")[:20] + written("{:.2f}")[20:],
     GERMAN,
     written("{:.2f}", ("12.", "\uff11\uff12\uff0e")),
     written("{:.2f}", (".", ",")),
@@ -97,12 +100,23 @@ def test_stray_cells_are_missing_with_one_warning(stray):
     [
         [*AMOUNTS, "?"],  # As a spreadsheet gives them.
         [*written("{:.2f}"), *["refused"] * 200],
+        [*written("{:.2f}"), *["3000+"] * 200],
+        [*written("{:.2f}"), *["Free", "Negotiable"] * 25],
         ["1", "2", "3", "-"] * 30,
         [*map(str, rng.integers(1950, 2020, 500)), "n.a."],
         ["4o" if row == 4001 else str(row % 70) for row in range(5000)],
         ["x" if row == 4001 else str(row % 3000) for row in range(9000)],
     ],
-    ids=["objects", "one word in most rows", "few values", "years", "one typo", "far down"],
+    ids=[
+        "objects",
+        "one word in most rows",
+        "one bound",
+        "two words",
+        "few values",
+        "years",
+        "one typo",
+        "far down",
+    ],
 )
 def test_numbers_are_found_among_strays_as_pandas_finds_them(cells):
     with pytest.warns(UserWarning, match="count as missing"):
@@ -158,6 +172,30 @@ def test_a_later_cell_in_another_unit_is_a_stray(form, cell):
         assert np.isnan(read(fit(written(form)), [cell])).all()
 
 
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("", " CR"),
+        ("", " lakh"),
+        (" GB", ""),
+        (" mW", " MW"),
+        (" MB", " Mb"),
+        (" kg", " lb"),
+        ("", "¢"),
+    ],
+)
+def test_cells_in_a_second_unit_are_missing_and_the_others_are_kept(usual, other):
+    cells = written("{:.2f}" + usual)[:80] + written("{:.2f}" + other)[80:]
+    with pytest.warns(UserWarning, match="40 of its 120 cells .* in one unit"):
+        found = read(fit(cells), cells)
+    assert_array_equal(found, [*AMOUNTS[:80], *[np.nan] * 40])
+
+
+def test_plain_numbers_beside_text_with_a_unit_draw_a_warning():
+    with pytest.warns(UserWarning, match="text in 'lakh' beside plain numbers such as 856"):
+        fit([*written("{:.2f} lakh"), 856])
+
+
 def test_a_comma_that_may_mark_decimals_or_thousands_draws_a_warning():
     numbers = np.arange(900, 1020)
     with pytest.warns(UserWarning, match="'1,000', and no cell tells .* read as 1000"):
@@ -171,9 +209,9 @@ def test_a_comma_that_may_mark_decimals_or_thousands_draws_a_warning():
     [
         (written("{:.2f} kg")[:60] + written("{:.2f} lb")[60:], "several units"),
         (written("{:.2f}")[:60] + written("{:.2f}k")[60:], "several units"),
-        (written("{:.2f}")[:60] + written("{:.2f}", (".", ","))[60:], "points and commas"),
-        (written("{:.2f}")[:80] + written("<{:.2f}")[80:], "na_values"),
-        ([*map(str, range(10_000, 10_060))] * 2 + ["n.a."], "may be codes"),
+        ((written("{:.2f}")[:60] + written("{:.2f}", (".", ","))[60:]) * 2, "points and commas"),
+        ((written("{:.2f}")[:80] + written("about {:.2f}")[80:]) * 2, "na_values"),
+        ([*written("{:.2f}"), *["Free", "Negotiable"] * 120], "na_values"),
         ([f"{minutes}:30" for minutes in range(120)], "hours or in minutes"),
         ([" ".join(words) for words in WORDS], "skrub"),
     ],
@@ -198,7 +236,11 @@ def test_what_cannot_be_read_draws_one_warning_unless_it_is_listed(cells, cause)
         [f"{major}.{minor}" for major in range(4) for minor in range(13)] * 2,
         ["3.1", "3.9", "3.11"] * 40,
         [f"{code}{'A' * (code % 20 == 0)}" for code in range(60)] * 2,
+        [f"{code}{suffix}" for code in range(60) for suffix in ("", "", "A")] * 2,
         [f"AB-{code}" for code in range(60)] * 2,
+        [f"CUP{code:03}" for code in range(60)] * 2,
+        [f"PEN-{code:03}" for code in range(60)] * 2,
+        [f"192.168.101.{host}" for host in range(100, 160)] * 2,
         [f"rs{code}" for code in range(60)] * 2,
         ["red", "dark green", "-", "not so very blue"] * 30,
         ["18-24", "25-34", "35-44", "65+"] * 30,

@@ -1,54 +1,74 @@
 """Tell codes and identifiers from quantities, where both are written in digits."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
+from sknest._data.cells import is_blank, shown
+from sknest._data.parsing.level_effects import has_level_effects
+from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import FEW_VALUES, Tally, UnreadableError
 
 _PLAIN = re.compile(r"[-+]?(?P<whole>\d+)(\.(?P<fraction>\d+))?")
 _LETTERED = re.compile(r"[A-Z]+[- ]?\d[\w.]*|\d+[A-Z][A-Z\d]*")  # Such as "V57.1" and "136A".
-_YEAR = re.compile(r"(1[6-9]|20)\d\d")
+_PADDED = re.compile(r"([A-Za-z]+[- ]?)?0\d+[A-Z]*(\.0)?")  # Such as "007" and "CUP007".
+_IP_ADDRESS = re.compile(r"((25[0-5]|2[0-4]\d|[01]?\d?\d)(\.|$)){4}")
 _RARE = 0.01  # So small a share of the rows may be typing errors.
+_REMEDY = 'If they are quantities, convert them, as pandas.to_numeric does with errors="coerce"'
 
 
-def are_codes(tally: Tally, strays: list[Any]) -> bool:
-    """Tell whether a column of text that could be read as numbers is to keep its levels."""
+def are_codes(tally: Tally, strays: Collection[Any]) -> bool:
+    """Tell whether the way in which a column is written shows that it is to keep its levels."""
+    was_made_text = _was_made_text(tally)
+    padded = _matching(_PADDED, tally.other_than(set(strays)))
+    if padded and (was_made_text or tally.share(padded) > _RARE):
+        return True
+    if tally.share(_matching(_IP_ADDRESS, tally.counts)) > 1 - _RARE:
+        return True
     plain = {cell: match for cell in tally.counts if (match := _plain(cell))}
     if not plain or tally.share(tally.other_than({*plain, *strays})) > _RARE:
         return False  # Units and separators go with quantities.
-    fractions = {match["fraction"] for match in plain.values() if match["fraction"]}
-    are_whole = fractions <= {"0"}  # Integers with a gap among them become "2.0".
-    lettered = [cell for cell in strays if _LETTERED.fullmatch(str(cell))]
-    if len(lettered) >= 2 and tally.share(lettered) >= tally.share(strays) / 2:
-        return are_whole or tally.repeats
-    if are_whole:
-        return _are_whole_codes(tally, {cell: match["whole"] for cell, match in plain.items()})
-    # Neither a float nor a fixed precision gives "3.10" beside "3.9".
-    ends_in_zero = any(len(each) > 1 and each.endswith("0") for each in fractions)
-    are_versions = ends_in_zero and len(set(map(len, fractions))) > 1
-    return _was_made_text(tally) and (tally.suits_levels or (are_versions and tally.repeats))
-
-
-def _are_whole_codes(tally: Tally, digits: dict[Any, str]) -> bool:
-    was_made_text, widths = _was_made_text(tally), set(map(len, digits.values()))
-    padded = [cell for cell, text in digits.items() if len(text) > 1 and text.startswith("0")]
-    if padded and (was_made_text or tally.share(padded) > _RARE):
+    lettered = _matching(_LETTERED, strays)
+    if len(lettered) >= 2 and tally.share(lettered) >= tally.share(strays) / 2 and tally.repeats:
         return True
+
+    fractions = {match["fraction"] for match in plain.values() if match["fraction"]}
+    if not fractions <= {"0"}:  # Integers with a gap among them become "2.0".
+        # Neither a float nor a fixed precision gives "3.10" beside "3.9".
+        ends_in_zero = any(len(each) > 1 and each.endswith("0") for each in fractions)
+        are_versions = ends_in_zero and len(set(map(len, fractions))) > 1
+        return was_made_text and (tally.suits_levels or (are_versions and tally.repeats))
+    widths = {len(match["whole"]) for match in plain.values()}
     if len(widths) == 1 and min(widths) >= 8:  # Telephone, account and card numbers.
         return True
-    if was_made_text:
-        if tally.repeats or len(tally.counts) <= FEW_VALUES:
-            return True
-        is_unclear = tally.study.more_to_come  # They may yet repeat.
-    else:
-        are_years = all(map(_YEAR.fullmatch, digits.values()))
-        is_unclear = tally.repeats and len(widths) == 1 and min(widths) >= 4 and not are_years
-    if is_unclear:
+    if was_made_text and (tally.repeats or len(tally.counts) <= FEW_VALUES):
+        return True
+    if was_made_text and tally.study.more_to_come:  # They may yet repeat.
         raise UnreadableError(
-            f"holds whole numbers such as {next(iter(digits))!r}, which may be codes. If they are "
-            'quantities, convert them, as pandas.to_numeric does with errors="coerce"'
+            f"holds whole numbers such as {next(iter(plain))!r}, which may be codes. {_REMEDY}"
         )
     return False
+
+
+def check_targets(tally: Tally, notation: Notation) -> None:
+    """Raise if the targets show that numbers which repeat are codes, though their text does not."""
+    if not tally.repeats:
+        return
+    study, j = tally.study, tally.position
+    cells = study.table.cells(j, study.rows)
+    numbers = {cell: notation.read(cell) for cell in set(cells) if not is_blank(cell)}
+    values = np.array([numbers.get(cell) for cell in cells], dtype=np.float64)
+    if has_level_effects(study, j, values):
+        raise UnreadableError(
+            f"holds numbers such as {shown(cells[np.nanargmax(values)])}, which seem to be codes: "
+            f"rows with one value have like targets, and neighbouring values do not. {_REMEDY}"
+        )
+
+
+def _matching(pattern: re.Pattern[str], cells: Collection[Any]) -> list[Any]:
+    return [cell for cell in cells if pattern.fullmatch(str(cell).strip())]
 
 
 def _plain(cell: Any) -> re.Match[str] | None:

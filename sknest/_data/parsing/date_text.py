@@ -20,6 +20,12 @@ _WITH_ONE_READING = re.compile(
 _IN_SOME_ORDER = re.compile(
     rf"(\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\. ?\d\d?\. ?\d{{4}}|\d\d\.\d\d\.\d\d){_DAY_ENDS}"
 )
+_AROUND_A_MONTH = re.compile(  # Such as "23-Jan-09".
+    rf"(?P<first>\d\d?)[-/. ]*(?P<month>{_MONTH}[a-z]*)[-/., ]*(?P<last>\d\d){_DAY_ENDS}",
+    re.IGNORECASE,
+)
+# Web servers and SAS put a colon between the date and the time.
+_COLON_BEFORE_TIME = re.compile(r"^\[?(\d\d?[-/]?[A-Za-z]{3}[-/]?\d{2,4}):(\d\d:[^]]*)]?$")
 _LONGEST = 80
 _NO_YEAR = datetime.datetime(4, 1, 1)  # A leap year that no table holds.
 
@@ -27,6 +33,11 @@ _NO_YEAR = datetime.datetime(4, 1, 1)  # A leap year that no table holds.
 def needs_order(text: str) -> bool:
     """Recognise the like of "03/01/2024"."""
     return bool(_IN_SOME_ORDER.match(text.strip()))
+
+
+def may_start_with_year(text: str) -> bool:
+    """Recognise the like of "23-Jan-09"."""
+    return bool(_AROUND_A_MONTH.match(_tidied(text)))
 
 
 def lacks_year(text: str) -> bool:
@@ -37,7 +48,7 @@ def lacks_year(text: str) -> bool:
 
 def read_date(text: str, order: str, first_year: int) -> datetime.datetime | None:
     """A year of two digits is taken to lie in the century from ``first_year``."""
-    text = text.strip()
+    text = _tidied(text)
     if date := parse_date(text):
         return date
     if match := _IN_SOME_ORDER.match(text):
@@ -47,6 +58,11 @@ def read_date(text: str, order: str, first_year: int) -> datetime.datetime | Non
         fields = dict(zip(order, re.findall(r"\d+", match[0]), strict=True))
         year = _with_century(int(fields["y"]), first_year) if len(fields["y"]) == 2 else fields["y"]
         text = f"{year}-{fields['m']}-{fields['d']}{text[match.end() :]}"
+    elif match := _AROUND_A_MONTH.match(text):
+        day, year = match.group("last", "first") if order == "ymd" else match.group("first", "last")
+        if len(year) < 2:
+            return None
+        text = f"{day} {match['month']} {_with_century(int(year), first_year)}{text[match.end() :]}"
     date = _parse(text)
     if date is None or date.year == _NO_YEAR.year:
         return None
@@ -56,6 +72,10 @@ def read_date(text: str, order: str, first_year: int) -> datetime.datetime | Non
         return date.replace(year=_with_century(date.year, first_year))
     except ValueError:  # 29 February 1900.
         return None
+
+
+def _tidied(text: str) -> str:
+    return _COLON_BEFORE_TIME.sub(r"\1 \2", text.strip())
 
 
 def _parse(text: str) -> datetime.datetime | None:

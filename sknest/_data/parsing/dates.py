@@ -1,6 +1,8 @@
 """Columns of dates, as text or not: the order of their fields, and their century."""
 
+import datetime
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,11 +11,19 @@ import numpy as np
 from sknest._data.cells import DATES, is_blank, shown
 from sknest._data.columns import Study
 from sknest._data.parsing import clocks
-from sknest._data.parsing.date_text import ORDERS, lacks_year, needs_order, read_date
+from sknest._data.parsing.date_text import (
+    ORDERS,
+    lacks_year,
+    may_start_with_year,
+    needs_order,
+    read_date,
+)
 from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import Tally, UnreadableError
 from sknest._data.table import Table
+from sknest._data.warn import warn
 
+_SHORTEST_MONTH = 28
 _REMEDY = "Parse them, as read_csv does with parse_dates and date_format or dayfirst"
 
 
@@ -73,7 +83,9 @@ class DateNotation(Notation):
 def infer(tally: Tally) -> DateNotation | None:
     """Return the notation that reads most rows, if the column is one of dates."""
     unordered = [text for text in tally.texts if needs_order(text)]
-    orders = _best_orders(tally, unordered)
+    orders = _best_orders(tally, unordered, ORDERS)
+    if not orders and (named := list(filter(may_start_with_year, tally.texts))):
+        orders = [_order_around_month(tally, named)]
     notation = DateNotation(tally.position, True, orders[0] if len(orders) == 1 else "")
     dates = {cell: date for cell in tally.counts if (date := notation.read(cell)) is not None}
     strays = tally.other_than(dates)
@@ -101,19 +113,37 @@ def infer(tally: Tally) -> DateNotation | None:
     return None
 
 
-def _best_orders(tally: Tally, texts: list[str]) -> list[str]:
+def _best_orders(tally: Tally, texts: list[str], orders: Collection[str]) -> list[str]:
     """Return the orders of day, month and year that read most of these texts."""
-    shares, n_years = {}, {}
-    for order in ORDERS:
-        notation = DateNotation(tally.position, True, order)
-        dates = {text: date for text in texts if (date := notation.read(text))}
-        shares[order] = tally.share(dates)
-        n_years[order] = len({date.year for date in dates.values()})
-    best = [order for order in ORDERS if 0 < shares[order] == max(shares.values())]
+    shares = {order: tally.share(_dates(texts, order)) for order in orders}
+    best = [order for order in orders if 0 < shares[order] == max(shares.values())]
     # Any "13/01/24" could have its year first. But days take more values than years do.
-    if best == ["dmy", "ymd"] and n_years["ymd"] > max(12, n_years["dmy"]):
+    if best == ["dmy", "ymd"] and _n_years(texts, "ymd") > max(12, _n_years(texts, "dmy")):
         return ["dmy"]
     return best
+
+
+def _order_around_month(tally: Tally, texts: list[str]) -> str:
+    """Return "ymd" if the like of "23-Jan-09" starts with the year. Otherwise the day is first."""
+    orders = _best_orders(tally, texts, ("dmy", "ymd"))
+    if len(orders) < 2 or not tally.are_few(tally.other_than(set(texts))):
+        return "ymd" if orders == ["ymd"] else ""
+    # The year comes last far more often. It is the day only if it runs through a whole month.
+    n_first, n_last = (_n_years(texts, order) for order in ("ymd", "dmy"))
+    order = "ymd" if n_first < _SHORTEST_MONTH <= n_last else "dmy"
+    warn(
+        f"{tally.study.table.label(tally.position)} holds dates such as {texts[0]!r}, and no cell "
+        f"tells whether the day or the year comes first. They are read {ORDERS[order]}. {_REMEDY}."
+    )
+    return "ymd" if order == "ymd" else ""
+
+
+def _dates(texts: list[str], order: str) -> dict[str, datetime.datetime]:
+    return {text: date for text in texts if (date := read_date(text, order, 1969))}
+
+
+def _n_years(texts: list[str], order: str) -> int:
+    return len({date.year for date in _dates(texts, order).values()})
 
 
 def _resembles_a_date(text: str) -> bool:

@@ -11,7 +11,7 @@ from babel import Locale
 from babel.numbers import NumberFormatError, list_currencies, parse_decimal
 
 from sknest._data.cells import NUMBERS, shown
-from sknest._data.parsing.codes import are_codes
+from sknest._data.parsing.codes import are_codes, check_targets
 from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import FEW_VALUES, MOST_STRAYS, Tally, UnreadableError
 from sknest._data.warn import warn
@@ -27,21 +27,23 @@ _AMOUNT = re.compile(
     (?P<inner_sign> [-+(]? )
     (?P<digits> [.,]?\d (?:[\d.,' ]{0,40}\d)? \.? (?:[eE][-+]?\d{1,3})? )
     (?P<closing_sign> (?<=\d)[-)] )? \s*
-    (?P<unit> [^-+()\d\s.,:;|] [^()\d\t,:;|]{0,15} (?:(?<=[a-z])[23])? )?
+    (?P<unit> [^-+()\d\s.,:;|] [^()\d\t,:;|]{0,15} (?:(?<=[a-z])[23])? | \+ )?
     (?P<last_sign> \)? )
     """,
     re.VERBOSE,
 )
 _PLAIN_CHARACTERS = str.maketrans("\u2212\u2013\u2019", "--'")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
-_SCALES = {"%", "k", "m", "b", "mn", "bn", "thousand", "million", "billion"}
+_BOUNDS = set("<>\u2264\u2265~\u2248")
+# Milli and mega, and bits and bytes.
+_CASE_MATTERS = re.compile(r"m\w?|m(wh|hz|pa)|[kmgt]?b(ps|/s)?", re.IGNORECASE)
 _WITH_A_DECIMAL_POINT = {"$", "£", "¥", "₹", "us$", "usd", "gbp"}
 
 
 class _Amount(NamedTuple):
     sign: int
     digits: str
-    unit: str  # In lower case and in the singular. Empty if there is none.
+    unit: str  # In the singular, and in lower case unless that matters. Empty if there is none.
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ class NumberNotation(Notation):
             value = float(parse_decimal(digits, LOCALES[self.locale], strict=True))
         except (NumberFormatError, ArithmeticError):
             return None
-        if value and not amount.unit and _SCALES.intersection(self.unit.split()):
-            return None  # "800" beside "12k", or "0.15" beside "15%", may be on another scale.
+        if value and amount.unit != self.unit and not _is_currency_symbol(self.unit):
+            return None  # "856" beside "4.1 GB", or "0.15" beside "15%", may be on another scale.
         return amount.sign * value
 
     @property
@@ -80,7 +82,7 @@ class NumberNotation(Notation):
 def infer(tally: Tally) -> NumberNotation | None:
     """Return the notation that reads most rows, unless the column is one of categories."""
     units = _count_units(tally)
-    unit = _choose_unit(units, tally.counts.total())
+    unit = _choose_unit(tally)
     readings = {
         name: _values(tally, NumberNotation(tally.position, name, unit)) for name in LOCALES
     }
@@ -93,23 +95,34 @@ def infer(tally: Tally) -> NumberNotation | None:
         return None
     if not values or (tally.may_be_levels and are_codes(tally, strays)):
         return None
-    if not tally.are_few(strays):
+    # As levels, numbers that do not repeat would all be lost. That is worse than many gaps.
+    are_most = tally.may_be_levels and tally.share(values) > 0.5 and len(values) > FEW_VALUES
+    if not (tally.are_few(strays) or (are_most and tally.are_mostly_single(values))):
         _explain_strays(tally, next(iter(values)), strays, units)
         return None
+    notation = NumberNotation(tally.position, locale, unit)
+    label = tally.study.table.label(tally.position)
+    if tally.may_be_levels and (not unit or unit.isalpha()):  # No code has "$" or "%".
+        check_targets(tally, notation)
+    bare = [cell for cell, value in values.items() if value and not isinstance(cell, str)]
+    if bare and unit and not _is_currency_symbol(unit):
+        warn(
+            f"{label} holds text in {unit!r} beside plain numbers such as {shown(bare[0])}, which "
+            "are taken to be in that unit too. If they are not, write them all in one unit."
+        )
     if values.keys() == readings["de"].keys() and unit not in _WITH_A_DECIMAL_POINT:
         unclear = [cell for cell, value in values.items() if value != readings["de"][cell]]
         if unclear:
             warn(
-                f"{tally.study.table.label(tally.position)} holds numbers such as {unclear[0]!r}, "
-                "and no cell tells a decimal mark from a separator of thousands. That one is read "
-                f"as {values[unclear[0]]:g}. Convert them, as read_csv does with thousands and "
-                "decimal."
+                f"{label} holds numbers such as {unclear[0]!r}, and no cell tells a decimal mark "
+                f"from a separator of thousands. That one is read as {values[unclear[0]]:g}. "
+                "Convert them, as read_csv does with thousands and decimal."
             )
-    return NumberNotation(tally.position, locale, unit)
+    return notation
 
 
 def _split(text: str) -> _Amount | None:
-    """Take the sign and the unit off a number. Only a currency may stand before it."""
+    """Take the sign and the unit off a number. Only a currency or a bound may stand before it."""
     if re.search(r"\d[⁰¹²³⁴-⁹¼-¾]", text):  # Normalising would make 102 of "10²".
         return None
     if not text.isascii():
@@ -120,15 +133,22 @@ def _split(text: str) -> _Amount | None:
     parts = match.groupdict("")
     signs = parts["sign"] + parts["inner_sign"] + parts["closing_sign"] + parts["last_sign"]
     currency = parts["currency"].rstrip(". ")
-    if signs not in _SIGNS or (currency and not _is_currency(currency)):
+    if signs not in _SIGNS or (currency and currency not in _BOUNDS and not _is_currency(currency)):
         return None
-    unit = f"{currency} {parts['unit']}".strip().lower()
-    return _Amount(_SIGNS[signs], parts["digits"], re.sub(r"(?<=[a-z]{2})s$", "", unit))
+    unit = parts["unit"].strip()
+    if not _CASE_MATTERS.fullmatch(unit):
+        unit = re.sub(r"(?<=[a-z]{2})s$", "", unit.lower())
+    return _Amount(_SIGNS[signs], parts["digits"], f"{currency.lower()} {unit}".strip())
 
 
 def _is_currency(text: str) -> bool:
-    has_symbol = any(unicodedata.category(character) == "Sc" for character in text)
-    return has_symbol or text.upper() in _currency_codes()
+    return _is_currency_symbol(text) or text.upper() in _currency_codes()
+
+
+def _is_currency_symbol(text: str) -> bool:
+    """Recognise "$" and "R$", which people leave out at will, but neither "$ k" nor cents."""
+    match = re.fullmatch(r"[A-Za-z]{0,3}([^¢])", text)
+    return match is not None and unicodedata.category(match[1]) == "Sc"
 
 
 @cache
@@ -148,12 +168,13 @@ def _count_units(tally: Tally) -> Counter[str]:
     return units
 
 
-def _choose_unit(units: Counter[str], n_rows: int) -> str:
-    """Return the commonest unit. On a few cells only, anything but a currency makes them strays."""
-    for unit, count in units.most_common():
-        if unit and (count > MOST_STRAYS * n_rows or _is_currency(unit)):
-            return unit
-    return ""
+def _choose_unit(tally: Tally) -> str:
+    """Return the unit that reads most values. They count once each, as "3000+" may be common."""
+    units = Counter(amount.unit for text in tally.texts if (amount := _split(text)))
+    units[""] += len(tally.counts) - len(tally.texts)
+    for unit in filter(_is_currency_symbol, list(units)):
+        units[unit] += units[""]
+    return units.most_common(1)[0][0]
 
 
 def _explain_strays(tally: Tally, number: Any, strays: list[Any], units: Counter[str]) -> None:

@@ -15,7 +15,6 @@ FEW_VALUES = 32
 MOST_STRAYS = 0.1
 """The share of a column's cells that may be unreadable, beside those that mark a gap."""
 
-_MOST_WORDS_FOR_A_GAP = 3
 _SAMPLE_ROWS = 2000
 
 
@@ -53,10 +52,19 @@ class Tally:
         return [cell for cell in self.counts if cell not in cells]
 
     def are_few(self, strays: Collection[Any]) -> bool:
-        """Tell whether strays are rare, or are a few words, like "refused", among many values."""
-        has_many_values = len(self.counts) - len(strays) > FEW_VALUES
-        are_words = has_many_values and len(strays) <= _MOST_WORDS_FOR_A_GAP
-        return are_words or self.share(strays) <= MOST_STRAYS
+        """Tell whether strays are rare, apart from one word like "refused" among many values.
+
+        That word loses nothing by being missing, as the model learns what a gap means.
+        """
+        counts = sorted(self.counts[cell] for cell in strays)
+        if len(self.counts) - len(strays) > FEW_VALUES:
+            counts = counts[:-1]
+        return sum(counts) <= MOST_STRAYS * self.counts.total()
+
+    def are_mostly_single(self, cells: Collection[Any]) -> bool:
+        """Tell whether most of the rows that hold these cells share their value with no other."""
+        singles = [cell for cell in cells if self.all_counts[cell] == 1]
+        return self.share(singles) > self.share(cells) / 2
 
     @property
     def repeats(self) -> bool:
