@@ -92,8 +92,10 @@ def _counts_rows(study: Study, j: int) -> bool:
     may_grow = study.more_to_come or study.params["warm_start"]
     if naming is _WRITTEN_BY_A_LIBRARY:
         least_share = 0.25  # Tables that were joined end to end each count from the start.
+    elif may_grow:
+        least_share = 1  # A few repeats in the first rows foretell many.
     else:
-        least_share = 1 if may_grow else 0.9  # A few repeats in the first rows foretell many.
+        least_share = 0.9
     n_distinct = len(np.unique(known))
     if n_distinct < max(_FEWEST_VALUES, least_share * len(values)):
         return n_distinct >= HANDFUL and _repeats_with_its_target(study, j, values)

@@ -59,6 +59,11 @@ def test_classes_tell_codes_from_quantities_too(signal, expected, bins):
     assert kind(model) == expected
 
 
+def test_thousands_that_are_written_with_a_letter_do_not_make_codes_of_quantities():
+    with pytest.warns(UserWarning, match="count as missing"):
+        assert kind(fit([*map(str, VALUES), "2K", "3K"])) == "number"
+
+
 def test_copies_of_the_rows_do_not_make_codes_of_quantities():
     rows = np.arange(300).repeat(3)
     table = pd.DataFrame({"c": with_strays("n.a."), "z": NOISE}).iloc[rows]

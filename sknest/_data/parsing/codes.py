@@ -12,7 +12,8 @@ from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import FEW_VALUES, Tally, UnreadableError
 
 _PLAIN = re.compile(r"[-+]?(?P<whole>\d+)(\.(?P<fraction>\d+))?")
-_LETTERED = re.compile(r"[A-Z]+[- ]?\d[\w.]*|\d+[A-Z][A-Z\d]*")  # Such as "V57.1" and "136A".
+# Such as "V57.1" and "136A", but not "12K" or "3M".
+_LETTERED = re.compile(r"[A-Z]+[- ]?\d[\w.]*|\d+(?![KM]$)[A-Z][A-Z\d]*")
 _PADDED = re.compile(r"([A-Za-z]+[- ]?)?0\d+[A-Z]*(\.0)?")  # Such as "007" and "CUP007".
 _IP_ADDRESS = re.compile(r"((25[0-5]|2[0-4]\d|[01]?\d?\d)(\.|$)){4}")
 _RARE = 0.01  # So small a share of the rows may be typing errors.

@@ -48,8 +48,8 @@ class Notation:
         warn(
             f"{table.label(self.position)} is read as {self.noun} ({', '.join(self.notes)}), but "
             f"{len(rows):,} of its {len(is_stray):,} cells cannot be, and count as missing: "
-            f"{', '.join(examples)}, first in row {rows[0]} (counting from 0). Correct them, in one "
-            "unit and notation, or make them missing. Or list the column in categorical_features "
+            f"{', '.join(examples)}, first in row {rows[0]} (counting from 0). Write them like the "
+            "others, in one unit, or make them missing. Or list the column in categorical_features "
             "and fit again."
         )
 
