@@ -26,8 +26,9 @@ def with_strays(stray, values=VALUES):
         [f"CAD{value}" for value in VALUES],
         [f"PEN-{value}" for value in VALUES],
         with_strays("?", VALUES / 10),
+        [f"{value} Main St" for value in VALUES],
     ],
-    ids=["one gap mark", "strays", "two types", "like a currency", "hyphen", "decimals"],
+    ids=["one gap mark", "strays", "two types", "like a currency", "hyphen", "decimals", "street"],
 )
 @pytest.mark.parametrize("noise", [0, 1.5])
 def test_values_with_effects_of_their_own_keep_their_levels(cells, noise):

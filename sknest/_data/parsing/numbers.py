@@ -102,7 +102,7 @@ def infer(tally: Tally) -> NumberNotation | None:
         return None
     notation = NumberNotation(tally.position, locale, unit)
     label = tally.study.table.label(tally.position)
-    if tally.may_be_levels and (not unit or unit.isalpha()):  # No code has "$" or "%".
+    if tally.may_be_levels and re.fullmatch(r"[A-Za-z ]*", unit):  # No code has "$" or "%".
         check_targets(tally, notation)
     bare = [cell for cell, value in values.items() if value and not isinstance(cell, str)]
     if bare and unit and not _is_currency_symbol(unit):
