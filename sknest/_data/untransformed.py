@@ -98,6 +98,8 @@ def check_transformed_alike(encoder: Encoder, train: Sample, valid: Sample) -> N
 
 
 def _compare(encoder: Encoder, train: Sample, valid: Sample) -> Iterator[_Comparison]:
+    encoder.parse(train.table)
+    encoder.parse(valid.table)
     for group in encoder.in_use:
         if type(group) is not Numbers:  # Dates move on by their nature.
             continue
