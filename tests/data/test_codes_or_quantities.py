@@ -30,7 +30,7 @@ def with_strays(stray, values=VALUES):
     ],
     ids=["one gap mark", "strays", "two types", "like a currency", "hyphen", "decimals", "street"],
 )
-@pytest.mark.parametrize("noise", [0, 1.5])
+@pytest.mark.parametrize("noise", [0.01, 1.5])
 def test_values_with_effects_of_their_own_keep_their_levels(cells, noise):
     with pytest.warns(UserWarning, match="Column 'c' .* seem to be codes") as caught:
         model = fit(cells, y=EFFECTS + noise * NOISE)

@@ -155,8 +155,8 @@ def test_validation_further_training_and_intervals_read_as_training_did():
         model.partial_fit(later, y[:40]).fit(later, y[:40])
         return before, model.predict(later)
 
-    later = np.arange(1001, 1041)
-    found = intervals(GERMAN, [f"1.{number - 1000:03}" for number in later])
+    later = AMOUNTS[:40].round()
+    found = intervals(GERMAN, [f"{number:,.0f}".replace(",", ".") for number in later])
     for one, other in zip(found, intervals(AMOUNTS, later), strict=True):
         assert_array_equal(one, other)
 
