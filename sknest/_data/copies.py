@@ -25,7 +25,6 @@ _LEAST_MULTIPLICITY = 1.3  # A bootstrap has each of its rows 1.58 times.
 # Rows of equal X are repeated measurements if they differ in y more than this share as often as
 # any two rows do.
 _MOST_CONFLICTS = 0.25
-_LEAST_CONFLICTS = 0.01  # If more of the rows with equal X differ in y, y is no function of X.
 _DROPPED_BITS = np.uint64(12)  # Of a float64, so that rows which differ by rounding are equal.
 
 
@@ -68,8 +67,7 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
         by_chance=(n_rows - 1) * chances[x_sets],
     )
 
-    is_conflicting = twins.row_counts < twins.x_counts
-    is_noisy = has_many_values or is_conflicting[twins.x_counts > 1].mean() > _LEAST_CONFLICTS
+    is_noisy = has_many_values or _y_varies_for_one_x(twins)
 
     # Each kind of evidence overrules the one before, and has its own range of labels.
     labels = _labels_in_a_copied_table(twins, is_noisy)
@@ -85,6 +83,17 @@ def without_copies(sample: Sample, copies: np.ndarray) -> Sample:
     rows = np.arange(sample.table.shape[0])[sample.rows][firsts]
     weight = np.bincount(copies, sample.weight / sample.weight.max())
     return sample._replace(rows=rows, y=sample.y[firsts], weight=weight, groups=None)
+
+
+def _y_varies_for_one_x(twins: _Twins) -> bool:
+    """Tell whether rows that share their X by chance mostly differ in y.
+
+    If only a few do, y is a function of X with exceptions, as in a price list.
+    """
+    has_twin = twins.x_counts > 1
+    meets_another_original = -np.expm1(-twins.by_chance / twins.row_counts)
+    expected = (meets_another_original * (1 - twins.y_shares))[has_twin].sum()
+    return (twins.row_counts < twins.x_counts).sum() > expected / 2
 
 
 def _has_unlikely_x(twins: _Twins) -> np.ndarray:

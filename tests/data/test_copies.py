@@ -122,6 +122,14 @@ def test_a_lookup_table_that_lists_every_x_has_no_copies(n_values, make, copies_
     assert_array_equal(found, np.arange(len(cells)))
 
 
+def test_a_price_list_with_exceptions_keeps_its_levels():
+    rng = np.random.default_rng(0)
+    products = rng.integers(200, size=1500)
+    names = np.where(rng.random(1500) < 0.03, "other", np.char.add("p", products.astype(str)))
+    model = regressor(max_iter=1).fit(names[:, None], rng.normal(size=200)[products])
+    assert len(model.categories_[0]) > 190
+
+
 def test_repeated_measurements_are_not_copies(copies_in):
     X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).normal(size=3 * N)
     assert_array_equal(copies_in(X, y), np.arange(3 * N))
