@@ -214,7 +214,7 @@ class Numbers(Columns):
     def _shown(self, value: float) -> str:
         if self.takes_dates and abs(value) < 1e15:
             return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
-        return f"{value:.10g}"
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.10g}"
 
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         has_moved = (self.multiplier == 0) & ~np.isclose(raw, self.centre, atol=0)

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sknest import NestNetClassifier
-from tests.small import LBFGS, classifier, halves, noise, plane, regressor
+from tests.small import LBFGS, classifier, goes_far, halves, noise, plane, regressor
 
 X, y = plane()
 STEADY = {"learning_rate": "constant", "n_estimators": 2}
@@ -114,6 +114,7 @@ def test_chunks_that_lack_a_class_are_learned_with_the_defaults():
     assert model.score(X, y) > 0.9
 
 
+@goes_far
 def test_the_first_call_fixes_the_scaling():
     model = regressor(learning_rate_init=1e-12).partial_fit(X, y)
     before = model.predict(X)
