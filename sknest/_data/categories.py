@@ -59,17 +59,16 @@ class Categories(Columns):
 
     @classmethod
     def learn(cls, study: Study, positions: list[int]) -> Self:
-        may_grow = study.more_to_come or study.params["warm_start"]
         kept, all_levels, shares, all_spellings = [], [], [], []
         for j in positions:
             counts, respelt, _ = count_levels(study, j)
             levels = _choose_levels(study, j, counts, 1 if len(counts) <= _FEW_LEVELS else 2)
             if study.more_to_come:
                 levels = _with_declared(levels, study.table.declared.get(j, []))
-            if may_grow and not levels:
+            if study.may_grow and not levels:
                 levels = [""]  # An embedding needs a row, even if no value has come twice so far.
             _check_count(study.table, j, len(levels))
-            if len(levels) > 1 or may_grow:
+            if len(levels) > 1 or study.may_grow:
                 chosen = set(levels)
                 kept.append(j)
                 all_levels.append(levels)

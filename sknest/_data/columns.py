@@ -25,6 +25,11 @@ class Study(NamedTuple):
     levels_off: bool = True  # Whether numbers are clipped far beyond their range.
 
     @property
+    def may_grow(self) -> bool:
+        """Whether later calls are expected, which may bring values that these rows lack."""
+        return self.more_to_come or self.params["warm_start"]
+
+    @property
     def listed(self) -> list[int]:
         """The columns that ``categorical_features`` names."""
         chosen = self.params["categorical_features"]

@@ -15,7 +15,6 @@ from sknest._data.derived import FEW_VALUES
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 
-_BLOCK_CELLS = 2**18
 # Numbers of equal rows that chance gives a row. Below the first, its twins are taken for copies.
 # Below the second, it is rare enough to show whether the whole table was copied.
 _UNLIKELY, _UNCOMMON = 0.05, 0.9
@@ -45,7 +44,9 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     if not encoder.in_use:
         return None
     n_rows = len(sample.y)
-    x_hashes = np.concatenate([_row_hashes(block) for block in _blocks(encoder, sample)])
+    x_hashes = np.concatenate(
+        [_row_hashes(block) for block in _fingerprint_blocks(encoder, sample)]
+    )
     _, firsts, x_sets, x_counts = np.unique(
         x_hashes, return_index=True, return_inverse=True, return_counts=True
     )
@@ -184,7 +185,7 @@ def _chances(
     own chance, an X counts once.
     """
     rows = np.arange(sample.table.shape[0])[sample.rows][firsts]
-    blocks = list(_blocks(encoder, sample._replace(rows=rows)))
+    blocks = list(_fingerprint_blocks(encoder, sample._replace(rows=rows)))
     if sample.table.is_sparse:
         return _sparse_chances(sparse.vstack(blocks, format="csr"), counts)
 
@@ -220,20 +221,19 @@ def _sparse_chances(X: sparse.csr_array, counts: np.ndarray) -> tuple[np.ndarray
     return np.exp(np.bincount(rows, np.log(shares), X.shape[0])), bool(has_many_values)
 
 
-def _blocks(encoder: Encoder, sample: Sample) -> Iterator[np.ndarray | sparse.csr_array]:
+def _fingerprint_blocks(
+    encoder: Encoder, sample: Sample
+) -> Iterator[np.ndarray | sparse.csr_array]:
     """Yield the cells that the model reads, so that an ignored identifier hides no copy."""
     table = sample.table
-    rows = np.arange(table.shape[0])[sample.rows]
     if table.is_sparse:
-        X = sparse.csr_array(table.matrix[rows], dtype=np.float64, copy=True)
+        X = sparse.csr_array(table.matrix[sample.rows], dtype=np.float64, copy=True)
         X.sum_duplicates()
         X.eliminate_zeros()
         yield X
         return
-    size = max(1, _BLOCK_CELLS // table.shape[1])
-    for start in range(0, len(rows), size):
-        block = rows[start : start + size]
-        yield np.hstack([group.fingerprints(table, block) for group in encoder.in_use])
+    for rows in table.split_rows(sample.rows):
+        yield np.hstack([group.fingerprints(table, rows) for group in encoder.in_use])
 
 
 def _row_hashes(X: np.ndarray | sparse.csr_array) -> np.ndarray:

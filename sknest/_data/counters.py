@@ -89,17 +89,16 @@ def _counts_rows(study: Study, j: int) -> bool:
     known = values[~np.isnan(values)]
     if not (np.isfinite(known) & (known >= 0) & (known == np.floor(known))).all():
         return False
-    may_grow = study.more_to_come or study.params["warm_start"]
     if naming is _WRITTEN_BY_A_LIBRARY:
         least_share = 0.25  # Tables that were joined end to end each count from the start.
-    elif may_grow:
+    elif study.may_grow:
         least_share = 1  # A few repeats in the first rows foretell many.
     else:
         least_share = 0.9
     n_distinct = len(np.unique(known))
     if n_distinct < max(_FEWEST_VALUES, least_share * len(values)):
         return n_distinct >= HANDFUL and _repeats_with_its_target(study, j, values)
-    if naming is _OF_A_THING and may_grow:
+    if naming is _OF_A_THING and study.may_grow:
         return _will_not_repeat(study, j, values)
     return True
 

@@ -16,11 +16,9 @@ from sknest._data.levels import Codebook, Level, as_level
 from sknest._data.numbers import Numbers
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
-from sknest._data.table import Index, Table
+from sknest._data.table import BLOCK_CELLS, Index, Table
 from sknest._data.warn import already_warned, warn
 from sknest._rules import require
-
-_BLOCK_CELLS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +105,7 @@ class Encoder:
     def review(self, table: Table) -> None:
         """Warn of any column of a later table that seems not to mean what it did in training."""
         self.parse(table)
-        n_rows, size = table.shape[0], max(HANDFUL, min(1000, _BLOCK_CELLS // table.shape[1]))
+        n_rows, size = table.shape[0], max(HANDFUL, min(1000, BLOCK_CELLS // table.shape[1]))
         rows = (
             np.random.default_rng(0).integers(n_rows, size=size) if n_rows > size else slice(None)
         )
@@ -134,9 +132,13 @@ class Encoder:
         return self.own_n_levels + self.derived.n_levels
 
     @cached_property
+    def own_width(self) -> int:
+        """The `width` without derived codes. A table with no usable column gets one of zeros."""
+        return max(1, sum(group.width for group in self.groups))
+
+    @cached_property
     def width(self) -> int:
-        """At least 1: a table with no usable column is encoded as a column of zeros."""
-        return max(1, sum(group.width for group in self.groups)) + len(self.derived.n_levels)
+        return self.own_width + len(self.derived.n_levels)
 
     @property
     def n_numbers(self) -> int:
@@ -247,17 +249,16 @@ class Encoder:
             X.data = _narrow(X.data, dtype)
             return X
         index = np.arange(table.shape[0])[rows]
-        out = np.empty((len(index), self.width), dtype=dtype)
-        size = max(1, _BLOCK_CELLS // table.shape[1])
-        for start in range(0, len(index), size):
-            block = slice(start, start + size)
-            out[block] = _narrow(self.dense(table, index[block]), dtype)
+        out, start = np.empty((len(index), self.width), dtype=dtype), 0
+        for some in table.split_rows(index):
+            block = _narrow(self.dense(table, some), dtype)
+            out[start : start + len(block)] = block
+            start += len(block)
         return out
 
     def check(self) -> None:
         read = (*self.derived.value_columns, *(j for pair in self.derived.pairs for j in pair[:2]))
-        n_columns = self.width - len(self.derived.n_levels)
-        require(max(read, default=0) < n_columns, "a code is derived from no column")
+        require(max(read, default=0) < self.own_width, "a code is derived from no column")
         used = {j for group in self.groups for j in group.positions.tolist()}
         dates = {j for g in self.groups if isinstance(g, Dates) for j in g.positions.tolist()}
         check_notations(self.notations, used - dates - self.categories.keys(), dates)

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -24,7 +23,6 @@ LINEAR_RANGE = 3.0
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
 _FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
-_BLOCK_CELLS = 2**18
 _MOST_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
 
 _SUMMARY = [
@@ -122,8 +120,8 @@ class Numbers(Columns):
         if not self.extents.size:
             return self
         seen = self.extents
-        for raw in self._blocks(study.table, study.rows):
-            seen = extents.including(seen, raw)
+        for rows in study.table.split_rows(study.rows):
+            seen = extents.including(seen, self.read(study.table, rows))
         seen = np.where(self.multiplier > 0, seen, self.extents)
         if np.array_equal(seen, self.extents):
             return self
@@ -144,16 +142,6 @@ class Numbers(Columns):
                     f"its training range so far, {first} to {last}. The model now learns from it. "
                     "If it marks a gap or has another unit, correct it and fit a new model."
                 )
-
-    def _blocks(self, table: Table, rows: Index) -> Iterator[np.ndarray]:
-        """Read some rows, with no temporary the size of the table."""
-        size = max(1, _BLOCK_CELLS // table.shape[1])
-        if table.shape[0] <= size:
-            yield self.read(table, rows)
-            return
-        index = np.arange(table.shape[0])[rows]
-        for start in range(0, len(index), size):
-            yield self.read(table, index[start : start + size])
 
     @classmethod
     def why_left_out(cls, study: Study, j: int) -> str:
@@ -187,7 +175,8 @@ class Numbers(Columns):
             return
         low, high = self._usual_range
         counts, examples = np.zeros(len(low), dtype=np.int64), np.zeros(len(low))
-        for raw in self._blocks(table, slice(None)):
+        for rows in table.split_rows(slice(None)):
+            raw = self.read(table, rows)
             is_far = (raw < low) | (raw > high)
             if is_far.any():
                 first = raw[is_far.argmax(axis=0), np.arange(len(low))]

@@ -2,6 +2,7 @@
 
 import datetime
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -21,6 +22,7 @@ from sknest._data.cells import (
 )
 
 Index = np.ndarray | slice
+BLOCK_CELLS = 2**18
 
 _BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}
 
@@ -157,6 +159,16 @@ class Table:
     def forget_parsed(self) -> None:
         self.parsed.clear()
         self.zones.clear()
+
+    def split_rows(self, rows: Index) -> Iterator[Index]:
+        """Yield some rows a few at a time, so that no temporary has the size of the table."""
+        size = max(1, BLOCK_CELLS // self.shape[1])
+        if self.shape[0] <= size:
+            yield rows
+            return
+        index = np.arange(self.shape[0])[rows]
+        for start in range(0, len(index), size):
+            yield index[start : start + size]
 
     def block(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         """Return a float64 copy of some rows of some numeric columns, with no infinity."""

@@ -94,7 +94,7 @@ def can_continue(ensemble: Ensemble, sample: Sample) -> bool:
     """solver="evidence" has an input for each level, so new levels need new members."""
     if ensemble.problem.fixed["solver"] != "evidence":
         return True
-    ensemble.encoder.parse(sample.table)
+    ensemble.encoder.parse(sample.table)  # A table is parsed once, so its warnings must come now.
     with already_warned():  # Training will extend the encoder again.
         extended = growth.extended_encoder(ensemble.encoder, ensemble, sample, more_to_come=False)
     return extended.n_levels == ensemble.encoder.n_levels

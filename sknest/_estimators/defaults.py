@@ -37,8 +37,9 @@ EFFORTS = tuple(_EFFORTS)
 # Members stay plain where the held-out rows are too few to expose a rash recipe, and where the
 # first layer is all the cost.
 _FEWEST_ROWS, _MOST_COLUMNS = 50, 5000
-# Adam forgets a level's gradients, and decay wears down its vector, if it comes up more rarely.
-_MOST_STEPS_BETWEEN_SIGHTINGS = 256
+# A level must come up about once in so many steps, or Adam forgets its gradients and decay wears
+# down its vector.
+_MOST_STEPS_PER_LEVEL = 256
 # How release 0.1 behaved by default. Its models hold these, and its programs may spell them out.
 FORMER_DEFAULTS: Chosen = {
     "effort": "plain",
@@ -73,7 +74,7 @@ def _automatic(given: Chosen, ensemble: Ensemble, one_pass: bool, recipe: Recipe
     n_epochs *= 2 if given["monotonic_cst"] else 1  # Weights that keep a sign learn more slowly.
     batch_size = min(batch_size * recipe.batch, max(512, 256 * recipe.batch))
     most_levels = max(ensemble.encoder.own_n_levels, default=1)
-    batch_size = max(batch_size, most_levels // _MOST_STEPS_BETWEEN_SIGHTINGS)
+    batch_size = max(batch_size, most_levels // _MOST_STEPS_PER_LEVEL)
     rate = recipe.rate * (0.02 if classifies or n_rows < 100 else 0.01)
     decay = recipe.decay * min(5.0, math.sqrt((2000 if classifies else 600) / n_rows))
     rate, decay = (0.003, 0.01) if one_pass else (rate, decay)

@@ -108,7 +108,7 @@ class FittedEstimator(PortableEstimator):
         check_is_fitted(self)
         ensemble = self._roster.ensemble
         derived, fraction = ensemble.encoder.derived, ensemble.findings.validation_fraction
-        first = len(ensemble.encoder.n_levels) - len(derived.n_levels)
+        first = len(ensemble.encoder.own_n_levels)
         codes = slice(first, first + len(derived.n_values))
         return [_chosen(m, codes) | {"validation_fraction": fraction} for m in ensemble.members]
 

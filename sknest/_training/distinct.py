@@ -60,7 +60,12 @@ def highest(X: sparse.csc_array) -> np.ndarray:
     return np.where(has_enough, means, has_positive * means[has_enough].max(initial=0))
 
 
+def at_even_steps(weight: np.ndarray, count: int) -> np.ndarray:
+    """Pick places at even steps of their summed weight."""
+    ends = weight.cumsum(dtype=float)
+    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+
+
 def drawn_evenly(weight: np.ndarray, count: int) -> np.ndarray:
     """Pick places at even steps of weight. No row counts for more than the third heaviest."""
-    ends = np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0]).cumsum(dtype=float)
-    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+    return at_even_steps(np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0]), count)

@@ -67,12 +67,8 @@ class Effects:
 
     def encoded_columns(self, column: int) -> np.ndarray:
         """Return where a column of the table lies in the encoded row, without derived codes."""
-        return np.flatnonzero(self.ensemble.encoder.sources[: self._n_underived, 0] == column)
-
-    @property
-    def _n_underived(self) -> int:
         encoder = self.ensemble.encoder
-        return encoder.width - len(encoder.derived.n_levels)
+        return np.flatnonzero(encoder.sources[: encoder.own_width, 0] == column)
 
     @cached_property
     def _blank_row(self) -> np.ndarray:
@@ -114,7 +110,7 @@ class Effects:
                 entries = changes.data, (changes.row, encoded[changes.col])
                 yield X + sparse.csr_array(entries, shape=X.shape)
             else:
-                X = self.data.dense(some)[0][:, : self._n_underived].astype(float)
+                X = self.data.dense(some)[0][:, : model.encoder.own_width].astype(float)
                 X[:, encoded] = new
                 yield model.encoder.derived.append(np, X)
 

@@ -11,6 +11,7 @@ from sknest._engines.batches import Data
 from sknest._model.ensemble import Ensemble
 from sknest._model.importance import importances
 from sknest._model.losses import LogLink
+from sknest._training.distinct import at_even_steps
 from sknest._training.mixture import Opinion
 from sknest._training.net import Net
 
@@ -21,8 +22,7 @@ def _by_weight(weight: np.ndarray, count: int) -> np.ndarray:
     """Draw rows by their weights, evenly, so that none is doubled or missed by chance."""
     rng = np.random.default_rng(0)
     order = rng.permutation(len(weight))
-    ends = weight[order].cumsum(dtype=float)
-    return rng.permutation(order[ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])])
+    return rng.permutation(order[at_even_steps(weight[order], count)])
 
 
 def _chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:

@@ -103,7 +103,7 @@ def _held_out(
 
 def _bands(ensemble: Ensemble, held: HeldOut) -> tuple[Band, ...]:
     encoder, data, rows = ensemble.encoder, held.data, held.rows
-    columns = np.arange(encoder.width - len(encoder.derived.n_levels))
+    columns = np.arange(encoder.own_width)
     if (known := ensemble.findings.importances) is not None:
         columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
     columns, is_dense = columns[:_MOST_CLUES], not sparse.issparse(data.X)

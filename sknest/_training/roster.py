@@ -63,8 +63,8 @@ class Roster:
             net.move(device)
         self.device = device
 
-    def commit(self, ensemble: Ensemble | None = None) -> None:
-        self.committed = ensemble or self.snapshot()
+    def commit(self) -> None:
+        self.committed = self.snapshot()
 
     def snapshot(self, indices: Iterable[int] | None = None) -> Ensemble:
         """Read the members from the nets. One whose weights have not moved keeps its folding."""

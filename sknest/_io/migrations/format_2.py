@@ -22,10 +22,8 @@ def upgrade(state: State) -> State:
 
 
 def _upgrade_columns(group: State) -> State:
-    if group["kind"] in (
-        "numbers",
-        "dates",
-    ):  # Their ranges were not kept, and nothing was clipped.
+    if group["kind"] in ("numbers", "dates"):
+        # Their ranges were not kept, and nothing was clipped.
         return group | {"extents": np.zeros((2, 0)), "clip_range": np.zeros((2, 0))}
     if group["kind"] == "categories":
         kept = {key: value for key, value in group.items() if key != "any_spelling"}

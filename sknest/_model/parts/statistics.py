@@ -51,7 +51,7 @@ def summarised(draft: Draft) -> list[int]:
     n_levels, derived, size = draft.encoder.n_levels, draft.encoder.derived, _count_means(draft) + 1
     if not draft.params["target_statistics"]:
         return []
-    own = range(len(n_levels) - len(derived.n_levels))
+    own = range(len(draft.encoder.own_n_levels))
     many = sorted((i for i in own if n_levels[i] >= MANY_LEVELS), key=lambda i: -n_levels[i])
     wanted = [*many, *range(len(n_levels) - len(derived.pairs), len(n_levels))]
     fitting = np.cumsum([n_levels[i] * size for i in wanted]) <= _MOST_CELLS
