@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 if Version(version("scikit-learn")) >= Version("1.10") and version("skl2onnx") == "1.20.0":
-    collect_ignore = ["sknest/_estimators/skl2onnx_step.py", "tests/io/test_skl2onnx.py"]
+    collect_ignore = ["sknest/_export/onnx/skl2onnx_step.py", "tests/export/onnx/test_skl2onnx.py"]
 
     def pytest_runtest_setup(item):
         if item.name.endswith("[docs/onnx.md]"):

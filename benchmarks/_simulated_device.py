@@ -272,6 +272,6 @@ def install() -> torch.library.Library:
 
 
 def _introduce_to_sknest() -> None:
-    from sknest._training import devices
+    from sknest._training.resources import devices
 
     devices._GPU, devices._KINDS = NAME, (*devices._KINDS, NAME)

@@ -35,7 +35,7 @@ class Images(NamedTuple):
     y: np.ndarray
 
 
-class Run(NamedTuple):
+class EpochLoop(NamedTuple):
     seconds: int
     accuracy: np.ndarray  # On the test set, after each epoch.
 
@@ -120,7 +120,7 @@ def train(height: int, seed: int, epochs: int, data: tuple[Images, Images]) -> N
     return net
 
 
-def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> Run:
+def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> EpochLoop:
     key = name, epochs, seed
     if not (cache.exists() and key in pd.read_csv(cache, index_col=[0, 1, 2]).index):
         with threadpool_limits(1):
@@ -131,7 +131,7 @@ def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: P
         row["accuracy"] = " ".join(f"{score:.4f}" for score in history[:, "valid_acc"])
         pd.DataFrame([row]).to_csv(cache, mode="a", header=not cache.exists(), index=False)
     found = pd.read_csv(cache, index_col=[0, 1, 2], dtype={"accuracy": str}).loc[key]
-    return Run(found.seconds, np.array(found.accuracy.split(), dtype=float))
+    return EpochLoop(found.seconds, np.array(found.accuracy.split(), dtype=float))
 
 
 def summarize(curves: np.ndarray) -> tuple[list[float], np.ndarray]:
@@ -147,7 +147,7 @@ def summarize(curves: np.ndarray) -> tuple[list[float], np.ndarray]:
     return [mean.max(), np.sort(mean)[-n_last:].mean(), mean[-n_last:].mean()], final[kept]
 
 
-def report(runs: dict[str, list[Run]]) -> None:
+def report(runs: dict[str, list[EpochLoop]]) -> None:
     rows, finals = [], {}
     for name, found in runs.items():
         accuracies, finals[name] = summarize(np.array([one.accuracy for one in found]))

@@ -30,7 +30,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks._report import RESULTS, command_line, destination, geometric_mean, print_table
 from sknest import NestNetRegressor, presets
-from sknest._shapes import count_weights
+from sknest._utils.shapes import count_weights
 
 MOST_PARAMETERS = 500
 MLP_DEPTH = 3

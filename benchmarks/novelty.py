@@ -188,7 +188,7 @@ def compare(split: Split, **params: Any) -> list[list[float]]:
     model = NestNetRegressor(**params).fit(split.X, split.y)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of the novel cells.
         widened = model.predict_interval(split.X_new)
-    ensemble = model._roster.ensemble
+    ensemble = model._store.ensemble
     bare = replace(ensemble, findings=replace(ensemble.findings, novelty=None))
     return [_judged(split.y_new, e) for e in (widened, bare.intervals(Table(split.X_new), 0.9))]
 

@@ -23,7 +23,7 @@ from benchmarks._report import command_line, print_table
 from sknest import ConstructiveApproximator
 
 
-class Run(NamedTuple):
+class EpochLoop(NamedTuple):
     d: int
     height: int
     n: int
@@ -100,17 +100,17 @@ def report_sizes(small: int, large: int) -> None:
     print_table([*header, "bits", "longest weight", "error bound", "theorem's error"], rows)
 
 
-def measure_rates(sizes: np.ndarray, n_points: int) -> list[Run]:
+def measure_rates(sizes: np.ndarray, n_points: int) -> list[EpochLoop]:
     runs = []
     for d, height, cells in itertools.product((1, 2, 3), (1, 2, 3), sizes):
         model = build(d, height, cells)
         size = math.prod(model.grid_shape_), model.n_parameters_, model.n_bits_
         errors = worst_error(model, n_points), model.error_bound_, model.theorem_error_bound_
-        runs.append(Run(d, height, model.n_, *size, *errors))
+        runs.append(EpochLoop(d, height, model.n_, *size, *errors))
     return runs
 
 
-def report_rates(runs: list[Run], least_cells: int, quick: bool) -> None:
+def report_rates(runs: list[EpochLoop], least_cells: int, quick: bool) -> None:
     rows = []
     figure, axes = panels(1, 3, (11, 3.8))
     for (d, height), group in itertools.groupby(runs, key=lambda run: run[:2]):

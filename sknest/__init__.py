@@ -3,18 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sknest._loading import heavy_imports
+from sknest._utils.loading import heavy_imports
 
 if TYPE_CHECKING:
     from sknest import datasets, exact, nn, plot, presets
-    from sknest._estimators.certificate import certify
+    from sknest._approximators.constructive.estimator import ConstructiveApproximator
+    from sknest._approximators.smooth.estimator import SmoothApproximator
+    from sknest._certify.certify import certify
+    from sknest._curves.curves import approximation_curves
     from sknest._estimators.classifier import NestNetClassifier
-    from sknest._estimators.constructive import ConstructiveApproximator
-    from sknest._estimators.curves import approximation_curves
-    from sknest._estimators.explanation import explain
-    from sknest._estimators.files import load, save, to_onnx
     from sknest._estimators.regressor import NestNetRegressor
-    from sknest._estimators.smooth import SmoothApproximator
+    from sknest._explain.explain import explain
+    from sknest._io.save_load import load, save, to_onnx
 
 __version__ = "0.3.0.dev0"
 
@@ -38,16 +38,16 @@ __all__ = [
 
 # Names load on first use, so that the exact estimators never pay for importing torch.
 _HOMES = {
-    "ConstructiveApproximator": "_estimators.constructive",
+    "ConstructiveApproximator": "_approximators.constructive.estimator",
     "NestNetClassifier": "_estimators.classifier",
     "NestNetRegressor": "_estimators.regressor",
-    "SmoothApproximator": "_estimators.smooth",
-    "approximation_curves": "_estimators.curves",
-    "certify": "_estimators.certificate",
-    "explain": "_estimators.explanation",
-    "load": "_estimators.files",
-    "save": "_estimators.files",
-    "to_onnx": "_estimators.files",
+    "SmoothApproximator": "_approximators.smooth.estimator",
+    "approximation_curves": "_curves.curves",
+    "certify": "_certify.certify",
+    "explain": "_explain.explain",
+    "load": "_io.save_load",
+    "save": "_io.save_load",
+    "to_onnx": "_io.save_load",
 }
 
 

@@ -4,24 +4,24 @@ An entry is all that a new one needs, beside its own class. Its key and the name
 part of the stored format, and must not change without a migration.
 """
 
-from sknest._data.categories import Categories
-from sknest._data.counters import Counters
-from sknest._data.dates import DAY, Dates
-from sknest._data.numbers import Numbers
+from sknest._data.columns.categories import Categories
+from sknest._data.columns.counters import Counters
+from sknest._data.columns.dates import DAY, Dates
+from sknest._data.columns.numbers import Numbers
 from sknest._data.parsing.date_text import ORDERS
 from sknest._data.parsing.dates import DateNotation
 from sknest._data.parsing.numbers import LOCALES, NumberNotation
 from sknest._data.parsing.times import TimeNotation
-from sknest._io.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
 from sknest._model import losses
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
-from sknest._model.parts.prior import Prior
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
 from sknest._model.parts.vote import Vote
-from sknest._rules import (
+from sknest._surrogate.prior import Prior
+from sknest._utils.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
+from sknest._utils.rules import (
     BOOLEAN,
     COUNT,
     POSITIVE,
@@ -32,7 +32,7 @@ from sknest._rules import (
     integer,
     one_of,
 )
-from sknest._shapes import SHARINGS, STARTS, Grid
+from sknest._utils.shapes import SHARINGS, STARTS, Grid
 
 _LEVEL = instance(str | int | float | None, "levels")
 _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:, :-1]).all())

@@ -48,7 +48,7 @@ def foreign_imports():
 
 def test_imports_have_no_circles():
     graph = {module: own_imports(module) for module in TREES}
-    assert "sknest._training.net" in graph["sknest._training.job"]
+    assert "sknest._training.members.net" in graph["sknest._training.job"]
     assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
 
 

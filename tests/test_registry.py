@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
 from sknest._data.table import Table
-from sknest._io.records import POSITIONS, VECTOR, Record
 from sknest._registry import COLUMNS, LOSSES, PARTS
-from sknest._rules import POSITIVE
+from sknest._utils.records import POSITIONS, VECTOR, Record
+from sknest._utils.rules import POSITIVE
 from tests.small import LBFGS, regressor
 from tests.toys.column import Amounts
 from tests.toys.loss import Gaussian
@@ -81,7 +81,7 @@ def test_a_toy_part_has_its_rate_and_its_constraint(fit):
 
 
 def test_a_toy_column_takes_its_place_among_the_others(fit):
-    encoder = fit("column", max_iter=1)._roster.ensemble.encoder
+    encoder = fit("column", max_iter=1)._store.ensemble.encoder
     assert (len(encoder.knots), encoder.n_numbers, encoder.n_levels) == (2, 4, (2,))
     fee = np.log1p(X["fee ($)"])
     encoded = encoder.dense(Table(X), slice(None))

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from sknest._engines.batches import Data, Rows
+from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.monotone import Directions
 from sknest._model.settings import Settings
 from sknest._registry import LOSSES
+from sknest._training.epoch_loop import EpochLoop
+from sknest._training.member_progress import MemberProgress
+from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
-from sknest._training.net import Net
-from sknest._training.pupil import Pupil
-from sknest._training.run import Run
 from tests import members
 
 N_ROWS = 101
@@ -39,7 +39,7 @@ def make_data(architecture, loss):
         "softmax": rng.integers(architecture.layers.sizes[-1], size=(N_ROWS, 1)),
         "sigmoid": rng.integers(2, size=(N_ROWS, 3)),
     }.get(loss, rng.exponential(size=(N_ROWS, 3)))
-    return Data(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
+    return EncodedData(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
 
 
 def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
@@ -59,14 +59,16 @@ def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
 
 def pupil(net, data, callbacks=(), n_rows=83):
     net.configure(net.settings, callbacks, "")
-    return Pupil(net, Rows(data, np.arange(n_rows)), Rows(data, np.arange(n_rows, len(data.y))))
+    return MemberProgress(
+        net, RowSubset(data, np.arange(n_rows)), RowSubset(data, np.arange(n_rows, len(data.y)))
+    )
 
 
 def train(engines, callbacks=(), **options):
     """Train one member with each engine in turn."""
     net, data = prepare(**options)
     for engine in engines.split():
-        assert Run([pupil(net, data, callbacks)], engine, Monitor())() == engine
+        assert EpochLoop([pupil(net, data, callbacks)], engine, Monitor())() == engine
     return net
 
 

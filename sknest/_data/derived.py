@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sknest._rules import require
+from sknest._utils.rules import require
 
 FEW_VALUES, MANY_LEVELS = 32, 32
 FEWEST_ROWS = 3

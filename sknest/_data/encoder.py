@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.categories import NO_REPEATS, Categories
-from sknest._data.columns import HANDFUL, Columns, Study
-from sknest._data.dates import Dates
+from sknest._data.columns.base import HANDFUL, ColumnContext, Columns
+from sknest._data.columns.categories import NO_REPEATS, Categories
+from sknest._data.columns.dates import Dates
+from sknest._data.columns.levels import Codebook, Level, as_level
+from sknest._data.columns.numbers import Numbers
 from sknest._data.derived import Derived
-from sknest._data.levels import Codebook, Level, as_level
-from sknest._data.numbers import Numbers
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
 from sknest._data.table import BLOCK_CELLS, Index, Table
-from sknest._data.warn import already_warned, warn
-from sknest._rules import require
+from sknest._utils.rules import require
+from sknest._utils.warn import already_warned, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,16 @@ class Encoder:
     notations: tuple[Notation, ...] = ()  # Of the columns that are parsed before they are read.
 
     @classmethod
-    def learn(cls, study: Study, kinds: Sequence[type[Columns]]) -> Self:
+    def learn(cls, context: ColumnContext, kinds: Sequence[type[Columns]]) -> Self:
         """Later kinds choose their columns first, and the first kind takes the rest."""
-        notations, free = learn_notations(study), list(range(study.table.shape[1]))
+        notations, free = learn_notations(context), list(range(context.table.shape[1]))
         groups: list[Columns] = []
         left_out: dict[str, list[int]] = {}
         for kind in reversed(kinds):
-            if (claimed := kind.claim(study, free)) or kind is kinds[0]:
-                groups.insert(0, kind.learn(study, claimed))
+            if (claimed := kind.claim(context, free)) or kind is kinds[0]:
+                groups.insert(0, kind.learn(context, claimed))
                 for j in sorted(set(claimed).difference(groups[0].positions.tolist())):
-                    left_out.setdefault(kind.why_left_out(study, j), []).append(j)
+                    left_out.setdefault(kind.why_left_out(context, j), []).append(j)
                 free = sorted(set(free).difference(claimed))
         return cls(tuple(groups), left_out, notations=_in_use(notations, groups))
 
@@ -54,21 +54,21 @@ class Encoder:
             if notation.position not in table.parsed:
                 notation.parse(table)
 
-    def relearned(self, study: Study) -> Self:
+    def relearned(self, context: ColumnContext) -> Self:
         """Learn the same columns, each of the same kind, from fewer rows."""
         groups, left_out = [], {why: list(columns) for why, columns in self.left_out.items()}
         with already_warned():
             for group in self.groups:
                 positions = sorted(group.positions.tolist())
-                groups.append(type(group).learn(study, positions))
+                groups.append(type(group).learn(context, positions))
                 for j in sorted(set(positions).difference(groups[-1].positions.tolist())):
-                    left_out.setdefault(group.why_left_out(study, j), []).append(j)
+                    left_out.setdefault(group.why_left_out(context, j), []).append(j)
         return type(self)(tuple(groups), left_out, notations=_in_use(self.notations, groups))
 
-    def extended(self, study: Study) -> Self:
+    def extended(self, context: ColumnContext) -> Self:
         """Take in the rows of a later call that trains."""
-        self.parse(study.table)
-        groups = tuple(group.extended(study) if group.width else group for group in self.groups)
+        self.parse(context.table)
+        groups = tuple(group.extended(context) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
 
     def warn_of_lost_columns(self, table: Table) -> None:

@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 
 from sknest._data.cells import is_missing
 from sknest._data.table import Index, Table, as_array
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 
 class Sample(NamedTuple):

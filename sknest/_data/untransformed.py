@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import ks_2samp
 
-from sknest._data.columns import HANDFUL
+from sknest._data.columns.base import HANDFUL
+from sknest._data.columns.numbers import Numbers
 from sknest._data.encoder import Encoder
-from sknest._data.numbers import Numbers
 from sknest._data.sample import Sample
 
 _ADVICE = (

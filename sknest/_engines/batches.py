@@ -18,7 +18,7 @@ _CELLS_PER_ENTRY = 20
 
 
 @dataclass
-class Data:
+class EncodedData:
     """An encoded table with its targets and weights. All members read the same one."""
 
     X: np.ndarray | sparse.csr_array
@@ -85,10 +85,10 @@ def draw_dropout(
     return kept.astype(dtype) / (1 - p), rng.integers(N_WINDOWS, size=shape)
 
 
-class Rows(Dataset):
+class RowSubset(Dataset):
     """Some rows of the data, as the dataset that skorch's callbacks receive."""
 
-    def __init__(self, data: Data, index: np.ndarray) -> None:
+    def __init__(self, data: EncodedData, index: np.ndarray) -> None:
         self.data, self.index = data, index
 
     @property
@@ -114,7 +114,7 @@ class Batches:
     Even sizes leave no stub of a batch to take a noisy step, or to break batch norm.
     """
 
-    def __init__(self, rows: Rows, size: int, device: torch.device, smallest: int = 1) -> None:
+    def __init__(self, rows: RowSubset, size: int, device: torch.device, smallest: int = 1) -> None:
         self.rows, self.device, self.order = rows, device, rows.index
         self.smallest = smallest
         self.cut(-(-len(rows) // size))

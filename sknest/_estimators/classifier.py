@@ -10,11 +10,11 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from sknest._data.sample import Sample, class_weights, read_labels
+from sknest._estimators.base import NestNetEstimator, has_partial_fit
 from sknest._estimators.parameters import documented
-from sknest._estimators.trained import NestNetEstimator, has_partial_fit
 from sknest._model.targets import Classes
-from sknest._rules import NONE, instance, one_of, parameter
-from sknest._training.roster import Roster
+from sknest._training.members.store import MemberStore
+from sknest._utils.rules import NONE, instance, one_of, parameter
 
 
 @documented
@@ -88,12 +88,12 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
-        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        table, ensemble = self._fitted_table(X), self._store.ensemble
         return ensemble.predict(table, ensemble.targets.decide)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""
-        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        table, ensemble = self._fitted_table(X), self._store.ensemble
         return ensemble.predict(table, partial(ensemble.targets.loss.log_link, np))
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -101,9 +101,9 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         logs = self.predict_log_proba(X)
         return np.exp(logs, out=logs)
 
-    def _adopt(self, roster: Roster) -> None:
-        super()._adopt(roster)
-        targets = roster.committed.targets
+    def _adopt(self, store: MemberStore) -> None:
+        super()._adopt(store)
+        targets = store.committed.targets
         assert isinstance(targets, Classes)
         self.classes_ = targets.classes
 

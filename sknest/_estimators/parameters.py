@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from sknest import _rules as rules
-from sknest._data.columns import N_RAMPS
-from sknest._data.warn import warn
-from sknest._estimators import surrogates
-from sknest._estimators.defaults import EFFORTS, FORMER_DEFAULTS
+from sknest._data.columns.base import N_RAMPS
+from sknest._estimators.auto import EFFORTS, FORMER_DEFAULTS
 from sknest._model.settings import SCHEDULES, SOLVERS, STOCHASTIC_SOLVERS
-from sknest._rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
-from sknest._shapes import SHARINGS, STARTS
+from sknest._surrogate import solver as surrogates
+from sknest._utils import rules
+from sknest._utils.rules import ARRAY_LIKE, AUTO, BOOLEAN, COUNT, NONE, instance, one_of, parameter
+from sknest._utils.shapes import SHARINGS, STARTS
+from sknest._utils.warn import warn
 
 if TYPE_CHECKING:
     import torch

@@ -13,14 +13,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import Sample, read_values
-from sknest._data.warn import warn
+from sknest._estimators.base import NestNetEstimator, has_partial_fit
 from sknest._estimators.parameters import documented
-from sknest._estimators.trained import NestNetEstimator, has_partial_fit
-from sknest._model.bands import MOST_BANDS
+from sknest._intervals.residual_model import MOST_BANDS
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
-from sknest._rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
+from sknest._utils.rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
+from sknest._utils.warn import warn
 
 
 def _losses() -> Rule:
@@ -115,7 +115,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         if not BOOLEAN.accepts(return_std):
             raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
-        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        table, ensemble = self._fitted_table(X), self._store.ensemble
         if return_std and not ensemble.findings.doubt:
             _check_not_a_changed_surrogate(ensemble)
             raise ValueError(
@@ -147,7 +147,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         if not FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
-        table, ensemble = self._fitted_table(X), self._roster.ensemble
+        table, ensemble = self._fitted_table(X), self._store.ensemble
         if ensemble.findings.doubt and not ensemble.findings.bands:
             middle = ensemble.predict(table, ensemble.targets.decide)
             reach = ensemble.deviations(table) * -special.ndtri((1 - coverage) / 2)
@@ -177,7 +177,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
         check_is_fitted(self)
-        if not (loss := self._roster.committed.targets.loss).shape:
+        if not (loss := self._store.committed.targets.loss).shape:
             return super().score(X, y, sample_weight)
         pairs = zip(np.moveaxis(self.predict(X), -1, 0), loss.level, strict=True)
         scores = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=a) for p, a in pairs]

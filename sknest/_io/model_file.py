@@ -8,8 +8,8 @@ import safetensors
 import safetensors.numpy
 
 from sknest._io import codec
-from sknest._io.files import FilePath, write_atomically
 from sknest._io.migrations import State, check_version
+from sknest._utils.atomic_write import FilePath, write_atomically
 
 _MAX_HEADER = 100_000_000  # The bytes of JSON that safetensors will read.
 

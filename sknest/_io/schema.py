@@ -8,10 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from sknest import _rules as rules
 from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
-from sknest._io.records import (
+from sknest._intervals.novelty import Novelty
+from sknest._intervals.residual_model import N_OWN_CLUES, ResidualModel
+from sknest._model.architecture import Architecture
+from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
+from sknest._model.monotone import Directions
+from sknest._model.settings import SCHEDULES, SOLVERS, Settings
+from sknest._model.targets import Classes, Values
+from sknest._registry import COLUMNS, LOSSES, NOTATIONS, PARTS
+from sknest._surrogate.error_bars import LaplacePosterior
+from sknest._surrogate.prior import Prior
+from sknest._utils import rules
+from sknest._utils.records import (
     MATRIX,
     VECTOR,
     Many,
@@ -23,17 +33,7 @@ from sknest._io.records import (
     list_of,
     read,
 )
-from sknest._model.architecture import Architecture
-from sknest._model.bands import N_OWN_CLUES, Band
-from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
-from sknest._model.error_bars import Doubt
-from sknest._model.monotone import Directions
-from sknest._model.novelty import Novelty
-from sknest._model.parts.prior import Prior
-from sknest._model.settings import SCHEDULES, SOLVERS, Settings
-from sknest._model.targets import Classes, Values
-from sknest._registry import COLUMNS, LOSSES, NOTATIONS, PARTS
-from sknest._rules import (
+from sknest._utils.rules import (
     BOOLEAN,
     COUNT,
     NON_NEGATIVE,
@@ -110,11 +110,11 @@ _ENCODER = Record(
     derived=_DERIVED, notations=Many(OneOf(NOTATIONS)),
 )  # fmt: skip
 _BAND = Record(
-    Band, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR), centres=VECTOR,
-    logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
+    ResidualModel, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR),
+    centres=VECTOR, logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
 )  # fmt: skip
 _DOUBT = Record(
-    Doubt, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
+    LaplacePosterior, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
     checksum=instance(str, "a checksum"),
 )  # fmt: skip
 _NOVELTY = Record(

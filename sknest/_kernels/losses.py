@@ -17,7 +17,7 @@ _SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE, _TWEEDIE = range(len(ELEMENT
 _NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
 
 
-class Targets(NamedTuple):
+class LossInputs(NamedTuple):
     y: ndarray
     weight: ndarray
     tally: ndarray
@@ -55,7 +55,7 @@ def _elementwise(
 
 @taped
 def elementwise(
-    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray,
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray,
     kind: int, options: ndarray,
 ) -> None:  # fmt: skip
     """``options`` has each output's quantile or power, and then the width of a rounded kink."""
@@ -73,7 +73,7 @@ def elementwise(
 
 @taped
 def softmax(
-    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray
 ) -> None:
     for column in range(size):
         row = order[first + column]
@@ -94,7 +94,7 @@ def softmax(
 
 @taped
 def two_classes(
-    outputs: ndarray, targets: Targets, order: ndarray, first: int, size: int, g: ndarray
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray
 ) -> None:
     """Softmax again, with one exponential. Each short loop lets the processor overlap its rows."""
     loss, one, share = 0.0, like(g, 1), like(g, 1 / size)

@@ -1,4 +1,4 @@
-"""Muon's step for one matrix. Its plain twin is `sknest._training.muon`."""
+"""Muon's step for one matrix. Its plain twin is `sknest._solvers.muon_optimizer`."""
 
 import math
 

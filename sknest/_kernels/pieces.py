@@ -26,7 +26,7 @@ SLOPE, INTERCEPT, SLOPE_GRADIENT, INTERCEPT_GRADIENT, KNOT = range(5)
 _FAR = 1e30  # Knots beyond this would overflow float32, and are dropped.
 
 
-class Pieces(NamedTuple):
+class PieceTables(NamedTuple):
     """The tables of several activations of one shape. Piece ``p`` ends at knot ``p``."""
 
     widths: ndarray  # (n_layers + 2,): the layers of every level, from the input to the output
@@ -51,12 +51,12 @@ def can_tabulate(layer_sizes: Sequence[int], n_levels: int, n_functions: int) ->
     return count <= MAX_PIECES and count * n_functions <= MAX_TABLE
 
 
-def allocate(layer_sizes: Sequence[int], weights: ndarray) -> Pieces:
+def allocate(layer_sizes: Sequence[int], weights: ndarray) -> PieceTables:
     n_functions, n_levels, _ = weights.shape
     n_units = sum(layer_sizes) + 2
     tables = np.zeros((n_functions, n_levels + 1, 5, most_pieces(layer_sizes, n_levels)))
     tables[:, 0, SLOPE, 1] = 1.0
-    return Pieces(
+    return PieceTables(
         np.array([1, *layer_sizes, 1], dtype=np.int64),
         weights,
         np.zeros(weights.shape),
@@ -80,7 +80,7 @@ def piece_at(table: ndarray, n_knots: int, x: float) -> int:
 
 
 @kernel
-def _trace(pieces: Pieces, function: int, level: int, piece: int, n_maps: int) -> int:
+def _trace(pieces: PieceTables, function: int, level: int, piece: int, n_maps: int) -> int:
     """Find each unit's line on one piece, through ``n_maps`` affine maps.
 
     The last map is left unactivated. Returns the index of its first unit.
@@ -117,7 +117,7 @@ def _trace(pieces: Pieces, function: int, level: int, piece: int, n_maps: int) -
 
 
 @kernel
-def _add_knots(pieces: Pieces, function: int, level: int, layer: int) -> None:
+def _add_knots(pieces: PieceTables, function: int, level: int, layer: int) -> None:
     """Split each piece wherever a unit of ``layer`` crosses a knot of the level below."""
     table, n_knots = pieces.tables[function, level], pieces.n_knots[function, level]
     inner, n_inner = pieces.tables[function, level - 1], pieces.n_knots[function, level - 1]
@@ -148,7 +148,7 @@ def _add_knots(pieces: Pieces, function: int, level: int, layer: int) -> None:
 
 
 @taped
-def tabulate(pieces: Pieces) -> None:
+def tabulate(pieces: PieceTables) -> None:
     """Fill the tables from the weights, and clear their gradients."""
     n_maps = len(pieces.widths) - 1
     for function in range(len(pieces.tables)):
@@ -165,7 +165,7 @@ def tabulate(pieces: Pieces) -> None:
 
 
 @kernel
-def _pull_back_piece(pieces: Pieces, function: int, level: int, piece: int) -> None:
+def _pull_back_piece(pieces: PieceTables, function: int, level: int, piece: int) -> None:
     """Add one piece's share to the gradients of this level's weights and of the table below."""
     widths, units = pieces.widths, pieces.units
     weights, gradients = pieces.weights[function, level - 1], pieces.gradients[function, level - 1]
@@ -198,7 +198,7 @@ def _pull_back_piece(pieces: Pieces, function: int, level: int, piece: int) -> N
 
 
 @taped
-def pull_back(pieces: Pieces) -> None:
+def pull_back(pieces: PieceTables) -> None:
     """Turn the gradients of the top tables into gradients of the weights."""
     for function in range(len(pieces.tables)):
         for level in range(pieces.tables.shape[1] - 1, 0, -1):

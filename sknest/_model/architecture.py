@@ -11,10 +11,10 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model import folded
 from sknest._model.monotone import Directions, in_turn
-from sknest._model.parts.base import Draft, Part, Slot, Weights
+from sknest._model.parts.base import Part, PartContext, Slot, Weights
 from sknest._model.parts.inputs import FeatureActivations
 from sknest._model.parts.layers import Layers
-from sknest._rules import require
+from sknest._utils.rules import require
 
 _Part = TypeVar("_Part", bound=Part)
 CHUNK_CELLS = 2**21
@@ -29,16 +29,16 @@ class Architecture:
     directions: Directions = Directions()  # noqa: RUF009
 
     @classmethod
-    def design(cls, draft: Draft, kinds: Iterable[type[Part]], dtype: str) -> Self:
+    def design(cls, context: PartContext, kinds: Iterable[type[Part]], dtype: str) -> Self:
         for kind in kinds:
-            if (part := kind.design(draft)) is not None:
-                width = part.width(draft.width, draft.encoder)
-                draft = draft._replace(earlier=(*draft.earlier, part), width=width)
-        built = cls(draft.encoder.n_numbers, draft.earlier, dtype)
+            if (part := kind.design(context)) is not None:
+                width = part.width(context.width, context.encoder)
+                context = context._replace(earlier=(*context.earlier, part), width=width)
+        built = cls(context.encoder.n_numbers, context.earlier, dtype)
         hidden, n_outputs = built.layers.hidden_layer_sizes, built.layers.sizes[-1]
-        outputs = -in_turn(n_outputs) if draft.loss.classifies else np.ones(n_outputs)
-        all_bound = draft.directions.all() and not draft.encoder.n_levels
-        directions = Directions.choose(draft.directions, hidden, outputs, bool(all_bound))
+        outputs = -in_turn(n_outputs) if context.loss.classifies else np.ones(n_outputs)
+        all_bound = context.directions.all() and not context.encoder.n_levels
+        directions = Directions.choose(context.directions, hidden, outputs, bool(all_bound))
         return replace(built, directions=directions)
 
     def find(self, kind: type[_Part]) -> _Part | None:

@@ -9,18 +9,18 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data.encoder import Encoder
-from sknest._data.novel_cells import all_extents, find_novel_cells
 from sknest._data.table import Table
+from sknest._intervals.novel_cells import all_extents, find_novel_cells
+from sknest._intervals.novelty import Novelty, widened, widened_in_logs
+from sknest._intervals.residual_model import ResidualModel, disagreement
 from sknest._model import folded
 from sknest._model.architecture import CHUNK_CELLS, Architecture
-from sknest._model.bands import Band, disagreement
-from sknest._model.error_bars import Doubt, ErrorBars
 from sknest._model.losses import LogLink
-from sknest._model.novelty import Novelty, widened, widened_in_logs
 from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings, places
 from sknest._model.targets import Targets, Values
+from sknest._surrogate.error_bars import ErrorBars, LaplacePosterior
 
 _CACHE_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _LANES = 32
@@ -72,8 +72,8 @@ class Findings:
     n_planned: int | None = None  # The members that were meant, if some were left out.
     holdout: str | None = None  # A checksum of the rows and folds, if every call had the same.
     importances: np.ndarray | None = None
-    bands: tuple[Band, ...] = ()  # For each target of a regression, if rows were held out.
-    doubt: Doubt | None = None  # If the members have priors.
+    bands: tuple[ResidualModel, ...] = ()  # For each target of a regression, if rows were held out.
+    doubt: LaplacePosterior | None = None  # If the members have priors.
     novelty: Novelty | None = None  # Beside the bands, unless the model is from sknest 0.2.
 
 
@@ -113,9 +113,11 @@ class Ensemble:
         return self._tally[1]
 
     @cached_property
-    def opened(self) -> list[tuple[folded.Opened, float]]:
+    def opened(self) -> list[tuple[folded.SplitMember, float]]:
         """Each member with its factor, or none at all if one cannot be opened."""
-        found = [folded.Opened.of(member.steps, self.encoder.n_numbers) for member in self.members]
+        found = [
+            folded.SplitMember.of(member.steps, self.encoder.n_numbers) for member in self.members
+        ]
         return list(zip(filter(None, found), self._tally[0], strict=True)) if all(found) else []
 
     @cached_property

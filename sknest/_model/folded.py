@@ -165,7 +165,7 @@ def cells_per_row(steps: Iterable[Step]) -> int:
     return max(sizes)
 
 
-class Opened(NamedTuple):
+class SplitMember(NamedTuple):
     """A member cut open at its first layer, whose inputs each come from one encoded column."""
 
     widening: list[Ramps | Lookup]

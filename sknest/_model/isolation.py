@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from sknest._loading import IMPORTING_PROCESS
+from sknest._utils.loading import IMPORTING_PROCESS
 
 
 def _has_lost_its_helpers() -> bool:

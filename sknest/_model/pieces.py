@@ -15,7 +15,7 @@ Maps = Sequence[tuple[np.ndarray, np.ndarray]]
 """The matrix and the bias of each affine map of a scalar network."""
 
 
-class Pieces(NamedTuple):
+class ActivationPieces(NamedTuple):
     """A function of one variable. Piece ``p`` ends at knot ``p``."""
 
     knots: np.ndarray
@@ -24,9 +24,9 @@ class Pieces(NamedTuple):
 
 
 @np.errstate(all="ignore")  # A flat unit crosses no knot.
-def tabulate(levels: Sequence[Maps]) -> Pieces:
+def tabulate(levels: Sequence[Maps]) -> ActivationPieces:
     """Each level is a network that is activated by the level before it, and the first by ReLU."""
-    inner = Pieces(np.zeros(1), np.array([0.0, 1.0]), np.zeros(2))
+    inner = ActivationPieces(np.zeros(1), np.array([0.0, 1.0]), np.zeros(2))
     for maps in levels:
         knots = np.zeros(0)
         for depth in range(1, len(maps)):
@@ -37,11 +37,13 @@ def tabulate(levels: Sequence[Maps]) -> Pieces:
                 _check_count(sum(map(len, found)))
             knots = np.unique(np.concatenate(found))
         blocks = [lines[2:] for lines in _lines(maps, inner, knots)]
-        inner = Pieces(knots, *np.concatenate(blocks, axis=-1)[:, 0])
+        inner = ActivationPieces(knots, *np.concatenate(blocks, axis=-1)[:, 0])
     return inner
 
 
-def _lines(maps: Maps, inner: Pieces, knots: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+def _lines(
+    maps: Maps, inner: ActivationPieces, knots: np.ndarray
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Yield the ends of some pieces, and the line on each of every unit that the maps end in."""
     edges = np.concatenate([[-_FAR], knots, [_FAR]])
     size = max(1, _BLOCK_CELLS // (max(len(bias) for _, bias in maps) * (len(inner.knots) + 1)))
@@ -67,7 +69,7 @@ def _check_count(count: int) -> None:
         )
 
 
-def as_hinges(functions: Sequence[Pieces], width: int) -> Hinges:
+def as_hinges(functions: Sequence[ActivationPieces], width: int) -> Hinges:
     """Stack the functions. Those with fewer knots get idle ones."""
     knots, gains = np.zeros((2, len(functions), max(len(f.slopes) for f in functions)))
     for row, f in enumerate(functions):

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from sknest._model.losses import Loss, Sigmoid, Softmax
-from sknest._model.reach import widened
-from sknest._rules import require
+from sknest._model.quantile_scale import widened
+from sknest._utils.rules import require
 
 MAX_CLASSES = 100_000
 _OUT_OF_REACH = 1e6

@@ -4,16 +4,16 @@ import numpy as np
 import torch
 
 from sknest._data.derived import FEWEST_ROWS, count_different
-from sknest._engines.batches import Data, Rows
+from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.parts.statistics import LevelStatistics, moments, summarised_targets
 from sknest._training.folds import Fold, deal
-from sknest._training.net import Net
+from sknest._training.members.net import Net
 
 _N_FOLDS = 8
 _PRIOR_ROWS = 4.0  # A level's mean is drawn towards the overall one, as if by this many rows.
 
 
-def with_statistics(net: Net, train: Rows, valid: Rows | None) -> Fold:
+def with_statistics(net: Net, train: RowSubset, valid: RowSubset | None) -> Fold:
     """Return the same rows, with the values of the member's `LevelStatistics` after their own.
 
     The stored table counts all rows of the call, even those that this member holds out. If the
@@ -48,15 +48,15 @@ def with_statistics(net: Net, train: Rows, valid: Rows | None) -> Fold:
         values = table_without_leaks(others)[summary.codes[:, own].T + part.starts[:-1]]
         wide.X[own, part.n_columns :] = values.reshape(len(own), -1)
     if valid is None:
-        return Rows(wide, train.index), None
+        return RowSubset(wide, train.index), None
     held = wide if valid.data is data else _widened(part, valid.data, stored)
-    return Rows(wide, train.index), Rows(held, valid.index)
+    return RowSubset(wide, train.index), RowSubset(held, valid.index)
 
 
 class _Summary:
     """Makes a member's table from any of a call's rows."""
 
-    def __init__(self, part: LevelStatistics, net: Net, data: Data) -> None:
+    def __init__(self, part: LevelStatistics, net: Net, data: EncodedData) -> None:
         self.part, self.codes, self.copies = part, _codes(part, data), data.copies
         self.weight = data.weight.astype(float)
         y = summarised_targets(data.y, net.loss, len(net.classes_))
@@ -98,12 +98,14 @@ def _without_rare_levels(codes: np.ndarray, copies: np.ndarray | None, size: int
     return np.where(is_kept[codes], codes, counts.argmax() if is_hidden else 0)
 
 
-def _codes(part: LevelStatistics, data: Data) -> np.ndarray:
+def _codes(part: LevelStatistics, data: EncodedData) -> np.ndarray:
     return data.X.T[list(part.columns)].astype(np.int32)
 
 
-def _widened(part: LevelStatistics, data: Data, table: np.ndarray) -> Data:
+def _widened(part: LevelStatistics, data: EncodedData, table: np.ndarray) -> EncodedData:
     values = (
         table[start + each] for start, each in zip(part.starts, _codes(part, data), strict=False)
     )
-    return Data(np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype), data.y, data.weight)
+    return EncodedData(
+        np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype), data.y, data.weight
+    )

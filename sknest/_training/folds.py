@@ -5,16 +5,16 @@ import hashlib
 import numpy as np
 
 from sknest._data.sample import Sample
-from sknest._data.warn import warn
-from sknest._engines.batches import Data, Rows
+from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.ensemble import Ensemble
+from sknest._utils.warn import warn
 
-Fold = tuple[Rows, Rows | None]
+Fold = tuple[RowSubset, RowSubset | None]
 
 
 def encode(
     ensemble: Ensemble, sample: Sample, dtype: str, copies: np.ndarray | None = None
-) -> Rows:
+) -> RowSubset:
     """Copies stay together as a group does, unless the sample has groups of its own."""
     groups = copies if sample.groups is None else sample.groups
     X = ensemble.encoder.encode(sample.table, sample.rows, dtype)
@@ -23,11 +23,13 @@ def encode(
         sample.weight / ensemble.problem.weight_unit,
     )
     with np.errstate(over="ignore"):  # Training reports an infinite loss.
-        data = Data(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), groups, copies)
-    return Rows(data, np.arange(len(y)))
+        data = EncodedData(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), groups, copies)
+    return RowSubset(data, np.arange(len(y)))
 
 
-def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: int) -> list[Fold]:
+def draw_folds(
+    data: EncodedData, stratify: bool, n_folds: int, fraction: float, seed: int
+) -> list[Fold]:
     """Hold out a different ``fraction`` of the rows in each fold, as far as there are rows.
 
     Each class is spread evenly around a circle in random order, and each fold takes the next
@@ -55,8 +57,8 @@ def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: 
     for fold in range(n_folds):
         held = (position - fold * fraction) % 1 < arc
         held = held if data.groups is None else held[data.groups]
-        valid = Rows(data, np.flatnonzero(held)) if held.any() else None
-        folds.append((Rows(data, np.flatnonzero(~held)), valid))
+        valid = RowSubset(data, np.flatnonzero(held)) if held.any() else None
+        folds.append((RowSubset(data, np.flatnonzero(~held)), valid))
     if data.groups is not None and not any(valid for _, valid in folds):
         warn(
             "No rows can be held out, as each class lies in one group. So there is no early "
@@ -65,7 +67,7 @@ def draw_folds(data: Data, stratify: bool, n_folds: int, fraction: float, seed: 
     return folds
 
 
-def checksum(held: Rows) -> str:
+def checksum(held: RowSubset) -> str:
     """The first fold and the targets tell, all but surely, whether a call has the same folds."""
     return hashlib.sha256(held.index.tobytes() + held.data.y.tobytes()).hexdigest()[:16]
 
@@ -75,7 +77,7 @@ def _rarest(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return classes[by_rarity][np.unique(groups[by_rarity], return_index=True)[1]]
 
 
-def deal(rows: Rows, n_parts: int, seed: int) -> np.ndarray:
+def deal(rows: RowSubset, n_parts: int, seed: int) -> np.ndarray:
     """Give each row one of so many parts at random, and a group's rows the same."""
     rng, groups = np.random.default_rng(seed), rows.data.groups
     if groups is None:

@@ -9,10 +9,10 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
-from sknest._engines.batches import Rows
+from sknest._engines.batches import RowSubset
 from sknest._model.losses import Loss
 from sknest._model.parts.vote import Vote
-from sknest._training.net import Net
+from sknest._training.members.net import Net
 
 _MOST_CELLS = 2**18  # Of one member's outputs. Rows beyond these would change no weight.
 _MOST_ROUNDS = 8
@@ -24,25 +24,27 @@ _EVEN, _SHARPNESS, _SHIFT = 8.0, 0.2, 0.6
 _TRUSTED_ROWS = 2000
 
 
-class Opinion(NamedTuple):
+class HeldOutOutputs(NamedTuple):
     """A member's outputs for some of its held-out rows."""
 
     rows: np.ndarray
     outputs: np.ndarray
 
     @classmethod
-    def of(cls, valid: Rows, outputs: np.ndarray) -> "Opinion":
+    def of(cls, valid: RowSubset, outputs: np.ndarray) -> "HeldOutOutputs":
         count = min(len(valid), max(_MOST_CELLS // outputs.shape[1], 1))
         chosen = np.random.default_rng(0).permutation(len(valid))[:count]
         return cls(valid.index[chosen], outputs[chosen])
 
 
-def set_votes(nets: list[Net], held: list[Rows | None], opinions: list[Opinion | None]) -> None:
+def set_votes(
+    nets: list[Net], held: list[RowSubset | None], opinions: list[HeldOutOutputs | None]
+) -> None:
     """Give each member its recipe's share. Only rows that all recipes held out are evidence."""
     sizes = Counter(net.settings.recipe for net in nets)
     if len(sizes) < 2 or not all(net.architecture.find(Vote) for net in nets):
         return
-    folds: dict[int, dict[str, list[Opinion]]] = defaultdict(lambda: defaultdict(list))
+    folds: dict[int, dict[str, list[HeldOutOutputs]]] = defaultdict(lambda: defaultdict(list))
     for net, valid, opinion in zip(nets, held, opinions, strict=True):
         if opinion:
             folds[id(valid)][net.settings.recipe].append(opinion)

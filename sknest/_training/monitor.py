@@ -7,8 +7,8 @@ from typing import Any, Protocol, Self
 
 from tqdm.auto import tqdm
 
-from sknest._interrupts import run_to_end
 from sknest._model.ensemble import Ensemble
+from sknest._utils.interrupts import run_to_end
 
 
 class Observer(Protocol):

@@ -11,8 +11,8 @@ from tqdm.auto import tqdm
 from sknest._data.blocks import Blocks, stack
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
-from sknest._training import growth
-from sknest._training.roster import Roster
+from sknest._training.members import growth
+from sknest._training.members.store import MemberStore
 from sknest._training.trainer import Trainer
 
 Read = Callable[[Any, Any, Any], Sample]
@@ -37,19 +37,19 @@ def survey(blocks: Blocks, read: Read, verbose: bool) -> Sample:
     return read(X, y, weight)
 
 
-def stream(trainer: Trainer, roster: Roster, blocks: Blocks, read: Read) -> Ensemble:
+def stream(trainer: Trainer, store: MemberStore, blocks: Blocks, read: Read) -> Ensemble:
     """Train every member on each block in turn, so that the data is read once for them all."""
-    n_epochs = max(len(net.history) for net in roster.nets)
-    plan, sizes = blocks.plan(np.random.default_rng([roster.ensemble.problem.seed, n_epochs])), []
+    n_epochs = max(len(net.history) for net in store.nets)
+    plan, sizes = blocks.plan(np.random.default_rng([store.ensemble.problem.seed, n_epochs])), []
     for block in tqdm(plan, "Training", unit="block", disable=not trainer.verbose):
         sample = read(*blocks.read(block))
         if len(sample.y):
-            growth.extend(roster, sample, more_to_come=True)
-            ensemble = replace(trainer, has_bar=False).train(roster, sample)
+            growth.extend(store, sample, more_to_come=True)
+            ensemble = replace(trainer, has_bar=False).train(store, sample)
             sizes.append(len(sample.y))
         del sample  # Or two blocks would be in memory while the next is read.
     if not sizes:
         raise ValueError(_WEIGHTLESS)
-    for net in roster.nets:
+    for net in store.nets:
         net.merge_last_epochs(sizes)
     return ensemble

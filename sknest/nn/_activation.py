@@ -6,8 +6,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from sknest import _shapes
-from sknest._shapes import GRID, STARTS, Grid, check_nesting, is_lookup
+from sknest._utils import shapes
+from sknest._utils.shapes import GRID, STARTS, Grid, check_nesting, is_lookup
 from sknest.nn import _functional
 from sknest.nn._maps import FixedMap, FreeMap, GridMap
 from sknest.nn._starts import starting_maps
@@ -70,10 +70,10 @@ class NestActivation(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.hidden_layer_sizes = _shapes.layer_sizes("the activation's layers", hidden_layer_sizes)
-        self.height = _shapes.count("height", height)
-        self.init = _shapes.choice("The activation's init", init, STARTS)
-        self.n_functions = _shapes.count("n_functions", n_functions)
+        self.hidden_layer_sizes = shapes.layer_sizes("the activation's layers", hidden_layer_sizes)
+        self.height = shapes.count("height", height)
+        self.init = shapes.choice("The activation's init", init, STARTS)
+        self.n_functions = shapes.count("n_functions", n_functions)
         self.channels = None if channels is None else _distinct(channels)
         self.dim = dim
         if self.channels and self.n_functions not in (1, len(self.channels)):
@@ -178,7 +178,7 @@ def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
             f"channels must be a sequence of positions; got {channels!r}. For the first n, pass "
             "range(n)."
         )
-    chosen = tuple(_shapes.count("Each of channels", channel, 0) for channel in channels)
+    chosen = tuple(shapes.count("Each of channels", channel, 0) for channel in channels)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"channels must name at least one channel, each once; got {channels!r}.")
     return chosen

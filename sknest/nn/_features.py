@@ -4,7 +4,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from sknest import _shapes
+from sknest._utils import shapes
 
 
 class FeatureActivation(nn.Module):
@@ -47,7 +47,7 @@ class FeatureActivation(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.n_channels = _shapes.count("n_channels", n_channels)
+        self.n_channels = shapes.count("n_channels", n_channels)
         knots = torch.asarray(
             knots, dtype=torch.float64, device="cpu", copy=True, requires_grad=False
         )
@@ -58,7 +58,7 @@ class FeatureActivation(nn.Module):
         gaps = knots.diff()
         if not (knots.isfinite().all() and (gaps >= 0).all()):
             raise ValueError("Each feature's knots must be finite and in order. Sort them.")
-        _shapes.affordable(gaps.numel() * self.n_channels, "Use fewer channels or knots.")
+        shapes.affordable(gaps.numel() * self.n_channels, "Use fewer channels or knots.")
 
         # A ramp is clamp(slope * x + intercept, -1/2, 1/2), centred so that it acts as no bias.
         slopes = torch.where(gaps > 0, 1 / gaps, 0.0)

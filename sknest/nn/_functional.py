@@ -136,11 +136,11 @@ def _as_rows(x: Tensor) -> Tensor:
     return x.detach().contiguous().view(len(x), -1, _ROW)
 
 
-def _allocate(weights: Tensor, sizes: tuple[int, ...]) -> pieces.Pieces:
+def _allocate(weights: Tensor, sizes: tuple[int, ...]) -> pieces.PieceTables:
     return pieces.allocate(sizes, weights.detach().double().contiguous().numpy())
 
 
-def _tape(tables: pieces.Pieces, kernel: jit.taped, *tensors: Tensor) -> Tape:
+def _tape(tables: pieces.PieceTables, kernel: jit.taped, *tensors: Tensor) -> Tape:
     tape = Tape()
     tape.add(pieces.tabulate, tables)
     tape.add(kernel, tables.tables, tables.n_knots, *(each.numpy() for each in tensors))

@@ -7,7 +7,7 @@ row and then the bias.
 import torch
 from torch import Tensor, nn
 
-from sknest._shapes import Grid, grid_heights, grid_hinges
+from sknest._utils.shapes import Grid, grid_heights, grid_hinges
 
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:

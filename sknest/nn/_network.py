@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sknest import _shapes
-from sknest._shapes import SHARINGS, count_weights
+from sknest._utils import shapes
+from sknest._utils.shapes import SHARINGS, count_weights
 from sknest.nn._activation import NestActivation
 from sknest.nn._sharing import ModuleList
 
@@ -75,17 +75,17 @@ class NestNet(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.in_features = _shapes.count("in_features", in_features)
-        self.hidden_layer_sizes = hidden = _shapes.layer_sizes(
+        self.in_features = shapes.count("in_features", in_features)
+        self.hidden_layer_sizes = hidden = shapes.layer_sizes(
             "hidden_layer_sizes", hidden_layer_sizes
         )
-        self.out_features = _shapes.count("out_features", out_features)
-        _shapes.count("height", height)
-        _shapes.choice("activation_sharing", activation_sharing, SHARINGS)
+        self.out_features = shapes.count("out_features", out_features)
+        shapes.count("height", height)
+        shapes.choice("activation_sharing", activation_sharing, SHARINGS)
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1; got {dropout!r}.")
         sizes = (self.in_features, *hidden, self.out_features)
-        _shapes.affordable(count_weights(sizes), "Narrow hidden_layer_sizes.")
+        shapes.affordable(count_weights(sizes), "Narrow hidden_layer_sizes.")
 
         where: dict[str, Any] = {
             "device": device or torch.empty(0).device,

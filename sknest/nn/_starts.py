@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from sknest._shapes import Grid
+from sknest._utils.shapes import Grid
 
 # A start is a sum of hinges, each (slope, shift, gain) for gain * relu(slope * x + shift). The
 # first form is exact; the others are the nearest that a narrower layer can come.

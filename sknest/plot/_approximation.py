@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._estimators.approximator import Approximator
-from sknest._rules import integer
+from sknest._approximators.base import Approximator
+from sknest._utils.rules import integer
 from sknest.exact._domain import sample_outputs
 from sknest.plot._axes import one_panel
 from sknest.plot._columns import find_column

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.dates import Dates
+from sknest._data.columns.dates import Dates
 from sknest.plot._axes import panels, shade_density
 from sknest.plot._columns import density, find_column, span
 from sknest.plot._text import AS_WRITTEN

@@ -64,7 +64,7 @@ class LossCurveDisplay:
         from sknest.plot._trained import check_trained
 
         check_trained(estimator)
-        curves = estimator._roster.curves.by_epoch
+        curves = estimator._store.curves.by_epoch
         # partial_fit adds epochs without validation, at any point.
         validation = [curves["valid_loss"].get(epoch, np.nan) for epoch in curves["train_loss"]]
         train, known = list(curves["train_loss"].values()), bool(curves["valid_loss"])

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._estimators.approximator import Approximator
+from sknest._approximators.base import Approximator
 from sknest.exact import Network
 from sknest.plot._axes import one_panel
 from sknest.plot._outline import outline_exact, outline_trained

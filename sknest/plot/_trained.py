@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._estimators.trained import NestNetEstimator
+from sknest._estimators.base import NestNetEstimator
 from sknest._model.ensemble import Ensemble
 from sknest._model.folded import Inputs
 from sknest._model.isolation import ordinary_torch
@@ -25,7 +25,7 @@ def check_trained(estimator: Any) -> Ensemble:
             "the last step."
         )
     check_is_fitted(estimator)
-    return estimator._roster.ensemble
+    return estimator._store.ensemble
 
 
 class Probe:

@@ -90,7 +90,11 @@ def test_times_on_whole_hours_predict_alike_in_every_form(tmp_path):
 
 @pytest.mark.parametrize("params", [{"feature_knots": 129}, {"value_embeddings": True}])
 def test_a_model_that_tells_such_values_apart_is_not_exported(params, monkeypatch, tmp_path):
-    for name in "dates.without_rounding", "dates.without_narrow_ramps", "encoder.without_rounding":
+    for name in (
+        "columns.dates.without_rounding",
+        "columns.dates.without_narrow_ramps",
+        "encoder.without_rounding",
+    ):
         monkeypatch.setattr(f"sknest._data.{name}", lambda values: values)
     model = regressor(max_iter=1, **{"feature_knots": 2} | params).fit(hourly_times(), Y)
     with pytest.raises(ValueError, match=r"column 'when'.* Refit it"):

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import sknest
-from sknest._training import warmup
+from sknest._training import kernel_warmup
 from tests.small import LBFGS, noise, plane, regressor
 
 try:
@@ -30,14 +30,14 @@ def callbacks():
 @pytest.fixture
 def compiling(monkeypatch):
     """Makes the rehearsal compile something, as it does after installing."""
-    real = warmup.with_statistics
+    real = kernel_warmup.with_statistics
 
     def compile_first(*arguments, **options):
         njit(lambda: 0)()
         return real(*arguments, **options)
 
-    monkeypatch.setattr(warmup, "_READY", set())
-    monkeypatch.setattr(warmup, "with_statistics", compile_first)
+    monkeypatch.setattr(kernel_warmup, "_READY", set())
+    monkeypatch.setattr(kernel_warmup, "with_statistics", compile_first)
 
 
 class Recorder(getattr(sklearn_callbacks, "FitCallback", object)):

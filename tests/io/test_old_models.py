@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
-from sknest._estimators.portable import PUBLIC_ESTIMATORS
 from sknest._io.migrations import FORMAT_VERSION
+from sknest._io.state import PUBLIC_ESTIMATORS
 from tests.fixtures.make_fixtures import models
 from tests.small import goes_far
 
@@ -78,6 +78,6 @@ def test_the_present_format_holds_every_stored_option(tmp_path):
 
 @pytest.mark.parametrize("name", ["classifier", "regressor", "regressor_spline"])
 def test_an_old_model_keeps_its_constants_when_the_present_ones_change(name, monkeypatch):
-    monkeypatch.setattr("sknest._data.numbers.LINEAR_RANGE", 1.0)
+    monkeypatch.setattr("sknest._data.columns.numbers.LINEAR_RANGE", 1.0)
     monkeypatch.setattr("sknest._model.parts.inputs.EMBEDDING_WIDTH", 2)
     test_a_stored_model_predicts_as_it_did_and_can_go_on(FIXTURES / f"format_1/{name}.pickle")

@@ -35,7 +35,7 @@ def tables(model):
 
 def rows_of_each_entry(model):
     """Return a matrix with a row for each entry of the table, and a 1 for each person in it."""
-    ensemble = model._roster.ensemble
+    ensemble = model._store.ensemble
     part = ensemble.members[0].architecture.find(LevelStatistics)
     codes = ensemble.encoder.dense(model._read_table(STAFF), slice(None))[:, list(part.columns)]
     members = np.zeros((part.starts[-1], len(STAFF)), dtype=int)

@@ -68,7 +68,7 @@ def test_vectors_fit_the_processor_that_numba_compiles_for(environment, lanes):
 def test_modules_work_with_the_jit_disabled():
     assert jit.can_compile()
     run(
-        "import torch, sknest.nn, sknest._engines.compiled\n"
+        "import torch, sknest.nn, sknest._engines.compiled.engine\n"
         "assert sknest._kernels.jit.can_compile() is False\n"
         "x = torch.tensor([-1.0, 0.25, 2.0], requires_grad=True)\n"
         "(y := sknest.nn.NestActivation(init='zigzag')(x)).sum().backward()\n"

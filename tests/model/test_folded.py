@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sknest._model import pieces
 from sknest._model.folded import Affine, Hinges, Inputs
 from sknest._model.member import Member, tensors
-from sknest._shapes import Grid
+from sknest._utils.shapes import Grid
 from tests import members
 from tests.small import plane, regressor
 
@@ -100,10 +100,10 @@ def test_a_unit_that_turns_far_away_costs_no_precision(slope):
 def test_the_memory_of_a_prediction_does_not_grow_with_the_members():
     X, y = plane(20_000)
     model = regressor(max_iter=1).fit(X[:100], np.tile(y[:100, None], 50))
-    roster, peaks = model._roster, []
+    store, peaks = model._store, []
     for n_members in 2, 80:
-        many = roster.committed.members[:1] * n_members
-        roster.committed = dataclasses.replace(roster.committed, members=many)
+        many = store.committed.members[:1] * n_members
+        store.committed = dataclasses.replace(store.committed, members=many)
         tracemalloc.start()
         try:
             model.predict(X)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sknest._model import importance
+from sknest._explain import importances
 from tests.small import classifier, regressor
 
 
@@ -25,7 +25,7 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
     X.data[::97] = np.nan
     options = {"hidden_layer_sizes": hidden, "early_stopping": True, "n_estimators": 2}
     model = regressor(**options, loss="poisson", max_iter=3).fit(X, y)
-    assert model._roster.ensemble.reads_sparse
+    assert model._store.ensemble.reads_sparse
     for rows in slice(None), slice(1):
         assert_allclose(model.predict(X[rows]), model.predict(X[rows].toarray()), rtol=1e-12)
     found, expected = (model.predict_interval(each, coverage=0.5) for each in (X, X.toarray()))
@@ -37,9 +37,9 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
 @pytest.mark.parametrize("n_rows", [1, 50])
 def test_importances(n_rows):
     X, y = table(100, 30)
-    ensemble = classifier(max_iter=2).fit(X, np.digitize(y, [0.8, 1.2]))._roster.ensemble
+    ensemble = classifier(max_iter=2).fit(X, np.digitize(y, [0.8, 1.2]))._store.ensemble
     found, expected = (
-        importance.importances(ensemble, [rows], 30) for rows in (X[:n_rows], X[:n_rows].toarray())
+        importances.importances(ensemble, [rows], 30) for rows in (X[:n_rows], X[:n_rows].toarray())
     )
     assert_allclose(found, expected, atol=1e-12)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sknest._data.columns import N_RAMPS, Columns
+from sknest._data.columns.base import N_RAMPS, Columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,13 +16,13 @@ class Amounts(Columns):
     constants = ("middle",)
 
     @classmethod
-    def claim(cls, study, free):
-        return [j for j in free if study.table.label(j).endswith("($)'")]
+    def claim(cls, context, free):
+        return [j for j in free if context.table.label(j).endswith("($)'")]
 
     @classmethod
-    def learn(cls, study, positions):
+    def learn(cls, context, positions):
         positions = np.array(positions, dtype=np.int64)
-        return cls(positions, np.log1p(study.table.block(study.rows, positions)).mean(axis=0))
+        return cls(positions, np.log1p(context.table.block(context.rows, positions)).mean(axis=0))
 
     def apply(self, xp, raw):
         return xp.concatenate([xp.log1p(raw) - self.middle, xp.where(raw > 0, 0.0, 1.0)], 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from sknest._model.parts.base import Pace, Part, Slot
+from sknest._model.parts.base import ParamGroup, Part, Slot
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +16,7 @@ class Ceiling(Part):
     name = "ceiling"
 
     @classmethod
-    def design(cls, draft):
+    def design(cls, context):
         return cls()
 
     def slots(self):
@@ -28,8 +28,8 @@ class Ceiling(Part):
     def forward(self, built, h, x):
         return built * h.tanh()
 
-    def pace(self, tensor_name, settings):
-        return Pace("ceiling", rate=3.0)
+    def param_group(self, tensor_name, settings):
+        return ParamGroup("ceiling", rate=3.0)
 
     def constrain(self, built):
         built.clamp_(max=self.highest)

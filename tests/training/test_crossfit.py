@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from skorch.callbacks import Callback
 
-from sknest._engines.batches import Data, Rows
+from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.parts import statistics
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._training.crossfit import with_statistics
@@ -45,8 +45,8 @@ def test_a_target_reaches_other_training_rows_and_no_more(task):
     def values(changed_rows):
         new = data.y.copy()
         new[changed_rows] = np.where(new[changed_rows] == 0, 1, 0)
-        given = Data(data.X[:, :width], new, data.weight)
-        rows = Rows(given, np.arange(700)), Rows(given, np.arange(700, 900))
+        given = EncodedData(data.X[:, :width], new, data.weight)
+        rows = RowSubset(given, np.arange(700)), RowSubset(given, np.arange(700, 900))
         return with_statistics(copy.deepcopy(net), *rows)[0].data.X
 
     before = values([])

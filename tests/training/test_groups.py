@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
-from sknest._engines.batches import Data
+from sknest._engines.batches import EncodedData
 from sknest._training.folds import draw_folds
 from tests.small import classifier, regressor
 
@@ -32,7 +32,7 @@ def test_no_group_lies_on_both_sides_and_every_class_is_trained_on(seed):
     drawn = np.append([-1], rng.geometric(rng.uniform(0.02, 0.6), rng.integers(1, 200)))
     groups = np.unique(drawn, return_inverse=True)[1]
     classes = (groups if seed % 2 else rng.permutation(groups)) % 4
-    data = Data(classes[:, None], classes[:, None], np.ones(len(groups)), groups)
+    data = EncodedData(classes[:, None], classes[:, None], np.ones(len(groups)), groups)
     for train, valid in draw_folds(data, True, 4, rng.uniform(0.05, 0.5), seed):
         held = valid.index if valid else []
         assert not set(groups[train.index]) & set(groups[held])

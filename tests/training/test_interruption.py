@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 from skorch.callbacks import Callback
 
 from sknest import NestNetRegressor
-from sknest._engines import compiled
+from sknest._engines.compiled import engine as compiled_engine
 from sknest._training.monitor import Monitor
 from tests.small import RaiseAt, plane, regressor
 
@@ -44,7 +44,7 @@ def test_a_signal_stops_every_member_inside_its_epoch(monkeypatch, engine, n_job
         check(self)
 
     monkeypatch.setattr(Monitor, "check", interrupt_soon)
-    monkeypatch.setattr(compiled, "_WORK_PER_CALL", 1)
+    monkeypatch.setattr(compiled_engine, "_WORK_PER_CALL", 1)
     X = np.random.default_rng(0).normal(size=(10_000, 1))
     model = NestNetRegressor(2, batch_size=2, max_iter=1, n_estimators=2, engine=engine)
     with pytest.raises(KeyboardInterrupt):

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 
-from sknest._data.columns import Study
+from sknest._data.columns.base import ColumnContext
 from sknest._data.parsing import dates, numbers, times, unparsed
 from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import Tally, UnreadableError
-from sknest._data.warn import warn
-from sknest._rules import require
+from sknest._utils.rules import require
+from sknest._utils.warn import warn
 
 __all__ = ["Notation", "check_notations", "learn_notations"]
 
 
-def learn_notations(study: Study) -> list[Notation]:
+def learn_notations(context: ColumnContext) -> list[Notation]:
     """Find the notation of each column that has one, and parse the table with it."""
-    table, notations = study.table, []
+    table, notations = context.table, []
     table.forget_parsed()  # Another encoder may have read it.
     if table.matrix is not None:
         return []
     unparsed.check_header(table)
-    has_categories = study.params["categorical_features"] is not None
-    categorical = {*table.declared, *study.listed} if has_categories else set()
+    has_categories = context.params["categorical_features"] is not None
+    categorical = {*table.declared, *context.listed} if has_categories else set()
     for j in sorted(set(range(table.shape[1])) - categorical):
-        may_be_levels = has_categories and j not in study.constrained
+        may_be_levels = has_categories and j not in context.constrained
         try:
-            notation = _infer(study, j, may_be_levels)
+            notation = _infer(context, j, may_be_levels)
         except UnreadableError as error:
             if not may_be_levels:
                 raise ValueError(f"{table.label(j)} must be numeric, but {error}.") from None
@@ -34,16 +34,16 @@ def learn_notations(study: Study) -> list[Notation]:
             )
             continue
         if notation:
-            notations.append(notation.learn(study))
+            notations.append(notation.learn(context))
     return notations
 
 
-def _infer(study: Study, j: int, may_be_levels: bool) -> Notation | None:
-    if study.table.holds_dates(j):
+def _infer(context: ColumnContext, j: int, may_be_levels: bool) -> Notation | None:
+    if context.table.holds_dates(j):
         return dates.DateNotation(j, from_text=False)
-    if not study.table.holds_text(j):
+    if not context.table.holds_text(j):
         return None
-    tally = Tally.of(study, j, may_be_levels)
+    tally = Tally.of(context, j, may_be_levels)
     if not tally.counts:
         return None
     notation = dates.infer(tally) or times.infer(tally) or numbers.infer(tally)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sknest._data.cells import in_seconds, second
 from sknest._data.table import Index, Table
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 _SUMMER_TIME = 3600
 

@@ -46,7 +46,7 @@ def are_codes(tally: Tally, strays: Collection[Any]) -> bool:
         return True
     if was_made_text and (tally.repeats or len(tally.counts) <= FEW_VALUES):
         return True
-    if was_made_text and tally.study.more_to_come:  # They may yet repeat.
+    if was_made_text and tally.context.more_to_come:  # They may yet repeat.
         raise UnreadableError(
             f"holds whole numbers such as {next(iter(plain))!r}, which may be codes. {_REMEDY}"
         )
@@ -57,11 +57,11 @@ def check_targets(tally: Tally, notation: Notation) -> None:
     """Raise if the targets show that numbers which repeat are codes, though their text does not."""
     if not tally.repeats:
         return
-    study, j = tally.study, tally.position
-    cells = study.table.cells(j, study.rows)
+    context, j = tally.context, tally.position
+    cells = context.table.cells(j, context.rows)
     numbers = {cell: notation.read(cell) for cell in set(cells) if not is_blank(cell)}
     values = np.array([numbers.get(cell) for cell in cells], dtype=np.float64)
-    if has_level_effects(study, j, values):
+    if has_level_effects(context, j, values):
         raise UnreadableError(
             f"holds numbers such as {shown(cells[np.nanargmax(values)])}, which seem to be codes: "
             f"rows with one value have like targets, and neighbouring values do not. {_REMEDY}"

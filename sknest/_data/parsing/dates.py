@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sknest._data.cells import DATES, is_blank, shown
-from sknest._data.columns import Study
+from sknest._data.columns.base import ColumnContext
 from sknest._data.parsing import clocks
 from sknest._data.parsing.date_text import (
     ORDERS,
@@ -21,7 +21,7 @@ from sknest._data.parsing.date_text import (
 from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import Tally, UnreadableError
 from sknest._data.table import Table
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 _SHORTEST_MONTH = 28
 _REMEDY = "Parse them, as read_csv does with parse_dates and date_format or dayfirst"
@@ -43,10 +43,10 @@ class DateNotation(Notation):
             return read_date(cell, self.order, self.first_year)
         return cell if isinstance(cell, DATES) and not is_blank(cell) else None
 
-    def learn(self, study: Study) -> Self:
-        times = self._times(study.table)
-        notation = replace(self, offsets=clocks.written_offsets(times, study.rows))
-        clocks.set_seconds(study.table, self.position, times, notation.offsets)
+    def learn(self, context: ColumnContext) -> Self:
+        times = self._times(context.table)
+        notation = replace(self, offsets=clocks.written_offsets(times, context.rows))
+        clocks.set_seconds(context.table, self.position, times, notation.offsets)
         return notation
 
     def parse(self, table: Table) -> None:
@@ -132,8 +132,9 @@ def _order_around_month(tally: Tally, texts: list[str]) -> str:
     n_first, n_last = (_n_years(texts, order) for order in ("ymd", "dmy"))
     order = "ymd" if n_first < _SHORTEST_MONTH <= n_last else "dmy"
     warn(
-        f"{tally.study.table.label(tally.position)} holds dates such as {texts[0]!r}, and no cell "
-        f"tells whether the day or the year comes first. They are read {ORDERS[order]}. {_REMEDY}."
+        f"{tally.context.table.label(tally.position)} holds dates such as {texts[0]!r}, and no "
+        f"cell tells whether the day or the year comes first. They are read {ORDERS[order]}. "
+        f"{_REMEDY}."
     )
     return "ymd" if order == "ymd" else ""
 

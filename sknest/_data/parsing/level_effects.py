@@ -3,26 +3,26 @@
 import numpy as np
 from scipy import special
 
-from sknest._data.columns import Study
-from sknest._data.counters import row_keys
+from sknest._data.columns.base import ColumnContext
+from sknest._data.columns.counters import row_keys
 
 _SIGNIFICANCE = 1e-3
 _LEAST_SHARE = 0.2  # Of the variance that the values explain, the part that no trend does.
 _MOST_OUTCOMES = 10
 
 
-def has_level_effects(study: Study, j: int, values: np.ndarray) -> bool:
+def has_level_effects(context: ColumnContext, j: int, values: np.ndarray) -> bool:
     """Tell whether rows of one value agree clearly more than rows of neighbouring values do.
 
     ``values`` are the numbers in column ``j`` of the study's rows, with NaN where there is none.
     This is an F-test of the steps between neighbouring means, against the variance about them.
     """
-    rows = _without_copies(study, j, values)
+    rows = _without_copies(context, j, values)
     _, groups, sizes = np.unique(values[rows], return_inverse=True, return_counts=True)
     n_repeats = len(rows) - len(sizes)
     if len(sizes) < 2 or not n_repeats:
         return False
-    outcomes = _outcomes(study.y[rows], study.classifies)
+    outcomes = _outcomes(context.y[rows], context.classifies)
     means = np.column_stack([np.bincount(groups, outcome) / sizes for outcome in outcomes.T])
     within = np.square(outcomes - means[groups]).sum() / n_repeats
     steps = np.square(np.diff(means, axis=0)).sum(axis=1)
@@ -36,10 +36,10 @@ def has_level_effects(study: Study, j: int, values: np.ndarray) -> bool:
     return bool(between > critical * within and level_variance > _LEAST_SHARE * explained)
 
 
-def _without_copies(study: Study, j: int, values: np.ndarray) -> np.ndarray:
+def _without_copies(context: ColumnContext, j: int, values: np.ndarray) -> np.ndarray:
     """Return the rows that have a value. Copies agree whatever the column is, and count once."""
     rows = np.flatnonzero(~np.isnan(values))
-    others = row_keys(study, apart_from=j)[rows]
+    others = row_keys(context, apart_from=j)[rows]
     whole_rows = np.column_stack([others, values[rows]])
     _, first = np.unique(whole_rows, axis=0, return_index=True)
     if len(np.unique(others)) < len(first) / 2:

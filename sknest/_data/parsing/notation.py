@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sknest._data.cells import is_blank, shown
-from sknest._data.columns import Study
+from sknest._data.columns.base import ColumnContext
 from sknest._data.table import Table
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ class Notation:
         """Return the value in a cell that is not blank, or None if the cell is a stray."""
         raise NotImplementedError
 
-    def learn(self, study: Study) -> Self:
+    def learn(self, context: ColumnContext) -> Self:
         """Parse the training table, and return this notation with anything that only that shows."""
-        self.parse(study.table)
+        self.parse(context.table)
         return self
 
     def parse(self, table: Table) -> None:

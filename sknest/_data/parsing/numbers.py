@@ -14,7 +14,7 @@ from sknest._data.cells import NUMBERS, shown
 from sknest._data.parsing.codes import are_codes, check_targets
 from sknest._data.parsing.notation import Notation
 from sknest._data.parsing.tally import FEW_VALUES, MOST_STRAYS, Tally, UnreadableError
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 LOCALES = {name: Locale.parse(name) for name in ("en", "de", "en_IN")}
 """They write 123,456.7 and 123.456,7 and 1,23,456.7."""
@@ -101,7 +101,7 @@ def infer(tally: Tally) -> NumberNotation | None:
         _explain_strays(tally, next(iter(values)), strays, units)
         return None
     notation = NumberNotation(tally.position, locale, unit)
-    label = tally.study.table.label(tally.position)
+    label = tally.context.table.label(tally.position)
     if tally.may_be_levels and re.fullmatch(r"[A-Za-z ]*", unit):  # No code has "$" or "%".
         check_targets(tally, notation)
     bare = [cell for cell, value in values.items() if value and not isinstance(cell, str)]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest._data.cells import is_blank, is_gap_mark
-from sknest._data.columns import Study
+from sknest._data.columns.base import ColumnContext
 
 FEW_VALUES = 32
 """Up to here, values that repeat lose little by being levels."""
@@ -26,7 +26,7 @@ class UnreadableError(Exception):
 class Tally:
     """The training cells of one column, apart from blanks and marks of a gap such as "n.a."."""
 
-    study: Study
+    context: ColumnContext
     position: int
     all_counts: Counter[Any]
     counts: Counter[Any]  # Of a sample of the rows, as trying a notation on them all is slow.
@@ -34,11 +34,11 @@ class Tally:
     may_be_levels: bool  # False if the estimator's parameters ask for a number.
 
     @classmethod
-    def of(cls, study: Study, j: int, may_be_levels: bool) -> Self:
-        found = study.table.count(j, study.table.cells(j, study.rows))
+    def of(cls, context: ColumnContext, j: int, may_be_levels: bool) -> Self:
+        found = context.table.count(j, context.table.cells(j, context.rows))
         filled = {cell: n for cell, n in found.items() if not is_blank(cell)}
         counts = Counter({cell: n for cell, n in filled.items() if not is_gap_mark(cell)})
-        return cls(study, j, counts, _sample(counts), len(counts) < len(filled), may_be_levels)
+        return cls(context, j, counts, _sample(counts), len(counts) < len(filled), may_be_levels)
 
     @property
     def texts(self) -> list[str]:

@@ -4,7 +4,7 @@ import re
 
 from sknest._data.parsing.tally import Tally, UnreadableError
 from sknest._data.table import Table
-from sknest._data.warn import warn
+from sknest._utils.warn import warn
 
 
 def check_header(table: Table) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sknest._rules import require
+from sknest._utils.rules import require
 
 State = dict[str, Any]
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Weights = Mapping[str, np.ndarray]
 
 
-class Draft(NamedTuple):
+class PartContext(NamedTuple):
     """What a part is designed from."""
 
     params: Mapping[str, Any]  # The estimator's, with no "auto" left.
@@ -45,7 +45,7 @@ class Slot(NamedTuple):
     folds_away: bool = False  # If so, ``n_parameters_`` does not count it.
 
 
-class Pace(NamedTuple):
+class ParamGroup(NamedTuple):
     """How a tensor trains. Tensors of one pace share a group of the optimiser."""
 
     group: str
@@ -55,7 +55,7 @@ class Pace(NamedTuple):
     orthogonal: bool = False  # Whether it takes Muon's steps.
 
 
-WEIGHTS = Pace("weights", decay=1.0)
+WEIGHTS = ParamGroup("weights", decay=1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Part:
     """The estimator's parameters that `design` fixes, and that a warm start cannot change."""
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
+    def design(cls, context: PartContext) -> Self | None:
         """Return None if this model has no such part."""
         raise NotImplementedError
 
@@ -99,7 +99,7 @@ class Part:
         """For each tensor that grows, name the row that each new one copies, or -1 for zeros."""
         return {}
 
-    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+    def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
         return WEIGHTS
 
     def constrain(self, built: Any) -> None:

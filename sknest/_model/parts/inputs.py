@@ -9,10 +9,10 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Ramps, Scale, Step
 from sknest._model.monotone import Directions, Signed, keeping
-from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
+from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.statistics import summarised
 from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
-from sknest._rules import require
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -32,11 +32,11 @@ class FeatureActivations(Part):
     name, parameters = "features", ("feature_channels", "feature_knots")
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        knots, n_channels = draft.encoder.knots, draft.params["feature_channels"]
+    def design(cls, context: PartContext) -> Self | None:
+        knots, n_channels = context.encoder.knots, context.params["feature_channels"]
         if not (len(knots) and n_channels):
             return None
-        return cls(_thinned(knots, draft.params["feature_knots"]), n_channels)
+        return cls(_thinned(knots, context.params["feature_knots"]), n_channels)
 
     @property
     def n_outputs(self) -> int:
@@ -64,8 +64,8 @@ class FeatureActivations(Part):
 
         return torch.cat([h, built(x[:, : len(self.knots)])], dim=1)
 
-    def pace(self, tensor_name: str, settings: Settings) -> Pace:
-        return Pace("features", rate=0.5, decay=1.0)
+    def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
+        return ParamGroup("features", rate=0.5, decay=1.0)
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         own, shape = given[: len(self.knots)], next(self.slots()).shape
@@ -89,14 +89,16 @@ class Embeddings(Part):
     name, parameters = "embeddings", ("value_embeddings",)
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        encoder, derived = draft.encoder, draft.encoder.derived
+    def design(cls, context: PartContext) -> Self | None:
+        encoder, derived = context.encoder, context.encoder.derived
         own = encoder.own_n_levels
-        widths = [_embedding_width(draft, count) for count in own]
-        for i in summarised(draft):
-            if i < len(own) and draft.n_rows < _ROWS_PER_LEVEL * own[i]:
+        widths = [_embedding_width(context, count) for count in own]
+        for i in summarised(context):
+            if i < len(own) and context.n_rows < _ROWS_PER_LEVEL * own[i]:
                 widths[i] = 0
-        widths += [min(n, VALUE_WIDTH) * draft.params["value_embeddings"] for n in derived.n_values]
+        widths += [
+            min(n, VALUE_WIDTH) * context.params["value_embeddings"] for n in derived.n_values
+        ]
         widths += [0] * len(derived.pairs)
         return cls(encoder.n_numbers, encoder.n_levels, tuple(widths)) if any(widths) else None
 
@@ -164,12 +166,12 @@ class Gains(Part):
     name = "gain"
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
+    def design(cls, context: PartContext) -> Self | None:
         # Height 1, and "radam" without feature activations, train the paper's networks as they are.
-        solver, n_channels = draft.params["solver"], count_channels(draft)
-        nested = solver in ("adamw", "muon") and draft.params["height"] > 1
+        solver, n_channels = context.params["solver"], count_channels(context)
+        nested = solver in ("adamw", "muon") and context.params["height"] > 1
         wanted = nested or (n_channels and solver in STOCHASTIC_SOLVERS)
-        return cls(draft.width, draft.encoder.n_numbers, n_channels) if wanted else None
+        return cls(context.width, context.encoder.n_numbers, n_channels) if wanted else None
 
     def width(self, given: int, encoder: Encoder) -> int:
         require(self.n_inputs == given, "there is not one gain for each input")
@@ -188,8 +190,8 @@ class Gains(Part):
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         return h * built
 
-    def pace(self, tensor_name: str, settings: Settings) -> Pace:
-        return Pace("gains", rate=6.0, shrink=settings.input_sparsity)
+    def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
+        return ParamGroup("gains", rate=6.0, shrink=settings.input_sparsity)
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         return {"gain": keeping(given)}, given
@@ -199,16 +201,16 @@ class Gains(Part):
         return [Scale(gain, np.zeros_like(gain))]
 
 
-def _embedding_width(draft: Draft, n_levels: int) -> int:
-    if draft.params["solver"] == "evidence":
+def _embedding_width(context: PartContext, n_levels: int) -> int:
+    if context.params["solver"] == "evidence":
         return n_levels  # One-hot.
     widest = min(EMBEDDING_WIDTH, max(1, _MOST_EMBEDDING_WEIGHTS // n_levels))
-    return widest if draft.streamed else min(n_levels, widest)  # A stream may bring more levels.
+    return widest if context.streamed else min(n_levels, widest)  # A stream may bring more levels.
 
 
 def _thinned(quantiles: np.ndarray, count: int) -> np.ndarray:
     return quantiles[:, np.linspace(0, quantiles.shape[1] - 1, count).round().astype(int)].copy()
 
 
-def count_channels(draft: Draft) -> int:
-    return sum(part.n_outputs for part in draft.earlier if isinstance(part, FeatureActivations))
+def count_channels(context: PartContext) -> int:
+    return sum(part.n_outputs for part in context.earlier if isinstance(part, FeatureActivations))

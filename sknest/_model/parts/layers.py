@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sknest import _shapes
 from sknest._data.encoder import Encoder
 from sknest._model import pieces
 from sknest._model.folded import Affine, EvenKnots, ReLU, Scale, Step
 from sknest._model.monotone import Directions, Signed, between, in_turn, keeping
-from sknest._model.parts.base import WEIGHTS, Draft, Pace, Part, Slot, Weights
+from sknest._model.parts.base import WEIGHTS, ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.settings import Settings
-from sknest._rules import require
+from sknest._utils import shapes
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +38,7 @@ class Layers(Part):
     constant_inputs: np.ndarray
     constant_outputs: np.ndarray
     norm_epsilon: float = NORM_EPSILON
-    grid: _shapes.Grid = _shapes.GRID
+    grid: shapes.Grid = shapes.GRID
 
     name = "network"
     parameters = (
@@ -47,14 +47,14 @@ class Layers(Part):
     )
 
     @classmethod
-    def design(cls, draft: Draft) -> Self:
+    def design(cls, context: PartContext) -> Self:
         return cls(
-            n_inputs=draft.width,
-            output_bias=draft.output_bias,
-            constant_inputs=draft.encoder.constant_so_far,
-            constant_outputs=draft.constant_outputs,
-            grid=draft.params.get("grid", _shapes.GRID),
-            **{name: draft.params[name] for name in cls.parameters},
+            n_inputs=context.width,
+            output_bias=context.output_bias,
+            constant_inputs=context.encoder.constant_so_far,
+            constant_outputs=context.constant_outputs,
+            grid=context.params.get("grid", shapes.GRID),
+            **{name: context.params[name] for name in cls.parameters},
         )
 
     @property
@@ -70,10 +70,10 @@ class Layers(Part):
 
     @property
     def is_lookup(self) -> bool:
-        return _shapes.is_lookup(self.activation_layer_sizes, self.height, self.activation_init)
+        return shapes.is_lookup(self.activation_layer_sizes, self.height, self.activation_init)
 
     def width(self, given: int, encoder: Encoder) -> int:
-        _shapes.check_nesting(self.activation_layer_sizes, self.height, sum(self.function_counts))
+        shapes.check_nesting(self.activation_layer_sizes, self.height, sum(self.function_counts))
         require(given == self.n_inputs > 0, "the first layer and the columns differ in width")
         require(self.constant_inputs.max(initial=-1) < given, "a constant input does not exist")
         require(self.constant_outputs.max(initial=-1) < self.sizes[-1], "an output does not exist")
@@ -119,7 +119,7 @@ class Layers(Part):
             network.linears[-1].bias.copy_(torch.tensor(self.output_bias))
         for norm in network.norms:
             norm.eps = self.norm_epsilon
-        if self.activation_init == "grid" and self.grid != _shapes.GRID:
+        if self.activation_init == "grid" and self.grid != shapes.GRID:
             for activation in network.activations[: len(self.function_counts)]:
                 activation.levels[0] = activation._level("grid", generator, self.grid).to(dtype)
         return network
@@ -127,15 +127,15 @@ class Layers(Part):
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         return built(h)
 
-    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+    def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
         """Only weights decay. Biases and the activations' shapes have no reason to be small."""
         if ".activations." in tensor_name:
-            return Pace("activations", settings.activation_lr_factor)
+            return ParamGroup("activations", settings.activation_lr_factor)
         is_matrix = ".linears." in tensor_name and tensor_name.endswith("weight")
         is_output = f".linears.{len(self.hidden_layer_sizes)}." in tensor_name
         if is_matrix and not is_output and settings.solver == "muon":
-            return Pace("matrices", _MUON_RATE, decay=1 / _MUON_RATE, orthogonal=True)
-        return WEIGHTS if is_matrix else Pace("biases")
+            return ParamGroup("matrices", _MUON_RATE, decay=1 / _MUON_RATE, orthogonal=True)
+        return WEIGHTS if is_matrix else ParamGroup("biases")
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         found = {}
@@ -170,7 +170,9 @@ class Layers(Part):
                 steps.append(Scale(gain, shift - mean * gain))
         return steps
 
-    def _functions(self, weights: Weights, index: int, count: int) -> Step | list[pieces.Pieces]:
+    def _functions(
+        self, weights: Weights, index: int, count: int
+    ) -> Step | list[pieces.ActivationPieces]:
         """Reduce one activation module to a grid's table, or to the pieces of each function."""
         n_knots, levels = self.activation_layer_sizes[0], []
         spacing = self.grid.spacing(n_knots)
@@ -179,10 +181,10 @@ class Layers(Part):
             tensors = [weights[name] for name in names]
             if self.activation_init == "grid" and level == 0:
                 packed, values, blend, *rest = tensors
-                heights = _shapes.grid_heights(np, values, blend, n_knots)
+                heights = shapes.grid_heights(np, values, blend, n_knots)
                 if self.is_lookup:
                     return EvenKnots(spacing, heights[:, 0, :-1].copy(), np.diff(heights[:, 0]))
-                hinges = _shapes.grid_hinges(np, heights, spacing)
+                hinges = shapes.grid_hinges(np, heights, spacing)
                 tensors = [packed[:, :n_knots, None], packed[:, n_knots:], *hinges, *rest]
             levels.append(list(zip(tensors[::2], tensors[1::2], strict=True)))
         return [

@@ -9,10 +9,10 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Skip, Step
 from sknest._model.monotone import Directions, Signed, between
-from sknest._model.parts.base import Draft, Pace, Part, Slot, Weights
+from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.inputs import count_channels
 from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
-from sknest._rules import require
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -32,9 +32,9 @@ class Shortcut(Part):
     name = "shortcut"
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        wanted = count_channels(draft) and draft.params["solver"] in STOCHASTIC_SOLVERS
-        return cls(draft.width, draft.encoder.n_numbers) if wanted else None
+    def design(cls, context: PartContext) -> Self | None:
+        wanted = count_channels(context) and context.params["solver"] in STOCHASTIC_SOLVERS
+        return cls(context.width, context.encoder.n_numbers) if wanted else None
 
     def width(self, given: int, encoder: Encoder) -> int:
         fits = (self.n_outputs, self.n_inputs) == (given, encoder.n_numbers)
@@ -52,9 +52,9 @@ class Shortcut(Part):
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         return h + x[:, : self.n_inputs] @ built.T
 
-    def pace(self, tensor_name: str, settings: Settings) -> Pace:
+    def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
         rate = _RATE * min(1, _COLUMNS / self.n_inputs)
-        return Pace("shortcut", rate, decay=1 / max(rate, 1) ** 2)
+        return ParamGroup("shortcut", rate, decay=1 / max(rate, 1) ** 2)
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         return {"shortcut": between(np.array(directions.numbers), given)}, given

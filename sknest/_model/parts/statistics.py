@@ -12,8 +12,8 @@ from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Step
 from sknest._model.losses import Loss, Softmax
 from sknest._model.monotone import Directions, Signed
-from sknest._model.parts.base import Draft, Part, Slot, Weights
-from sknest._rules import require
+from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -39,19 +39,23 @@ def moments(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.array([mean, np.maximum(deviation, 1e-6)])
 
 
-def _count_means(draft: Draft) -> int:
-    n_outputs = len(draft.output_bias)
-    if isinstance(draft.loss, Softmax):
+def _count_means(context: PartContext) -> int:
+    n_outputs = len(context.output_bias)
+    if isinstance(context.loss, Softmax):
         return 1 if n_outputs == 2 else n_outputs
-    return n_outputs // draft.loss.n_outputs(1) // math.prod(draft.loss.shape)
+    return n_outputs // context.loss.n_outputs(1) // math.prod(context.loss.shape)
 
 
-def summarised(draft: Draft) -> list[int]:
+def summarised(context: PartContext) -> list[int]:
     """Choose among the encoder's codes: those with many levels and then pairs, while they fit."""
-    n_levels, derived, size = draft.encoder.n_levels, draft.encoder.derived, _count_means(draft) + 1
-    if not draft.params["target_statistics"]:
+    n_levels, derived, size = (
+        context.encoder.n_levels,
+        context.encoder.derived,
+        _count_means(context) + 1,
+    )
+    if not context.params["target_statistics"]:
         return []
-    own = range(len(draft.encoder.own_n_levels))
+    own = range(len(context.encoder.own_n_levels))
     many = sorted((i for i in own if n_levels[i] >= MANY_LEVELS), key=lambda i: -n_levels[i])
     wanted = [*many, *range(len(n_levels) - len(derived.pairs), len(n_levels))]
     fitting = np.cumsum([n_levels[i] * size for i in wanted]) <= _MOST_CELLS
@@ -76,18 +80,18 @@ class LevelStatistics(Part):
     name, parameters = "statistics", ("target_statistics",)
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        encoder, chosen = draft.encoder, summarised(draft)
+    def design(cls, context: PartContext) -> Self | None:
+        encoder, chosen = context.encoder, summarised(context)
         if not chosen:
             return None
-        y = summarised_targets(draft.y, draft.loss, len(draft.output_bias))
+        y = summarised_targets(context.y, context.loss, len(context.output_bias))
         return cls(
             n_columns=encoder.width,
             columns=tuple(encoder.n_numbers + i for i in chosen),
             n_levels=tuple(encoder.n_levels[i] for i in chosen),
-            n_means=_count_means(draft),
-            n_rows=draft.n_rows,
-            moments=moments(y, draft.weight),
+            n_means=_count_means(context),
+            n_rows=context.n_rows,
+            moments=moments(y, context.weight),
         )
 
     def with_more_levels(self, encoder: Encoder) -> Self:

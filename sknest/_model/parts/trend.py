@@ -9,9 +9,9 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Skip, Step
 from sknest._model.monotone import Directions, Signed
-from sknest._model.parts.base import Draft, Part, Slot, Weights
+from sknest._model.parts.base import Part, PartContext, Slot, Weights
 from sknest._model.parts.shortcut import Shortcut
-from sknest._rules import require
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -36,12 +36,12 @@ class Trend(Part):
     name = "trend"
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        suits = draft.loss.predicts_y and draft.width <= MOST_TARGETS
-        if not (suits and any(isinstance(p, Shortcut) for p in draft.earlier)):
+    def design(cls, context: PartContext) -> Self | None:
+        suits = context.loss.predicts_y and context.width <= MOST_TARGETS
+        if not (suits and any(isinstance(p, Shortcut) for p in context.earlier)):
             return None
         # Monotone layers could not undo a constrained column's line where it is too steep.
-        slopes = draft.trends() * (draft.directions == 0)
+        slopes = context.trends() * (context.directions == 0)
         return cls(slopes) if slopes.any() else None
 
     def width(self, given: int, encoder: Encoder) -> int:

@@ -10,8 +10,8 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Step
 from sknest._model.monotone import Directions, Signed
-from sknest._model.parts.base import Draft, Part, Slot, Weights
-from sknest._rules import require
+from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
@@ -32,8 +32,8 @@ class Vote(Part):
     name = "vote"
 
     @classmethod
-    def design(cls, draft: Draft) -> Self | None:
-        return cls(draft.width) if draft.params["is_mixed"] else None
+    def design(cls, context: PartContext) -> Self | None:
+        return cls(context.width) if context.params["is_mixed"] else None
 
     def width(self, given: int, encoder: Encoder) -> int:
         require(given == self.n_outputs, "there is not one shift for each output")

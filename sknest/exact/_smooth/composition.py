@@ -1,6 +1,6 @@
 """Corollary 7, and the check that the inner function stays where the outer one is approximated."""
 
-from sknest import _rules as rules
+from sknest._utils import rules
 from sknest.exact._blocks import clamp
 from sknest.exact._builder import Builder, apply
 from sknest.exact._numbers import ZERO, Rational, float_above, power_of_two, rational, to_float

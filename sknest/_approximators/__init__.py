@@ -1,0 +1,1 @@
+"""The estimators that construct their network, and what they share."""

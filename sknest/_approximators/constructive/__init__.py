@@ -1,0 +1,1 @@
+"""`ConstructiveApproximator`, for Lipschitz functions."""

@@ -1,0 +1,1 @@
+"""`SmoothApproximator`, for smooth functions."""

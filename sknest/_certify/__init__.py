@@ -1,0 +1,1 @@
+"""`certify`: a proved bound on a trained regressor's error."""

@@ -1,0 +1,1 @@
+"""`approximation_curves`: error against size, for several methods."""

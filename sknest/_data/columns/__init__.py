@@ -1,0 +1,1 @@
+"""The kinds of column: numbers, counters, categories and dates."""

@@ -1,0 +1,71 @@
+"""Statistics that rest on at least three different rows, so that a stored model reveals none."""
+
+import numpy as np
+from scipy import sparse
+
+from sknest._data.derived import FEWEST_ROWS
+from sknest._engines.batches import EncodedData
+
+
+def first_copies(data: EncodedData, rows: np.ndarray) -> np.ndarray:
+    """Mark the rows that are no copy of an earlier one."""
+    labels = rows if data.copies is None else data.copies[rows]
+    is_first = np.zeros(len(rows), dtype=bool)
+    is_first[np.unique(labels, return_index=True)[1]] = True
+    return is_first
+
+
+def blocks(is_first: np.ndarray) -> np.ndarray:
+    """Cut sorted rows into numbered runs, each with three different rows or a few more."""
+    ranks = (is_first.cumsum() - 1).clip(min=0)
+    n_distinct = ranks[-1] + 1
+    return ranks * max(n_distinct // FEWEST_ROWS, 1) // n_distinct
+
+
+def block_means(values: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return np.bincount(block, values) / np.bincount(block)
+
+
+def shared_values(values: np.ndarray) -> np.ndarray:
+    """Return, in order, the values that three rows have, and the means of the rest in threes."""
+    distinct, counts = np.unique(values, return_counts=True)
+    is_common = counts >= FEWEST_ROWS
+    rare = distinct[~is_common].repeat(counts[~is_common])
+    if len(rare) < FEWEST_ROWS:
+        return distinct[is_common]
+    means = block_means(rare, blocks(np.ones(len(rare), dtype=bool)))
+    return np.union1d(distinct[is_common], means)
+
+
+def highest(X: sparse.csc_array) -> np.ndarray:
+    """Return the mean of each column's three highest values, if none of them is zero.
+
+    A mean with zeros would reveal the other values. So a column with only one or two positive
+    values gets the highest result of any other, and a column with none gets 0.
+    """
+    X.sum_duplicates()
+    n_columns, n_entries = X.shape[1], np.diff(X.indptr)
+    n_zeros = np.minimum(X.shape[0] - n_entries, FEWEST_ROWS)
+    columns = np.arange(n_columns)
+    columns = np.append(columns.repeat(n_entries), columns.repeat(n_zeros))
+    values = np.append(X.data, np.zeros(n_zeros.sum()))
+    order = np.lexsort([-values, columns])  # Gaps come last.
+    columns, values = columns[order], values[order]
+    ranks = np.arange(len(columns)) - columns.searchsorted(columns)
+    is_top = (ranks < FEWEST_ROWS) & ~np.isnan(values)
+    columns, values = columns[is_top], values[is_top]
+    means = np.bincount(columns, values / FEWEST_ROWS, n_columns)
+    has_enough = np.bincount(columns, values != 0, n_columns) == FEWEST_ROWS
+    has_positive = np.bincount(columns, values > 0, n_columns) > 0
+    return np.where(has_enough, means, has_positive * means[has_enough].max(initial=0))
+
+
+def at_even_steps(weight: np.ndarray, count: int) -> np.ndarray:
+    """Pick places at even steps of their summed weight."""
+    ends = weight.cumsum(dtype=float)
+    return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
+
+
+def drawn_evenly(weight: np.ndarray, count: int) -> np.ndarray:
+    """Pick places at even steps of weight. No row counts for more than the third heaviest."""
+    return at_even_steps(np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0]), count)

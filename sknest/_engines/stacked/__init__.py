@@ -1,0 +1,1 @@
+"""The engine that trains several members at once in torch."""

@@ -1,0 +1,253 @@
+"""What a trained estimator shows once it is fitted, how it checks later tables, and its storage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sknest._data.column_labels import check_labels
+from sknest._data.table import Table
+from sknest._io import schema
+from sknest._io.migrations import State
+from sknest._io.state import PortableEstimator
+from sknest._model.ensemble import MemberState, best_epoch
+from sknest._model.parts.inputs import Embeddings, FeatureActivations
+from sknest._model.parts.statistics import LevelStatistics
+from sknest._training.members.store import MemberStore
+from sknest._utils.records import entry, list_of
+from sknest._utils.rules import NONE, instance, integer, require
+
+if TYPE_CHECKING:
+    import torch
+
+    from sknest._training.members.net import Net
+
+_OF_ALL_SOLVERS = "solver", "max_iter", "weight_decay", "early_stopping", "n_iter_no_change"
+_OF_STOCHASTIC_SOLVERS = (
+    *("batch_size", "learning_rate_init", "activation_lr_factor", "dropout", "input_sparsity"),
+)
+
+
+def _assignable(read: Callable[[Any], Any]) -> Any:
+    """Make a property that a program may set, as it could before there was one of that name."""
+    name = read.__name__
+    return property(
+        lambda self: vars(self)[name] if name in vars(self) else read(self),
+        lambda self, value: vars(self).update({name: value}),
+        doc=read.__doc__,
+    )
+
+
+class FittedEstimator(PortableEstimator):
+    _fitted_attributes = PortableEstimator._fitted_attributes | {
+        *("_store", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
+        *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
+    }
+    device: str | torch.device
+    _store: MemberStore
+    _column_labels: list[str] | None  # Those of a frame whose labels were not strings.
+
+    def _read_table(self, X: Any, reset: bool = False) -> Table:
+        table = Table(X)
+        unnamed = table.names is None and not reset and not hasattr(self, "feature_names_in_")
+        if not (unnamed and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
+            validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
+        # scikit-learn keeps and compares only names that are strings.
+        labelled = table.names is not None and not any(isinstance(n, str) for n in table.names)
+        labels = list(map(str, table.names or ())) if labelled else None
+        if reset:
+            self._column_labels = labels
+        elif labels and self._column_labels:
+            check_labels(labels, self._column_labels)
+        return table
+
+    def _adopt(self, store: MemberStore) -> None:
+        self._store, members = store, store.committed.members
+        self.engine_, self.device_ = store.engine, store.device
+        self.n_iter_ = max(len(member.history) for member in members)
+        curves = store.curves.update([member.history for member in members])
+        self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
+        self.categories_ = store.committed.encoder.categories
+        self.n_parameters_ = sum(member.architecture.n_parameters for member in members)
+
+    def _fitted_table(self, X: Any) -> Table:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        table = self._read_table(X)
+        self._store.committed.encoder.review(table)
+        return table
+
+    @_assignable
+    def columns_(self) -> list[dict[str, Any]]:
+        """How each column of X was read. ``pandas.DataFrame`` shows it as a table."""
+        check_is_fitted(self)
+        return self._store.committed.encoder.describe(self._column_labels or self._column_names())
+
+    @_assignable
+    def estimator_weights_(self) -> np.ndarray:
+        """Each member's share of the prediction."""
+        check_is_fitted(self)
+        weights = self._store.ensemble.votes
+        return weights / weights.sum()
+
+    @_assignable
+    def n_estimators_(self) -> int:
+        """The members that it has."""
+        check_is_fitted(self)
+        return len(self._store.ensemble.members)
+
+    @_assignable
+    def estimator_params_(self) -> list[dict[str, Any]]:
+        """What each parameter that can be "auto" became, for each member."""
+        check_is_fitted(self)
+        ensemble = self._store.ensemble
+        derived, fraction = ensemble.encoder.derived, ensemble.findings.validation_fraction
+        first = len(ensemble.encoder.own_n_levels)
+        codes = slice(first, first + len(derived.n_values))
+        return [_chosen(m, codes) | {"validation_fraction": fraction} for m in ensemble.members]
+
+    @_assignable
+    def best_epochs_(self) -> np.ndarray:
+        """The epoch whose weights each member has, counted from 1."""
+        check_is_fitted(self)
+        return np.array([best_epoch(member.history) for member in self._store.ensemble.members])
+
+    @_assignable
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share in the differences between the training rows' outputs."""
+        check_is_fitted(self)
+        if (found := self._store.ensemble.findings.importances) is None:
+            raise AttributeError(
+                "feature_importances_ is measured in training, on members as they were built. This "
+                "model was changed, or is from sknest 0.1. Fit it again, or use sknest.explain."
+            )
+        return found.copy()
+
+    @property
+    def nets_(self) -> list[Net]:
+        """The members, as skorch nets."""
+        check_is_fitted(self)
+        return self._store.lend()
+
+    @nets_.setter
+    def nets_(self, nets: list[Net]) -> None:
+        store = MemberStore(self._store.committed, list(nets))
+        store.move(self._store.device)
+        store.overridden = self._store.overridden
+        store.lend()
+        store.commit()
+        self._adopt(store)
+
+    @property
+    def module_(self) -> torch.nn.Module:
+        """One torch module for the whole model, from raw numbers to its predictions."""
+        members = [net.module_ for net in self.nets_]
+        from sknest._model.whole_model import WholeModel
+
+        return WholeModel(self._store.committed, members, self._store.device)
+
+    def to(self, device: str | torch.device) -> Self:
+        """Move the fitted model and set ``device_``. The ``device`` parameter stays as it is.
+
+        ``partial_fit`` and a warm start keep the model there, until that parameter is changed.
+
+        Parameters
+        ----------
+        device : str or torch.device
+            ``"auto"`` applies the rule that ``fit`` does.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        with self._all_or_nothing():
+            store, name = self._store, "cpu"
+            if device != "cpu":  # Serving on the CPU needs no torch.
+                from sknest._estimators.course import device_for
+
+                name = device_for(device, store.committed)
+            store.move(name)
+            self.device_, store.overridden = name, str(self.device)
+        return self
+
+    # skl2onnx looks for these three, so importing sknest need not register anything with it.
+
+    def onnx_parser(self) -> Callable[..., Any]:
+        """Return what declares this model's outputs to skl2onnx; see :doc:`/onnx`."""
+        from sknest._export.onnx.skl2onnx_step import declare_outputs, register
+
+        check_is_fitted(self)
+        register(type(self))
+        return partial(declare_outputs, self)
+
+    def onnx_shape_calculator(self) -> Callable[..., Any]:
+        """Return what gives skl2onnx the shapes of the outputs."""
+        from sknest._export.onnx.skl2onnx_step import shapes
+
+        return shapes
+
+    def onnx_converter(self) -> Callable[..., Any]:
+        """Return what adds this model's nodes to skl2onnx's graph."""
+        from sknest._export.onnx.skl2onnx_step import convert
+
+        return convert
+
+    def _export_fitted(self) -> State:
+        columns: State = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
+        columns["column_labels"] = self._column_labels and list(self._column_labels)
+        return columns | schema.write_ensemble(self._store.ensemble, self.n_features_in_)
+
+    def _import_checked(self, fitted: State) -> None:
+        self.n_features_in_ = entry(fitted, "n_features", integer(1, 2**31))
+        self._import_feature_names(fitted)
+        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
+        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
+        self._column_labels, read = labels, ("n_features", "feature_names", "column_labels")
+        rest = {key: value for key, value in fitted.items() if key not in read}
+        ensemble = schema.read_ensemble(rest, self.n_features_in_)
+        require(ensemble.targets.loss.classifies == is_classifier(self), "it has another's targets")
+        self._adopt(MemberStore(ensemble))
+
+    def __dir__(self) -> list[str]:
+        """A notebook reads all that is listed, and reading these slows every later prediction."""
+        names = set(object.__dir__(self)) - {"nets_", "module_"}
+        return [name for name in names if hasattr(self, name)]
+
+
+def _chosen(member: MemberState, value_codes: slice) -> dict[str, Any]:
+    a, settings = member.architecture, member.settings
+    features, embeddings = a.find(FeatureActivations), a.find(Embeddings)
+    found = {
+        "hidden_layer_sizes": a.layers.hidden_layer_sizes,
+        "activation_init": a.layers.activation_init,
+        "feature_channels": features.n_channels if features else 0,
+        "feature_knots": features.knots.shape[1] if features else None,
+        "value_embeddings": bool(embeddings and any(embeddings.widths[value_codes])),
+        "target_statistics": a.find(LevelStatistics) is not None,
+    }
+    found |= {name: getattr(settings, name) for name in _OF_ALL_SOLVERS}
+    for name in _OF_STOCHASTIC_SOLVERS:
+        found[name] = getattr(settings, name) if settings.is_stochastic else None
+    if not settings.early_stopping:
+        found["n_iter_no_change"] = None
+    return found
+
+
+def _with_names(X: Any, table: Table) -> Any:
+    """Return something from which scikit-learn can read the number and names of X's columns."""
+    if table.names is None:
+        return table
+    if not hasattr(X, "iloc"):
+        validate_data(probe := BaseEstimator(), X, skip_check_array=True)
+        if not hasattr(probe, "feature_names_in_"):
+            # Older releases read names through a protocol that polars 2 lacks.
+            protocol = SimpleNamespace(column_names=lambda: table.names)
+            return SimpleNamespace(shape=table.shape, __dataframe__=lambda: protocol)
+    return X

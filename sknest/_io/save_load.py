@@ -1,0 +1,196 @@
+"""The public functions that write an estimator to a file, and read one back."""
+
+import importlib.util
+import json
+import os
+import warnings
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+import sknest
+from sknest._io import codec, model_file
+from sknest._io.migrations import State
+from sknest._io.state import PUBLIC_ESTIMATORS
+from sknest._utils.atomic_write import FilePath, write_atomically
+from sknest.exact._bounds import as_builtins
+
+# What JSON of the wrong shape can raise on its way into an estimator.
+_MALFORMED = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError
+
+
+def save(model: BaseEstimator, path: FilePath) -> None:
+    """Write a fitted estimator to a file that every later release opens.
+
+    The file holds no code and no training rows; :doc:`/model_files` describes it. If writing
+    fails, a file that was already at ``path`` stays as it was.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted instance of one of sknest's four estimators.
+    path : str or path-like
+        The file to write or replace. The usual ending is ``.safetensors``.
+
+    Warns
+    -----
+    UserWarning
+        For each parameter that cannot be stored, such as a callback. It loads as its default.
+
+    See Also
+    --------
+    load : Read the file back.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import sknest
+    >>> model = sknest.ConstructiveApproximator(n=4, bounds=[(0, 1)]).fit_function(abs)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sknest.save(model, f"{folder}/model.safetensors")
+    ...     sknest.load(f"{folder}/model.safetensors")
+    ConstructiveApproximator(bounds=[(0, 1)], n=4)
+    """
+    name = type(model).__name__
+    if name not in PUBLIC_ESTIMATORS or type(model) is not getattr(sknest, name):
+        raise TypeError(
+            f"save takes one of {', '.join(PUBLIC_ESTIMATORS)}, and then a path; got a {name}. "
+            "Pickle a subclass or a pipeline, and save the best_estimator_ of a search."
+        )
+    check_is_fitted(model)
+    state = model.__getstate__()
+    version = state.pop("format_version")
+    for attribute in state.pop("attributes"):
+        if not attribute.startswith("_"):
+            message = f"The attribute {attribute!r} is not saved. A pickle would keep it."
+            warnings.warn(message, stacklevel=2)
+    state["params"] = _storable(state["params"])
+    about = {"format_version": str(version), "sknest_version": sknest.__version__}
+    model_file.write(path, about | {"estimator": name}, state)
+
+
+def _storable(params: State) -> State:
+    kept = {}
+    for name, value in params.items():
+        if name == "monotonic_cst" and hasattr(value, "items"):  # A Series would lose its labels.
+            value = dict(value.items())
+        if name == "bounds":  # So would a data frame.
+            value = as_builtins(value)
+        try:
+            codec.encode(value, name, {})
+        except TypeError as error:
+            warnings.warn(
+                f"The parameter {name!r} is not saved: {error}. Predictions do not need it; to "
+                "fit the loaded model with it, give it again with set_params.",
+                stacklevel=3,
+            )
+        else:
+            kept[name] = value
+    return kept
+
+
+def load(path: FilePath, device: Any = None) -> Any:
+    """Read an estimator that :func:`save` wrote, in this release or an earlier one.
+
+    Nothing that the file names is imported or run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+    device : str or torch.device, default=None
+        Where to put a trained model and keep it, as for :meth:`NestNetClassifier.to`. With None it
+        opens on the CPU, and further training follows its ``device`` parameter, which stays as it
+        was saved. The approximators run on the CPU only.
+
+    Returns
+    -------
+    estimator
+        It predicts as the saved one did, and a trained one can go on with ``partial_fit``.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a model file, is damaged, or is in a later format.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import sknest
+    >>> model = sknest.NestNetClassifier(random_state=0).fit([[0], [1]] * 30, ["no", "yes"] * 30)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sknest.save(model, f"{folder}/model.safetensors")
+    ...     sknest.load(f"{folder}/model.safetensors").predict([[1]]).tolist()
+    ['yes']
+    """
+    metadata, tensors = model_file.read(os.fspath(path))
+    if (name := metadata.get("estimator")) not in PUBLIC_ESTIMATORS:
+        raise ValueError(
+            f"{os.fspath(path)!r} holds a {name!r:.60}, which this release does not have. "
+            "Upgrade sknest to open it."
+        )
+    model = getattr(sknest, name)()
+    try:
+        state = codec.decode(json.loads(metadata["state"]), tensors)
+        state |= {"format_version": int(metadata["format_version"]), "attributes": {}}
+        model.__setstate__(state)
+        check_is_fitted(model)
+    except _MALFORMED as error:
+        raise model_file.damaged(os.fspath(path), f"{type(error).__name__}: {error}") from error
+    if device is None:
+        return model
+    if hasattr(model, "to"):
+        return model.to(device)
+    if str(device) not in ("cpu", "auto"):
+        raise ValueError(f"A {name} runs on the CPU only; got device={device!r}. Leave it out.")
+    return model
+
+
+def to_onnx(model: Any, path: FilePath, *, missing_string: str = "") -> None:
+    """Write a fitted classifier or regressor, with its preprocessing, as an ONNX file.
+
+    The graph computes in float64, for any number of rows. If every column is used and holds
+    numbers, its one input is the matrix ``X``. Otherwise each column in use is an input of its
+    own, of strings or of float64. The outputs are ``label`` and ``probabilities``, or
+    ``prediction``. See :doc:`/onnx`.
+
+    Parameters
+    ----------
+    model : NestNetClassifier or NestNetRegressor
+        A fitted model, with at most 250 million weights.
+    path : str or path-like
+        The file to write or replace. If writing fails, an earlier file stays as it was.
+    missing_string : str, default=""
+        What stands for a missing value in a column of strings, as ONNX has no null. A missing
+        number is NaN.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import onnxruntime
+    >>> import sknest
+    >>> model = sknest.NestNetClassifier(random_state=0).fit([[0], [1]] * 30, ["no", "yes"] * 30)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sknest.to_onnx(model, f"{folder}/model.onnx")
+    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    >>> session.run(["label"], {"X": np.array([[1.0], [0.0]])})[0].tolist()
+    ['yes', 'no']
+    """
+    if not isinstance(model, sknest.NestNetClassifier | sknest.NestNetRegressor):
+        raise TypeError(
+            f"to_onnx takes a NestNetClassifier or a NestNetRegressor, and then a path; got a "
+            f"{type(model).__name__}. Export the best_estimator_ of a search, and use sknest.save "
+            "for an approximator, whose weights do not fit in floats."
+        )
+    if not isinstance(missing_string, str):
+        raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
+    check_is_fitted(model)
+    if importlib.util.find_spec("onnx") is None:
+        raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
+    from sknest._export.onnx.trace import trace
+
+    graph = trace(model._store.ensemble, model._column_names(), missing_string)
+    content = graph.model(type(model).__name__, sknest.__version__)
+    write_atomically(path, content.SerializeToString())

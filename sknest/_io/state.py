@@ -1,0 +1,181 @@
+"""The versioned state that pickles and model files are both made of."""
+
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sknest._io.migrations import FORMAT_VERSION, State, migrate
+from sknest._utils.interrupts import run_to_end
+from sknest._utils.records import entry, list_of
+from sknest._utils.rules import NONE, instance, is_torch_device, require
+
+PUBLIC_ESTIMATORS = (
+    "ConstructiveApproximator",
+    "NestNetClassifier",
+    "NestNetRegressor",
+    "SmoothApproximator",
+)
+
+# A lock cannot be an attribute: an estimator's constructor only stores its parameters.
+_LOCKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_LOCKS_GUARD = threading.Lock()
+
+
+class PortableEstimator(BaseEstimator):
+    """An estimator whose fitted part is stored as arrays and built-in types alone.
+
+    No private class of this package, and none of torch, reaches a stored model, so that the inside
+    can be rearranged without breaking the models that users have kept.
+    """
+
+    _fitted_attributes: ClassVar[set[str]] = {
+        "feature_names_in_",
+        "n_features_in_",
+        "n_parameters_",
+    }
+    """What fitting sets. Any other attribute is not ours, and is pickled as it is."""
+    n_features_in_: int
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__module__.startswith("sknest.") and cls.__name__ in PUBLIC_ESTIMATORS:
+            cls.__module__ = "sknest"  # The path that a pickle names.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_parameters_")
+
+    def _export_fitted(self) -> State:
+        """Return all that fitting made: dicts, lists, None, bool, int, float, str and arrays."""
+        raise NotImplementedError
+
+    def _import_checked(self, fitted: State) -> None:
+        """Undo `_export_fitted`, raising ValueError for anything inconsistent."""
+        raise NotImplementedError
+
+    def _import_fitted(self, fitted: State) -> None:
+        try:
+            with self._all_or_nothing():
+                self._import_checked(fitted)
+        except ValueError as error:
+            raise ValueError(f"The stored {type(self).__name__} is damaged: {error}") from None
+
+    def _feature_names(self) -> list[str] | None:
+        names = getattr(self, "feature_names_in_", None)
+        return None if names is None else [str(name) for name in names]
+
+    def _column_names(self) -> list[str]:
+        """Return the features' names, or those that scikit-learn would give them."""
+        return self._feature_names() or [f"x{j}" for j in range(self.n_features_in_)]
+
+    def _import_feature_names(self, fitted: State) -> None:
+        names = entry(fitted, "feature_names", list_of(instance(str, "strings")) | NONE)
+        if names is not None:
+            require(len(names) == self.n_features_in_, "there is not one name for each feature")
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[list[Callable[[], None]]]:
+        """Wait for any other thread's fit. If the block fails, put the attributes back.
+
+        The block may add steps that undo its other changes to the list that it is given. One
+        handler takes them all, since Ctrl-C could fall between two and leave half of them undone.
+        """
+        with _LOCKS_GUARD:
+            lock = _LOCKS.setdefault(id(self), threading.RLock())
+        with lock:
+            before = dict(self.__dict__)
+            undo_steps: list[Callable[[], None]] = []
+
+            def undo() -> None:
+                for step in undo_steps:
+                    step()
+                self.__dict__.update(before)
+                for name in self.__dict__.keys() - before.keys():
+                    del self.__dict__[name]
+
+            try:
+                yield undo_steps
+            except GeneratorExit:  # Ctrl-C fell just outside the block, perhaps long ago.
+                raise
+            except BaseException:
+                run_to_end(undo)
+                raise
+
+    def __getstate__(self) -> State:
+        rest = dict(self.__dict__)
+        params = {name: rest.pop(name) for name in _defaults(type(self)) if name in rest}
+        devices = [name for name, value in params.items() if is_torch_device(value)]
+        routings = [k for k, v in rest.items() if isinstance(v, MetadataRequest)]
+        methods = {k: v for name in routings for k, v in vars(rest.pop(name)).items()}
+        return {
+            "format_version": FORMAT_VERSION,
+            "params": params | {name: str(params[name]) for name in devices},
+            "torch_devices": devices,
+            "requests": {
+                method: dict(request.requests)
+                for method, request in methods.items()
+                if getattr(request, "requests", None)
+            },
+            "attributes": {k: v for k, v in rest.items() if k not in self._fitted_attributes},
+            "fitted": self._export_fitted() if self.__sklearn_is_fitted__() else None,
+        }
+
+    def __setstate__(self, state: State) -> None:
+        state = migrate(state)
+        # A subclass's __init__ may do anything, so unpickling does not call it.
+        self.__dict__.update(state["attributes"])
+        self._import_params(dict(state["params"]), state["torch_devices"])
+        if state["requests"]:
+            self._import_requests(state["requests"])
+        if state["fitted"] is not None:
+            self._import_fitted(state["fitted"])
+
+    def _import_params(self, params: State, torch_devices: list[str]) -> None:
+        """A parameter that was not stored takes its default."""
+        for name in torch_devices:
+            import torch
+
+            params[name] = torch.device(params[name])
+        for name, default in _defaults(type(self)).items():
+            if name in params:
+                self.__dict__[name] = params.pop(name)
+            elif default is not inspect.Parameter.empty and not _overrides(type(self), name):
+                self.__dict__[name] = default
+        if params:
+            warnings.warn(
+                f"This model was stored with the parameters {sorted(params)}, which "
+                f"{type(self).__name__} does not have here. It predicts as it did, but further "
+                "fitting ignores them. Upgrade sknest to keep them.",
+                stacklevel=3,
+            )
+
+    def _import_requests(self, requests: dict[str, State]) -> None:
+        """Repeat the calls to ``set_fit_request`` and its like, which need routing turned on."""
+        with config_context(enable_metadata_routing=True):
+            for method, aliases in requests.items():
+                getattr(self, f"set_{method}_request")(**aliases)
+
+
+def _defaults(cls: type) -> State:
+    """Return the default of each parameter of a class and of its bases."""
+    return {
+        parameter.name: parameter.default
+        for base in reversed(cls.__mro__)
+        if inspect.isfunction(constructor := vars(base).get("__init__"))
+        for parameter in list(inspect.signature(constructor).parameters.values())[1:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+def _overrides(cls: type, name: str) -> bool:
+    """Tell whether a subclass supplies a parameter itself, as a property or a constant."""
+    return getattr(cls, name, _defaults(cls)[name]) is not _defaults(cls)[name]

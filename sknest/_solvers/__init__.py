@@ -1,0 +1,1 @@
+"""The solvers. Each is one subclass of `Solver`, listed in `sknest._registry`."""

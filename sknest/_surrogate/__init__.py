@@ -1,0 +1,1 @@
+"""solver="evidence": Bayesian networks for small designs, and their error bars."""

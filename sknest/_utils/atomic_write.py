@@ -1,0 +1,30 @@
+"""Write a file whole, or not at all."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+
+def write_atomically(path: FilePath, content: bytes) -> None:
+    """Write beside the target and then rename, so that a reader sees the old file or the new."""
+    target = Path(os.path.realpath(path))  # A link stays a link.
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"The folder {str(target.parent)!r} does not exist. Create it.")
+    if target.exists() and not target.is_file():
+        kind = IsADirectoryError if target.is_dir() else OSError
+        raise kind(f"path must name a regular file, and {str(path)!r} is not one. Choose another.")
+    # tempfile would ignore the umask, and leave a file that only its owner can read.
+    context = target.with_name(f".sknest-{secrets.token_hex(8)}")
+    try:
+        with context.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, context)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(context, target)
+    finally:
+        context.unlink(missing_ok=True)
