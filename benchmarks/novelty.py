@@ -188,9 +188,10 @@ def compare(split: Split, **params: Any) -> list[list[float]]:
     model = NestNetRegressor(**params).fit(split.X, split.y)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of the novel cells.
         widened = model.predict_interval(split.X_new)
-    ensemble = model._store.ensemble
-    bare = replace(ensemble, findings=replace(ensemble.findings, novelty=None))
-    return [_judged(split.y_new, e) for e in (widened, bare.intervals(Table(split.X_new), 0.9))]
+    trained = model._store.model
+    bare = replace(trained.results.intervals, novelty=None)
+    unwidened = bare.predict(trained.ensemble, Table(split.X_new), 0.9)
+    return [_judged(split.y_new, ends) for ends in (widened, unwidened)]
 
 
 def main() -> None:

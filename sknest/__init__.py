@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._explain.explain import explain
-    from sknest._io.save_load import load, save, to_onnx
+    from sknest._export.onnx.to_onnx import to_onnx
+    from sknest._io.save_load import load, save
 
 __version__ = "0.3.0.dev0"
 
@@ -47,7 +48,7 @@ _HOMES = {
     "explain": "_explain.explain",
     "load": "_io.save_load",
     "save": "_io.save_load",
-    "to_onnx": "_io.save_load",
+    "to_onnx": "_export.onnx.to_onnx",
 }
 
 

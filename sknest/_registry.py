@@ -1,4 +1,4 @@
-"""Every kind of column, part of the network and loss, and how each is stored.
+"""Every kind of column, part of the network, loss and solver, and how each is stored.
 
 An entry is all that a new one needs, beside its own class. Its key and the names of its fields are
 part of the stored format, and must not change without a migration.
@@ -18,9 +18,15 @@ from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
-from sknest._model.parts.vote import Vote
+from sknest._model.vote import Vote
+from sknest._solvers.adam import AdamWSolver, RAdamSolver
+from sknest._solvers.base import Solver
+from sknest._solvers.lbfgs import LBFGSSolver
+from sknest._solvers.lm import LevenbergMarquardtSolver
+from sknest._solvers.muon import MuonSolver
 from sknest._surrogate.prior import Prior
-from sknest._utils.records import MATRIX, POSITIONS, VECTOR, Many, Record, list_of
+from sknest._surrogate.solver import EvidenceSolver
+from sknest._utils.records import MATRIX, POSITIONS, VECTOR, Many, Record, StoredAs, list_of
 from sknest._utils.rules import (
     BOOLEAN,
     COUNT,
@@ -38,8 +44,9 @@ _LEVEL = instance(str | int | float | None, "levels")
 _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
 _NUMBERS = {
     "positions": POSITIONS, "centre": VECTOR, "multiplier": VECTOR, "fill": VECTOR,
-    "linear_range": VECTOR, "flagged": POSITIONS, "constant": POSITIONS, "knots": _KNOTS,
-    "takes_dates": BOOLEAN, "extents": MATRIX, "clip_range": MATRIX,
+    "linear_range": VECTOR, "flagged": POSITIONS, "unvaried": StoredAs("constant", POSITIONS),
+    "quantiles": StoredAs("knots", _KNOTS), "takes_dates": BOOLEAN, "extents": MATRIX,
+    "clip_range": MATRIX,
 }  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.
@@ -87,6 +94,9 @@ PARTS = {  # In the order in which a row passes through them.
     ),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
+}  # fmt: skip
+
+ATTACHMENTS = {
     "prior": Record(
         Prior, holds_first=BOOLEAN, n_shapes=Many(COUNT), bases=Many(MATRIX),
         groups=Many(integer(0)), n_outputs=COUNT,
@@ -104,3 +114,21 @@ LOSSES = {  # The key of a loss for quantities is the value of the regressor's `
     "tweedie": Record(losses.Tweedie, power=POWER),
     "quantile": Record(losses.Quantile, quantile=QUANTILES),
 }
+
+SOLVERS: dict[str, type[Solver]] = {
+    solver.name: solver
+    for solver in (
+        AdamWSolver,
+        RAdamSolver,
+        MuonSolver,
+        LBFGSSolver,
+        LevenbergMarquardtSolver,
+        EvidenceSolver,
+    )
+}
+DEFAULT_SOLVER = AdamWSolver
+
+
+def make_solver(name: str) -> Solver:
+    """Return a new instance of a solver. "auto" follows the rules of the default one."""
+    return DEFAULT_SOLVER() if name == "auto" else SOLVERS[name]()

@@ -36,7 +36,12 @@ goes_far = pytest.mark.filterwarnings("ignore:.* far outside (its|their) trainin
 
 
 def _small(params):
-    return SMALL | ({"feature_channels": 0} if params.get("height") == 1 else {}) | params
+    small = dict(SMALL)
+    if params.get("height") == 1:
+        small["feature_channels"] = 0
+    if params.get("height") == 1 or params.get("hidden_layer_sizes") == ():
+        small["activation_init"] = "auto"  # It would have no effect, and so draw a warning.
+    return small | params
 
 
 def classifier(**params):

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.monotone import Directions
 from sknest._model.settings import Settings
 from sknest._registry import LOSSES
-from sknest._training.epoch_loop import EpochLoop
-from sknest._training.member_progress import MemberProgress
+from sknest._rows.batches import EncodedData, RowSubset
+from sknest._training.epochs.loop import EpochLoop
+from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
+from sknest._training.select_engine import select_engine
 from tests import members
 
 N_ROWS = 101
@@ -57,10 +58,13 @@ def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
     return net, data
 
 
-def pupil(net, data, callbacks=(), n_rows=83):
+def progress(net, data, engine, callbacks=(), n_rows=83):
     net.configure(net.settings, callbacks, "")
     return MemberProgress(
-        net, RowSubset(data, np.arange(n_rows)), RowSubset(data, np.arange(n_rows, len(data.y)))
+        net,
+        select_engine(net, engine),
+        RowSubset(data, np.arange(n_rows)),
+        RowSubset(data, np.arange(n_rows, len(data.y))),
     )
 
 
@@ -68,7 +72,7 @@ def train(engines, callbacks=(), **options):
     """Train one member with each engine in turn."""
     net, data = prepare(**options)
     for engine in engines.split():
-        assert EpochLoop([pupil(net, data, callbacks)], engine, Monitor())() == engine
+        assert EpochLoop([progress(net, data, engine, callbacks)], Monitor()).run() == engine
     return net
 
 

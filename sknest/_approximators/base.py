@@ -19,8 +19,8 @@ from sknest._approximators.training_points import (
     within_box,
 )
 from sknest._data.column_labels import check_labels, column_labels
-from sknest._io.migrations import State
 from sknest._io.state import PortableEstimator
+from sknest._migrations import State
 from sknest._utils.progress import blocks
 from sknest._utils.records import array, entry, list_of
 from sknest._utils.rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require

@@ -8,7 +8,7 @@ import torch
 from skorch import NeuralNet
 from torch import Tensor
 
-from sknest._engines.batches import Batches
+from sknest._rows.batches import Batches
 from sknest.nn._network import _Dropout
 
 

@@ -14,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sknest._data.column_labels import check_labels
 from sknest._data.table import Table
 from sknest._io import schema
-from sknest._io.migrations import State
 from sknest._io.state import PortableEstimator
-from sknest._model.ensemble import MemberState, best_epoch
+from sknest._migrations import State
+from sknest._model.ensemble import Ensemble, MemberState, best_epoch
+from sknest._model.estimator_interface import EnsembleEstimator
 from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._registry import make_solver
 from sknest._training.members.store import MemberStore
 from sknest._utils.records import entry, list_of
 from sknest._utils.rules import NONE, instance, integer, require
@@ -34,17 +36,7 @@ _OF_STOCHASTIC_SOLVERS = (
 )
 
 
-def _assignable(read: Callable[[Any], Any]) -> Any:
-    """Make a property that a program may set, as it could before there was one of that name."""
-    name = read.__name__
-    return property(
-        lambda self: vars(self)[name] if name in vars(self) else read(self),
-        lambda self, value: vars(self).update({name: value}),
-        doc=read.__doc__,
-    )
-
-
-class FittedEstimator(PortableEstimator):
+class FittedEstimator(PortableEstimator, EnsembleEstimator):
     _fitted_attributes = PortableEstimator._fitted_attributes | {
         *("_store", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
         *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
@@ -67,62 +59,73 @@ class FittedEstimator(PortableEstimator):
             check_labels(labels, self._column_labels)
         return table
 
-    def _adopt(self, store: MemberStore) -> None:
-        self._store, members = store, store.committed.members
-        self.engine_, self.device_ = store.engine, store.device
-        self.n_iter_ = max(len(member.history) for member in members)
-        curves = store.curves.update([member.history for member in members])
+    def _set_fitted_attributes(self, store: MemberStore) -> None:
+        ensemble = store.committed.ensemble
+        histories = [member.history for member in ensemble.members]
+        self._store = store
+        self.engine_ = store.engine
+        self.device_ = store.device
+        self.n_iter_ = max(map(len, histories))
+        curves = store.curves.update(histories)
         self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
-        self.categories_ = store.committed.encoder.categories
-        self.n_parameters_ = sum(member.architecture.n_parameters for member in members)
+        self.categories_ = ensemble.encoder.categories
+        self.n_parameters_ = sum(member.architecture.n_parameters for member in ensemble.members)
+
+    def _current_ensemble(self) -> Ensemble:
+        return self._store.ensemble
+
+    def _has_own_predictions(self) -> bool:
+        return type(self).__module__ != "sknest"
 
     def _fitted_table(self, X: Any) -> Table:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         table = self._read_table(X)
-        self._store.committed.encoder.review(table)
+        self._store.committed.ensemble.encoder.review(table)
         return table
 
-    @_assignable
+    @property
     def columns_(self) -> list[dict[str, Any]]:
         """How each column of X was read. ``pandas.DataFrame`` shows it as a table."""
         check_is_fitted(self)
-        return self._store.committed.encoder.describe(self._column_labels or self._column_names())
+        return self._store.committed.ensemble.encoder.describe(
+            self._column_labels or self._column_names()
+        )
 
-    @_assignable
+    @property
     def estimator_weights_(self) -> np.ndarray:
         """Each member's share of the prediction."""
         check_is_fitted(self)
         weights = self._store.ensemble.votes
         return weights / weights.sum()
 
-    @_assignable
+    @property
     def n_estimators_(self) -> int:
         """The members that it has."""
         check_is_fitted(self)
         return len(self._store.ensemble.members)
 
-    @_assignable
+    @property
     def estimator_params_(self) -> list[dict[str, Any]]:
         """What each parameter that can be "auto" became, for each member."""
         check_is_fitted(self)
         ensemble = self._store.ensemble
-        derived, fraction = ensemble.encoder.derived, ensemble.findings.validation_fraction
+        derived, fraction = ensemble.encoder.derived, self._store.model.results.validation_fraction
         first = len(ensemble.encoder.own_n_levels)
         codes = slice(first, first + len(derived.n_values))
         return [_chosen(m, codes) | {"validation_fraction": fraction} for m in ensemble.members]
 
-    @_assignable
+    @property
     def best_epochs_(self) -> np.ndarray:
         """The epoch whose weights each member has, counted from 1."""
         check_is_fitted(self)
         return np.array([best_epoch(member.history) for member in self._store.ensemble.members])
 
-    @_assignable
+    @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share in the differences between the training rows' outputs."""
         check_is_fitted(self)
-        if (found := self._store.ensemble.findings.importances) is None:
+        if (found := self._store.model.results.importances) is None:
             raise AttributeError(
                 "feature_importances_ is measured in training, on members as they were built. This "
                 "model was changed, or is from sknest 0.1. Fit it again, or use sknest.explain."
@@ -133,16 +136,7 @@ class FittedEstimator(PortableEstimator):
     def nets_(self) -> list[Net]:
         """The members, as skorch nets."""
         check_is_fitted(self)
-        return self._store.lend()
-
-    @nets_.setter
-    def nets_(self, nets: list[Net]) -> None:
-        store = MemberStore(self._store.committed, list(nets))
-        store.move(self._store.device)
-        store.overridden = self._store.overridden
-        store.lend()
-        store.commit()
-        self._adopt(store)
+        return self._store.expose()
 
     @property
     def module_(self) -> torch.nn.Module:
@@ -150,7 +144,7 @@ class FittedEstimator(PortableEstimator):
         members = [net.module_ for net in self.nets_]
         from sknest._model.whole_model import WholeModel
 
-        return WholeModel(self._store.committed, members, self._store.device)
+        return WholeModel(self._store.committed.ensemble, members, self._store.device)
 
     def to(self, device: str | torch.device) -> Self:
         """Move the fitted model and set ``device_``. The ``device`` parameter stays as it is.
@@ -170,11 +164,12 @@ class FittedEstimator(PortableEstimator):
         with self._all_or_nothing():
             store, name = self._store, "cpu"
             if device != "cpu":  # Serving on the CPU needs no torch.
-                from sknest._estimators.course import device_for
+                from sknest._training.steps import device_for
 
-                name = device_for(device, store.committed)
+                name = device_for(device, store.committed.ensemble)
             store.move(name)
-            self.device_, store.overridden = name, str(self.device)
+            store.device_param_when_moved = str(self.device)
+            self.device_ = name
         return self
 
     # skl2onnx looks for these three, so importing sknest need not register anything with it.
@@ -202,7 +197,7 @@ class FittedEstimator(PortableEstimator):
     def _export_fitted(self) -> State:
         columns: State = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
         columns["column_labels"] = self._column_labels and list(self._column_labels)
-        return columns | schema.write_ensemble(self._store.ensemble, self.n_features_in_)
+        return columns | schema.write_model(self._store.model, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
         self.n_features_in_ = entry(fitted, "n_features", integer(1, 2**31))
@@ -211,9 +206,10 @@ class FittedEstimator(PortableEstimator):
         require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
         self._column_labels, read = labels, ("n_features", "feature_names", "column_labels")
         rest = {key: value for key, value in fitted.items() if key not in read}
-        ensemble = schema.read_ensemble(rest, self.n_features_in_)
-        require(ensemble.targets.loss.classifies == is_classifier(self), "it has another's targets")
-        self._adopt(MemberStore(ensemble))
+        model = schema.read_model(rest, self.n_features_in_)
+        classifies = model.ensemble.targets.loss.classifies
+        require(classifies == is_classifier(self), "it has another's targets")
+        self._set_fitted_attributes(MemberStore(model))
 
     def __dir__(self) -> list[str]:
         """A notebook reads all that is listed, and reading these slows every later prediction."""
@@ -234,7 +230,9 @@ def _chosen(member: MemberState, value_codes: slice) -> dict[str, Any]:
     }
     found |= {name: getattr(settings, name) for name in _OF_ALL_SOLVERS}
     for name in _OF_STOCHASTIC_SOLVERS:
-        found[name] = getattr(settings, name) if settings.is_stochastic else None
+        found[name] = (
+            None if make_solver(settings.solver).is_full_batch else getattr(settings, name)
+        )
     if not settings.early_stopping:
         found["n_iter_no_change"] = None
     return found

@@ -1,7 +1,7 @@
-"""What NestNetClassifier and NestNetRegressor share: the course of a fit."""
+"""What NestNetClassifier and NestNetRegressor share: ``fit`` and ``partial_fit``."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import fields
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,20 +13,26 @@ from sknest._data.columns.categories import by_position
 from sknest._data.constraints import by_column
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
 from sknest._data.untransformed import advising_transform_input, check_transformed_alike
+from sknest._estimators import auto
 from sknest._estimators.attributes import FittedEstimator
-from sknest._estimators.parameters import Parameters, warn_of_idle
-from sknest._estimators.sklearn_callbacks import CallbackSupport, Work, reporting
-from sknest._model.ensemble import Ensemble
-from sknest._model.settings import FULL_BATCH_SOLVERS
+from sknest._estimators.conflicts import warn_of_unused
+from sknest._estimators.parameters import Parameters
+from sknest._estimators.sklearn_callbacks import CallbackSupport, reporting_tasks
 from sknest._model.targets import Targets
+from sknest._registry import SOLVERS, make_solver
+from sknest._solvers.base import Params
 from sknest._training.members.store import MemberStore
-from sknest._training.resources import memory
+from sknest._training.plan import RunOptions
 from sknest._training.resources.budget import Budget
+from sknest._training.resources.memory import explaining_shortage
+from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import check_parameters
 
 
 def has_partial_fit(estimator: "NestNetEstimator") -> bool:
-    if estimator.solver in FULL_BATCH_SOLVERS:
+    # This is asked before the parameters are checked.
+    full_batch_solvers = [name for name, solver in SOLVERS.items() if solver.is_full_batch]
+    if estimator.solver in full_batch_solvers:
         raise AttributeError(
             f'partial_fit needs a stochastic solver; got {estimator.solver!r}. Use solver="adamw".'
         )
@@ -34,7 +40,7 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
 
 
 class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
-    """Subclasses say how y is read. Only training imports `course`, and with it torch."""
+    """Subclasses say how y is read. Only training imports `steps`, and with it torch."""
 
     # Routing sends groups to a splitter unasked, and would then refuse an undecided estimator.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
@@ -81,120 +87,181 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         -------
         self
         """
-        from sknest._estimators import course
+        from sknest._training import steps
 
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
         self._check_params()
-        with self._all_or_nothing() as undo_steps, memory.explaining_shortage():
-            budget, resume = Budget(self.max_time), self.warm_start and self.__sklearn_is_fitted__()
-            sample, valid = self._read(X, y, sample_weight, reset=not resume), None
+
+        with self._all_or_nothing() as rollback, explaining_shortage():
+            budget = Budget(self.max_time)
+            is_warm = self.warm_start and self.__sklearn_is_fitted__()
+
+            # Read.
+            sample = self._read(X, y, sample_weight, reset=not is_warm)
             if groups is not None:
                 check_alignment(X, {"groups": groups})
                 sample = sample._replace(groups=read_groups(groups, sample))
+            validation = None
             if X_val is not None:
-                valid = self._read(X_val, y_val, sample_weight_val, reset=False, reference=sample)
-            resume = resume and course.can_continue(self._store.committed, sample)
-            store = self._store if resume else self._begin(sample, len(sample.y))
-            if valid:
-                check_transformed_alike(store.encoder, sample, valid)
+                validation = self._read(X_val, y_val, sample_weight_val, reference=sample)
+            params = self._params_for(sample.table.names)
 
-            def work(trainer: Any) -> Ensemble:
-                if resume:
-                    course.growth.extend(store, sample, more_to_come=False)
-                    store.encoder.review(sample.table)
-                if valid:
-                    store.encoder.review(valid.table)
-                return replace(trainer, budget=budget).train(store, sample, valid)
+            # Encode and plan.
+            if is_warm and steps.can_continue(self._store.committed, sample):
+                store = self._store
+                store.begin_training(rollback)
+                plan = auto.plan_more_training(params, store.model, one_pass=False)
+                steps.extend(store, sample, more_to_come=False)
+                store.encoder.review(sample.table)
+            else:
+                steps.check_device(self.device, self.n_jobs)
+                targets = self._learn_targets(sample, classes=None)
+                ensemble, subsample = steps.learn_encoding(
+                    params, sample, targets, n_rows=len(sample.y), streamed=False
+                )
+                plan = auto.plan_new_model(params, ensemble)
+                store = steps.build_members(ensemble, plan, sample, subsample)
+                store.begin_training(rollback)
+            if validation is not None:
+                check_transformed_alike(store.ensemble.encoder, sample, validation)
+                store.encoder.review(validation.table)
+            folds = steps.share_rows(store, plan, sample, validation)
 
-            store.begin_training(undo_steps)
-            self._train(store, sample.table.names, reporting(work, self, X, y, sample_weight))
+            # Train and calibrate.
+            with reporting_tasks(self, plan.n_tasks, X, y, sample_weight) as reporter:
+                options = self._run_options(store)
+                trained = steps.train_members(store, plan, folds, options, budget, reporter)
+                model = steps.calibrate(store, plan, trained, budget, sample, validation)
+                if reporter:
+                    reporter.end_fit(model)
+
+            self._commit(store, model)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        from sknest._estimators.course import growth, streaming
+        from sknest._training import steps
 
         self._check_params()
-        with self._all_or_nothing() as undo_steps, memory.explaining_shortage():
-            resume = self.__sklearn_is_fitted__()
-            begin = partial(self._begin, classes=classes, streamed=True)
+        with self._all_or_nothing() as rollback, explaining_shortage():
+            is_first_call = not self.__sklearn_is_fitted__()
+
+            # Read. Of data in blocks, only a first call needs rows at once, for its encoding.
+            blocks = None
+            names = None
             if y is None or not needs_streaming(X):
-                sample = self._read(X, y, sample_weight, reset=not resume)
-                store = self._store if resume else begin(sample, len(sample.y))
+                sample = self._read(X, y, sample_weight, reset=is_first_call)
+                names = sample.table.names
+            else:
+                blocks = Blocks(X, y, sample_weight)
+                if is_first_call:
+                    read_first = partial(self._read, reset=True, may_be_empty=True)
+                    sample = steps.sample_blocks(blocks, read_first, bool(self.verbose))
+            params = self._params_for(names)
 
-                def train_once(trainer: Any) -> Ensemble:
-                    if resume:
-                        growth.extend(store, sample, more_to_come=True)
-                        store.encoder.review(sample.table)
-                    return trainer.train(store, sample)
+            # Encode and plan.
+            if is_first_call:
+                steps.check_device(self.device, self.n_jobs)
+                targets = self._learn_targets(sample, classes)
+                n_rows = len(sample.y) if blocks is None else blocks.n_rows
+                ensemble, subsample = steps.learn_encoding(
+                    params, sample, targets, n_rows, streamed=True
+                )
+                plan = auto.plan_new_model(params, ensemble)
+                store = steps.build_members(ensemble, plan, sample, subsample)
+                store.begin_training(rollback)
+            else:
+                store = self._store
+                store.begin_training(rollback)
+                plan = auto.plan_more_training(params, store.model, one_pass=True)
 
-                store.begin_training(undo_steps)
-                self._train(store, sample.table.names, train_once, one_pass=True)
-                return self
-            blocks = Blocks(X, y, sample_weight)
-            read = partial(self._read, reset=not resume, may_be_empty=True)
-            survey = partial(streaming.survey, blocks, read, bool(self.verbose))
-            store = self._store if resume else begin(survey(), blocks.n_rows)
-            read = partial(read, reset=False)
-            work = partial(streaming.stream, store=store, blocks=blocks, read=read)
-            store.begin_training(undo_steps)
-            self._train(store, None, work, one_pass=True)
+            # Train and calibrate.
+            options = self._run_options(store)
+            if blocks is None:
+                if not is_first_call:
+                    steps.extend(store, sample, more_to_come=True)
+                    store.encoder.review(sample.table)
+                model = steps.train_one_pass(store, plan, sample, options)
+            else:
+                if is_first_call:
+                    del sample, subsample  # They would stay in memory beside each block.
+                read_block = partial(self._read, may_be_empty=True)
+                model = steps.train_on_blocks(store, plan, blocks, read_block, options)
+
+            self._commit(store, model)
         return self
 
     def _check_params(self) -> None:
-        from sknest._estimators import course
+        from sknest._training import steps
 
         check_parameters(self)
-        course.devices.check_name(self.device)
-        course.check_callbacks(self.skorch_callbacks or (), self.solver)
-        warn_of_idle(self)
+        steps.check_name(self.device)
+        steps.check_callbacks(self.skorch_callbacks or (), make_solver(self.solver))
+        defaults = {field.name: field.default for field in fields(self)}
+        warn_of_unused(self._all_params(), defaults)
 
     def _read(
-        self, X: Any, y: Any, weight: Any, reset: bool,
-        reference: Sample | None = None, may_be_empty: bool = False,
-    ) -> Sample:  # fmt: skip
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        reset: bool = False,
+        reference: Sample | None = None,
+        may_be_empty: bool = False,
+    ) -> Sample:
+        """Check one table with its targets and weights.
+
+        With ``reset``, the table's columns become the model's. For validation data, ``reference``
+        is the training data.
+        """
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        y_name, name = ("y_val", "sample_weight_val") if reference else ("y", "sample_weight")
-        check_alignment(X, {y_name: y, name: weight})
-        with advising_transform_input() if reference else nullcontext():
+        is_validation = reference is not None
+        y_name = "y_val" if is_validation else "y"
+        weight_name = "sample_weight_val" if is_validation else "sample_weight"
+
+        check_alignment(X, {y_name: y, weight_name: sample_weight})
+        with advising_transform_input() if is_validation else nullcontext():
             table = self._read_table(X, reset)
         y = self._read_y(y, y_name)
         check_consistent_length(range(table.shape[0]), y)
-        given = read_weights(weight, len(y), name)
-        weight = self._weigh(y, given, reference)
+
+        given_weight = read_weights(sample_weight, len(y), weight_name)
+        weight = self._weigh(y, given_weight, reference)
         if not (weight.any() or may_be_empty):
             raise ValueError(
-                f"All weights are zero: {name} must contain at least one non-zero number."
+                f"All weights are zero: {weight_name} must contain at least one non-zero number."
             )
         rows = slice(None) if weight.all() else np.flatnonzero(weight)
-        return Sample(table, rows, y[rows], weight[rows], y, given, y_name)
+        return Sample(table, rows, y[rows], weight[rows], y, given_weight, y_name)
 
-    def _params_for(self, names: list[Any] | None) -> dict[str, Any]:
-        columns = self.n_features_in_, names or self._feature_names()
-        listed = by_position(self.categorical_features, *columns)
-        directions = by_column(self.monotonic_cst, *columns)
-        return self._all_params() | {"categorical_features": listed, "monotonic_cst": directions}
+    def _params_for(self, names: list[Any] | None) -> Params:
+        """Return all parameters, with columns given by position and not by these names."""
+        n_columns = self.n_features_in_
+        names = names or self._feature_names()
+        return self._all_params() | {
+            "categorical_features": by_position(self.categorical_features, n_columns, names),
+            "monotonic_cst": by_column(self.monotonic_cst, n_columns, names),
+        }
 
-    def _begin(
-        self, sample: Sample, n_rows: int, classes: Any = None, streamed: bool = False
-    ) -> MemberStore:
-        from sknest._estimators import course
+    def _run_options(self, store: MemberStore) -> RunOptions:
+        # A model that `to` has moved stays there, until the parameter is changed.
+        was_moved = store.device_param_when_moved == str(self.device)
+        return RunOptions(
+            device=store.device if was_moved else self.device,
+            engine=self.engine,
+            n_jobs=self.n_jobs,
+            callbacks=list(self.skorch_callbacks or ()),
+            verbose=bool(self.verbose),
+        )
 
-        targets, params = self._learn_targets(sample, classes), self._params_for(sample.table.names)
-        return course.begin(params, sample, targets, n_rows, streamed)
-
-    def _train(
-        self, store: MemberStore, names: list[Any] | None, work: Work, one_pass: bool = False
-    ) -> None:
-        from sknest._estimators import course
-
-        store.end_training(work(course.trainer_for(self._params_for(names), store, one_pass)))
-        self._adopt(store)
-        if store.overridden != str(self.device):
-            store.overridden = None
+    def _commit(self, store: MemberStore, model: TrainedModel) -> None:
+        store.end_training(model)
+        if store.device_param_when_moved != str(self.device):
+            store.device_param_when_moved = None
+        self._set_fitted_attributes(store)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,8 @@ from sklearn.utils.metaestimators import available_if
 
 from sknest._data.sample import Sample, class_weights, read_labels
 from sknest._estimators.base import NestNetEstimator, has_partial_fit
-from sknest._estimators.parameters import documented
+from sknest._estimators.docstrings import documented
+from sknest._estimators.parameters import solver_rule
 from sknest._model.targets import Classes
 from sknest._training.members.store import MemberStore
 from sknest._utils.rules import NONE, instance, one_of, parameter
@@ -48,7 +49,7 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     ['stop']
     """
 
-    solver: str = parameter("auto", one_of("auto", "muon", "adamw", "radam", "lbfgs"))
+    solver: str = parameter("auto", solver_rule(classifies=True))
     class_weight: dict[Any, float] | str | None = parameter(
         None, instance(dict, "a dict") | one_of("balanced") | NONE
     )
@@ -101,9 +102,9 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         logs = self.predict_log_proba(X)
         return np.exp(logs, out=logs)
 
-    def _adopt(self, store: MemberStore) -> None:
-        super()._adopt(store)
-        targets = store.committed.targets
+    def _set_fitted_attributes(self, store: MemberStore) -> None:
+        super()._set_fitted_attributes(store)
+        targets = store.committed.ensemble.targets
         assert isinstance(targets, Classes)
         self.classes_ = targets.classes
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Recipe(NamedTuple):
-    """The defaults are the plain recipe. The second group multiplies the rules of `defaults`."""
+    """The defaults are the plain recipe. The second group multiplies the rules of `auto`."""
 
     solver: str = "adamw"
     depth: int = 2
@@ -23,6 +23,10 @@ class Recipe(NamedTuple):
     batch: int = 1
     rate: float = 1
     decay: float = 1
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Recipe()
 
 
 _muon = partial(Recipe, "muon", knots=33, start="relu", activation_rate=1.5, batch=2)

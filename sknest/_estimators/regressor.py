@@ -14,21 +14,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import Sample, read_values
 from sknest._estimators.base import NestNetEstimator, has_partial_fit
-from sknest._estimators.parameters import documented
-from sknest._intervals.residual_model import MOST_BANDS
-from sknest._model.ensemble import Ensemble
+from sknest._estimators.docstrings import documented
+from sknest._intervals.residual_model import MAX_TARGETS
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
+from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
-from sknest._utils.warn import warn
 
 
 def _losses() -> Rule:
     return one_of(*(name for name, record in LOSSES.items() if not record.kind.classifies))
 
 
-def _check_not_a_changed_surrogate(ensemble: Ensemble) -> None:
-    if ensemble.members[0].settings.solver == "evidence":
+def _check_not_a_changed_surrogate(model: TrainedModel) -> None:
+    if model.solver.has_error_bars and model.error_bars is None:
         raise ValueError(
             "Error bars need the members as fit left them, and they have changed. Call fit again; "
             "warm_start=True goes on from the changed ones."
@@ -115,16 +114,19 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         if not BOOLEAN.accepts(return_std):
             raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
-        table, ensemble = self._fitted_table(X), self._store.ensemble
-        if return_std and not ensemble.findings.doubt:
-            _check_not_a_changed_surrogate(ensemble)
+        table = self._fitted_table(X)
+        model = self._store.model
+        if not return_std:
+            return model.ensemble.predict(table, model.ensemble.targets.decide)
+
+        if model.error_bars is None:
+            _check_not_a_changed_surrogate(model)
             raise ValueError(
-                f'return_std=True needs solver="evidence", and this model was fitted with '
-                f"{ensemble.members[0].settings.solver!r}. Fit with presets.surrogate(), or call "
-                "predict_interval."
+                'return_std=True needs solver="evidence", and this model was fitted with '
+                f"{model.solver.name!r}. Fit with presets.surrogate(), or call predict_interval."
             )
-        found = ensemble.predict(table, ensemble.targets.decide)
-        return (found, ensemble.deviations(table)) if return_std else found
+        predictions = model.ensemble.predict(table, model.ensemble.targets.decide)
+        return predictions, model.error_bars.predict(table)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return bounds between which a row's y lies with about the given probability.
@@ -147,37 +149,36 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         if not FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
-        table, ensemble = self._fitted_table(X), self._store.ensemble
-        if ensemble.findings.doubt and not ensemble.findings.bands:
-            middle = ensemble.predict(table, ensemble.targets.decide)
-            reach = ensemble.deviations(table) * -special.ndtri((1 - coverage) / 2)
-            return np.stack([middle - reach, middle + reach], axis=-1)
-        if not ensemble.findings.bands:
-            _check_not_a_changed_surrogate(ensemble)
-        if (n_targets := ensemble.targets.n_targets) > MOST_BANDS:
+        table = self._fitted_table(X)
+        model = self._store.model
+        ensemble = model.ensemble
+        intervals = model.results.intervals
+
+        if intervals is not None:
+            intervals.warn_if_too_few_rows(coverage)
+            return intervals.predict(ensemble, table, float(coverage))
+        if model.error_bars is not None:
+            predictions = ensemble.predict(table, ensemble.targets.decide)
+            half_width = model.error_bars.predict(table) * -special.ndtri((1 - coverage) / 2)
+            return np.stack([predictions - half_width, predictions + half_width], axis=-1)
+
+        _check_not_a_changed_surrogate(model)
+        if ensemble.targets.n_targets > MAX_TARGETS:
             raise ValueError(
-                f"predict_interval takes up to {MOST_BANDS} targets; this model has {n_targets}. "
-                "Fit one model for each group of targets."
+                f"predict_interval takes up to {MAX_TARGETS} targets; this model has "
+                f"{ensemble.targets.n_targets}. Fit one model for each group of targets."
             )
-        if not ensemble.findings.bands:
-            raise ValueError(
-                "predict_interval needs held-out rows that this model has never trained on, and it "
-                "has too few or none. They are lost by partial_fit, a warm start on other rows, or "
-                "a change to a member, and a model from sknest 0.1 has none. Call fit with X_val, "
-                "or afresh with early_stopping=True."
-            )
-        if coverage > ((n_rows := ensemble.findings.bands[0].n_rows) - 1) / (n_rows + 1):
-            warn(
-                f"coverage={coverage} needs more than the {n_rows} held-out rows that an interval "
-                "rests on, and these may cover less. A group counts as one row, and uneven weights "
-                "as fewer. Lower the coverage, or fit on more rows or with more members."
-            )
-        return ensemble.intervals(table, float(coverage))
+        raise ValueError(
+            "predict_interval needs held-out rows that this model has never trained on, and it "
+            "has too few or none. They are lost by partial_fit, a warm start on other rows, or "
+            "a change to a member, and a model from sknest 0.1 has none. Call fit with X_val, "
+            "or afresh with early_stopping=True."
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
         check_is_fitted(self)
-        if not (loss := self._store.committed.targets.loss).shape:
+        if not (loss := self._store.committed.ensemble.targets.loss).shape:
             return super().score(X, y, sample_weight)
         pairs = zip(np.moveaxis(self.predict(X), -1, 0), loss.level, strict=True)
         scores = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=a) for p, a in pairs]

@@ -1,15 +1,12 @@
 """Tell scikit-learn's callbacks, which came with its version 1.9, of a fit's tasks."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-from sknest._model.ensemble import Ensemble
 from sknest._training.members.store import MemberStore
-
-if TYPE_CHECKING:
-    from sknest._training.trainer import Trainer
+from sknest._training.trained_model import TrainedModel
 
 try:
     from sklearn.callback import CallbackSupportMixin as CallbackSupport
@@ -17,49 +14,61 @@ try:
 except ImportError:
     CallbackSupport = object
 
-Work = Callable[["Trainer"], Ensemble]
+GetModel = Callable[[], TrainedModel]
 
 
-def reporting(work: Work, estimator: Any, X: Any, y: Any, sample_weight: Any) -> Work:
-    """Return the same work, done in view of the estimator's callbacks."""
-    if not (hasattr(estimator, "set_callbacks") and hasattr(estimator, "_skl_callbacks")):
-        return work
-    metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-    given = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+class TaskReporter:
+    """The trainer's `Observer`. A task is a member or, if there is only one, an epoch."""
 
-    @with_callbacks
-    def observed(estimator: Any, trainer: "Trainer") -> Ensemble:
-        tasks = _Tasks(estimator._init_callback_context(max_subtasks=trainer.n_tasks), given)
-        ensemble = work(replace(trainer, observer=tasks))
-        tasks.finish(tasks.root, lambda: ensemble)
-        return ensemble
-
-    return lambda trainer: observed(estimator, trainer)
-
-
-class _Tasks:
-    def __init__(self, root: Any, given: dict[str, Any]) -> None:
-        self.root, self.given = root.call_on_fit_task_begin(**given), given
-        self.open: deque[Any] = deque()
-        self.n_left = root.max_subtasks
+    def __init__(self, root_context: Any, hook_arguments: dict[str, Any]) -> None:
+        self.hook_arguments = hook_arguments
+        self.root = root_context.call_on_fit_task_begin(**hook_arguments)
+        self.open_tasks: deque[Any] = deque()
+        self.n_planned_left = root_context.max_subtasks
 
     def begin(self, name: str, is_extra: bool = False) -> None:
-        self.n_left -= not is_extra
-        self.root.max_subtasks += is_extra or self.n_left < 0  # A skorch callback can add epochs.
+        if is_extra or self.n_planned_left == 0:  # A skorch callback can add epochs.
+            self.root.max_subtasks += 1
+        else:
+            self.n_planned_left -= 1
         # A task of unknown length gets a line of its own in the progress bar.
         task = self.root.subcontext(task_name=name, max_subtasks=None if is_extra else 0)
-        self.open.append(task.call_on_fit_task_begin(**self.given))
+        self.open_tasks.append(task.call_on_fit_task_begin(**self.hook_arguments))
 
-    def end(self, model: Callable[[], Ensemble] | None) -> bool:
-        return self.finish(self.open.popleft(), model)
+    def end(self, model: GetModel | None) -> bool:
+        return self._end_task(self.open_tasks.popleft(), model)
 
-    def finish(self, task: Any, model: Callable[[], Ensemble] | None) -> bool:
-        fitted = None if model is None else lambda: self._attributes(model())
-        return task.call_on_fit_task_end(**self.given, reconstruction_attributes=fitted)
+    def end_fit(self, model: TrainedModel) -> None:
+        self._end_task(self.root, lambda: model)
 
-    def _attributes(self, ensemble: Ensemble) -> dict[str, Any]:
-        estimator = self.given["estimator"]
+    def _end_task(self, task: Any, model: GetModel | None) -> bool:
+        attributes = None if model is None else lambda: self._fitted_attributes(model())
+        return task.call_on_fit_task_end(
+            **self.hook_arguments, reconstruction_attributes=attributes
+        )
+
+    def _fitted_attributes(self, model: TrainedModel) -> dict[str, Any]:
+        """Return the attributes that the estimator would have if its fit ended with this model."""
+        estimator = self.hook_arguments["estimator"]
         twin = object.__new__(type(estimator))
         vars(twin).update(vars(estimator))
-        twin._adopt(MemberStore(ensemble))
+        twin._set_fitted_attributes(MemberStore(model))
         return {name: vars(twin)[name] for name in twin._fitted_attributes & vars(twin).keys()}
+
+
+@contextmanager
+def reporting_tasks(
+    estimator: Any, n_tasks: int, X: Any, y: Any, sample_weight: Any
+) -> Iterator[TaskReporter | None]:
+    """Give a reporter for the block, or None if the estimator has no callbacks."""
+    if not (hasattr(estimator, "set_callbacks") and hasattr(estimator, "_skl_callbacks")):
+        yield None
+        return
+    metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+    hook_arguments = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
+    try:
+        yield TaskReporter(estimator._init_callback_context(max_subtasks=n_tasks), hook_arguments)
+    finally:
+        # scikit-learn tears the callbacks down when a function with this decorator returns. On fit
+        # itself, it would do so after the commit, too late for a failure to be rolled back.
+        with_callbacks(lambda estimator: None)(estimator)

@@ -11,10 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import read_weights
 from sknest._data.table import Table
-from sknest._estimators.classifier import NestNetClassifier
-from sknest._estimators.regressor import NestNetRegressor
 from sknest._explain.masked_rows import MaskedRows, as_cells
 from sknest._explain.shapley import FoldedWalk, Walk, shapley_values
+from sknest._model.estimator_interface import EnsembleEstimator
 
 MAX_VALUES = 2**30
 MAX_COLUMNS = 2000
@@ -112,9 +111,9 @@ class _Explanation(Bunch):
 
 def _folded_walk(model: Any, table: Table, background: Table) -> Walk | None:
     """Return the fast walk, if each input of the model's layers comes from one of these columns."""
-    if type(model) not in (NestNetClassifier, NestNetRegressor):
-        return None  # A subclass may predict in its own way.
-    ensemble = model._store.ensemble
+    if not isinstance(model, EnsembleEstimator) or model._has_own_predictions():
+        return None
+    ensemble = model._current_ensemble()
     if ensemble.encoder.derived.pairs or not ensemble.opened:
         return None
     targets = ensemble.targets

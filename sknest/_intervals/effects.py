@@ -11,11 +11,12 @@ from scipy import sparse
 
 from sknest._data.columns.dates import DAY, Dates
 from sknest._data.columns.numbers import Numbers
-from sknest._engines.batches import EncodedData
+from sknest._intervals.interval_model import IntervalModel
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import LogLink
-from sknest._model.settings import places
+from sknest._model.settings import fold_indices
 from sknest._model.targets import Values
+from sknest._rows.batches import EncodedData
 
 _FEWEST_MEMBERS = 3  # Fewer would show their own noise as an effect.
 
@@ -35,6 +36,7 @@ class Cycle(NamedTuple):
 @dataclass(frozen=True)
 class Effects:
     ensemble: Ensemble
+    intervals: IntervalModel
     data: EncodedData
 
     def as_they_are(self, rows: np.ndarray) -> Response:
@@ -83,7 +85,7 @@ class Effects:
     def _model(self) -> Ensemble:
         """The members of the first folds stand in for all, at a fraction of the cost."""
         members = self.ensemble.members
-        folds = places(member.settings for member in members)
+        folds = fold_indices(member.settings for member in members)
         n_folds = math.ceil(_FEWEST_MEMBERS / folds.count(0))
         kept = (member for member, fold in zip(members, folds, strict=True) if fold < n_folds)
         return replace(self.ensemble, members=tuple(kept))
@@ -91,7 +93,10 @@ class Effects:
     def _respond(self, rows: np.ndarray, encoded: np.ndarray, values: np.ndarray) -> Response:
         targets = self.ensemble.targets
         assert isinstance(targets, Values)
-        chunks = map(self._model.outputs_and_log_scales, self._changed(rows, encoded, values))
+        chunks = (
+            self.intervals.outputs_and_log_scales(self._model, X)
+            for X in self._changed(rows, encoded, values)
+        )
         outputs, log_scales = map(np.concatenate, zip(*chunks, strict=True))
         if not isinstance(targets.loss, LogLink):
             outputs = targets.loss.link(np, outputs)

@@ -2,27 +2,33 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, stats
 
 from sknest._data.sample import Sample
-from sknest._engines import distinct_rows
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._intervals import fit_residual_model
 from sknest._intervals.effects import Effects
 from sknest._intervals.fit_novelty import measure_novelty
-from sknest._intervals.novel_cells import NovelCells, find_novel_cells
+from sknest._intervals.interval_model import IntervalModel
+from sknest._intervals.novel_cells import NovelCells, all_extents, find_novel_cells
 from sknest._intervals.novelty import Novelty
-from sknest._intervals.residual_model import MOST_BANDS, N_OWN_CLUES, ResidualModel, disagreement
+from sknest._intervals.residual_model import (
+    MAX_TARGETS,
+    N_OWN_FEATURES,
+    ResidualModel,
+    disagreement,
+)
 from sknest._model.architecture import CHUNK_CELLS
 from sknest._model.ensemble import Ensemble
-from sknest._model.losses import LogLink
-from sknest._model.settings import places
+from sknest._model.losses import LogLink, Loss
+from sknest._model.settings import fold_indices
 from sknest._model.targets import Values
-from sknest._training.folds import Fold, deal
-from sknest._training.mixture import HeldOutOutputs
+from sknest._rows import distinct_rows
+from sknest._rows.batches import EncodedData, RowSubset
+from sknest._rows.folds import Fold, deal
+from sknest._rows.held_out import HeldOutOutputs
 
 _FEWEST_HELD, _MOST_HELD, _MOST_CLUES = 5, 10_000, 200
 # So many held-out rows with a gap, or a new level, show what share of its deviation a band lacks.
@@ -42,32 +48,34 @@ class HeldOut(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def with_intervals(
-    ensemble: Ensemble, folds: list[Fold], opinions: list[HeldOutOutputs | None], shift: np.ndarray,
-    sample: Sample, valid: Sample | None,
-) -> Ensemble:  # fmt: skip
-    """``shift`` is how far the outputs have moved since the members gave their opinions."""
+def fit_intervals(
+    ensemble: Ensemble,
+    importances: np.ndarray | None,
+    folds: list[Fold],
+    opinions: list[HeldOutOutputs | None],
+    shift: np.ndarray,
+    sample: Sample,
+    valid: Sample | None,
+) -> IntervalModel | None:
+    """``shift`` is how far the outputs have moved since the members gave their held-out ones."""
     held = _held_out(ensemble, [rows for _, rows in folds], opinions, shift)
     if held is None:
-        return ensemble
-    ensemble = _with_findings(ensemble, bands=_bands(ensemble, held))
+        return None
+    model = IntervalModel(_bands(ensemble, importances, held))
 
     relative = held.misses
     if isinstance(ensemble.targets.loss, LogLink):
         relative = held.misses / np.exp(held.outputs).mean(axis=0)
     noise = np.average(relative**2, axis=0, weights=held.data.weight[held.rows])
-    effects = Effects(ensemble, folds[0][0].data)
-    novelty = measure_novelty(effects, sample, noise)
+    effects = Effects(ensemble, model, folds[0][0].data)
+    novelty = measure_novelty(effects, importances, sample, noise)
     if not (np.isfinite(novelty.if_unknown).all() and np.isfinite(novelty.curves).all()):
-        return ensemble
+        return model
     if valid is None:
         novelty = _less_untrained_levels(novelty, effects, folds)
-    cells = _novel_cells(_with_findings(ensemble, novelty=novelty), valid or sample, held.rows)
-    return _with_findings(ensemble, novelty=_less_what_bands_hold(novelty, ensemble, held, cells))
-
-
-def _with_findings(ensemble: Ensemble, **changes: Any) -> Ensemble:
-    return replace(ensemble, findings=replace(ensemble.findings, **changes))
+    cells = _novel_cells(ensemble, novelty, valid or sample, held.rows)
+    novelty = _less_what_bands_hold(novelty, model, ensemble.targets.loss, held, cells)
+    return replace(model, novelty=novelty)
 
 
 def _held_out(
@@ -78,7 +86,7 @@ def _held_out(
 ) -> HeldOut | None:
     """Return None if the model can have no intervals."""
     targets = ensemble.targets
-    if not isinstance(targets, Values) or targets.n_targets > MOST_BANDS or not any(opinions):
+    if not isinstance(targets, Values) or targets.n_targets > MAX_TARGETS or not any(opinions):
         return None
     if targets.n_outputs != targets.centre.size:  # A loss with outputs that are not predictions.
         return None
@@ -87,7 +95,7 @@ def _held_out(
         if opinion:
             folds[id(valid)][index] = opinion
     fullest, found = max(map(len, folds.values())), []
-    all_places = np.array(places(member.settings for member in ensemble.members))
+    all_places = np.array(fold_indices(member.settings for member in ensemble.members))
     for fold in (fold for fold in folds.values() if len(fold) == fullest):
         each = np.array([opinion.outputs for opinion in fold.values()], dtype=float)
         votes, rows = ensemble.votes[list(fold)], fold[min(fold)].rows
@@ -105,22 +113,24 @@ def _held_out(
     return HeldOut(data, rows, outputs, unrest, misses)
 
 
-def _bands(ensemble: Ensemble, held: HeldOut) -> tuple[ResidualModel, ...]:
+def _bands(
+    ensemble: Ensemble, importances: np.ndarray | None, held: HeldOut
+) -> tuple[ResidualModel, ...]:
     encoder, data, rows = ensemble.encoder, held.data, held.rows
     columns = np.arange(encoder.own_width)
-    if (known := ensemble.findings.importances) is not None:
-        columns = np.argsort(-known[encoder.sources[columns, 0]], kind="stable")
+    if importances is not None:
+        columns = np.argsort(-importances[encoder.sources[columns, 0]], kind="stable")
     columns, is_dense = columns[:_MOST_CLUES], not sparse.issparse(data.X)
     X = data.X[np.ix_(rows, columns)] if is_dense else data.X[rows][:, columns].toarray()
-    clues = dict(zip((columns + N_OWN_CLUES).tolist(), X.T.astype(float), strict=True))
+    features = dict(zip((columns + N_OWN_FEATURES).tolist(), X.T.astype(float), strict=True))
     weight = data.weight[rows].astype(float)
     masses = weight if data.groups is None else np.bincount(data.groups[rows], weight)
     worth = masses.sum() ** 2 / (masses**2).sum() / len(rows)  # Kish's, with a group as one row.
     parts = deal(RowSubset(data, rows), fit_residual_model.N_PARTS, seed=0)
     rest = weight, parts, distinct_rows.first_copies(data, rows), worth
     return tuple(
-        fit_residual_model.fit_band(
-            {0: z, 1: u} | clues, N_OWN_CLUES + encoder.n_numbers, miss, *rest
+        fit_residual_model.fit_residual_model(
+            {0: z, 1: u} | features, N_OWN_FEATURES + encoder.n_numbers, miss, *rest
         )
         for z, u, miss in zip(held.outputs.T, held.unrest.T, held.misses.T, strict=True)
     )
@@ -141,7 +151,7 @@ def _less_untrained_levels(novelty: Novelty, effects: Effects, folds: list[Fold]
 
 
 def _less_what_bands_hold(
-    novelty: Novelty, ensemble: Ensemble, held: HeldOut, cells: NovelCells
+    novelty: Novelty, model: IntervalModel, loss: Loss, held: HeldOut, cells: NovelCells
 ) -> Novelty:
     """Where held-out rows were novel too, keep only what their bands fail to cover."""
     is_first = distinct_rows.first_copies(held.data, held.rows)
@@ -154,7 +164,7 @@ def _less_what_bands_hold(
     if not len(common):
         return novelty
     X, weight = held.data.X[held.rows], held.data.weight[held.rows]
-    log_scales = ensemble.log_scales(held.outputs, held.unrest, X)
+    log_scales = model.log_scales(held.outputs, held.unrest, X)
     factors, variance = np.exp(novelty.exponents * log_scales), np.zeros(log_scales.shape)
     # Gaps come together. What one column has added to a row is not needed again for the next.
     for column in common[np.argsort(-if_unknown[common].sum(axis=1), kind="stable")]:
@@ -162,7 +172,7 @@ def _less_what_bands_hold(
         is_enough = []
         for share in _SHARES:
             extra = np.sqrt(variance[rows] + (share * if_unknown[column]) ** 2) * factors[rows]
-            ends = ensemble.offsets(held.outputs[rows], log_scales[rows], extra, _COVERAGE)
+            ends = model.offsets(loss, held.outputs[rows], log_scales[rows], extra, _COVERAGE)
             is_inside = (ends[..., 0] <= held.misses[rows]) & (held.misses[rows] <= ends[..., 1])
             covered = np.average(is_inside, axis=0, weights=weight[rows] + 1e-30)
             is_enough.append((covered >= _COVERAGE) | (share == 1))
@@ -171,12 +181,15 @@ def _less_what_bands_hold(
     return replace(novelty, if_unknown=if_unknown)
 
 
-def _novel_cells(ensemble: Ensemble, source: Sample, rows: np.ndarray) -> NovelCells:
+def _novel_cells(
+    ensemble: Ensemble, novelty: Novelty, source: Sample, rows: np.ndarray
+) -> NovelCells:
     """Find them a chunk at a time, with no temporary the size of the table."""
     table, encoder, parts = source.table, ensemble.encoder, []
     rows = np.arange(table.shape[0])[source.rows][rows]
     size = len(rows) if encoder.keeping_sparse(table) else CHUNK_CELLS // table.shape[1] + 1
+    extents = all_extents(encoder, novelty.spare_extents)
     for start in range(0, len(rows), size):
-        cells = find_novel_cells(encoder, ensemble.extents, table, rows[start : start + size])
+        cells = find_novel_cells(encoder, extents, table, rows[start : start + size])
         parts.append(cells._replace(rows=cells.rows + start))
     return NovelCells.joined(parts)

@@ -7,12 +7,12 @@ from sknest._data.columns.numbers import Numbers
 from sknest._data.derived import FEWEST_ROWS
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
-from sknest._engines import distinct_rows
 from sknest._intervals import extrapolation
 from sknest._intervals.effects import Effects, longest_cycle
 from sknest._intervals.extrapolation import DISTANCES, LONGEST_LAG, N_STEPS
 from sknest._intervals.novel_cells import all_extents
 from sknest._intervals.novelty import Novelty
+from sknest._rows import distinct_rows
 
 # Only so many columns are measured, the most important. The others follow from their importances.
 _MOST_HIDDEN, _MOST_SWEPT = 24, 10
@@ -24,10 +24,11 @@ _KNOTS_BY_CHANCE = 50  # A useless column's effect varies as if so many means we
 _LEAST_OVERLAP = 0.15  # The share of a range that must repeat a cycle, to show that it is one.
 
 
-def measure_novelty(effects: Effects, sample: Sample, noise: np.ndarray) -> Novelty:
+def measure_novelty(
+    effects: Effects, importances: np.ndarray | None, sample: Sample, noise: np.ndarray
+) -> Novelty:
     """``noise`` is the variance of each target's held-out errors, on the scale of the link."""
     ensemble, data, n_columns = effects.ensemble, effects.data, sample.table.shape[1]
-    importances = ensemble.findings.importances
     importances = np.ones(n_columns) if importances is None else importances
     rows = np.random.default_rng(0).permutation(len(data.y))[:_MOST_CANDIDATES]
     rows = rows[distinct_rows.first_copies(data, rows)]

@@ -7,8 +7,8 @@ from scipy import sparse, special
 
 from sknest._data.derived import FEWEST_ROWS
 from sknest._data.rounding import without_rounding
-from sknest._engines import distinct_rows
 from sknest._intervals.residual_model import ResidualModel
+from sknest._rows import distinct_rows
 
 N_PARTS = 5
 _KNOT_LEVELS, _MOST_LEVELS = np.linspace(0.005, 0.995, 5), 24
@@ -20,8 +20,8 @@ _LOGITS = np.linspace(-8, 8, 161)
 _LEAST_STEP = 0.5  # Rows of little weight have almost one level, and would give a tail any slope.
 
 
-def fit_band(
-    clues: dict[int, np.ndarray], first_code: int, errors: np.ndarray, weight: np.ndarray,
+def fit_residual_model(
+    features: dict[int, np.ndarray], first_code: int, errors: np.ndarray, weight: np.ndarray,
     parts: np.ndarray, is_first: np.ndarray, worth: float,
 ) -> ResidualModel:  # fmt: skip
     """Each row's error is measured in a scale that was learned on the other ``parts``.
@@ -29,11 +29,11 @@ def fit_band(
     Groups and uneven weights make a row worth less than an independent one. Nothing that
     is stored rests on fewer than three different rows: ``is_first`` is false for a row's copies.
     """
-    found = {j: _knots(values[is_first], j >= first_code) for j, values in clues.items()}
+    found = {j: _knots(values[is_first], j >= first_code) for j, values in features.items()}
     knots = {j: each for j, each in found.items() if len(each) > 1}
     logs, heights, weight = np.zeros(len(errors)), {}, weight / weight.mean()
     if knots and (typical := np.quantile(np.abs(errors), 0.75) or np.abs(errors).max()):
-        basis = sparse.hstack([_hats(clues[j], each) for j, each in knots.items()], format="csr")
+        basis = sparse.hstack([_hats(features[j], each) for j, each in knots.items()], format="csr")
         has_enough_rows = (basis[is_first] > 0).sum(axis=0) >= FEWEST_ROWS
         basis = sparse.csr_array(basis * has_enough_rows)  # The other knots keep a height of zero.
         edges = np.cumsum([0, *map(len, knots.values())])
@@ -45,7 +45,7 @@ def fit_band(
     shapes, scaled = np.array_split(np.argsort(logs), n_shapes), errors * np.exp(-logs)
     quantiles = [_quantiles(scaled[rows], weight[rows], is_first[rows], worth) for rows in shapes]
     return ResidualModel(
-        clues=tuple(heights),
+        features=tuple(heights),
         knots=tuple(knots[j] for j in heights),
         heights=tuple(heights.values()),
         centres=np.sort([logs[rows].mean() for rows in shapes]),

@@ -8,8 +8,8 @@ from scipy import sparse, special
 
 from sknest._utils.rules import require
 
-MOST_BANDS = 32
-N_OWN_CLUES = 2
+MAX_TARGETS = 32
+N_OWN_FEATURES = 2
 """The clues to a row's error are its output, the members' disagreement, and its encoded columns."""
 
 
@@ -21,7 +21,7 @@ class ResidualModel:
     and of large scale have quantiles of their own, as their errors may differ in shape.
     """
 
-    clues: tuple[int, ...]
+    features: tuple[int, ...]
     knots: tuple[np.ndarray, ...]
     heights: tuple[np.ndarray, ...]
     centres: np.ndarray  # The logarithm of the scale at which each row of quantiles holds.
@@ -31,12 +31,12 @@ class ResidualModel:
 
     def log_scales(self, output: np.ndarray, unrest: np.ndarray, X: Any) -> np.ndarray:
         """Return the logarithm of each row's scale."""
-        columns = [j for j in self.clues if j >= N_OWN_CLUES]
-        part = X[:, np.array(columns, dtype=int) - N_OWN_CLUES]
+        columns = [j for j in self.features if j >= N_OWN_FEATURES]
+        part = X[:, np.array(columns, dtype=int) - N_OWN_FEATURES]
         found = dict(zip(columns, part.toarray().T if sparse.issparse(X) else part.T, strict=True))
         found |= {0: output, 1: unrest}
         logs = np.zeros(len(output))
-        for j, knots, heights in zip(self.clues, self.knots, self.heights, strict=True):
+        for j, knots, heights in zip(self.features, self.knots, self.heights, strict=True):
             logs += np.interp(found[j], knots, heights)
         return logs
 
@@ -59,7 +59,9 @@ class ResidualModel:
 
     def check(self) -> None:
         lengths = [list(map(len, each)) for each in (self.knots, self.heights)]
-        fits = lengths[0] == lengths[1] and len(self.clues) == len(self.knots) and all(lengths[0])
+        fits = (
+            lengths[0] == lengths[1] and len(self.features) == len(self.knots) and all(lengths[0])
+        )
         fits &= self.quantiles.shape == (len(self.centres), len(self.logits))
         require(fits and self.quantiles.size, "the intervals' tables differ in size")
         rising = (*self.knots, self.centres, self.logits, self.quantiles)

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 from sknest._io import codec
-from sknest._io.migrations import State, check_version
+from sknest._migrations import State, check_version
 from sknest._utils.atomic_write import FilePath, write_atomically
 
 _MAX_HEADER = 100_000_000  # The bytes of JSON that safetensors will read.

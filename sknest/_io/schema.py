@@ -10,24 +10,28 @@ import numpy as np
 
 from sknest._data.derived import Derived
 from sknest._data.encoder import Encoder
+from sknest._intervals.interval_model import IntervalModel
 from sknest._intervals.novelty import Novelty
-from sknest._intervals.residual_model import N_OWN_CLUES, ResidualModel
+from sknest._intervals.residual_model import ResidualModel
+from sknest._io.consistency import check_model
 from sknest._model.architecture import Architecture
-from sknest._model.ensemble import Ensemble, Findings, MemberState, Problem
+from sknest._model.ensemble import Ensemble, MemberState, Problem
 from sknest._model.monotone import Directions
-from sknest._model.settings import SCHEDULES, SOLVERS, Settings
+from sknest._model.settings import SCHEDULES, Settings
 from sknest._model.targets import Classes, Values
-from sknest._registry import COLUMNS, LOSSES, NOTATIONS, PARTS
+from sknest._registry import ATTACHMENTS, COLUMNS, LOSSES, NOTATIONS, PARTS, SOLVERS
 from sknest._surrogate.error_bars import LaplacePosterior
-from sknest._surrogate.prior import Prior
+from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils import rules
 from sknest._utils.records import (
     MATRIX,
+    NOT_STORED,
     VECTOR,
     Many,
     Maybe,
     OneOf,
     Record,
+    StoredAs,
     array,
     dict_of,
     list_of,
@@ -45,7 +49,7 @@ from sknest._utils.rules import (
     require,
 )
 
-_MOST_STEPS = 2**36  # Years of training.
+_SOLVER = rules.Rule("the name of a solver", lambda v: isinstance(v, str) and v in SOLVERS)
 _SCALAR = instance(bool | int | float | str | None, "plain values")
 _ARRAYS = dict_of(instance(np.ndarray, "arrays"))
 
@@ -73,7 +77,7 @@ class _History:
 
 
 _SETTINGS = Record(
-    Settings, solver=one_of(*SOLVERS), max_iter=COUNT, batch_size=COUNT,
+    Settings, solver=_SOLVER, max_iter=COUNT, batch_size=COUNT,
     learning_rate_init=POSITIVE, learning_rate=one_of(*SCHEDULES),
     activation_lr_factor=NON_NEGATIVE, weight_decay=NON_NEGATIVE, dropout=rules.DROPOUT,
     early_stopping=BOOLEAN, n_iter_no_change=COUNT, input_sparsity=rules.DROPOUT,
@@ -82,12 +86,14 @@ _SETTINGS = Record(
 _DIRECTIONS = Many(rules.integer(-1, 1))
 _ARCHITECTURE = Record(
     Architecture, n_numbers=rules.integer(0), parts=Many(OneOf(PARTS)),
-    dtype=one_of("float32", "float64"),
+    attachments=Many(OneOf(ATTACHMENTS)), dtype=one_of("float32", "float64"),
     directions=Record(Directions, numbers=_DIRECTIONS, layers=Many(_DIRECTIONS)),
 )  # fmt: skip
 _MEMBER = Record(
     MemberState, architecture=_ARCHITECTURE, settings=_SETTINGS, seed=SEED,
-    weights=_ARRAYS, optimizer=dict_of(_ARRAYS), history=_History(),
+    weights=_ARRAYS,
+    optimizer_state=StoredAs("optimizer", dict_of(_ARRAYS)), history=_History(),
+    change=NOT_STORED, in_torch=NOT_STORED,  # An edited member is refused.
 )  # fmt: skip
 _LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
 _PER_TARGET = array(float) | VECTOR | MATRIX
@@ -106,14 +112,15 @@ _DERIVED = Record(
     pairs=Many(Many(rules.integer(0))), n_keys=Many(COUNT), keys=VECTOR,
 )  # fmt: skip
 _ENCODER = Record(
-    Encoder, columns=Many(OneOf(COLUMNS)), left_out=dict_of(list_of(rules.integer(0))),
+    Encoder, groups=StoredAs("columns", Many(OneOf(COLUMNS))),
+    left_out=dict_of(list_of(rules.integer(0))),
     derived=_DERIVED, notations=Many(OneOf(NOTATIONS)),
 )  # fmt: skip
-_BAND = Record(
-    ResidualModel, clues=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR),
+_RESIDUAL_MODEL = Record(
+    ResidualModel, features=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR),
     centres=VECTOR, logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
 )  # fmt: skip
-_DOUBT = Record(
+_POSTERIOR = Record(
     LaplacePosterior, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
     checksum=instance(str, "a checksum"),
 )  # fmt: skip
@@ -122,97 +129,36 @@ _NOVELTY = Record(
     curves=array(float, None, None, None, None), curve_of_column=array(np.int64, None),
     curve_factors=VECTOR, exponents=VECTOR, in_bands=VECTOR,
 )  # fmt: skip
-_FINDINGS = Record(
-    Findings, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
-    holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE, bands=Many(_BAND),
-    doubt=Maybe(_DOUBT), novelty=Maybe(_NOVELTY),
+_INTERVALS = Record(IntervalModel, residual_models=Many(_RESIDUAL_MODEL), novelty=Maybe(_NOVELTY))
+_RESULTS = Record(
+    FitResults, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
+    holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE,
+    intervals=Maybe(_INTERVALS), posterior=Maybe(_POSTERIOR),
 )  # fmt: skip
 _ENSEMBLE = Record(
-    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER),
-    engine=one_of("torch", "compiled"), findings=_FINDINGS,
-)  # fmt: skip
+    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER)
+)
+_MODEL = Record(
+    TrainedModel, ensemble=_ENSEMBLE, engine=one_of("torch", "compiled"), results=_RESULTS
+)
 
 
-def write_ensemble(ensemble: Ensemble, n_features: int) -> dict[str, Any]:
-    """Whatever this returns, `read_ensemble` takes."""
-    ensemble.check_unchanged("Saving or copying a model")
-    stored = _ENSEMBLE.write(ensemble)
+def write_model(model: TrainedModel, n_features: int) -> dict[str, Any]:
+    """Whatever this returns, `read_model` takes. The ensemble's entries lie beside the others."""
+    model.ensemble.check_unchanged("Saving or copying a model")
+    stored = _MODEL.write(model)
+    stored = stored.pop("ensemble") | stored
     try:
-        read_ensemble(stored, n_features)
+        read_model(stored, n_features)
     except ValueError as error:
         message = f"This model would not open again: {error}. Undo what was done to its members."
         raise ValueError(message) from None
     return stored
 
 
-def read_ensemble(stored: dict[str, Any], n_features: int) -> Ensemble:
-    ensemble: Ensemble = _ENSEMBLE.read(stored, "fitted")
-    encoder, members = ensemble.encoder, ensemble.members
-    require(encoder.groups and members, "there are no columns, or no members")
-    used = [j for group in encoder.groups for j in group.positions.tolist()]
-    require(len(set(used)) == len(used), "a column is of two kinds")
-    require(max(used, default=0) < n_features, f"a column is not among the {n_features} of X")
-    chosen = ensemble.problem.fixed.get("categorical_features")
-    listed = set(chosen if isinstance(chosen, list) else ()).intersection(used)
-    agrees = not encoder.categories if chosen is None else listed <= encoder.categories.keys()
-    require(agrees, "categorical_features contradicts the kinds of the columns")
-    for member in members:
-        member.architecture.check_between(encoder, ensemble.targets.n_outputs)
-        solver = ensemble.problem.fixed.get("solver")
-        is_mixed = solver == "auto" and member.settings.is_stochastic
-        require(member.settings.solver == solver or is_mixed, "it names two different solvers")
-        _check_tensors(member)
-        prior = member.architecture.find(Prior)
-        require((prior is None) != (solver == "evidence"), "the solver and the prior disagree")
-        if prior:
-            prior.check_beside(member.architecture.layers, member.weights)
-    require(
-        ensemble.votes.min() >= 0 and ensemble.votes.any(),
-        "a member's vote is negative, or none has any",
-    )
-    _check_findings(ensemble, n_features)
-    return ensemble
-
-
-def _check_findings(ensemble: Ensemble, n_features: int) -> None:
-    importances, bands = ensemble.findings.importances, ensemble.findings.bands
-    require(importances is None or len(importances) == n_features, "a column has no importance")
-    n_targets = 0 if ensemble.targets.loss.classifies else ensemble.targets.n_targets
-    require(len(bands) in (0, n_targets), "the intervals do not suit the targets")
-    last = max((clue for band in bands for clue in band.clues), default=0)
-    require(last < N_OWN_CLUES + ensemble.encoder.width, "an interval reads no column")
-    if novelty := ensemble.findings.novelty:
-        fits = novelty.if_unknown.shape == (n_features, len(bands))
-        require(fits, "the tables for novel rows do not suit the columns or the intervals")
-    if doubt := ensemble.findings.doubt:
-        priors = (member.architecture.find(Prior) for member in ensemble.members)
-        shapes = [prior and (len(prior.groups), len(prior.groups)) for prior in priors]
-        fits = shapes == [root.shape for root in doubt.roots]
-        fits &= doubt.box.shape[1] == ensemble.encoder.n_numbers
-        require(fits, "the error bars do not suit the members")
-
-
-def _check_tensors(member: MemberState) -> None:
-    known, trained = set(), set()
-    for name, shape, is_trained, _ in member.architecture.slots():
-        stored, counts = member.weights.get(name, np.array(None)), name.endswith("batches_tracked")
-        dtypes = (np.int64,) if counts else (np.float32, np.float64)
-        fits = stored.shape == shape and stored.dtype in dtypes
-        require(fits, f"{name} is missing, or is not an array of shape {shape} and the right dtype")
-        require(np.isfinite(stored).all(), f"{name} is not finite")
-        require(not counts or 0 <= stored <= _MOST_STEPS, f"{name} is not a count of steps")
-        require(not name.endswith("running_var") or (stored >= 0).all(), f"{name} is negative")
-        known.add(name)
-        trained |= {name} if is_trained else set()
-    strays = (member.weights.keys() - known) | (member.moments.keys() - trained)
-    require(not strays, f"the tensors {strays!r:.100} do not belong")
-    for name, moments in member.moments.items():
-        shape = member.weights[name].shape
-        found = {k: v.shape for k, v in moments.items() if v.dtype in (np.float32, np.float64)}
-        fits = found == {"step": (), "exp_avg": shape, "exp_avg_sq": shape} and len(moments) == 3
-        require(fits, f"the optimiser's state does not suit {name}")
-        step = float(moments["step"])
-        require(0 <= step <= _MOST_STEPS and step.is_integer(), f"{name} took {step:g} steps")
-        # A square may overflow in training, which only stops that weight.
-        sound = np.isfinite(moments["exp_avg"]).all() and (moments["exp_avg_sq"] >= 0).all()
-        require(sound, f"the optimiser's moments of {name} are negative or not finite")
+def read_model(stored: dict[str, Any], n_features: int) -> TrainedModel:
+    nested = {key: value for key, value in stored.items() if key not in _ENSEMBLE.entries}
+    nested["ensemble"] = {key: value for key, value in stored.items() if key in _ENSEMBLE.entries}
+    model: TrainedModel = _MODEL.read(nested, "fitted")
+    check_model(model, n_features)
+    return model

@@ -3,7 +3,7 @@
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
@@ -13,9 +13,9 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sknest._io.migrations import FORMAT_VERSION, State, migrate
-from sknest._utils.interrupts import run_to_end
+from sknest._migrations import FORMAT_VERSION, State, migrate
 from sknest._utils.records import entry, list_of
+from sknest._utils.rollback import Rollback, rolling_back_on_failure
 from sknest._utils.rules import NONE, instance, is_torch_device, require
 
 PUBLIC_ESTIMATORS = (
@@ -83,32 +83,16 @@ class PortableEstimator(BaseEstimator):
             self.feature_names_in_ = np.array(names, dtype=object)
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[list[Callable[[], None]]]:
+    def _all_or_nothing(self) -> Iterator[Rollback]:
         """Wait for any other thread's fit. If the block fails, put the attributes back.
 
-        The block may add steps that undo its other changes to the list that it is given. One
-        handler takes them all, since Ctrl-C could fall between two and leave half of them undone.
+        The block registers whatever else it changes with the rollback that it is given.
         """
         with _LOCKS_GUARD:
             lock = _LOCKS.setdefault(id(self), threading.RLock())
-        with lock:
-            before = dict(self.__dict__)
-            undo_steps: list[Callable[[], None]] = []
-
-            def undo() -> None:
-                for step in undo_steps:
-                    step()
-                self.__dict__.update(before)
-                for name in self.__dict__.keys() - before.keys():
-                    del self.__dict__[name]
-
-            try:
-                yield undo_steps
-            except GeneratorExit:  # Ctrl-C fell just outside the block, perhaps long ago.
-                raise
-            except BaseException:
-                run_to_end(undo)
-                raise
+        with lock, rolling_back_on_failure() as rollback:
+            rollback.keep_attributes(self)
+            yield rollback
 
     def __getstate__(self) -> State:
         rest = dict(self.__dict__)

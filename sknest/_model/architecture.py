@@ -11,12 +11,12 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model import folded
 from sknest._model.monotone import Directions, in_turn
-from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._model.parts.base import Attachment, Component, Part, PartContext, Slot, Weights
 from sknest._model.parts.inputs import FeatureActivations
 from sknest._model.parts.layers import Layers
 from sknest._utils.rules import require
 
-_Part = TypeVar("_Part", bound=Part)
+_Component = TypeVar("_Component", bound=Component)
 CHUNK_CELLS = 2**21
 _WIDE = 1000  # A wider matrix is folded by column, which is how sparse rows read it.
 
@@ -27,10 +27,17 @@ class Architecture:
     parts: tuple[Part, ...]
     dtype: str
     directions: Directions = Directions()  # noqa: RUF009
+    attachments: tuple[Attachment, ...] = ()
 
     @classmethod
-    def design(cls, context: PartContext, kinds: Iterable[type[Part]], dtype: str) -> Self:
-        for kind in kinds:
+    def design(
+        cls,
+        context: PartContext,
+        part_kinds: Iterable[type[Part]],
+        attachment_kinds: Iterable[type[Attachment]],
+        dtype: str,
+    ) -> Self:
+        for kind in part_kinds:
             if (part := kind.design(context)) is not None:
                 width = part.width(context.width, context.encoder)
                 context = context._replace(earlier=(*context.earlier, part), width=width)
@@ -39,10 +46,15 @@ class Architecture:
         outputs = -in_turn(n_outputs) if context.loss.classifies else np.ones(n_outputs)
         all_bound = context.directions.all() and not context.encoder.n_levels
         directions = Directions.choose(context.directions, hidden, outputs, bool(all_bound))
-        return replace(built, directions=directions)
+        attachments = (kind.design(context) for kind in attachment_kinds)
+        return replace(built, directions=directions, attachments=tuple(filter(None, attachments)))
 
-    def find(self, kind: type[_Part]) -> _Part | None:
-        return next((part for part in self.parts if isinstance(part, kind)), None)
+    @property
+    def components(self) -> tuple[Component, ...]:
+        return *self.parts, *self.attachments
+
+    def find(self, kind: type[_Component]) -> _Component | None:
+        return next((each for each in self.components if isinstance(each, kind)), None)
 
     @cached_property
     def layers(self) -> Layers:
@@ -50,7 +62,7 @@ class Architecture:
         return layers
 
     def slots(self) -> Iterator[Slot]:
-        return (slot for part in self.parts for slot in part.slots())
+        return (slot for component in self.components for slot in component.slots())
 
     @cached_property
     def n_parameters(self) -> int:
@@ -82,7 +94,7 @@ class Architecture:
 
     def check_between(self, encoder: Encoder, n_outputs: int) -> None:
         """Raise ValueError unless the parts lead from these columns to that many outputs."""
-        names = [part.name for part in self.parts]
+        names = [component.name for component in self.components]
         require(len(set(names)) == len(names) and Layers.name in names, "a part is lost or doubled")
         require(self.n_numbers == encoder.n_numbers, "the network does not read these columns")
         counts = len(self.directions.numbers), *map(len, self.directions.layers)

@@ -1,7 +1,7 @@
-"""All that fitting makes, as plain data, and how it predicts."""
+"""The members with their encoder and targets, as plain data, and how they predict."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +10,11 @@ from scipy import sparse
 
 from sknest._data.encoder import Encoder
 from sknest._data.table import Table
-from sknest._intervals.novel_cells import all_extents, find_novel_cells
-from sknest._intervals.novelty import Novelty, widened, widened_in_logs
-from sknest._intervals.residual_model import ResidualModel, disagreement
-from sknest._model import folded
+from sknest._model import folded, vote
 from sknest._model.architecture import CHUNK_CELLS, Architecture
-from sknest._model.losses import LogLink
-from sknest._model.parts import vote
 from sknest._model.parts.base import Weights
-from sknest._model.settings import Settings, places
-from sknest._model.targets import Targets, Values
-from sknest._surrogate.error_bars import ErrorBars, LaplacePosterior
+from sknest._model.settings import Settings
+from sknest._model.targets import Targets
 
 _CACHE_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _LANES = 32
@@ -37,6 +31,11 @@ class Problem:
     fixed: dict[str, Any]  # The parameters that cannot change. "auto" if members differ in one.
 
 
+def as_stored(value: Any) -> Any:
+    """Return a parameter's value as `Problem.fixed` holds it."""
+    return list(value) if isinstance(value, tuple) else value
+
+
 @dataclass(frozen=True, eq=False)
 class MemberState:
     """One member at one moment."""
@@ -45,7 +44,7 @@ class MemberState:
     settings: Settings
     seed: int
     weights: Weights
-    moments: Mapping[str, Weights]  # The optimiser's state, by the name of the tensor.
+    optimizer_state: Mapping[str, Weights]  # By the name of the tensor.
     history: list[dict[str, Any]]
     change: str | None = None  # What a user has changed, beyond the values of the weights.
     in_torch: folded.Step | None = None  # Runs such a member, which no longer folds.
@@ -65,36 +64,21 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
-    """What training found out, beside the weights."""
-
-    validation_fraction: float | None = None  # Of the last call that held out rows.
-    n_planned: int | None = None  # The members that were meant, if some were left out.
-    holdout: str | None = None  # A checksum of the rows and folds, if every call had the same.
-    importances: np.ndarray | None = None
-    bands: tuple[ResidualModel, ...] = ()  # For each target of a regression, if rows were held out.
-    doubt: LaplacePosterior | None = None  # If the members have priors.
-    novelty: Novelty | None = None  # Beside the bands, unless the model is from sknest 0.2.
-
-
-@dataclass(frozen=True, eq=False)
 class Ensemble:
     encoder: Encoder
     targets: Targets
     problem: Problem
     members: tuple[MemberState, ...] = ()
-    engine: str = "torch"
-    findings: Findings = field(default_factory=Findings)
 
     def outputs(self, xp: Any, X: Any) -> Any:
         """Return the members' weighted mean output for an encoded matrix, in NumPy or ONNX."""
         factors, shift = self._tally
         total: Any = np.reshape(shift, (-1, 1))
-        for outputs, factor in zip(self._each_output(xp, X), factors, strict=True):
+        for outputs, factor in zip(self.member_outputs(xp, X), factors, strict=True):
             total = outputs * factor + total
         return total.T
 
-    def _each_output(self, xp: Any, X: Any) -> Iterator[Any]:
+    def member_outputs(self, xp: Any, X: Any) -> Iterator[Any]:
         x = folded.Inputs(xp, X.T if sparse.issparse(X) else xp.ascontiguousarray(X.T))
         numbers = x.columns if sparse.issparse(X) else x.columns[: self.encoder.n_numbers]
         for member in self.members:
@@ -106,6 +90,11 @@ class Ensemble:
     @cached_property
     def _tally(self) -> tuple[list[Any], Any]:
         return vote.tally(member.vote for member in self.members)
+
+    @property
+    def factors(self) -> list[Any]:
+        """What each member's outputs are multiplied by."""
+        return self._tally[0]
 
     @property
     def shift(self) -> Any:
@@ -134,83 +123,14 @@ class Ensemble:
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Decode the outputs, a chunk of rows at a time."""
         parts = []
-        for X in self._chunks(table):
+        for X in self.chunks(table):
             with np.errstate(all="ignore"):
                 outputs = self.in_blocks(X)
                 parts.append(decode(outputs))
-            self._check_finite(X, outputs, parts[-1])
+            self.check_finite(X, outputs, parts[-1])
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def intervals(self, table: Table, coverage: float) -> np.ndarray:
-        """Return the ends of each target's interval, in an array of shape (n_rows, ..., 2)."""
-        targets, novelty, parts, start = self.targets, self.findings.novelty, [], 0
-        assert isinstance(targets, Values)
-        for X in self._chunks(table):
-            rows = slice(start, start + X.shape[0])
-            start = rows.stop
-            with np.errstate(all="ignore"):
-                outputs, log_scales = self.outputs_and_log_scales(X)
-                extra = np.zeros_like(log_scales)
-                if novelty:
-                    cells = find_novel_cells(self.encoder, self.extents, table, rows)
-                    extra = novelty.deviations(cells, log_scales)
-                offsets = self.offsets(outputs[:, targets.central], log_scales, extra, coverage)
-                parts.append(targets.around(outputs, offsets))
-            self._check_finite(X, parts[-1])
-        return np.concatenate(parts)
-
-    @cached_property
-    def extents(self) -> np.ndarray:
-        """The range of each column of the table, beyond which an interval widens."""
-        assert self.findings.novelty
-        return all_extents(self.encoder, self.findings.novelty.spare_extents)
-
-    def outputs_and_log_scales(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Return `outputs` and `log_scales` for a chunk of encoded rows."""
-        assert isinstance(self.targets, Values)
-        folds, own = np.array(places(m.settings for m in self.members)), self.targets.central
-        each = np.array(list(self._each_output(np, X)))
-        outputs = np.tensordot(self._tally[0], each, 1).T + self.shift
-        unrest = disagreement(each[:, own], self.votes, folds).T
-        return outputs, self.log_scales(outputs[:, own], unrest, X)
-
-    def log_scales(self, central: np.ndarray, unrest: np.ndarray, X: Any) -> np.ndarray:
-        """Return the logarithm of the size of the errors, for each row and target."""
-        found = zip(self.findings.bands, central.T, unrest.T, strict=True)
-        return np.column_stack([band.log_scales(z, u, X) for band, z, u in found])
-
-    def offsets(
-        self, central: np.ndarray, log_scales: np.ndarray, extra: np.ndarray, coverage: float
-    ) -> np.ndarray:
-        """Return the bands' two ends for each row and target, widened by an extra deviation."""
-        found = list(zip(self.findings.bands, log_scales.T, strict=True))
-        offsets = np.stack([band.offsets(logs, coverage) for band, logs in found], axis=1)
-        if not extra.any():
-            return offsets
-        if isinstance(self.targets.loss, LogLink):
-            return widened_in_logs(offsets, np.exp(central), extra, coverage)
-        medians = np.column_stack([band.medians(logs) for band, logs in found])
-        return widened(offsets, medians, extra, coverage)
-
-    def deviations(self, table: Table) -> np.ndarray:
-        """Return the standard deviation of each new y about its prediction."""
-        targets, parts, size = self.targets, [], self._error_bars.chunk_rows
-        assert isinstance(targets, Values)
-        for start in range(0, table.shape[0], size):
-            X = self.encoder.dense(table, rows := slice(start, start + size))
-            with np.errstate(all="ignore"):
-                found = self._error_bars(X, self.encoder.unseen(table, rows))
-                parts.append(found.reshape(-1, *targets.y_shape) * targets.spread)
-            self._check_finite(X, parts[-1])
-        return np.concatenate(parts)
-
-    @cached_property
-    def _error_bars(self) -> ErrorBars:
-        members = [(member.architecture, member.weights) for member in self.members]
-        assert self.findings.doubt
-        return ErrorBars(members, self.votes, self.findings.doubt)
-
-    def _chunks(self, table: Table) -> Iterator[Any]:
+    def chunks(self, table: Table) -> Iterator[Any]:
         size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
         encode: Callable[[Table, slice], Any] = self.encoder.dense
         if (numbers := self.encoder.keeping_sparse(table)) and self.reads_sparse:
@@ -218,7 +138,7 @@ class Ensemble:
         for start in range(0, table.shape[0], size):
             yield encode(table, slice(start, start + size))
 
-    def _check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
+    def check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
         if all(each.dtype.kind != "f" or np.isfinite(each).all() for each in results):
             return
         if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):

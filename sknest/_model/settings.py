@@ -8,9 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-STOCHASTIC_SOLVERS = ("adamw", "radam", "muon")
-FULL_BATCH_SOLVERS = ("lbfgs", "lm", "evidence")
-SOLVERS = STOCHASTIC_SOLVERS + FULL_BATCH_SOLVERS
 SCHEDULES = ("cosine", "step", "constant")
 PLAIN = "plain"
 _WARM_UP = 0.05
@@ -36,10 +33,6 @@ class Settings:
     def of(cls, chosen: dict[str, Any]) -> Self:
         return cls(**{field.name: chosen[field.name] for field in fields(cls)})
 
-    @property
-    def is_stochastic(self) -> bool:
-        return self.solver in STOCHASTIC_SOLVERS
-
     def rate_factors(
         self, epoch: int, earlier_epochs: int, n_steps: int, most: float
     ) -> np.ndarray:
@@ -55,7 +48,7 @@ class Settings:
         return np.minimum(progress / _WARM_UP, 1) * (1 + np.cos(np.pi * progress)) / 2
 
 
-def places(members: Iterable[Settings]) -> list[int]:
+def fold_indices(members: Iterable[Settings]) -> list[int]:
     """Return each member's fold. Those of one recipe take turns, so unlike ones can be compared."""
     counters: dict[str, Iterator[int]] = defaultdict(count)
     return [next(counters[each.recipe]) for each in members]

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sknest._migrations.state_dicts import upgrade_whole_model_state
+from sknest._model import vote
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
-from sknest._model.parts import vote
 from sknest._model.targets import Values
-
-_ABSENT_FROM_OLDER_STATES = ("encoding", "linear_range", "clip_range")
 
 
 class WholeModel(nn.Module):
@@ -49,6 +48,7 @@ class WholeModel(nn.Module):
         # Levels, classes and the order of the columns are no tensors, so their digest stands in.
         digest = hashlib.sha256(repr((layout, self.loss)).encode()).digest()
         self.register_buffer("encoding", torch.tensor([*digest], dtype=torch.uint8, device=device))
+        self.register_load_state_dict_pre_hook(upgrade_whole_model_state)
         self.register_load_state_dict_pre_hook(_check_encoding)
         self.eval()
 
@@ -80,8 +80,6 @@ def _buffer(index: int, name: str) -> str:
 def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Refuse, before anything is copied, weights that need an encoding which would stay behind."""
     for name, ours in model.named_buffers(recurse=False):
-        if name.endswith(_ABSENT_FROM_OLDER_STATES):
-            state.setdefault(prefix + name, ours)
         if name.endswith("clip_range") and model.shares_members:
             state[prefix + name] = ours  # Further training widens it, and no weight depends on it.
         theirs = state.get(prefix + name, ours)

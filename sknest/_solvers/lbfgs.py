@@ -1,15 +1,22 @@
-"""The full-batch L-BFGS solver."""
+"""L-BFGS on all rows."""
 
-import numpy as np
-import torch
-from skorch import NeuralNet
-from torch import Tensor
+from __future__ import annotations
 
-from sknest._engines.batches import Batches
-from sknest._engines.eager import EagerEngine, first_present
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from sknest._model.parts.base import Part
+from sknest._model.settings import Settings
+from sknest._solvers.base import FullBatchSolver, OptimizerSpec
 
-OPTIONS = {
+if TYPE_CHECKING:
+    from skorch import NeuralNet
+    from torch import Tensor
+
+    from sknest._rows.batches import Batches
+
+_OPTIONS = {
     "max_iter": 1,
     "max_eval": 25,
     "tolerance_grad": 1e-12,
@@ -17,46 +24,64 @@ OPTIONS = {
     "history_size": 20,
     "line_search_fn": "strong_wolfe",
 }
-_STALL = 1e-9  # A relative fall in the loss that counts as none.
 
 
-class LBFGSEngine(EagerEngine):
-    """An epoch is one iteration on all rows. The batches only bound the memory."""
+class LBFGSSolver(FullBatchSolver):
+    name = "lbfgs"
 
-    loss, stalls = np.inf, 0
+    _previous_loss = math.inf
+    _last_evaluation: tuple[Tensor, Tensor] | None = None  # The weights, and the loss there.
 
-    @staticmethod
-    def obstacle(net: NeuralNet) -> str | None:
-        found = {f"the optimizer {type(net.optimizer_).__name__}": not net.uses_solver}
-        for kind in (type(part) for part in net.architecture.parts):
-            found[f"the constraint of {kind.__name__}"] = kind.constrain is not Part.constrain
-        return first_present(found)
+    def obstacle(self, net: NeuralNet) -> str | None:
+        if not net.uses_solver:
+            return f"the optimizer {type(net.optimizer_).__name__}"
+        for part in net.architecture.parts:
+            if type(part).constrain is not Part.constrain:
+                return f"the constraint of {type(part).__name__}"
+        return None
 
-    def open(self, batches: Batches) -> None:
-        self.last: tuple[Tensor, Tensor] | None = None
+    def optimizer(self, settings: Settings) -> OptimizerSpec:
+        from torch.optim import LBFGS
 
-    def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
-        loss = float(self.net.optimizer_.step(lambda: self._loss(batches)))
-        self.stalls = self.stalls + 1 if self.loss - loss <= _STALL * abs(loss) else 0
-        self.loss, self.converged = loss, self.stalls >= 3
+        return OptimizerSpec(LBFGS, 1.0, _OPTIONS)
+
+    def reset(self) -> None:
+        self._last_evaluation = None
+
+    def iterate(
+        self, net: NeuralNet, batches: Batches, check_cancelled: Callable[[], None]
+    ) -> float:
+        loss = float(net.optimizer_.step(lambda: self._evaluate(net, batches, check_cancelled)))
+        self.track_progress(self._previous_loss, loss)
+        self._previous_loss = loss
         return loss
 
-    def _loss(self, batches: Batches) -> Tensor:
+    def _evaluate(
+        self, net: NeuralNet, batches: Batches, check_cancelled: Callable[[], None]
+    ) -> Tensor:
+        """Return the loss with its penalty, and leave its gradients on the weights."""
+        import torch
+
         # An iteration starts where the last line search ended, with the gradients still in place.
-        point = torch.nn.utils.parameters_to_vector(self.net.module_.parameters()).detach()
-        if self.last is not None and torch.equal(point, self.last[0]):
-            return self.last[1]
-        self.net.optimizer_.zero_grad()
-        module, decay = self.net.module_.train(), self.net.settings.weight_decay
-        layers = (each for each in module.modules() if isinstance(each, torch.nn.Linear))
-        penalty = decay / 2 * torch.stack([layer.weight.square().sum() for layer in layers]).sum()
+        point = torch.nn.utils.parameters_to_vector(net.module_.parameters()).detach()
+        if self._last_evaluation is not None:
+            last_point, last_loss = self._last_evaluation
+            if torch.equal(point, last_point):
+                return last_loss
+
+        net.optimizer_.zero_grad()
+        module = net.module_.train()
+        linears = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+        squares = torch.stack([layer.weight.square().sum() for layer in linears])
+        penalty = net.settings.weight_decay / 2 * squares.sum()
         if penalty.requires_grad:
             penalty.backward()
+
         total = penalty.detach()
         for X, y in batches:
-            self.check_cancelled()
-            loss = self.net.get_loss(self.net.infer(X), y, X) * len(y) / len(batches.order)
+            check_cancelled()
+            loss = net.get_loss(net.infer(X), y, X) * len(y) / len(batches.order)
             loss.backward()
             total = total + loss.detach()
-        self.last = point, total
+        self._last_evaluation = point, total
         return total

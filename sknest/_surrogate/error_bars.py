@@ -1,12 +1,13 @@
 """Error bars from members that are linear in their unknowns, near the likeliest ones (Laplace)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sknest._model.architecture import CHUNK_CELLS, Architecture
-from sknest._model.parts.base import Weights
+from sknest._data.table import Table
+from sknest._model.architecture import CHUNK_CELLS
+from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Values
 from sknest._surrogate.linearization import Linearization
 from sknest._utils.warn import warn
 
@@ -25,21 +26,37 @@ class LaplacePosterior:
 
 
 class ErrorBars:
-    def __init__(
-        self,
-        members: Sequence[tuple[Architecture, Weights]],
-        votes: np.ndarray,
-        doubt: LaplacePosterior,
-    ) -> None:
+    def __init__(self, ensemble: Ensemble, doubt: LaplacePosterior) -> None:
+        self.ensemble = ensemble
+        votes = ensemble.votes
         kept = np.flatnonzero(votes >= _LEAST_SHARE * votes.sum()).tolist()
-        self.members = [(Linearization(*members[index]), doubt.roots[index]) for index in kept]
+        self.members = []
+        for index in kept:
+            member = ensemble.members[index]
+            linearization = Linearization(member.architecture, member.weights)
+            self.members.append((linearization, doubt.roots[index]))
         self.votes, self.doubt = votes[kept], doubt
         noises = [tangent.weights["prior.noise"] for tangent, _ in self.members]
         self.noise = np.average(noises, axis=0, weights=self.votes)
         widest = max(len(root) for _, root in self.members) * len(self.noise)
         self.chunk_rows = max(CHUNK_CELLS // widest, 1)
 
-    def __call__(self, X: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
+    def predict(self, table: Table) -> np.ndarray:
+        """Return the standard deviation of each new y about its prediction."""
+        encoder, targets = self.ensemble.encoder, self.ensemble.targets
+        assert isinstance(targets, Values)
+        chunks = []
+        for start in range(0, table.shape[0], self.chunk_rows):
+            rows = slice(start, start + self.chunk_rows)
+            X = encoder.dense(table, rows)
+            with np.errstate(all="ignore"):
+                scaled = self._deviations(X, encoder.unseen(table, rows))
+                deviations = scaled.reshape(-1, *targets.y_shape) * targets.spread
+            self.ensemble.check_finite(X, deviations)
+            chunks.append(deviations)
+        return np.concatenate(chunks)
+
+    def _deviations(self, X: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
         """Return the deviation at (row, target), on the scale of the encoded y."""
         if any(tangent.has_flat_output for tangent, _ in self.members):
             warn(

@@ -4,19 +4,32 @@ The updates are MacKay's ("Bayesian interpolation", 1992), and the steps have Tr
 geodesic acceleration (2012). The matrices are small, so all of it runs in NumPy on the CPU.
 """
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from sknest._solvers.damping import DampingSchedule, levenberg_marquardt_step
 from sknest._surrogate.linearization import Linearization
 
+if TYPE_CHECKING:
+    from skorch import NeuralNet
+
+    from sknest._rows.batches import RowSubset
+
 FIRST_DAMPING = 1e3
-_TRIALS, _PROBE = 12, 0.1  # The bend of a step is measured this far along it.
+_PROBE = 0.1  # The bend of a step is measured this far along it.
 _PRECISIONS, _LEAST_NOISE = (1e-3, 1e8), 1e-13
 # A faint prior on the precisions: each group counts this many unknowns more, of this total square.
 _COUNT, _SQUARE = 0.05, 1e-6
 # Leverage misses what the bends and the precisions learn. Counted at face value, it lets a member
 # follow the noise, find none left, and follow it further.
 _CAUTION = 1.3
+_SCHEDULE = DampingSchedule(
+    first_increase=3, acceleration=1, least_to_increase=_PRECISIONS[0], least=0.0
+)
 _ROUNDING = 1e-15  # Of the curvature's trace. Added to its diagonal, it keeps it positive.
 
 
@@ -31,6 +44,19 @@ class EvidenceMaximizer:
         self.point, self.damping = tangent.start, FIRST_DAMPING
         self.precisions = tangent.weights["prior.precisions"]
         self.noise = tangent.weights["prior.noise"]
+
+    @classmethod
+    def of(cls, net: NeuralNet, rows: RowSubset) -> Self:
+        linearization = Linearization(net.architecture, net.read_tensors())
+        return cls(linearization, *rows.data.dense(rows.index))
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Return the member's tensors, as far as training changes them."""
+        variances = {"prior.precisions": self.precisions, "prior.noise": self.noise}
+        return self.tangent.tensors(self.point) | variances
+
+    def training_loss(self) -> float:
+        return float(np.mean((self.outputs - self.y) ** 2 * self.weight)) / 2
 
     @property
     def scale(self) -> np.ndarray:
@@ -69,19 +95,23 @@ class EvidenceMaximizer:
         scale, before = self.scale, self._cost(self.point, self.outputs)
         gradient = self.jacobian @ ((self.outputs - self.y) * scale).ravel()
         gradient += self.precisions * self.point
-        for _ in range(_TRIALS):
-            factor = self._factor(self.damping)
+
+        def try_step(damping: float) -> tuple[tuple[np.ndarray, np.ndarray], float]:
+            factor = self._factor(damping)
             step = -_solve(factor, gradient)
             moved = self.tangent.outputs(self.point + _PROBE * step, self.given) - self.outputs
             bend = ((moved * scale).ravel() / _PROBE - step @ self.jacobian) / _PROBE
             point = self.point + step - _solve(factor, self.jacobian @ bend)
             outputs = self.tangent.outputs(point, self.given)
-            if (after := self._cost(point, outputs)) < before:
-                self.point, self.outputs, self.damping = point, outputs, self.damping / 3
-                return before - after
-            self.damping = 3 * max(self.damping, _PRECISIONS[0])
-        self.damping = 1.0
-        return 0.0
+            return (point, outputs), self._cost(point, outputs)
+
+        accepted = levenberg_marquardt_step(try_step, before, self.damping, _SCHEDULE)
+        if accepted is None:
+            self.damping = 1.0
+            return 0.0
+        self.point, self.outputs = accepted.point
+        self.damping = accepted.next_damping
+        return before - accepted.cost
 
     def _cost(self, point: np.ndarray, outputs: np.ndarray) -> float:
         return (outputs - self.y) ** 2 @ self.weight @ (1 / self.noise) + self.precisions @ point**2

@@ -4,41 +4,49 @@ A member's leave-one-out error is flattering if it has bent its shapes to the ro
 that did so bend in different ways, so the distance to the nearest other member exposes it.
 """
 
+from __future__ import annotations
+
 import hashlib
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree, distance
 
-from sknest._engines.batches import RowSubset
-from sknest._model.member import tensors
+from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.error_bars import LaplacePosterior
+from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.prior import STARTS
-from sknest._surrogate.training import one_blas_thread, posterior_of, write
-from sknest._training.members.net import Net
+
+if TYPE_CHECKING:
+    from skorch import NeuralNet
+
+    from sknest._rows.batches import RowSubset
 
 _N_PROBES, _N_NEIGHBOURS = 1000, 10
 _SHARPNESS = 3  # A vote falls as this power of the mean squared error.
 
 
-def reopen(nets: list[Net], doubt: LaplacePosterior | None, rows: RowSubset) -> None:
+def reset_priors_for_new_rows(
+    nets: list[NeuralNet], rows: RowSubset, posterior: LaplacePosterior | None
+) -> None:
     """What other rows switched off would stay off, so a warm start on new ones lifts the priors."""
-    if doubt is None or doubt.checksum != _checksum(*rows.data.dense(rows.index)):
+    if posterior is None or posterior.checksum != _checksum(*rows.data.dense(rows.index)):
         for net in nets:
             for name, value in STARTS.items():
                 net.module_.get_buffer(name).fill_(value)
 
 
-def settle(nets: list[Net], rows: RowSubset) -> LaplacePosterior:
+def weigh_members(nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
     """Set the votes, and return what the error bars need."""
     X, y, weight = rows.data.dense(rows.index)
     distinct, which = np.unique(X, axis=0, return_inverse=True)  # Repeats show nothing new of f.
     probes, roots, misses, opinions = _probes(distinct), [], [], []
     with one_blas_thread():
         for net in nets:
-            found = posterior_of(net, rows)
+            found = EvidenceMaximizer.of(net, rows)
             found.linearise()  # A fit that was cut short has not measured its noise yet.
             found.noise = found.likeliest_noise(found.spread()[1])
-            write(tensors(net.module_), {"prior.noise": found.noise})
+            net.write_tensors({"prior.noise": found.noise})
             found.linearise()
             root, leverage = found.spread()
             left_out = (found.outputs - found.y) / (1 - leverage).clip(1e-6)
@@ -47,7 +55,7 @@ def settle(nets: list[Net], rows: RowSubset) -> LaplacePosterior:
             opinions.append(found.tangent.outputs(found.point, found.tangent.given(probes)))
     if len(nets) > 1:
         for net, vote in zip(nets, votes(np.array(misses), np.array(opinions)), strict=True):
-            write(tensors(net.module_), {"vote.weight": np.array(vote)})
+            net.write_tensors({"vote.weight": np.array(vote)})
     numbers, masses = X[:, : nets[0].architecture.n_numbers], np.bincount(which.ravel(), weight)
     box = np.array([numbers.min(axis=0), numbers.max(axis=0)])
     return LaplacePosterior(

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from sknest._model.folded import Step
-from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._model.parts.base import Attachment, PartContext, Slot, Weights
 from sknest._model.parts.layers import Layers
 from sknest._surrogate import designs
 from sknest._utils.rules import require
@@ -23,11 +22,11 @@ STARTS = {"prior.precisions": 1.0, "prior.noise": 1e-3}
 
 
 @dataclass(frozen=True, eq=False)
-class Prior(Part):
+class Prior(Attachment):
     """Each unknown is normal about zero, with a precision that its group shares.
 
     The unknowns are the layers' weights and biases, and then the shapes: how much of each curve in
-    a basis is added to an activation. The part leaves the member's outputs alone.
+    a basis is added to an activation.
     """
 
     holds_first: bool  # Whether the first matrix stays as it is, with one input for each neuron.
@@ -39,9 +38,8 @@ class Prior(Part):
     name = "prior"
 
     @classmethod
-    def design(cls, context: PartContext) -> Self | None:
-        if (sketch := context.params.get("sketch")) is None:
-            return None
+    def design(cls, context: PartContext) -> Self:
+        sketch = context.params["design"]
         (layers,) = (part for part in context.earlier if isinstance(part, Layers))
         first, keys = int(bool(sketch.inputs)), list[Hashable]()
         _check_count(count_weights(layers.sizes[first:]), layers)
@@ -87,13 +85,7 @@ class Prior(Part):
             built.register_buffer(name.removeprefix("prior."), start)
         return built
 
-    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
-        return h
-
-    def fold(self, weights: Weights) -> list[Step]:
-        return []
-
-    def check_beside(self, layers: Layers, weights: Weights) -> None:
+    def check_stored(self, layers: Layers, weights: Weights) -> None:
         """Raise ValueError unless a stored prior suits these layers and their tensors."""
         hidden, counts = layers.hidden_layer_sizes, layers.function_counts
         fits = len(hidden) == len(counts) == len(self.n_shapes) == len(self.bases)

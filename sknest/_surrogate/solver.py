@@ -1,53 +1,195 @@
-"""The rules behind "auto" for solver="evidence", as docs/surrogates.md states them."""
+"""solver="evidence". docs/surrogates.md states its rules."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from itertools import cycle, islice
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS
+from sknest._model.architecture import Architecture
+from sknest._model.parts.base import PartOptions
+from sknest._model.parts.inputs import Embeddings
+from sknest._model.parts.layers import Layers
+from sknest._model.settings import Settings
+from sknest._solvers.base import FullBatchSolver, OptimizerSpec, Params, ProblemSize
+from sknest._surrogate import member_weights
+from sknest._surrogate.blas_threads import one_blas_thread
+from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS, Design
+from sknest._surrogate.error_bars import LaplacePosterior
+from sknest._surrogate.evidence import EvidenceMaximizer
+from sknest._surrogate.initial_weights import draw_initial_weights
+from sknest._surrogate.prior import Prior
 
-IDLE = "activation_layer_sizes", "activation_init", "activation_sharing"
-"""The solver chooses the activations itself."""
+if TYPE_CHECKING:
+    from skorch import NeuralNet
 
-# The members, and the steps of each.
-_EFFORTS = {"plain": (1, 250), "fast": (4, 150), "normal": (9, 250), "thorough": (18, 500)}
-_FEW_COLUMNS = 8
+    from sknest._rows.batches import Batches, RowSubset
+
+MAX_DERIVATIVES = 2**27
+
+_FEW_INPUTS = 8  # Up to here, a design may learn two functions of each input.
+_STEPS_BEFORE_FIRST_UPDATE = 10  # Of the precisions and the noise.
+_STEPS_BETWEEN_UPDATES = 5
+_NEGLIGIBLE_GAIN = 1e-3  # If new precisions gain less than this, they are as good as the old ones.
 _REFUSED = "feature_channels", "value_embeddings", "target_statistics", "early_stopping"
 
 
-def check_conflicts(given: dict[str, Any]) -> None:
-    for name in _REFUSED:
-        if given.get(name):
+class _Effort(NamedTuple):
+    n_members: int
+    max_iter: int
+
+
+_EFFORTS = {
+    "plain": _Effort(1, 250),
+    "fast": _Effort(4, 150),
+    "normal": _Effort(9, 250),
+    "thorough": _Effort(18, 500),
+}
+
+
+class EvidenceSolver(FullBatchSolver):
+    """A member's recipe is the name of its `Design`. The history keeps the damping."""
+
+    name = "evidence"
+    part_options = PartOptions(one_hot_levels=True)
+    needs_squared_error = True
+    can_add_levels = False  # Each level is an input, with unknowns of its own.
+    gains_from_gpu = False
+    weighs_members = True
+    attachments = (Prior,)
+    has_error_bars = True
+
+    _maximizer: EvidenceMaximizer | None = None
+
+    def check_params(self, user_params: Params) -> None:
+        super().check_params(user_params)
+        for name in _REFUSED:
+            if user_params.get(name):
+                raise ValueError(
+                    f'solver="evidence" cannot use {name}={user_params[name]!r}. Leave it at '
+                    '"auto", or use solver="auto".'
+                )
+        if user_params["height"] != 2:
             raise ValueError(
-                f'solver="evidence" cannot use {name}={given[name]!r}. Leave it at "auto", or '
-                'use solver="auto".'
+                'solver="evidence" trains networks of height 2; got '
+                f'height={user_params["height"]}. Leave it at 2, or use solver="lm".'
             )
-    if given["height"] != 2:
-        raise ValueError(
-            f'solver="evidence" trains networks of height 2; got height={given["height"]}. Leave '
-            'it at 2, or use solver="lm".'
-        )
+
+    def check_size(self, architectures: list[Architecture], n_rows: int) -> None:
+        priors = filter(None, (architecture.find(Prior) for architecture in architectures))
+        derivatives_per_row = max(len(prior.groups) * prior.n_outputs for prior in priors)
+        max_rows = MAX_DERIVATIVES // derivatives_per_row
+        if n_rows > max_rows:
+            raise ValueError(
+                'solver="evidence" holds a derivative for each row, target and unknown, and at '
+                f"most {MAX_DERIVATIVES:,}. That allows {max_rows:,} rows here; got {n_rows:,}. "
+                'Fit on a sample or on one target at a time, or use solver="lm" or "auto".'
+            )
+
+    def obstacle(self, net: NeuralNet) -> str | None:
+        if edit := net.user_edit():
+            return edit
+        for part in net.architecture.parts:
+            if type(part) not in (Embeddings, Layers):
+                return f"the part {type(part).__name__}"
+        if not net.architecture.find(Prior):
+            return "a member that another solver began"
+        if not all(weight.requires_grad for weight in net.module_.parameters()):
+            return "frozen weights"
+        return None
+
+    def unused_parameters(self, params: Params) -> list[str]:
+        unused = [name for name in super().unused_parameters(params) if name != "effort"]
+        unused += ["activation_layer_sizes", "activation_init", "activation_sharing"]
+        if params["weight_decay"]:
+            unused.append("weight_decay")
+        return unused
+
+    def recipes(self, n_members: int | None, effort: str) -> list[str]:
+        usual_count = _EFFORTS[effort].n_members
+        names = list(DESIGNS)[:usual_count]
+        return list(islice(cycle(names), n_members or usual_count))
+
+    def auto_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
+        design = _design(user_params, recipe, size)
+        growth = np.clip((size.n_rows / 300) ** 0.35, 1, 2) * min(size.n_outputs**0.5, 2)
+        layer_sizes = [round(width * growth) for width in design.widths]
+        if design.inputs:
+            layer_sizes.insert(0, size.n_inputs * len(design.inputs))
+        return super().auto_values(user_params, recipe, size) | {
+            "hidden_layer_sizes": tuple(layer_sizes),
+            "max_iter": _EFFORTS[user_params["effort"]].max_iter,
+        }
+
+    def forced_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
+        design = _design(user_params, recipe, size)
+        return {
+            "activation_layer_sizes": (N_KNOTS,),
+            "activation_init": "grid",
+            "activation_sharing": "neuron" if design.inputs or design.own_shapes else "layer",
+            "feature_channels": 0,
+            "value_embeddings": False,
+            "target_statistics": False,
+            "early_stopping": False,
+            "design": design,
+            "grid": GRID,
+        }
+
+    def optimizer(self, settings: Settings) -> OptimizerSpec:
+        from sknest._solvers.lm_optimizer import LevenbergMarquardt
+
+        return OptimizerSpec(LevenbergMarquardt, 1, {})  # skorch needs one. It takes no steps.
+
+    def initialize(self, net: NeuralNet, params: Params) -> None:
+        layers = net.architecture.layers
+        net.write_tensors(draw_initial_weights(layers, params["design"], net.module__seed))
+
+    def before_training(
+        self, nets: list[NeuralNet], rows: RowSubset, posterior: LaplacePosterior | None
+    ) -> None:
+        member_weights.reset_priors_for_new_rows(nets, rows, posterior)
+
+    def after_training(self, nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
+        return member_weights.weigh_members(nets, rows)
+
+    def reset(self) -> None:
+        self._maximizer = None
+
+    def iterate(
+        self, net: NeuralNet, batches: Batches, check_cancelled: Callable[[], None]
+    ) -> float:
+        check_cancelled()
+        n_steps_done = len(net.history) - 1
+        if self._maximizer is None:
+            self._maximizer = EvidenceMaximizer.of(net, batches.rows)
+            if n_steps_done:
+                self._maximizer.damping = net.history[-2].get("damping", 1.0)
+        maximizer = self._maximizer
+
+        with one_blas_thread(), np.errstate(all="ignore"):  # A step that overflows is not taken.
+            maximizer.linearise()
+            gain = maximizer.descend()
+            self.converged = gain < _NEGLIGIBLE_GAIN and _is_time_to_update(n_steps_done)
+            if _is_time_to_update(n_steps_done + 1):
+                maximizer.reweigh()
+            net.write_tensors(maximizer.tensors())
+            net.history.record("damping", float(maximizer.damping))
+            return maximizer.training_loss()
 
 
-def recipes(n_members: int | None, effort: str) -> list[str]:
-    """Name each member's sketch."""
-    count = _EFFORTS[effort][0]
-    return list(islice(cycle(list(DESIGNS)[:count]), n_members or count))
+def _design(user_params: Params, recipe: str, size: ProblemSize) -> Design:
+    # A warm start keeps its layers, so any design serves a member whose own is no longer listed.
+    design = DESIGNS.get(recipe, next(iter(DESIGNS.values())))
+    if "hidden_layer_sizes" in user_params:
+        n_input_functions = 0
+    elif size.n_inputs <= _FEW_INPUTS:
+        n_input_functions = 2
+    else:
+        n_input_functions = 1
+    return design._replace(inputs=design.inputs[:n_input_functions])
 
 
-def resolve(
-    given: dict[str, Any], recipe: str, n_rows: int, n_columns: int, n_targets: int
-) -> dict[str, Any]:
-    # A warm start keeps its layers, so any sketch serves a member whose own is no longer listed.
-    sketch = DESIGNS.get(recipe, next(iter(DESIGNS.values())))
-    n_functions = 0 if "hidden_layer_sizes" in given else 2 if n_columns <= _FEW_COLUMNS else 1
-    sketch = sketch._replace(inputs=sketch.inputs[:n_functions])
-    growth = np.clip((n_rows / 300) ** 0.35, 1, 2) * min(n_targets**0.5, 2)
-    first = [n_columns * len(sketch.inputs)] if sketch.inputs else []
-    sizes = (*first, *(round(width * growth) for width in sketch.widths))
-    free = {"hidden_layer_sizes": sizes, "max_iter": _EFFORTS[given["effort"]][1]}
-    sharing = "neuron" if sketch.inputs or sketch.own_shapes else "layer"
-    own: dict[str, Any] = dict(zip(IDLE, [(N_KNOTS,), "grid", sharing], strict=True))
-    own |= dict.fromkeys(_REFUSED, False) | {"feature_channels": 0, "sketch": sketch, "grid": GRID}
-    return free | given | own
+def _is_time_to_update(n_steps: int) -> bool:
+    return n_steps >= _STEPS_BEFORE_FIRST_UPDATE and n_steps % _STEPS_BETWEEN_UPDATES == 0

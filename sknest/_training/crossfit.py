@@ -4,9 +4,9 @@ import numpy as np
 import torch
 
 from sknest._data.derived import FEWEST_ROWS, count_different
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.parts.statistics import LevelStatistics, moments, summarised_targets
-from sknest._training.folds import Fold, deal
+from sknest._rows.batches import EncodedData, RowSubset
+from sknest._rows.folds import Fold, deal
 from sknest._training.members.net import Net
 
 _N_FOLDS = 8

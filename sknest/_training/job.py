@@ -1,60 +1,113 @@
 """What one worker does at a time: train a member, or those that share a stack."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from sklearn.utils.parallel import delayed
 
-from sknest._engines.batches import RowSubset
+from sknest._engines.stacked.engine import StackedEngine
 from sknest._model.isolation import ordinary_torch
+from sknest._rows.batches import RowSubset
+from sknest._rows.folds import Fold
+from sknest._rows.held_out import HeldOutOutputs
 from sknest._training.crossfit import with_statistics
-from sknest._training.epoch_loop import EpochLoop
-from sknest._training.folds import Fold
-from sknest._training.member_progress import MemberProgress
+from sknest._training.epochs.loop import EpochLoop
+from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.members.net import Net
-from sknest._training.mixture import HeldOutOutputs
 from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
 from sknest._training.resources.budget import Allowance, Clock
-from sknest._training.select_engine import classes
+from sknest._training.select_engine import EngineChoice, select_engine
+
+
+class DeviceRequest(NamedTuple):
+    """What a remote worker needs to find its own device."""
+
+    device: Any
+    workload: devices.Workload
+    n_workers: int
 
 
 class JobSpec(NamedTuple):
-    engine: str
-    one_pass: bool
+    nets: list[Net]
+    engines: list[EngineChoice]
+    allowance: Allowance
     monitor: Monitor
-    remote: tuple[Any, devices.Workload, int] | None  # For a worker that chooses its own device.
-
-    def call(self, nets: list[Net], shares: Sequence[Fold], allowance: Allowance) -> Any:
-        """Dask sends a large argument once for all jobs, but only if it stands on its own."""
-        pairs = ((rows.data, rows.index) if rows else (None, None) for s in shares for rows in s)
-        return delayed(_train)(self, nets, allowance, *(part for pair in pairs for part in pair))
+    device_request: DeviceRequest | None
 
 
-def _train(
-    orders: JobSpec, nets: list[Net], allowance: Allowance, *parts: Any
-) -> list[tuple[Net, str, HeldOutOutputs | None]]:
-    rows: list[Any] = [d and RowSubset(d, i) for d, i in zip(parts[::2], parts[1::2], strict=True)]
-    with orders.monitor.running(), ordinary_torch():
-        clock, pupils = Clock(allowance), []
-        engines: dict[MemberProgress, str] = {}
-        device = orders.remote and devices.choose(*orders.remote)
-        for net, train, valid in zip(nets, rows[::2], rows[1::2], strict=True):
-            if device:
+class MemberResult(NamedTuple):
+    net: Net  # A copy, if the worker is another process.
+    engine_name: str
+    held_out_outputs: HeldOutOutputs | None
+
+
+def delayed_job(spec: JobSpec, folds: Sequence[Fold]) -> Any:
+    """Return the call for joblib. Its result is a list of `MemberResult`."""
+    # Dask sends a large argument once for all jobs, but only if it stands on its own.
+    arguments: list[Any] = []
+    for fold in folds:
+        for rows in fold:
+            arguments += [None, None] if rows is None else [rows.data, rows.index]
+    return delayed(_run_job)(spec, *arguments)
+
+
+def _join_folds(arguments: Sequence[Any]) -> list[Fold]:
+    folds: list[Fold] = []
+    for start in range(0, len(arguments), 4):
+        train_data, train_index, valid_data, valid_index = arguments[start : start + 4]
+        valid = None if valid_data is None else RowSubset(valid_data, valid_index)
+        folds.append((RowSubset(train_data, train_index), valid))
+    return folds
+
+
+def _run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
+    with spec.monitor.running(), ordinary_torch():
+        clock = Clock(spec.allowance)
+        engines = spec.engines
+        if spec.device_request:
+            device = devices.choose(*spec.device_request)
+            for net in spec.nets:
                 net.move(device)
-            pupils.append(MemberProgress(net, *with_statistics(net, train, valid)))
-        groups = classes(pupils, orders.engine)
-        for index, (group, is_stacked) in enumerate(groups):
-            own = clock.share(len(groups) - index)
-            engines |= dict.fromkeys(
-                group, EpochLoop(group, orders.engine, orders.monitor, own, is_stacked)()
-            )
-        for net in nets if device else ():
-            net.move("cpu")  # The caller's machine may have no GPU.
-        return [(pupil.net, engines[pupil], _opinion(pupil)) for pupil in pupils]
+            engines = [select_engine(net, engines[0].requested) for net in spec.nets]
+
+        members = []
+        for net, engine, fold in zip(spec.nets, engines, _join_folds(fold_arguments), strict=True):
+            train, valid = with_statistics(net, *fold)
+            members.append(MemberProgress(net, engine, train, valid))
+
+        engine_names: dict[MemberProgress, str] = {}
+        groups = _group_by_step(members)
+        for index, group in enumerate(groups):
+            loop = EpochLoop(group, spec.monitor, clock.share(len(groups) - index), _stacks(group))
+            engine_names |= dict.fromkeys(group, loop.run())
+
+        if spec.device_request:
+            for net in spec.nets:
+                net.move("cpu")  # The caller's machine may have no GPU.
+        return [
+            MemberResult(member.net, engine_names[member], member.held_out_outputs())
+            for member in members
+        ]
 
 
-def _opinion(pupil: MemberProgress) -> HeldOutOutputs | None:
-    if pupil.valid is None or pupil.outputs is None:
-        return None
-    return HeldOutOutputs.of(pupil.valid, pupil.outputs)
+def _group_by_step(members: Sequence[MemberProgress]) -> list[list[MemberProgress]]:
+    """Sort a job's members into groups that can take each step together."""
+    if not all(member.engine.can_stack for member in members):
+        return [[member] for member in members]
+    groups: dict[Hashable, list[MemberProgress]] = defaultdict(list)
+    n_steps = max(len(member.batches) for member in members)
+    for member in members:
+        if len(member.batches) >= 0.9 * n_steps - 1:  # Folds seldom have just as many rows.
+            member.batches.cut(n_steps)
+        likeness = StackedEngine.likeness(member.net, member.batches)
+        groups[likeness, member.softness, member.valid is None].append(member)
+    return list(groups.values())
+
+
+def _stacks(group: Sequence[MemberProgress]) -> bool:
+    """One member alone on the CPU gains nothing from a stack."""
+    is_on_cpu = torch.device(group[0].net.device).type == "cpu"
+    return group[0].engine.can_stack and (len(group) > 1 or not is_on_cpu)

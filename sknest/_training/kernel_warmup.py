@@ -11,14 +11,14 @@ import numpy as np
 from numba.core import event
 from tqdm.auto import tqdm
 
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.isolation import ordinary_torch
+from sknest._rows.batches import EncodedData, RowSubset
 from sknest._training.crossfit import with_statistics
-from sknest._training.epoch_loop import EpochLoop
-from sknest._training.member_progress import MemberProgress
+from sknest._training.epochs.loop import EpochLoop
+from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor, Observer
-from sknest._training.select_engine import choose_engine
+from sknest._training.select_engine import EngineChoice
 
 _READY: set[tuple[Any, ...]] = set()
 _MESSAGE = "Compiling the kernels, which takes several seconds. They are then cached."
@@ -53,7 +53,11 @@ def _needs(net: Net, rows: RowSubset, engine: str) -> tuple[Any, ...]:
 
 
 def warm_up(
-    nets: Sequence[Net], rows: RowSubset, wanted: str, verbose: bool, observer: Observer | None
+    nets: Sequence[Net],
+    engines: Sequence[EngineChoice],
+    rows: RowSubset,
+    verbose: bool,
+    observer: Observer | None,
 ) -> None:
     """Once in a process for each kind of member, train a spare one on a few rows."""
     data, index = rows.data, np.resize(rows.index, 4)
@@ -63,18 +67,17 @@ def warm_up(
     few = RowSubset(EncodedData(data.X[index], data.y[index], data.weight[index]), np.arange(4))
     announcer = _Announcer(verbose, observer)
     with event.install_listener("numba:compile", announcer), ordinary_torch():
-        for net in {net.settings.recipe: net for net in nets}.values():
-            engine = choose_engine(net, wanted).name
-            if (key := _needs(net, rows, engine)) not in _READY:
+        for net, engine in zip(nets, engines, strict=True):
+            if (key := _needs(net, rows, engine.kind.name)) not in _READY:
                 _rehearse(net, few, engine)
                 _READY.add(key)
     if observer and announcer.has_spoken:
         observer.end(None)
 
 
-def _rehearse(net: Net, rows: RowSubset, engine: str) -> None:
+def _rehearse(net: Net, rows: RowSubset, engine: EngineChoice) -> None:
     settings = replace(net.settings, max_iter=1, batch_size=4)
     spare = Net.build(net.architecture, net.loss, settings, seed=0)
     with suppress(ValueError):  # If it diverges, so will the real one, and that will say so.
-        pupil = MemberProgress(spare, *with_statistics(spare, rows, rows))
-        EpochLoop([pupil], engine, Monitor())()
+        member = MemberProgress(spare, engine, *with_statistics(spare, rows, rows))
+        EpochLoop([member], Monitor()).run()

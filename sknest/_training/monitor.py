@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 
 from tqdm.auto import tqdm
 
-from sknest._model.ensemble import Ensemble
+from sknest._training.trained_model import TrainedModel
 from sknest._utils.interrupts import run_to_end
 
 
@@ -16,7 +16,7 @@ class Observer(Protocol):
 
     def begin(self, name: str, is_extra: bool = False) -> None: ...
 
-    def end(self, model: Callable[[], Ensemble] | None) -> bool:
+    def end(self, model: Callable[[], TrainedModel] | None) -> bool:
         """Return True to end the fit. ``model`` gives it as it would then be."""
 
 

@@ -1,48 +1,51 @@
-"""Which engine trains a member, and which members train together."""
+"""Which engine trains each member, and which members train together."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
-
-import torch
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from sknest._engines.compiled.engine import CompiledEngine
 from sknest._engines.eager import EagerEngine
+from sknest._engines.full_batch import FullBatchEngine
 from sknest._engines.stacked.engine import StackedEngine
-from sknest._solvers.lbfgs import LBFGSEngine
-from sknest._solvers.lm_optimizer import LevenbergEngine
-from sknest._surrogate.training import EvidenceEngine
-from sknest._training.member_progress import MemberProgress
 from sknest._training.members.net import Net
 
-_FULL_BATCH_ENGINES: dict[str, type[EagerEngine]] = {
-    "lbfgs": LBFGSEngine,
-    "lm": LevenbergEngine,
-    "evidence": EvidenceEngine,
-}
-_MOST_STACKED, _MOST_CELLS = 32, 2**24  # Members in a stack, and its weights or a batch's values.
+_MAX_STACKED_MEMBERS = 32
+_MAX_STACKED_CELLS = 2**24  # A stack's weights, or the values of one of its layers for a batch.
 
 
-def choose_engine(net: Net, wanted: str) -> type[EagerEngine]:
-    """An engine must opt in. What none takes trains in eager torch, if the parameters allow."""
-    solver = net.settings.solver
-    if net.architecture.directions.numbers and (layer := net.altered_layer()):
+class EngineChoice(NamedTuple):
+    kind: type[EagerEngine]
+    can_stack: bool  # Whether a `StackedEngine` may take its place, for several members at once.
+    requested: str  # The estimator's parameter.
+
+
+def select_engine(net: Net, requested: str) -> EngineChoice:
+    """A faster engine must opt in. What none takes trains in eager torch, if that is allowed.
+
+    A call selects once for each member. It selects again only if the member itself changes: after
+    a callback has run, or on a remote worker, which finds its own device.
+    """
+    if net.architecture.directions.numbers and (layer := net.edited_layer()):
         raise ValueError(
             f"monotonic_cst holds for members as they were built, but {layer} has other layers, "
             "options or hooks. Undo that change, or fit afresh without the constraint."
         )
-    if wanted != "torch":
-        if (obstacle := CompiledEngine.obstacle(net)) is None:
-            return CompiledEngine
-        if wanted == "compiled":
+    if requested != "torch":
+        obstacle = CompiledEngine.obstacle(net)
+        if obstacle is None:
+            return EngineChoice(CompiledEngine, can_stack=False, requested=requested)
+        if requested == "compiled":
             raise ValueError(f'engine="compiled" cannot train with {obstacle}. Use engine="auto".')
-    kind = _FULL_BATCH_ENGINES.get(solver, EagerEngine)
-    if obstacle := kind.obstacle(net):
-        raise ValueError(f'solver={solver!r} cannot train with {obstacle}. Use solver="adamw".')
-    return kind
 
-
-def can_stack(net: Net, wanted: str) -> bool:
-    return choose_engine(net, wanted) is EagerEngine and StackedEngine.obstacle(net) is None
+    solver = net.solver
+    if obstacle := solver.obstacle(net):
+        raise ValueError(
+            f'solver={solver.name!r} cannot train with {obstacle}. Use solver="adamw".'
+        )
+    if solver.is_full_batch:
+        return EngineChoice(FullBatchEngine, can_stack=False, requested=requested)
+    can_stack = StackedEngine.obstacle(net) is None
+    return EngineChoice(EagerEngine, can_stack=can_stack, requested=requested)
 
 
 def share_weights(nets: Sequence[Net]) -> bool:
@@ -51,38 +54,19 @@ def share_weights(nets: Sequence[Net]) -> bool:
     return len(set(weights)) < len(weights)
 
 
-def jobs(nets: Sequence[Net], wanted: str) -> list[list[int]]:
-    """Share the members into jobs. Those of a recipe go together, in order, if they can stack."""
-    if share_weights(nets) or not all(can_stack(net, wanted) for net in nets):
+def group_into_jobs(nets: Sequence[Net], engines: Sequence[EngineChoice]) -> list[list[int]]:
+    """Return the members of each job. Those of a recipe go together, in order, if all can stack."""
+    if share_weights(nets) or not all(engine.can_stack for engine in engines):
         return [[index] for index in range(len(nets))]
-    found: list[list[int]] = []
-    latest: dict[str, list[int]] = {}
+    jobs: list[list[int]] = []
+    open_jobs: dict[str, list[int]] = {}  # By recipe.
     for index, net in enumerate(nets):
-        a, recipe = net.architecture, net.settings.recipe
-        cells = max(a.n_parameters, net.batch_size * max(a.layers.sizes))
-        if recipe not in latest or len(latest[recipe]) >= min(_MOST_STACKED, _MOST_CELLS // cells):
-            latest[recipe] = []
-            found.append(latest[recipe])
-        latest[recipe].append(index)
-    return found
-
-
-def classes(
-    pupils: Sequence[MemberProgress], wanted: str
-) -> list[tuple[list[MemberProgress], bool]]:
-    """Sort a job's members into those that can keep in step, and say which of these are stacks.
-
-    One member alone on the CPU gains nothing from a stack.
-    """
-    if not all(can_stack(pupil.net, wanted) for pupil in pupils):
-        return [([pupil], False) for pupil in pupils]
-    alike: dict[Hashable, list[MemberProgress]] = defaultdict(list)
-    n_steps = max(len(each.batches) for each in pupils)
-    for each in pupils:
-        if len(each.batches) >= 0.9 * n_steps - 1:  # Folds seldom have just as many rows.
-            each.batches.cut(n_steps)
-        alike[StackedEngine.likeness(each.net, each.batches), each.softness, not each.valid].append(
-            each
-        )
-    on_cpu = torch.device(pupils[0].net.device).type == "cpu"
-    return [(group, len(group) > 1 or not on_cpu) for group in alike.values()]
+        architecture = net.architecture
+        n_cells = max(architecture.n_parameters, net.batch_size * max(architecture.layers.sizes))
+        max_members = min(_MAX_STACKED_MEMBERS, _MAX_STACKED_CELLS // n_cells)
+        recipe = net.settings.recipe
+        if recipe not in open_jobs or len(open_jobs[recipe]) >= max_members:
+            open_jobs[recipe] = []
+            jobs.append(open_jobs[recipe])
+        open_jobs[recipe].append(index)
+    return jobs

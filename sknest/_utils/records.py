@@ -29,28 +29,60 @@ def entry(state: Any, key: str, form: Any) -> Any:
     return read(form, state[key], key)
 
 
-class Record:
-    """The stored names of a class's leading fields, in order, each with its form.
+class StoredAs(NamedTuple):
+    """The form of a field whose key in the stored state is not the field's name."""
 
-    The names are the format. Renaming a field or a class does not alter them.
+    key: str
+    form: Any
+
+
+NOT_STORED = object()
+"""Stands in for the form of a field that a stored value does without. It needs a default."""
+
+
+class Record:
+    """A dataclass or a named tuple, stored as a dict. Each keyword is a field, with its form.
+
+    The keys are part of the format. To rename a field without a migration, use `StoredAs`.
     """
 
     def __init__(self, kind: Any, /, **forms: Any) -> None:
-        self.kind, self.forms = kind, forms
+        unmatched = set(_field_names(kind)) ^ forms.keys()
+        if unmatched:
+            raise TypeError(
+                f"The record of {kind.__name__} must name each of its fields and nothing else, but "
+                f"differs in {sorted(unmatched)}. Give each field a form, or NOT_STORED."
+            )
+        self.kind = kind
+        self.entries = {
+            field: form if isinstance(form, StoredAs) else StoredAs(field, form)
+            for field, form in forms.items()
+            if form is not NOT_STORED
+        }
 
     def write(self, value: Any) -> dict[str, Any]:
-        if not isinstance(value, tuple):
-            value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-        return {key: write(self.forms[key], v) for key, v in zip(self.forms, value, strict=False)}
+        return {
+            key: write(form, getattr(value, field)) for field, (key, form) in self.entries.items()
+        }
 
     def read(self, stored: Any, name: str) -> Any:
         require(isinstance(stored, dict), f"{name!r} is not a record")
-        strays = sorted(map(str, stored.keys() ^ self.forms.keys()))
+        keys = {entry.key for entry in self.entries.values()}
+        strays = sorted(map(str, stored.keys() ^ keys))
         require(not strays, f"in {name!r}, the entries {strays!r:.100} are missing or unknown")
-        value = self.kind(*(read(form, stored[key], key) for key, form in self.forms.items()))
+        fields = {
+            field: read(form, stored[key], key) for field, (key, form) in self.entries.items()
+        }
+        value = self.kind(**fields)
         if hasattr(value, "check"):
             value.check()
         return value
+
+
+def _field_names(kind: Any) -> list[str]:
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return list(kind._fields)
 
 
 class OneOf(NamedTuple):

@@ -8,7 +8,7 @@ from scipy import sparse
 from skorch.callbacks import Callback
 
 from sknest._data.copies import find_copies
-from sknest._training import trainer
+from sknest._training import encoding
 from tests.small import classifier, noise, regressor
 
 rng = np.random.default_rng(0)
@@ -50,7 +50,7 @@ def copies_in(monkeypatch):
         make(max_iter=1, early_stopping=True).fit(X, y)
         return np.arange(len(y)) if found[-1] is None else found[-1]
 
-    monkeypatch.setattr(trainer, "find_copies", record)
+    monkeypatch.setattr(encoding, "find_copies", record)
     return fit
 
 

@@ -59,10 +59,10 @@ def test_the_count_of_parameters_is_that_of_the_members_less_their_gains(height)
     assert model.n_parameters_ == sum(p.numel() for p in tensors)
 
 
-def test_a_model_goes_on_training_when_the_automatic_rules_have_changed(monkeypatch):
+def test_a_model_goes_on_training_when_the_network_rules_rules_have_changed(monkeypatch):
     X, y = make_regression(50, 2, random_state=0)
-    model, rules = NestNetRegressor(max_iter=1).fit(X, y), auto._automatic
-    changed = {"hidden_layer_sizes": (5,), "feature_channels": 1, "n_estimators": 2}
-    monkeypatch.setattr(auto, "_automatic", lambda *args: rules(*args) | changed)
+    model, rules = NestNetRegressor(max_iter=1).fit(X, y), auto._network_rules
+    changed = {"hidden_layer_sizes": (5,), "feature_channels": 1}
+    monkeypatch.setattr(auto, "_network_rules", lambda *args: rules(*args) | changed)
     size = model.n_parameters_
     assert (model.partial_fit(X, y).n_iter_, model.n_parameters_) == (2, size)

@@ -161,7 +161,7 @@ def test_a_members_weight_goes_where_it_goes():
     weights, other = model.estimator_weights_, clone(model).set_params(random_state=1).fit(X, y)
     other.module_.load_state_dict(model.module_.state_dict())
     assert_array_equal(other.estimator_weights_, weights)
-    model.nets_ = model.nets_[:0:-1]
+    model.nets_[:] = model.nets_[:0:-1]
     assert_allclose(model.estimator_weights_, weights[:0:-1] / weights[1:].sum())
     model.set_params(n_estimators=7)
     assert_allclose(model.partial_fit(X, y).estimator_weights_, weights[:0:-1] / weights[1:].sum())
@@ -179,12 +179,6 @@ def test_muon_is_not_chosen_where_it_would_cost_far_more_than_the_batches():
         for params in ({}, {"hidden_layer_sizes": 600}, {"batch_size": 8})
     ]
     assert ["muon" in each for each in solvers] == [True, False, False]
-
-
-@pytest.mark.parametrize("former", [{"solver": "adamw"}, {"activation_init": "paper"}])
-def test_a_warm_start_may_spell_out_a_default_of_the_first_release(former):
-    with pytest.warns(UserWarning, match="no effect on members that differ"):
-        assert fitted(warm_start=True).set_params(**former).fit(X, y).n_iter_ == 6
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,9 @@ def width(model, X):
 
 
 def unwidened(model, X):
-    ensemble = model._store.ensemble
-    bare = replace(ensemble, findings=replace(ensemble.findings, novelty=None))
-    return bare.intervals(Table(X), 0.9)
+    trained = model._store.model
+    bare = replace(trained.results.intervals, novelty=None)
+    return bare.predict(trained.ensemble, Table(X), 0.9)
 
 
 def test_usual_rows_keep_their_intervals(model):

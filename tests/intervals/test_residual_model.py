@@ -5,19 +5,19 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 
-from sknest._engines import distinct_rows
 from sknest._intervals import fit_residual_model
+from sknest._rows import distinct_rows
 from tests.small import regressor
 
 HOLDING = {"early_stopping": True, "n_estimators": 5, "max_iter": 5}
 
 
-def fit_band(clue, misses, n_copies=1, is_code=False):
+def fit_one(clue, misses, n_copies=1, is_code=False):
     rows = np.arange(len(clue)).repeat(n_copies)
     is_first = np.arange(len(rows)) % n_copies == 0
     weight, parts = np.ones(len(rows)), rows % fit_residual_model.N_PARTS
     first_code = 2 if is_code else 3
-    return fit_residual_model.fit_band(
+    return fit_residual_model.fit_residual_model(
         {2: clue[rows]}, first_code, misses[rows], weight, parts, is_first, 1 / n_copies
     )
 
@@ -26,7 +26,7 @@ def fit_band(clue, misses, n_copies=1, is_code=False):
 def test_no_knot_is_the_value_of_one_row(n_copies):
     rng = np.random.default_rng(0)
     clue = rng.normal(size=201)  # Each of the knots' levels falls on a row.
-    (knots,) = fit_band(clue, np.exp(clue) * rng.normal(size=201), n_copies).knots
+    (knots,) = fit_one(clue, np.exp(clue) * rng.normal(size=201), n_copies).knots
     means_of_three = np.sort(clue).reshape(-1, 3).mean(axis=1)
     assert_allclose(np.abs(knots[:, None] - means_of_three).min(axis=1), 0, atol=1e-12)
 
@@ -35,14 +35,14 @@ def test_no_knot_is_the_value_of_one_row(n_copies):
 def test_the_quantiles_do_not_tell_the_three_largest_errors_apart(n_copies):
     others = np.random.default_rng(0).normal(size=57)
     one, other = (
-        fit_band(np.zeros(60), np.append(others, largest), n_copies)
+        fit_one(np.zeros(60), np.append(others, largest), n_copies)
         for largest in ([5, 6, 19], [9, 10, 11])
     )
     assert_allclose(one.quantiles, other.quantiles)
 
 
 def test_the_quantiles_are_those_of_the_errors():
-    band = fit_band(np.zeros(400), special.ndtri(np.arange(1, 401) / 401))
+    band = fit_one(np.zeros(400), special.ndtri(np.arange(1, 401) / 401))
     for coverage in 0.5, 0.9, 0.98:
         expected = special.ndtri([(1 - coverage) / 2, (1 + coverage) / 2])
         assert_allclose(band.offsets(np.zeros(1), coverage)[0], expected, rtol=0.01)
@@ -51,7 +51,7 @@ def test_the_quantiles_are_those_of_the_errors():
 def test_a_level_of_two_rows_has_no_height_however_often_they_repeat():
     codes = np.repeat([1.0, 2.0, 3.0], [100, 100, 2])
     misses = np.random.default_rng(0).normal(size=202) * 5**codes
-    (heights,) = fit_band(codes, misses, n_copies=4, is_code=True).heights
+    (heights,) = fit_one(codes, misses, n_copies=4, is_code=True).heights
     assert heights[2] > heights[1]
     assert heights[3] == 0
 
@@ -59,7 +59,7 @@ def test_a_level_of_two_rows_has_no_height_however_often_they_repeat():
 def test_values_that_are_equal_up_to_rounding_share_a_knot():
     rng = np.random.default_rng(0)
     clue = np.abs(np.sin(np.pi / 2 * rng.integers(4, size=600)))  # 0, 1 and 1e-16.
-    (knots,) = fit_band(clue, (1 + 4 * clue) * rng.normal(size=600)).knots
+    (knots,) = fit_one(clue, (1 + 4 * clue) * rng.normal(size=600)).knots
     assert_allclose(knots, [0, 1], atol=1e-12)
 
 
@@ -79,7 +79,7 @@ def test_the_range_of_a_sparse_column_ends_at_the_means_of_three_different_rows(
     model = regressor(**HOLDING).fit(sparse.csr_array(X[rows]), rng.normal(size=100)[rows])
     ordered = np.sort(X, axis=0)
     expected = [ordered[:3].mean(axis=0), ordered[-3:].mean(axis=0)]
-    assert_allclose(model._store.ensemble.findings.novelty.spare_extents, expected)
+    assert_allclose(model._store.model.results.intervals.novelty.spare_extents, expected)
 
 
 def test_a_column_with_few_values_among_zeros_or_gaps_borrows_its_highest():

@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
-from sknest._io.migrations import FORMAT_VERSION
 from sknest._io.state import PUBLIC_ESTIMATORS
+from sknest._migrations import FORMAT_VERSION
 from tests.fixtures.make_fixtures import models
 from tests.small import goes_far
 

@@ -76,28 +76,28 @@ DAMAGES = [
     ),
     ("members/0/history/train_loss", lambda losses: losses[1:]),
     ("members/0/architecture/directions/numbers", lambda _: [1]),
-    ("findings/importances", lambda values: values[1:]),
+    ("results/importances", lambda values: values[1:]),
 ]
-BAND = "findings/bands/0"
+BAND = "results/intervals/residual_models/0"
 DAMAGES_TO_INTERVALS = [
-    ("findings/bands", lambda bands: bands * 2),
+    ("results/intervals/residual_models", lambda bands: bands * 2),
     (f"{BAND}/quantiles", np.fliplr),
     (f"{BAND}/logits", lambda values: values[1:]),
-    (BAND, lambda band: band | {"clues": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
-    (BAND, lambda band: band | {"clues": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
-    ("findings/bands", lambda _: []),
-    ("findings/novelty/if_unknown", lambda values: values[1:]),
-    ("findings/novelty/spare_extents", lambda values: values[:, 1:]),
-    ("findings/novelty/distances", np.flip),
-    ("findings/novelty/curves", lambda curves: curves[:, :1]),
-    ("findings/novelty/curve_of_column", lambda places: places + 99),
-    ("findings/novelty/exponents", lambda values: values + 2),
+    (BAND, lambda band: band | {"features": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
+    (BAND, lambda band: band | {"features": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
+    ("results/intervals/residual_models", lambda _: []),
+    ("results/intervals/novelty/if_unknown", lambda values: values[1:]),
+    ("results/intervals/novelty/spare_extents", lambda values: values[:, 1:]),
+    ("results/intervals/novelty/distances", np.flip),
+    ("results/intervals/novelty/curves", lambda curves: curves[:, :1]),
+    ("results/intervals/novelty/curve_of_column", lambda places: places + 99),
+    ("results/intervals/novelty/exponents", lambda values: values + 2),
 ]
-PRIOR = "members/0/architecture/parts/1"
+PRIOR = "members/0/architecture/attachments/0"
 DAMAGES_TO_SURROGATES = [
-    ("findings/doubt/roots", lambda roots: roots[::-1]),
-    ("findings/doubt/stretch", lambda _: 0.0),
-    ("findings/doubt/box", lambda box: box[:, 1:]),
+    ("results/posterior/roots", lambda roots: roots[::-1]),
+    ("results/posterior/stretch", lambda _: 0.0),
+    ("results/posterior/box", lambda box: box[:, 1:]),
     ("members/0/weights/prior.noise", np.negative),
     ("members/0/weights/prior.precisions", np.zeros_like),
     (f"{PRIOR}/holds_first", lambda held: not held),

@@ -102,8 +102,8 @@ def test_the_memory_of_a_prediction_does_not_grow_with_the_members():
     model = regressor(max_iter=1).fit(X[:100], np.tile(y[:100, None], 50))
     store, peaks = model._store, []
     for n_members in 2, 80:
-        many = store.committed.members[:1] * n_members
-        store.committed = dataclasses.replace(store.committed, members=many)
+        many = dataclasses.replace(store.ensemble, members=store.ensemble.members[:1] * n_members)
+        store.committed = dataclasses.replace(store.committed, ensemble=many)
         tracemalloc.start()
         try:
             model.predict(X)

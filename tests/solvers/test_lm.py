@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 from sknest import NestNetClassifier, NestNetRegressor, presets
 from sknest._model.member import Member
-from sknest._solvers import lm_optimizer
+from sknest._solvers import least_squares
 from sknest._solvers.jacobian import jacobians
 from sknest.nn import NestActivation, _functional
 from tests import members
@@ -157,7 +157,7 @@ def test_chunks_of_rows_add_up_to_the_same_steps(monkeypatch):
     X, y = sample()
     model, weight = regressor(hidden_layer_sizes=(12, 12), max_iter=4), np.linspace(1, 3, len(y))
     whole = model.fit(X, y, weight).predict(X)
-    monkeypatch.setattr(lm_optimizer, "_JACOBIAN_CELLS", 5000)
+    monkeypatch.setattr(least_squares, "_JACOBIAN_CELLS", 5000)
     np.testing.assert_allclose(model.fit(X, y, weight).predict(X), whole, atol=1e-9)
 
 

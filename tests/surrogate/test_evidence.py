@@ -65,7 +65,7 @@ def test_a_linear_member_has_the_posterior_of_the_closed_form(linear):
     ensemble, A = model._store.ensemble, np.column_stack([X, np.ones(30)])
     weights, targets = ensemble.members[0].weights, ensemble.targets
     point, covariance = ridge(A, y, weight, weights)
-    doubt = ensemble.findings.doubt.stretch**2 * ((A @ covariance) * A).sum(axis=1)
+    doubt = model._store.model.results.posterior.stretch**2 * ((A @ covariance) * A).sum(axis=1)
     mean, std = model.predict(X, return_std=True)
     assert_allclose(mean, targets.decide(A @ point), atol=2e-3)
     assert_allclose(std, targets.spread * np.sqrt(weights["prior.noise"] + doubt), rtol=1e-9)

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import sknest
 from sknest import NestNetRegressor, presets
-from sknest._surrogate import training
+from sknest._surrogate import solver
 from tests.small import RaiseAt, goes_far, regressor
 
 rng = np.random.default_rng(0)
@@ -254,7 +254,7 @@ def test_layers_that_are_set_hold_for_every_member():
 def test_too_many_inputs_or_rows_are_refused(monkeypatch):
     with pytest.raises(ValueError, match=r"at most 4,096 unknowns.*1,000 inputs"):
         tiny().fit(np.random.default_rng(0).random((60, 1000)), f(X))
-    monkeypatch.setattr(training, "MAX_DERIVATIVES", 20_000)
+    monkeypatch.setattr(solver, "MAX_DERIVATIVES", 20_000)
     model = tiny(warm_start=True, max_iter=1).fit(X, f(X))
     with pytest.raises(ValueError, match="rows here; got 1,000"):
         model.fit(NEW, f(NEW))

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from skorch.callbacks import Callback
 
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.parts import statistics
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._rows.batches import EncodedData, RowSubset
 from sknest._training.crossfit import with_statistics
 from tests.small import LBFGS, classifier, regressor
 

@@ -10,8 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
-from sknest._engines.batches import EncodedData
-from sknest._training.folds import draw_folds
+from sknest._rows.batches import EncodedData
+from sknest._rows.folds import draw_folds
 from tests.small import classifier, regressor
 
 rng = np.random.default_rng(0)

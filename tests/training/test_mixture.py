@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from sknest._model import losses
-from sknest._training.mixture import fit_mixture
+from sknest._training.calibration.mixture import fit_mixture
 
 
 def two_guesses(n_rows, scale=1.0, seed=0):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
-from sknest._training.stopping import BestEpoch
+from sknest._training.epochs.stopping import BestEpoch
 from tests.small import classifier, goes_far, halves, noise, plane, regressor
 
 X, y = noise()

@@ -16,7 +16,7 @@ from sknest._approximators.modulus import MARGIN, Modulus, float_slack, grid_pai
 from sknest._approximators.neighbours import sample_pairs
 from sknest._approximators.outputs import check_copies
 from sknest._approximators.training_points import TrainingPoints
-from sknest._io.migrations import State
+from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.progress import blocks, stage
 from sknest._utils.records import array, entry

@@ -23,7 +23,7 @@ from sknest._approximators.smooth.pieces import (
     split,
 )
 from sknest._approximators.training_points import TrainingPoints
-from sknest._io.migrations import State
+from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.progress import stage
 from sknest._utils.records import VECTOR, array, entry, list_of

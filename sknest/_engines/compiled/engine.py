@@ -5,7 +5,6 @@ import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.batches import N_WINDOWS, Batches, EncodedData, draw_dropout
 from sknest._engines.compiled.layout import Layout, aligned, layout_obstacle
 from sknest._engines.compiled.program import Dropout, N, Program, Source
 from sknest._engines.compiled.updates import Updates
@@ -18,7 +17,7 @@ from sknest._model import losses
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.trend import Trend
-from sknest._model.parts.vote import Vote
+from sknest._rows.batches import N_WINDOWS, Batches, EncodedData, draw_dropout
 
 # Weights times rows. Ctrl-C is seen between calls, a few times a second.
 _WORK_PER_CALL = 2 * 10**9
@@ -47,8 +46,7 @@ class CompiledEngine(EagerEngine):
         odd = [name for name, usual in options if any(g.get(name, usual) != usual for g in groups)]
         found = {
             f"device={str(net.device)!r}": torch.device(net.device).type != "cpu",
-            f"solver={net.settings.solver!r}": net.settings.solver
-            not in ("adamw", "radam", "muon"),
+            f"solver={net.settings.solver!r}": not net.solver.has_kernels,
             "a callback that acts on batches": net.has_batch_callbacks(),
             f"the loss {type(net.loss).__name__}": type(net.loss)
             not in (*_LOSS_KERNELS, losses.Softmax),
@@ -56,7 +54,7 @@ class CompiledEngine(EagerEngine):
             "a trend under a link": net.architecture.find(Trend) and not net.loss.predicts_y,
             "Numba's compiler turned off by NUMBA_DISABLE_JIT": not jit.can_compile(),
         }
-        return first_present(found) or net.customisation() or layout_obstacle(net.module_)
+        return first_present(found) or net.user_edit() or layout_obstacle(net.module_)
 
     def open(self, batches: Batches) -> None:
         """Move the weights and the optimiser's state into the flat array, and write the tape."""
@@ -84,7 +82,7 @@ class CompiledEngine(EagerEngine):
         a, first = self.net.architecture, self.net.module_.network.linears[0].weight
         groups = (g for g in self.net.optimizer_.param_groups if first in set(g["params"]))
         is_adam = any(not (g.get("orthogonal") or g.get("shrink")) for g in groups)
-        is_bare = all(isinstance(part, Gains | Layers | Vote) for part in a.parts)
+        is_bare = all(isinstance(part, Gains | Layers) for part in a.parts)
         return is_adam and is_bare and first.requires_grad and not a.directions.numbers
 
     def _write_training(self, batches: Batches) -> None:

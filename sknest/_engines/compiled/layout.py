@@ -18,13 +18,12 @@ from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
-from sknest._model.parts.vote import Vote
 from sknest._utils.shapes import count_weights
 from sknest.nn import NestActivation
 from sknest.nn._maps import FixedMap, GridMap
 
 # In the order of the kernels, and of a stack.
-_PARTS = FeatureActivations, Embeddings, LevelStatistics, Gains, Layers, Shortcut, Trend, Vote
+_PARTS = FeatureActivations, Embeddings, LevelStatistics, Gains, Layers, Shortcut, Trend
 
 
 def unknown_part(architecture: Architecture) -> str | None:
@@ -60,7 +59,7 @@ class Layout:
     def __init__(self, member: Member, by_column: bool = False) -> None:
         a = member.architecture
         found: list[Any] = [getattr(member, kind.name, None) for kind in _PARTS]
-        features, embeddings, _, gain, self.network, shortcut, self.trend, _ = found
+        features, embeddings, _, gain, self.network, shortcut, self.trend = found
         tables, statistics = a.find(Embeddings), a.find(LevelStatistics)
         self.shape, self.dtype, self.n_numbers = a.layers, a.dtype, a.n_numbers
         self.tensors: list[Tensor] = list(member.parameters())

@@ -8,11 +8,11 @@ import torch
 from skorch import NeuralNet
 from torch import Tensor
 
-from sknest._engines.batches import Batches, EncodedData, draw_dropout, send
 from sknest._engines.compiled.layout import capacity, unknown_part
 from sknest._engines.eager import first_present, shrink
 from sknest._engines.stacked.members import StackedMembers
 from sknest._model.parts.inputs import Embeddings
+from sknest._rows.batches import Batches, EncodedData, draw_dropout, send
 
 _BLOCK_CELLS = 2**22  # The batches of several steps are gathered at once.
 
@@ -25,14 +25,14 @@ class StackedEngine:
     @staticmethod
     def obstacle(net: NeuralNet) -> str | None:
         found = {
-            f"solver={net.settings.solver!r}": not net.settings.is_stochastic,
+            f"solver={net.settings.solver!r}": not net.solver.can_stack,
             "callbacks": net.callbacks,
             "an optimizer with groups of its own": not net.owns_optimizer
             or "param_groups" in net.get_params_for("optimizer"),
             "frozen weights": not all(p.requires_grad for p in net.module_.parameters()),
             "weights that were frozen for a time": len(_step_counts(net)) > 1,
         }
-        return first_present(found) or net.customisation() or unknown_part(net.architecture)
+        return first_present(found) or net.user_edit() or unknown_part(net.architecture)
 
     @staticmethod
     def likeness(net: NeuralNet, batches: Batches) -> Hashable:

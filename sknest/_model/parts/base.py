@@ -18,10 +18,19 @@ if TYPE_CHECKING:
 Weights = Mapping[str, np.ndarray]
 
 
+class PartOptions(NamedTuple):
+    """What a solver asks of its members' parts."""
+
+    shortcut: bool = False  # Whether feature activations come with a shortcut and with gains.
+    gains_without_feature_activations: bool = False
+    one_hot_levels: bool = False  # Whether each level is an input, in place of an embedding.
+
+
 class PartContext(NamedTuple):
     """What a part is designed from."""
 
     params: Mapping[str, Any]  # The estimator's, with no "auto" left.
+    options: PartOptions
     encoder: Encoder
     n_rows: int
     streamed: bool  # Whether the model begins with partial_fit.
@@ -59,26 +68,16 @@ WEIGHTS = ParamGroup("weights", decay=1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
-    """The design of one stage of a member. It holds no weights.
-
-    A member passes ``h`` through its parts in turn, starting from the encoded numbers. Each part
-    also sees ``x``, the whole encoded row.
-    """
+class Component:
+    """The design of some of a member's tensors. It holds none of their values."""
 
     name: ClassVar[str]
     """The member's attribute for what `build` returns. The names of its tensors start with it."""
-    parameters: ClassVar[tuple[str, ...]] = ()
-    """The estimator's parameters that `design` fixes, and that a warm start cannot change."""
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        """Return None if this model has no such part."""
+        """Return None if this model has no such component."""
         raise NotImplementedError
-
-    def width(self, given: int, encoder: Encoder) -> int:
-        """Return the width of the result. Raise ValueError if a stored part does not fit in."""
-        return given
 
     def slots(self) -> Iterator[Slot]:
         """List the tensors, without allocating any."""
@@ -87,6 +86,30 @@ class Part:
     def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
         """Return a module or a parameter, as it starts."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment(Component):
+    """Tensors that no row passes through, but that are stored, moved and restored with a member."""
+
+    def check_stored(self, layers: Any, weights: Weights) -> None:
+        """Raise ValueError unless a stored attachment suits the member's `Layers` and tensors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Component):
+    """One stage of a member.
+
+    A member passes ``h`` through its parts in turn, starting from the encoded numbers. Each part
+    also sees ``x``, the whole encoded row.
+    """
+
+    parameters: ClassVar[tuple[str, ...]] = ()
+    """The estimator's parameters that `design` fixes, and that a warm start cannot change."""
+
+    def width(self, given: int, encoder: Encoder) -> int:
+        """Return the width of the result. Raise ValueError if a stored part does not fit in."""
+        return given
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         raise NotImplementedError

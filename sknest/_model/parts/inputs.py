@@ -11,7 +11,7 @@ from sknest._model.folded import Lookup, Ramps, Scale, Step
 from sknest._model.monotone import Directions, Signed, keeping
 from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.statistics import summarised
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._utils.rules import require
 
 if TYPE_CHECKING:
@@ -167,10 +167,12 @@ class Gains(Part):
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        # Height 1, and "radam" without feature activations, train the paper's networks as they are.
-        solver, n_channels = context.params["solver"], count_channels(context)
-        nested = solver in ("adamw", "muon") and context.params["height"] > 1
-        wanted = nested or (n_channels and solver in STOCHASTIC_SOLVERS)
+        n_channels = count_channels(context)
+        if n_channels:
+            wanted = context.options.shortcut
+        else:  # Height 1 is a plain ReLU network.
+            is_nested = context.params["height"] > 1
+            wanted = is_nested and context.options.gains_without_feature_activations
         return cls(context.width, context.encoder.n_numbers, n_channels) if wanted else None
 
     def width(self, given: int, encoder: Encoder) -> int:
@@ -202,8 +204,8 @@ class Gains(Part):
 
 
 def _embedding_width(context: PartContext, n_levels: int) -> int:
-    if context.params["solver"] == "evidence":
-        return n_levels  # One-hot.
+    if context.options.one_hot_levels:
+        return n_levels
     widest = min(EMBEDDING_WIDTH, max(1, _MOST_EMBEDDING_WEIGHTS // n_levels))
     return widest if context.streamed else min(n_levels, widest)  # A stream may bring more levels.
 

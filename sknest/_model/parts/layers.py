@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     import torch
 
 NORM_EPSILON = 1e-5
-_MUON_RATE = 2.0  # Its steps are more even than AdamW's, so they can be longer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +130,11 @@ class Layers(Part):
         """Only weights decay. Biases and the activations' shapes have no reason to be small."""
         if ".activations." in tensor_name:
             return ParamGroup("activations", settings.activation_lr_factor)
-        is_matrix = ".linears." in tensor_name and tensor_name.endswith("weight")
+        return WEIGHTS if _is_matrix(tensor_name) else ParamGroup("biases")
+
+    def is_hidden_matrix(self, tensor_name: str) -> bool:
         is_output = f".linears.{len(self.hidden_layer_sizes)}." in tensor_name
-        if is_matrix and not is_output and settings.solver == "muon":
-            return ParamGroup("matrices", _MUON_RATE, decay=1 / _MUON_RATE, orthogonal=True)
-        return WEIGHTS if is_matrix else ParamGroup("biases")
+        return _is_matrix(tensor_name) and not is_output
 
     def signs(self, given: np.ndarray, directions: Directions) -> Signed:
         found = {}
@@ -191,3 +190,7 @@ class Layers(Part):
             pieces.tabulate([[(weight[f], bias[f]) for weight, bias in maps] for maps in levels])
             for f in range(count)
         ]
+
+
+def _is_matrix(tensor_name: str) -> bool:
+    return ".linears." in tensor_name and tensor_name.endswith("weight")

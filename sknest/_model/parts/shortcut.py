@@ -11,7 +11,7 @@ from sknest._model.folded import Skip, Step
 from sknest._model.monotone import Directions, Signed, between
 from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.inputs import count_channels
-from sknest._model.settings import STOCHASTIC_SOLVERS, Settings
+from sknest._model.settings import Settings
 from sknest._utils.rules import require
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Shortcut(Part):
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        wanted = count_channels(context) and context.params["solver"] in STOCHASTIC_SOLVERS
+        wanted = count_channels(context) and context.options.shortcut
         return cls(context.width, context.encoder.n_numbers) if wanted else None
 
     def width(self, given: int, encoder: Encoder) -> int:

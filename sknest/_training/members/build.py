@@ -1,129 +1,130 @@
 """Design a new model's members, check their size, and build them."""
 
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from sknest._data.derived import Derived, choose_pairs
-from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
-from sknest._model.ensemble import Ensemble
-from sknest._model.parts.base import Part, PartContext
-from sknest._model.parts.trend import MOST_TARGETS, clear_trends
-from sknest._model.settings import Settings
-from sknest._model.targets import Values
-from sknest._solvers import lm_optimizer
-from sknest._surrogate import training
+from sknest._model.ensemble import Ensemble, as_stored
+from sknest._model.losses import Loss
+from sknest._model.parts.base import PartContext
+from sknest._model.parts.trend import clear_trends
+from sknest._model.vote import Vote
+from sknest._registry import PARTS, make_solver
+from sknest._solvers.base import Params
+from sknest._training.encoding import Subsample
 from sknest._training.members.net import Net
+from sknest._training.members.store import MemberStore
+from sknest._training.plan import Plan
 from sknest._training.resources import memory
+from sknest._training.trained_model import TrainedModel
 from sknest._utils import shapes
 
-_MOST_SKEW = 30  # Spreads. A value further out is an outlier, whatever the line says.
+
+def build_members(
+    ensemble: Ensemble, plan: Plan, sample: Sample, subsample: Subsample
+) -> MemberStore:
+    """Give an ensemble that has no members those of the plan, untrained."""
+    subsample = _add_derived_codes(subsample, plan.member_params)
+    loss = ensemble.targets.loss
+    problem = replace(ensemble.problem, fixed=_fixed_parameters(plan.member_params, loss))
+    ensemble = replace(ensemble, encoder=subsample.encoder, problem=problem)
+
+    architectures = _design(ensemble, plan.member_params, sample, subsample)
+    plan.solver.check_size(architectures, len(sample.y))
+    _check_size(architectures)
+
+    seeds = np.random.SeedSequence(problem.seed).generate_state(len(architectures)).tolist()
+    nets = []
+    for index, architecture in enumerate(architectures):
+        net = Net.build(architecture, loss, plan.settings[index], seeds[index])
+        net.solver.initialize(net, plan.member_params[index])
+        nets.append(net)
+    return MemberStore(TrainedModel(ensemble), nets)
 
 
-class Subsample:
-    """Some of the training rows, encoded only if something asks for them."""
-
-    def __init__(self, encoder: Encoder, sample: Sample) -> None:
-        self.encoder, self.sample, self.table = encoder, sample, sample.table
-        n_rows, most = len(sample.y), min(20_000, max(2**22 // encoder.width, 100))
-        drawn = np.random.default_rng(0).choice(n_rows, min(n_rows, most), replace=False)
-        chosen = np.sort(drawn)
-        self.rows = np.arange(self.table.shape[0])[sample.rows][chosen]
-        self.y, self.weight = sample.y[chosen], sample.weight[chosen] / sample.weight.max()
-
-    @cached_property
-    def X(self) -> np.ndarray:
-        return self.encoder.dense(self.table, self.rows)
-
-
-def with_straight_columns_linear(subsample: Subsample, targets: Values) -> Subsample:
-    """Robust scaling would bend a line in a skewed column. Spare the columns that have one."""
-    encoder = subsample.encoder
-    if not targets.loss.predicts_y or targets.n_outputs > MOST_TARGETS:
-        return subsample
-    groups = list(encoder.groups)
-    for index, group, first in encoder.numbers_with_knots():
-        if not len(group.linear_range):
-            continue
-        excess = np.abs(group.quantiles).max(axis=1) - group.linear_range[: len(group.quantiles)]
-        if len(skewed := np.flatnonzero((excess > 0) & (excess < np.log(_MOST_SKEW)))):
-            trial = replace(
-                encoder, groups=(*groups[:index], group.kept_linear(skewed), *groups[index + 1 :])
-            )
-            X = trial.dense(subsample.table, subsample.rows)[:, : encoder.n_numbers]
-            slopes = [clear_trends(X, y, subsample.weight) for y in targets.encode(subsample.y).T]
-            straight = np.any(slopes, axis=0)[first + skewed]
-            groups[index] = group.kept_linear(skewed[straight])
-    return Subsample(replace(encoder, groups=tuple(groups)), subsample.sample)
-
-
-def with_derived_codes(subsample: Subsample, choices: list[dict[str, Any]]) -> Subsample:
+def _add_derived_codes(subsample: Subsample, member_params: list[Params]) -> Subsample:
     """Let the encoder make the further codes that some member will read."""
-    encoder, derived, sample = subsample.encoder, Derived(), subsample.sample
-    if any(chosen["value_embeddings"] for chosen in choices) and len(encoder.knots):
-        ordered = np.flatnonzero(encoder.directions(choices[0]["monotonic_cst"]))
+    encoder = subsample.encoder
+    sample = subsample.sample
+    derived = Derived()
+    if any(params["value_embeddings"] for params in member_params) and len(encoder.knots):
+        constrained = np.flatnonzero(encoder.directions(member_params[0]["monotonic_cst"]))
         numbers = encoder.columns_with_knots(subsample.table, subsample.rows)
-        derived = derived.with_values(numbers, ordered)
+        derived = derived.with_values(numbers, constrained)
     pairs = choose_pairs(encoder.n_numbers, encoder.n_levels)
-    if any(chosen["target_statistics"] for chosen in choices) and pairs:
+    if any(params["target_statistics"] for params in member_params) and pairs:
         derived = derived.with_pairs(encoder.encode(sample.table, sample.rows, "float32"), pairs)
-    return Subsample(replace(encoder, derived=derived), sample) if derived.n_levels else subsample
+    if not derived.n_levels:
+        return subsample
+    return Subsample(replace(encoder, derived=derived), sample)
 
 
-def untrained_nets(
-    ensemble: Ensemble,
-    sample: Sample,
-    subsample: Subsample,
-    kinds: list[type[Part]],
-    choices: list[dict[str, Any]],
-) -> list[Net]:
-    """Build one member from each set of resolved parameters."""
-    encoder, targets = ensemble.encoder, ensemble.targets
-    y, weight = targets.encode(sample.y), sample.weight / ensemble.problem.weight_unit
-    bias = targets.loss.start(y, weight, targets.n_outputs)
-    one_each = not targets.loss.classifies and y.shape[1] == targets.n_outputs
-    constant = np.flatnonzero(one_each & (np.ptp(y, axis=0) == 0))
+def _fixed_parameters(member_params: list[Params], loss: Loss) -> Params:
+    """Return the parameters that a later call cannot change, with "auto" where members differ."""
+    names = ["scaling", "categorical_features", "monotonic_cst", "solver", "loss", *vars(loss)]
+    for record in PARTS.values():
+        names += record.kind.parameters
+
+    first = member_params[0]
+    fixed = {}
+    for name in names:
+        if name not in first:  # The classifier has no parameter for its loss.
+            continue
+        is_shared = all(params[name] == first[name] for params in member_params)
+        fixed[name] = as_stored(first[name]) if is_shared else "auto"
+    return fixed
+
+
+def _design(
+    ensemble: Ensemble, member_params: list[Params], sample: Sample, subsample: Subsample
+) -> list[Architecture]:
+    """Return each member's architecture. The members of a recipe share one."""
+    encoder = ensemble.encoder
+    targets = ensemble.targets
+    y = targets.encode(sample.y)
+    weight = sample.weight / ensemble.problem.weight_unit
+    output_bias = targets.loss.start(y, weight, targets.n_outputs)
+    has_output_per_target = not targets.loss.classifies and y.shape[1] == targets.n_outputs
+    constant_outputs = np.flatnonzero(has_output_per_target & (np.ptp(y, axis=0) == 0))
+    directions = encoder.directions(member_params[0]["monotonic_cst"])
 
     @cache
-    def trends() -> np.ndarray:
-        X, scaled = subsample.X[:, : encoder.n_numbers], targets.encode(subsample.y)
-        return np.array([clear_trends(X, each, subsample.weight) for each in scaled.T])
+    def find_trends() -> np.ndarray:
+        numbers = subsample.X[:, : encoder.n_numbers]
+        scaled_targets = targets.encode(subsample.y).T
+        return np.array([clear_trends(numbers, y, subsample.weight) for y in scaled_targets])
 
-    directions = encoder.directions(choices[0]["monotonic_cst"])
-    designs = {}
-    for name, chosen in {chosen["recipe"]: chosen for chosen in choices}.items():
-        settings = Settings.of(chosen)
+    part_kinds = [record.kind for record in PARTS.values()]
+    by_recipe = {}
+    for params in member_params:
+        if params["recipe"] in by_recipe:
+            continue
+        solver = make_solver(params["solver"])
         context = PartContext(
-            params=chosen,
+            params=params,
+            options=solver.part_options,
             encoder=encoder,
             n_rows=ensemble.problem.n_rows,
             streamed=ensemble.problem.streamed,
             loss=targets.loss,
-            trends=trends,
+            trends=find_trends,
             y=y,
             weight=weight,
-            output_bias=bias,
-            constant_outputs=constant,
+            output_bias=output_bias,
+            constant_outputs=constant_outputs,
             directions=directions,
             earlier=(),
             width=encoder.n_numbers,
         )
-        dtype = "float32" if settings.is_stochastic else "float64"
-        designs[name] = Architecture.design(context, kinds, dtype), targets.loss, settings
-        if settings.solver == "lm":
-            lm_optimizer.check_unknowns(designs[name][0])
-    members = [designs[chosen["recipe"]] for chosen in choices]
-    _check_size([architecture for architecture, *_ in members])
-    seeds = np.random.SeedSequence(ensemble.problem.seed).generate_state(len(members)).tolist()
-    nets = [Net.build(*design, seed) for design, seed in zip(members, seeds, strict=True)]
-    for net, chosen in zip(nets, choices, strict=True):
-        if "sketch" in chosen:
-            training.draw_start(net, chosen["sketch"])
-    return nets
+        attachment_kinds = [*solver.attachments, Vote]
+        by_recipe[params["recipe"]] = Architecture.design(
+            context, part_kinds, attachment_kinds, solver.dtype
+        )
+    return [by_recipe[params["recipe"]] for params in member_params]
 
 
 def _check_size(architectures: list[Architecture]) -> None:

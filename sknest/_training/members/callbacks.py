@@ -7,7 +7,7 @@ from typing import Any
 
 from skorch.callbacks import Callback, Checkpoint, LoadInitState, LRScheduler, TrainEndCheckpoint
 
-from sknest._model.settings import STOCHASTIC_SOLVERS
+from sknest._solvers.base import Solver
 
 
 def _unnamed(entry: Any) -> Any:
@@ -28,7 +28,7 @@ def needs_batches(callback: Any) -> bool:
     return _overrides(callback, "on_batch_begin", "on_batch_end", "on_grad_computed")
 
 
-def check_callbacks(entries: Iterable[Any], solver: str) -> None:
+def check_callbacks(entries: Iterable[Any], solver: Solver) -> None:
     for entry in entries:
         callback = _unnamed(entry)
         kind = callback if isinstance(callback, type) else type(callback)
@@ -38,9 +38,9 @@ def check_callbacks(entries: Iterable[Any], solver: str) -> None:
                 f"got {entry!r}. Derive it from skorch.callbacks.Callback."
             )
         steers = issubclass(kind, LRScheduler) or _overrides(kind, "on_grad_computed")
-        if steers and solver not in ("auto", *STOCHASTIC_SOLVERS):
+        if steers and solver.is_full_batch:
             raise ValueError(
-                f"solver={solver!r} chooses its own steps, so it cannot use {entry!r}, "
+                f"solver={solver.name!r} chooses its own steps, so it cannot use {entry!r}, "
                 'which sets rates or gradients. Remove the callback, or use solver="adamw".'
             )
 

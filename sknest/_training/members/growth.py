@@ -12,9 +12,22 @@ from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
-from sknest._model.member import outline, tensors
+from sknest._model.member import tensors
 from sknest._training.members.net import Net
 from sknest._training.members.store import MemberStore
+from sknest._training.trained_model import TrainedModel
+from sknest._utils.warn import already_warned
+
+
+def can_continue(model: TrainedModel, sample: Sample) -> bool:
+    """Tell whether the members can train on these rows, or new ones have to be built."""
+    if model.solver.can_add_levels:
+        return True
+    encoder = model.ensemble.encoder
+    encoder.parse(sample.table)  # A table is parsed once, so its warnings must come now.
+    with already_warned():  # Training will extend the encoder again.
+        extended = extended_encoder(encoder, model.ensemble, sample, more_to_come=False)
+    return extended.n_levels == encoder.n_levels
 
 
 def extended_encoder(
@@ -34,7 +47,9 @@ def extend(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
     """
     before = store.encoder
     before.warn_of_lost_columns(sample.table)
-    store.encoder = encoder = extended_encoder(before, store.committed, sample, more_to_come)
+    store.encoder = encoder = extended_encoder(
+        before, store.committed.ensemble, sample, more_to_come
+    )
     if encoder.n_levels == before.n_levels:
         return
     designs: dict[Architecture, Architecture] = {}  # Members that shared one still do.
@@ -48,7 +63,7 @@ def extend(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
 
 def _grow(net: Net, design: Architecture) -> None:
     """The tensors stay the same objects, so that an optimiser which a user has set keeps them."""
-    is_unaltered, named = net.altered_layer() is None, tensors(net.module_)
+    is_unaltered, named = net.edited_layer() is None, tensors(net.module_)
     shapes = {slot.name: slot.shape for slot in net.architecture.slots()}
     for old, new in zip(net.architecture.parts, design.parts, strict=True):
         for name, sources in old.row_sources(new).items():
@@ -66,7 +81,7 @@ def _grow(net: Net, design: Architecture) -> None:
             tensor.data, tensor.grad = _take_rows(tensor.data, sources), None
     net.module__architecture = net.module_.architecture = design
     if is_unaltered:
-        net.outline_ = outline(net.module_)
+        net.record_outline()
 
 
 def _is_like(value: object, tensor: Tensor) -> bool:

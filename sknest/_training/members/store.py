@@ -3,128 +3,154 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sknest._model.ensemble import Ensemble, Findings, MemberState
-from sknest._training.curves import Curves
+from sknest._model.ensemble import Ensemble, MemberState
+from sknest._training.members.curves import LossCurves
+from sknest._training.trained_model import FitResults, TrainedModel
+from sknest._utils.rollback import Rollback
 
 if TYPE_CHECKING:
     from sknest._training.members.net import Net
 
 
 class MemberStore:
-    """Nets are built only when needed. Once a user has had them, each use reads them afresh.
+    """Nets are built only when needed, and until then nothing here imports torch.
 
-    Until they are needed, nothing here imports torch.
+    Once a user has had the nets in hand, each use of `model` reads them afresh.
     """
 
-    def __init__(self, ensemble: Ensemble, nets: list[Net] | None = None) -> None:
-        self.committed, self._nets = ensemble, nets
-        self.encoder = ensemble.encoder  # While a call is training, it may be an extended one.
-        self.device, self.engine = "cpu", ensemble.engine
-        self.overridden: str | None = None  # The device parameter, when a user moved the model.
-        self.curves, self._training = Curves(), False
+    def __init__(self, model: TrainedModel, nets: list[Net] | None = None) -> None:
+        self.committed = model
+        self.encoder = model.ensemble.encoder  # While a call is training, it may be extended.
+        self.engine = model.engine
+        self.device = "cpu"
+        self.device_param_when_moved: str | None = None  # Set by the estimator's ``to``.
+        self.curves = LossCurves()
+        self._nets = nets
+        self._is_training = False
         self._lock = threading.RLock()
 
     @property
-    def ensemble(self) -> Ensemble:
+    def model(self) -> TrainedModel:
         """The model as it is or, while a call is training it, as it was before."""
         if self._is_exposed():  # Asked first, as a forked child may inherit the lock held.
             with self._lock:
-                if not self._training:
-                    self.commit()
+                if not self._is_training:
+                    self.committed = self.snapshot()
         return self.committed
 
     @property
+    def ensemble(self) -> Ensemble:
+        return self.model.ensemble
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the members have yet to finish their first call."""
+        return not self.committed.ensemble.members
+
+    @property
     def nets(self) -> list[Net]:
-        from sknest._training.members.snapshots import revive
+        from sknest._training.members.snapshots import build_net
 
         with self._lock:
             if self._nets is None:
-                loss, members = self.committed.targets.loss, self.committed.members
-                self._nets = [revive(member, loss, self.device) for member in members]
+                ensemble = self.committed.ensemble
+                loss = ensemble.targets.loss
+                self._nets = [build_net(member, loss, self.device) for member in ensemble.members]
             return self._nets
 
-    def _is_exposed(self) -> bool:
-        nets = self._nets  # A list that is empty was emptied by a user.
-        return nets is not None and (not nets or any(net.exposed_ for net in nets))
-
-    def lend(self) -> list[Net]:
+    def expose(self) -> list[Net]:
+        """Return the nets for a user, who may then edit them."""
         for net in self.nets:
             net.exposed_ = True
         return self.nets
+
+    def _is_exposed(self) -> bool:
+        nets = self._nets
+        if nets is None:
+            return False
+        return not nets or any(net.exposed_ for net in nets)  # Only a user can empty the list.
 
     def move(self, device: str) -> None:
         for net in self._nets or ():
             net.move(device)
         self.device = device
 
-    def commit(self) -> None:
-        self.committed = self.snapshot()
-
-    def snapshot(self, indices: Iterable[int] | None = None) -> Ensemble:
-        """Read the members from the nets. One whose weights have not moved keeps its folding."""
-        from sknest._training.members.snapshots import read
-
-        ensemble, members = self.committed, []
-        if not self.nets:
-            raise ValueError("A model needs at least one member, but nets_ is empty. Fit it again.")
-        for index in range(len(self.nets)) if indices is None else indices:
-            now = read(self.nets[index], ensemble.targets.n_outputs)
-            before = ensemble.members[index : index + 1]
-            if not (before and before[0].architecture is now.architecture):
-                try:
-                    now.architecture.check_between(self.encoder, ensemble.targets.n_outputs)
-                except ValueError as error:
-                    raise ValueError(
-                        f"nets_[{index}] was made for other data ({error}). Take it out, and "
-                        "combine the estimators with one of scikit-learn's voting ensembles."
-                    ) from None
-            elif not self._training and _same(before[0], now):
-                now = before[0]
-            members.append(now)
-        found, before = ensemble.findings, ensemble.members
-        alike = len(members) == len(before)
-        if not (self._training or (alike and all(map(_same_values, before, members)))):
-            # They were true of the model before a user changed it.
-            found = Findings(found.validation_fraction, found.n_planned)
-        ensemble = replace(ensemble, encoder=self.encoder, members=tuple(members))
-        return replace(ensemble, engine=self.engine, findings=found)
-
-    def begin_training(self, undo_steps: list[Callable[[], None]]) -> None:
-        """Add a step to ``undo_steps`` that puts everything back, in place."""
-        from sknest._training.members.snapshots import Savepoint
+    def begin_training(self, rollback: Rollback) -> None:
+        """Freeze `model` until `end_training`, and register all that training may change."""
+        from sknest._training.members.snapshots import keep_nets
 
         with self._lock:
-            before = self.ensemble, self.device, self.engine, self.overridden
-            nets = list(self.nets)
-            savepoint = Savepoint(nets if self.committed.members else [])  # New ones are dropped.
+            self.committed = self.model
+            nets = self.nets
+            rollback.keep_attributes(self)
+            rollback.keep_list(nets)
+            rollback.add(self.curves.clear)
+            if not self.is_new:  # New members are simply dropped.
+                keep_nets(nets, rollback)
+            self._is_training = True
 
-            def undo() -> None:
-                with self._lock:
-                    savepoint.restore()
-                    self.nets[:] = nets
-                    self.committed, self.device, self.engine, self.overridden = before
-                    self.encoder, self.curves = self.committed.encoder, Curves()
-                    self._training = False
+    def end_training(self, model: TrainedModel) -> None:
+        self.committed = model
+        self._is_training = False
 
-            undo_steps.append(undo)
-            self._training = True
+    def snapshot(self, indices: Iterable[int] | None = None) -> TrainedModel:
+        """Read the model from the nets, or from some of them."""
+        if not self.nets:
+            raise ValueError("A model needs at least one member, but nets_ is empty. Fit it again.")
+        if indices is None:
+            indices = range(len(self.nets))
+        members = tuple(self._read_member(index) for index in indices)
 
-    def end_training(self, ensemble: Ensemble) -> None:
-        self.committed, self._training = ensemble, False
+        before = self.committed
+        results = before.results
+        if not self._is_training and not _have_same_weights(before.ensemble.members, members):
+            # The rest was true of the model before a user changed it.
+            results = FitResults(results.validation_fraction, results.n_planned)
+        ensemble = replace(before.ensemble, encoder=self.encoder, members=members)
+        return TrainedModel(ensemble, self.engine, results)
+
+    def _read_member(self, index: int) -> MemberState:
+        from sknest._training.members.snapshots import read_net
+
+        ensemble = self.committed.ensemble
+        n_outputs = ensemble.targets.n_outputs
+        member = read_net(self.nets[index], n_outputs)
+        before = ensemble.members[index] if index < len(ensemble.members) else None
+
+        if before is None or before.architecture is not member.architecture:
+            try:
+                member.architecture.check_between(self.encoder, n_outputs)
+            except ValueError as error:
+                raise ValueError(
+                    f"nets_[{index}] was made for other data ({error}). Take it out, and "
+                    "combine the estimators with one of scikit-learn's voting ensembles."
+                ) from None
+        elif not self._is_training and _is_unchanged(before, member):
+            return before  # It is folded already.
+        return member
 
 
-def _same_values(before: MemberState, now: MemberState) -> bool:
-    if before is now or before.change or now.change:
-        return before is now
-    return all(np.array_equal(before.weights.get(name, ()), w) for name, w in now.weights.items())
+def _have_same_weights(before: tuple[MemberState, ...], now: tuple[MemberState, ...]) -> bool:
+    return len(before) == len(now) and all(map(_has_same_weights, before, now))
 
 
-def _same(before: MemberState, now: MemberState) -> bool:
-    alike = before.history is now.history and _same_values(before, now)
-    return alike and all(before.weights[name].dtype == w.dtype for name, w in now.weights.items())
+def _has_same_weights(before: MemberState, now: MemberState) -> bool:
+    if before is now:
+        return True
+    if before.change or now.change:  # The weights of an edited member are not read.
+        return False
+    return all(
+        np.array_equal(before.weights.get(name, ()), weight) for name, weight in now.weights.items()
+    )
+
+
+def _is_unchanged(before: MemberState, now: MemberState) -> bool:
+    if before.history is not now.history or not _has_same_weights(before, now):
+        return False
+    return all(before.weights[name].dtype == weight.dtype for name, weight in now.weights.items())

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from sknest._model.architecture import Architecture
+from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._model.settings import Settings
+from sknest._registry import make_solver
+from sknest._training.resources.workers import Workers
 from sknest._utils.shapes import count_weights
 from sknest._utils.warn import warn
 
@@ -31,13 +34,13 @@ class Workload(NamedTuple):
     ) -> Self:
         products = sum(count_weights(a.layers.sizes) * each.max_iter for a, each in members)
         settings = [each for _, each in members]
-        stacks, first = stacks and settings[0].is_stochastic, settings[0]
-        n_steps = sum(
-            each.max_iter * (math.ceil(n_rows / each.batch_size) if each.is_stochastic else 1)
-            for each in (set(settings) if stacks else settings)
-        )
-        solver = None if first.is_stochastic else first.solver
-        return cls(_PRODUCT * products * n_rows, n_steps, solver)
+        solver = make_solver(settings[0].solver)
+        if solver.is_full_batch:
+            n_steps = sum(each.max_iter for each in settings)
+            return cls(_PRODUCT * products * n_rows, n_steps, solver.name)
+        stepping = set(settings) if stacks and solver.can_stack else settings
+        n_steps = sum(each.max_iter * math.ceil(n_rows / each.batch_size) for each in stepping)
+        return cls(_PRODUCT * products * n_rows, n_steps, None)
 
     def repays_a_gpu(self, n_threads: int) -> bool:
         return self.seconds / n_threads > _MARGIN * (_START + _STEP * self.n_steps)
@@ -53,6 +56,19 @@ def check_name(device: Any) -> None:
             'device must be "auto", "cpu", "cuda", "cuda:N", "mps" or a torch.device; '
             f"got {device!r}."
         )
+
+
+def check_device(device: Any, n_jobs: int | None) -> None:
+    """Refuse missing hardware before any work. A remote worker may have what this machine lacks."""
+    if device != "auto" and not Workers.of(n_jobs, n_members=2).are_remote:
+        find(device)
+
+
+def device_for(device: Any, ensemble: Ensemble) -> str:
+    """Return where a fit like the ensemble's first would run."""
+    members = [(member.architecture, member.settings) for member in ensemble.members]
+    workload = Workload.of(members, ensemble.problem.n_rows)
+    return choose(device, workload, Workers.of(None, len(members)).size)
 
 
 def find(device: Any) -> str:

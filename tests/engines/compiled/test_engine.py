@@ -14,9 +14,9 @@ from sknest._engines.compiled import engine as compiled_engine
 from sknest._model.losses import Quantile, Tweedie
 from sknest._model.monotone import Directions
 from sknest._registry import LOSSES
-from sknest._training.epoch_loop import EpochLoop
+from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
-from tests.twins import assert_twins, prepare, pupil, train
+from tests.twins import assert_twins, prepare, progress, train
 
 
 def assert_engines_agree(**options):
@@ -153,7 +153,7 @@ def test_codes_that_only_other_members_read(gains):
     twins = [prepare(feature_channels=0, n_levels=(), input_gains=gains) for _ in range(2)]
     for (net, data), engine in zip(twins, ("compiled", "torch"), strict=True):
         data.X = np.hstack([data.X, np.ones((len(data.X), 2))])
-        EpochLoop([pupil(net, data)], engine, Monitor())()
+        EpochLoop([progress(net, data, engine)], Monitor()).run()
     assert_twins(twins[0][0], twins[1][0])
 
 

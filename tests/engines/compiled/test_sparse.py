@@ -7,19 +7,19 @@ import pytest
 import torch
 from scipy import sparse
 
-from sknest._engines.batches import EncodedData
 from sknest._engines.compiled import engine as compiled_engine
 from sknest._engines.compiled import updates
 from sknest._model.architecture import Architecture
 from sknest._model.losses import SquaredError
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
-from sknest._training.epoch_loop import EpochLoop
+from sknest._rows.batches import EncodedData
+from sknest._training.epochs.loop import EpochLoop
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
 from tests import members
 from tests.small import regressor
-from tests.twins import SETTINGS, assert_twins, pupil
+from tests.twins import SETTINGS, assert_twins, progress
 
 N_COLUMNS = 300
 
@@ -34,10 +34,10 @@ def train(engines, gains=False, hidden=(19, 5), epsilon=1e-13, **settings):
     net = Net.build(Architecture(N_COLUMNS, parts, "float64"), SquaredError(), settings, seed=1)
     members.disturbed(net.module_, 0.01)
     for engine in engines.split():
-        ready = pupil(net, data)
+        ready = progress(net, data, engine)
         for group in net.optimizer_.param_groups:
             group["eps"] = epsilon
-        EpochLoop([ready], engine, Monitor())()
+        EpochLoop([ready], Monitor()).run()
     return net
 
 

@@ -9,22 +9,27 @@ from skorch.callbacks import Callback
 from sknest._engines.stacked import engine
 from sknest._model.monotone import Directions
 from sknest._registry import LOSSES
-from sknest._training.epoch_loop import EpochLoop
+from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
 from sknest._training.resources.budget import Clock
 from tests.small import classifier, noise, regressor
-from tests.twins import assert_twins, prepare, pupil
+from tests.twins import assert_twins, prepare, progress
 
 
 def train(ways, lengths=(83, 80, 75), **options):
     """Train three members in each way in turn. They have unlike numbers of rows."""
     pairs = [prepare(seed, **options) for seed in range(3)]
     for way in ways.split():
-        pupils = [pupil(*pair, n_rows=n) for pair, n in zip(pairs, lengths, strict=True)]
+        engine_name = "torch" if way == "stack" else way
+        members = [
+            progress(net, data, engine_name, n_rows=n_rows)
+            for (net, data), n_rows in zip(pairs, lengths, strict=True)
+        ]
         if way == "stack":
-            EpochLoop(pupils, "torch", Monitor(), is_stacked=True)()
-        for each in pupils if way != "stack" else ():
-            assert EpochLoop([each], way, Monitor())() == way
+            EpochLoop(members, Monitor(), is_stacked=True).run()
+        else:
+            for member in members:
+                assert EpochLoop([member], Monitor()).run() == way
     return [net for net, _ in pairs]
 
 

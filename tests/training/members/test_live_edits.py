@@ -122,7 +122,7 @@ def test_layers_that_do_not_fit_together_are_a_value_error(layer, shape, engine)
 
 def test_members_can_be_dropped_or_swapped_but_must_suit_the_columns():
     model, other = fitted(), fitted(hidden_layer_sizes=(5, 4))
-    model.nets_ = [model.nets_[1], other.nets_[0]]
+    model.nets_[:] = [model.nets_[1], other.nets_[0]]
     assert_allclose(
         copy.deepcopy(model.partial_fit(X, y).set_params()).predict(X), in_torch(model), atol=1e-4
     )
@@ -237,15 +237,6 @@ def test_a_net_that_a_callback_kept_is_still_watched():
     before = model.predict(X)
     kept[0].module_.network.linears[1].bias.data += 1
     assert_allclose(model.predict(X), before + y.std() / 2, atol=1e-5)
-
-
-def test_setting_the_members_leaves_the_earlier_list_whole():
-    model = fitted()
-    nets, size, before = model.nets_, model.n_parameters_, model.predict(X)
-    model.nets_ = nets[:1]
-    assert (model.n_parameters_, model.loss_curve_) == (size / 2, nets[0].history[:, "train_loss"])
-    model.nets_ = nets
-    assert_array_equal(model.predict(X), before)
 
 
 def test_showing_a_model_does_not_lend_its_members():

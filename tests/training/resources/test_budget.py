@@ -27,7 +27,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(CompiledEngine, "train_epoch", timed)
     monkeypatch.setattr(budget, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr("sknest._training.epoch_loop._SECONDS_PER_PRODUCT", 1e-6)
+    monkeypatch.setattr("sknest._training.epochs.loop._SECONDS_PER_PRODUCT", 1e-6)
     return clock
 
 
@@ -75,7 +75,7 @@ def test_no_time_at_all_still_gives_a_model(params):
 
 
 def test_a_total_from_a_sample_follows_the_weights(clock, monkeypatch):
-    monkeypatch.setattr("sknest._training.trainer._TIMED_TOTAL_ROWS", 200)
+    monkeypatch.setattr("sknest._training.calibration.calibrate._ROWS_WHEN_TIME_IS_SHORT", 200)
     weight, counts = 1 + 1e6 * (np.arange(len(y)) < 4), np.exp(y)
     model = regressor(loss="poisson", max_time=30).fit(X, counts, weight)
     assert weight @ model.predict(X) == pytest.approx(weight @ counts, rel=1e-3)

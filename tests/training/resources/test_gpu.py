@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 import sknest
 from sknest import NestNetClassifier, NestNetRegressor
-from sknest._engines import batches
 from sknest._engines.stacked import engine
+from sknest._rows import batches
 from sknest._training.resources import devices
 from tests.small import LBFGS, RaiseAt, classifier, halves, plane, regressor
 

@@ -38,9 +38,9 @@ def fit(limit, **params):
 
 
 def test_the_threads_follow_the_limit_and_the_cores_and_change_nothing(teams, monkeypatch):
-    threads, train = set(), job._train
+    threads, train = set(), job._run_job
     first = fit(1).predict(X)
-    monkeypatch.setattr(job, "_train", lambda *a: threads.add(threading.get_ident()) or train(*a))
+    monkeypatch.setattr(job, "_run_job", lambda *a: threads.add(threading.get_ident()) or train(*a))
     for limit in 2, 8:
         assert_array_equal(fit(limit).predict(X), first)
     assert teams == [1, 2, 3]

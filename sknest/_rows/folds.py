@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 
 from sknest._data.sample import Sample
-from sknest._engines.batches import EncodedData, RowSubset
 from sknest._model.ensemble import Ensemble
+from sknest._rows.batches import EncodedData, RowSubset
 from sknest._utils.warn import warn
 
 Fold = tuple[RowSubset, RowSubset | None]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data.derived import FEWEST_ROWS
-from sknest._engines.batches import EncodedData
+from sknest._rows.batches import EncodedData
 
 
 def first_copies(data: EncodedData, rows: np.ndarray) -> np.ndarray:

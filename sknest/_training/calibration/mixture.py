@@ -2,19 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import optimize
 from torch import Tensor
 
-from sknest._engines.batches import RowSubset
 from sknest._model.losses import Loss
-from sknest._model.parts.vote import Vote
+from sknest._model.vote import Vote
+from sknest._rows.batches import RowSubset
+from sknest._rows.held_out import HeldOutOutputs
 from sknest._training.members.net import Net
 
-_MOST_CELLS = 2**18  # Of one member's outputs. Rows beyond these would change no weight.
 _MOST_ROUNDS = 8
 # The priors, which a few dozen rows move little and thousands overrule. Equal weights are worth
 # this many nats, and the logarithm of the sharpness and each shift have these deviations.
@@ -22,19 +21,6 @@ _EVEN, _SHARPNESS, _SHIFT = 8.0, 0.2, 0.6
 # Members have chosen their epochs on these very rows, and the fewer they are, the more that
 # flatters them. At this many rows, the calibration has half of its leeway.
 _TRUSTED_ROWS = 2000
-
-
-class HeldOutOutputs(NamedTuple):
-    """A member's outputs for some of its held-out rows."""
-
-    rows: np.ndarray
-    outputs: np.ndarray
-
-    @classmethod
-    def of(cls, valid: RowSubset, outputs: np.ndarray) -> "HeldOutOutputs":
-        count = min(len(valid), max(_MOST_CELLS // outputs.shape[1], 1))
-        chosen = np.random.default_rng(0).permutation(len(valid))[:count]
-        return cls(valid.index[chosen], outputs[chosen])
 
 
 def set_votes(

@@ -4,10 +4,13 @@ from collections import defaultdict
 from typing import Any
 
 
-class Curves:
+class LossCurves:
     """An update reads only the epochs that are new, however long the histories are."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         keys = "train_loss", "valid_loss", "valid_score"
         self.by_epoch: dict[str, dict[int, float]] = {key: {} for key in keys}
         self._n_settled = 0  # Every member had this many epochs at the last update.

@@ -1,39 +1,15 @@
-"""What is settled once the members have trained: totals and importances."""
-
-from collections.abc import Callable
-from typing import Any
+"""Under a logarithmic link, scale the predictions to where the loss is least."""
 
 import numpy as np
 import torch
-from scipy import sparse, special
+from scipy import special
 
-from sknest._engines.batches import EncodedData
-from sknest._engines.distinct_rows import at_even_steps
-from sknest._explain.importances import importances
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import LogLink
+from sknest._rows.batches import EncodedData
+from sknest._rows.held_out import HeldOutOutputs
+from sknest._rows.sampling import RowReader, draw_by_weight, in_chunks
 from sknest._training.members.net import Net
-from sknest._training.mixture import HeldOutOutputs
-
-_FEWEST_PAIRS, _MOST_PAIRS, _PAIRS_AT_ONCE, _ENTRIES_AT_ONCE = 256, 4096, 256, 2**14
-
-
-def _by_weight(weight: np.ndarray, count: int) -> np.ndarray:
-    """Draw rows by their weights, evenly, so that none is doubled or missed by chance."""
-    rng = np.random.default_rng(0)
-    order = rng.permutation(len(weight))
-    return rng.permutation(order[at_even_steps(weight[order], count)])
-
-
-def _chunks(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.array_split(rows, -(-len(rows) // size))
-
-
-def _reader(ensemble: Ensemble, data: EncodedData) -> tuple[Callable[[np.ndarray], Any], int]:
-    """Return what gives rows as the folded members take them, and how many to take at once."""
-    if sparse.issparse(data.X) and ensemble.reads_sparse:
-        return lambda rows: data.X[rows].astype(float), ensemble.sparse_chunk_rows
-    return lambda rows: data.dense(rows)[0].astype(float), ensemble.chunk_rows
 
 
 @np.errstate(all="ignore")
@@ -56,7 +32,7 @@ def match_totals(
     that matches their sum, and the less far, the more a few large predictions dominate that sum.
     """
     shift = np.zeros(ensemble.targets.n_outputs)
-    if any(net.customisation() for net in nets):
+    if any(net.user_edit() for net in nets):
         return shift
     biases = [net.module_.network.linears[-1].bias for net in nets]
     if not all(bias.requires_grad for bias in biases):
@@ -66,9 +42,10 @@ def match_totals(
     rows, weight = np.arange(len(y)), data.weight.astype(float)
     mean = np.average(y, axis=0, weights=weight)
     if len(rows) > most_rows:
-        rows, weight = _by_weight(weight, most_rows), np.ones_like(weight)
-    read, size = _reader(ensemble, data)
-    log_mean = np.concatenate([ensemble.in_blocks(read(chunk)) for chunk in _chunks(rows, size)])
+        rows, weight = draw_by_weight(weight, most_rows), np.ones_like(weight)
+    reader = RowReader(ensemble, data)
+    chunks = in_chunks(rows, reader.chunk_rows)
+    log_mean = np.concatenate([ensemble.in_blocks(reader.read(chunk)) for chunk in chunks])
     shift = to_match_sum = _best_shift(1, mean, log_mean, weight[rows])
     if power != 1:
         shift = _best_shift(power, y[rows], log_mean, weight[rows])
@@ -107,24 +84,3 @@ def _mean_opinion(opinions: list[HeldOutOutputs]) -> tuple[np.ndarray, np.ndarra
     sums = np.zeros((len(rows), outputs.shape[1]))
     np.add.at(sums, inverse, outputs)
     return rows, sums / counts[:, None]
-
-
-@np.errstate(all="ignore")
-def find_importances(ensemble: Ensemble, data: EncodedData, n_columns: int) -> np.ndarray | None:
-    if not ensemble.opened:
-        return None
-    count = min(len(data.y), int(np.clip(len(data.y) // 8, _FEWEST_PAIRS, _MOST_PAIRS)))
-    rows, (read, size) = _by_weight(data.weight, count), _reader(ensemble, data)
-    if sparse.issparse(data.X):  # Each entry takes a column of weights.
-        size = min(size, _ENTRIES_AT_ONCE * len(data.y) // (data.X.size + 1))
-    chunks = _chunks(rows, int(np.clip(size, 4, _PAIRS_AT_ONCE)))
-    found = importances(ensemble, map(read, chunks), n_columns)
-    return found if np.isfinite(found).all() else None
-
-
-def blended(before: np.ndarray | None, now: np.ndarray | None, n_rows: int) -> np.ndarray | None:
-    """Let the importances of a few rows move those so far only a little."""
-    if before is None or now is None:
-        return now
-    total = before * _FEWEST_PAIRS + now * n_rows
-    return total / (total.sum() or 1)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sknest._io.migrations import format_2_approximators
+from sknest._migrations import format_2_approximators
 
 State = dict[str, Any]
 
@@ -15,8 +15,7 @@ def upgrade(state: State) -> State:
         columns = [_upgrade_columns(group) for group in fitted["encoder"]["columns"]]
         fitted = fitted | {"encoder": _with_notations(fitted["encoder"]) | {"columns": columns}}
         fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
-        # Their intervals do not widen for what training did not see.
-        fitted = fitted | {"findings": fitted["findings"] | {"novelty": None}}
+        fitted["results"] = _upgrade_findings(fitted.pop("findings"))
         state = state | {"fitted": fitted}
     return format_2_approximators.upgrade(state)
 
@@ -33,12 +32,30 @@ def _upgrade_columns(group: State) -> State:
 
 
 def _upgrade_member(member: State) -> State:
-    """The moments of the targets, which level statistics are measured against, were not kept."""
-    parts = [
-        part | {"moments": np.zeros((2, 0))} if part["kind"] == "level_statistics" else part
-        for part in member["architecture"]["parts"]
-    ]
-    return member | {"architecture": member["architecture"] | {"parts": parts}}
+    parts = []
+    attachments = []
+    for part in member["architecture"]["parts"]:
+        if part["kind"] in ("prior", "vote"):
+            attachments.append(part)
+        elif part["kind"] == "level_statistics":
+            # The moments of the targets, which the statistics are measured against, were not kept.
+            parts.append(part | {"moments": np.zeros((2, 0))})
+        else:
+            parts.append(part)
+    architecture = member["architecture"] | {"parts": parts, "attachments": attachments}
+    return member | {"architecture": architecture}
+
+
+def _upgrade_findings(findings: State) -> State:
+    results = dict(findings)
+    results["posterior"] = results.pop("doubt")
+    residual_models = [dict(band) for band in results.pop("bands")]
+    for residual_model in residual_models:
+        residual_model["features"] = residual_model.pop("clues")
+    results["intervals"] = None
+    if residual_models:  # They do not widen for what training did not see.
+        results["intervals"] = {"residual_models": residual_models, "novelty": None}
+    return results
 
 
 def _with_notations(encoder: State) -> State:

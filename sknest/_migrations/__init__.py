@@ -6,7 +6,7 @@ older. It must not read anything from the rest of the package, which moves on.
 
 from typing import Any
 
-from sknest._io.migrations import format_1, format_2
+from sknest._migrations import format_1, format_2
 
 FORMAT_VERSION = 3
 _MIGRATIONS = [format_1.upgrade, format_2.upgrade]

@@ -1,16 +1,12 @@
-"""A member's say in a mixture of unlike members."""
+"""A member's weight in a mixture of unlike members, and the mixture's calibration."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
-from sknest._data.encoder import Encoder
-from sknest._model.folded import Step
-from sknest._model.monotone import Directions, Signed
-from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._model.parts.base import Attachment, PartContext, Slot, Weights
+from sknest._model.parts.layers import Layers
 from sknest._utils.rules import require
 
 if TYPE_CHECKING:
@@ -21,8 +17,8 @@ NEUTRAL = 1.0, 1.0, 0.0
 
 
 @dataclass(frozen=True, eq=False)
-class Vote(Part):
-    """Holds a weight and a calibration for the ensemble, and leaves the member's outputs alone.
+class Vote(Attachment):
+    """Holds a weight and a calibration for the ensemble.
 
     As tensors of the member, they are stored, moved and restored with it.
     """
@@ -35,10 +31,6 @@ class Vote(Part):
     def design(cls, context: PartContext) -> Self | None:
         return cls(context.width) if context.params["is_mixed"] else None
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        require(given == self.n_outputs, "there is not one shift for each output")
-        return given
-
     def slots(self) -> Iterator[Slot]:
         return map(partial(Slot, trained=False), NAMES, ((), (), (self.n_outputs,)))
 
@@ -50,14 +42,8 @@ class Vote(Part):
             built.register_buffer(name.removeprefix("vote."), torch.full(shape, value, dtype=dtype))
         return built
 
-    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
-        return h
-
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        return {}, given
-
-    def fold(self, weights: Weights) -> list[Step]:
-        return []
+    def check_stored(self, layers: Layers, weights: Weights) -> None:
+        require(self.n_outputs == layers.sizes[-1], "there is not one shift for each output")
 
 
 def tally(members: Iterable[Mapping[str, Any]]) -> tuple[list[Any], Any]:

@@ -1,0 +1,59 @@
+"""The public function that writes an ONNX file."""
+
+import importlib.util
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+import sknest
+from sknest._model.estimator_interface import EnsembleEstimator
+from sknest._utils.atomic_write import FilePath, write_atomically
+
+
+def to_onnx(model: Any, path: FilePath, *, missing_string: str = "") -> None:
+    """Write a fitted classifier or regressor, with its preprocessing, as an ONNX file.
+
+    The graph computes in float64, for any number of rows. If every column is used and holds
+    numbers, its one input is the matrix ``X``. Otherwise each column in use is an input of its
+    own, of strings or of float64. The outputs are ``label`` and ``probabilities``, or
+    ``prediction``. See :doc:`/onnx`.
+
+    Parameters
+    ----------
+    model : NestNetClassifier or NestNetRegressor
+        A fitted model, with at most 250 million weights.
+    path : str or path-like
+        The file to write or replace. If writing fails, an earlier file stays as it was.
+    missing_string : str, default=""
+        What stands for a missing value in a column of strings, as ONNX has no null. A missing
+        number is NaN.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> import onnxruntime
+    >>> import sknest
+    >>> model = sknest.NestNetClassifier(random_state=0).fit([[0], [1]] * 30, ["no", "yes"] * 30)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sknest.to_onnx(model, f"{folder}/model.onnx")
+    ...     session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+    >>> session.run(["label"], {"X": np.array([[1.0], [0.0]])})[0].tolist()
+    ['yes', 'no']
+    """
+    if not isinstance(model, EnsembleEstimator):
+        raise TypeError(
+            f"to_onnx takes a NestNetClassifier or a NestNetRegressor, and then a path; got a "
+            f"{type(model).__name__}. Export the best_estimator_ of a search, and use sknest.save "
+            "for an approximator, whose weights do not fit in floats."
+        )
+    if not isinstance(missing_string, str):
+        raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
+    check_is_fitted(model)
+    if importlib.util.find_spec("onnx") is None:
+        raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
+    from sknest._export.onnx.trace import trace
+
+    graph = trace(model._current_ensemble(), model._column_names(), missing_string)
+    content = graph.model(type(model).__name__, sknest.__version__)
+    write_atomically(path, content.SerializeToString())

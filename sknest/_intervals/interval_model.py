@@ -1,0 +1,90 @@
+"""All that a regressor keeps for its prediction intervals, and how it computes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sknest._data.table import Table
+from sknest._intervals.novel_cells import all_extents, find_novel_cells
+from sknest._intervals.novelty import Novelty, widened, widened_in_logs
+from sknest._intervals.residual_model import ResidualModel, disagreement
+from sknest._model.ensemble import Ensemble
+from sknest._model.losses import LogLink, Loss
+from sknest._model.settings import fold_indices
+from sknest._model.targets import Values
+from sknest._utils.warn import warn
+
+
+@dataclass(frozen=True, eq=False)
+class IntervalModel:
+    residual_models: tuple[ResidualModel, ...]  # One for each target.
+    novelty: Novelty | None = None  # A model from sknest 0.2 has none.
+
+    def predict(self, ensemble: Ensemble, table: Table, coverage: float) -> np.ndarray:
+        """Return the ends of each target's interval, in an array of shape (n_rows, ..., 2)."""
+        targets = ensemble.targets
+        assert isinstance(targets, Values)
+        if self.novelty:
+            extents = all_extents(ensemble.encoder, self.novelty.spare_extents)
+        chunks = []
+        start = 0
+        for X in ensemble.chunks(table):
+            rows = slice(start, start + X.shape[0])
+            start = rows.stop
+            with np.errstate(all="ignore"):
+                outputs, log_scales = self.outputs_and_log_scales(ensemble, X)
+                extra = np.zeros_like(log_scales)
+                if self.novelty:
+                    cells = find_novel_cells(ensemble.encoder, extents, table, rows)
+                    extra = self.novelty.deviations(cells, log_scales)
+                central = outputs[:, targets.central]
+                offsets = self.offsets(targets.loss, central, log_scales, extra, coverage)
+                ends = targets.around(outputs, offsets)
+            ensemble.check_finite(X, ends)
+            chunks.append(ends)
+        return np.concatenate(chunks)
+
+    def warn_if_too_few_rows(self, coverage: float) -> None:
+        n_rows = self.residual_models[0].n_rows
+        if coverage > (n_rows - 1) / (n_rows + 1):
+            warn(
+                f"coverage={coverage} needs more than the {n_rows} held-out rows that an interval "
+                "rests on, and these may cover less. A group counts as one row, and uneven weights "
+                "as fewer. Lower the coverage, or fit on more rows or with more members."
+            )
+
+    def outputs_and_log_scales(self, ensemble: Ensemble, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(ensemble.targets, Values)
+        central = ensemble.targets.central
+        folds = np.array(fold_indices(member.settings for member in ensemble.members))
+        member_outputs = np.array(list(ensemble.member_outputs(np, X)))
+        outputs = np.tensordot(ensemble.factors, member_outputs, 1).T + ensemble.shift
+        disagreements = disagreement(member_outputs[:, central], ensemble.votes, folds).T
+        return outputs, self.log_scales(outputs[:, central], disagreements, X)
+
+    def log_scales(self, central: np.ndarray, disagreements: np.ndarray, X: Any) -> np.ndarray:
+        """Return the logarithm of the size of the errors, for each row and target."""
+        columns = [
+            model.log_scales(central[:, target], disagreements[:, target], X)
+            for target, model in enumerate(self.residual_models)
+        ]
+        return np.column_stack(columns)
+
+    def offsets(
+        self,
+        loss: Loss,
+        central: np.ndarray,
+        log_scales: np.ndarray,
+        extra: np.ndarray,
+        coverage: float,
+    ) -> np.ndarray:
+        """Return the two ends of each row's and target's error, widened by an extra deviation."""
+        by_target = list(zip(self.residual_models, log_scales.T, strict=True))
+        offsets = np.stack([model.offsets(logs, coverage) for model, logs in by_target], axis=1)
+        if not extra.any():
+            return offsets
+        if isinstance(loss, LogLink):
+            return widened_in_logs(offsets, np.exp(central), extra, coverage)
+        medians = np.column_stack([model.medians(logs) for model, logs in by_target])
+        return widened(offsets, medians, extra, coverage)

@@ -1,0 +1,22 @@
+"""What a trained member predicts for rows that it did not train on."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sknest._rows.batches import RowSubset
+
+_MAX_CELLS = 2**18  # Of one member's outputs. Rows beyond these would change no weight.
+
+
+class HeldOutOutputs(NamedTuple):
+    """A member's outputs for some of its held-out rows."""
+
+    rows: np.ndarray
+    outputs: np.ndarray
+
+    @classmethod
+    def of(cls, valid: RowSubset, outputs: np.ndarray) -> Self:
+        count = min(len(valid), max(_MAX_CELLS // outputs.shape[1], 1))
+        chosen = np.random.default_rng(0).permutation(len(valid))[:count]
+        return cls(valid.index[chosen], outputs[chosen])

@@ -1,0 +1,1 @@
+"""What is settled once the members have trained."""

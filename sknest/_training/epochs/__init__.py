@@ -1,0 +1,1 @@
+"""The epochs of one member, or of several that keep in step."""
