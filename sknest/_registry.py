@@ -13,6 +13,7 @@ from sknest._data.parsing.dates import DateNotation
 from sknest._data.parsing.numbers import LOCALES, NumberNotation
 from sknest._data.parsing.times import TimeNotation
 from sknest._model import losses
+from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
@@ -26,7 +27,16 @@ from sknest._solvers.lm import LevenbergMarquardtSolver
 from sknest._solvers.muon import MuonSolver
 from sknest._surrogate.prior import Prior
 from sknest._surrogate.solver import EvidenceSolver
-from sknest._utils.records import MATRIX, POSITIONS, VECTOR, Many, Record, StoredAs, list_of
+from sknest._utils.records import (
+    MATRIX,
+    NOT_STORED,
+    POSITIONS,
+    VECTOR,
+    Many,
+    Record,
+    StoredAs,
+    list_of,
+)
 from sknest._utils.rules import (
     BOOLEAN,
     COUNT,
@@ -109,10 +119,12 @@ LOSSES = {  # The key of a loss for quantities is the value of the regressor's `
     "sigmoid": Record(losses.Sigmoid),
     "squared_error": Record(losses.SquaredError),
     "absolute_error": Record(losses.AbsoluteError),
+    "huber": Record(losses.Huber),
     "poisson": Record(losses.Poisson),
     "gamma": Record(losses.Gamma),
     "tweedie": Record(losses.Tweedie, power=POWER),
     "quantile": Record(losses.Quantile, quantile=QUANTILES),
+    "function": Record(FunctionLoss, unit=POSITIVE, function=NOT_STORED),
 }
 
 SOLVERS: dict[str, type[Solver]] = {

@@ -75,6 +75,9 @@ class EagerEngine:
             self._end(batch, step, training)
         return torch.cat(parts).cpu().numpy()
 
+    def loss_has_changed(self) -> None:
+        """Forget anything that was learned about the criterion in earlier epochs."""
+
     def close(self) -> None:
         self.net.optimizer_.zero_grad()
         for state in self.net.optimizer_.state.values():

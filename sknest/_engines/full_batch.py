@@ -17,6 +17,9 @@ class FullBatchEngine(EagerEngine):
     def open(self, batches: Batches) -> None:
         self.solver.reset()
 
+    def loss_has_changed(self) -> None:
+        self.solver.loss_has_changed()
+
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         loss = self.solver.iterate(self.net, batches, self.check_cancelled)
         self.converged = self.solver.converged

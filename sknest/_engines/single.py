@@ -32,5 +32,17 @@ class SingleMemberEngine:
     def outputs(self, batches: Sequence[Batches]) -> list[np.ndarray]:
         return [self.engine.outputs(batches[0])]
 
+    def unreported_outputs(self, batches: Sequence[Batches]) -> list[np.ndarray]:
+        """Return `outputs` without telling the callbacks, which would take them for validation."""
+        report_batches = self.engine.report_batches
+        self.engine.report_batches = False
+        try:
+            return self.outputs(batches)
+        finally:
+            self.engine.report_batches = report_batches
+
+    def loss_has_changed(self) -> None:
+        self.engine.loss_has_changed()
+
     def close(self) -> None:
         self.engine.close()

@@ -242,7 +242,12 @@ def _training_rules(
     batch_noise = min(1, 12 * batch_size / n_rows)
     useless_columns = np.clip(ensemble.encoder.own_width / 200, 1, 9)
 
-    is_lenient = n_rows >= 1500 and not recipe.is_plain and "early_stopping" not in user_params
+    is_lenient = (
+        n_rows >= 1500
+        and not recipe.is_plain
+        and "early_stopping" not in user_params
+        and ensemble.targets.loss.has_natural_zero
+    )
     return {
         "batch_size": batch_size,
         "max_iter": int(n_epochs * recipe.epochs),

@@ -51,6 +51,9 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
     def _learn_targets(self, sample: Sample, classes: Any) -> Targets:
         raise NotImplementedError
 
+    def _renew_loss(self, store: MemberStore, sample: Sample | None) -> None:
+        """Give the members of a later call any part of their loss that is not stored."""
+
     def _weigh(self, y: np.ndarray, weight: np.ndarray, reference: Sample | None) -> np.ndarray:
         """Adjust the weights of rows with targets ``y``, given the training rows if they differ."""
         return weight
@@ -112,6 +115,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 store = self._store
                 store.begin_training(rollback)
                 plan = auto.plan_more_training(params, store.model, one_pass=False)
+                self._renew_loss(store, sample)
                 steps.extend(store, sample, more_to_come=False)
                 store.encoder.review(sample.table)
             else:
@@ -127,11 +131,15 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 check_transformed_alike(store.ensemble.encoder, sample, validation)
                 store.encoder.review(validation.table)
             folds = steps.share_rows(store, plan, sample, validation)
+            scored = (X, sample) if validation is None else (X_val, validation)
+            scorers = steps.make_scorers(self.scoring, store.ensemble_in_training, folds, *scored)
 
             # Train and calibrate.
             with reporting_tasks(self, plan.n_tasks, X, y, sample_weight) as reporter:
                 options = self._run_options(store)
-                trained = steps.train_members(store, plan, folds, options, budget, reporter)
+                trained = steps.train_members(
+                    store, plan, folds, scorers, options, budget, reporter
+                )
                 model = steps.calibrate(store, plan, trained, budget, sample, validation)
                 if reporter:
                     reporter.end_fit(model)
@@ -174,6 +182,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 store = self._store
                 store.begin_training(rollback)
                 plan = auto.plan_more_training(params, store.model, one_pass=True)
+                self._renew_loss(store, sample if blocks is None else None)
 
             # Train and calibrate.
             options = self._run_options(store)

@@ -66,6 +66,11 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         squared weights of the layers to the mean loss.
     early_stopping : bool or "auto", default="auto"
         Whether each member keeps its best epoch, as judged on its held-out rows or on ``X_val``.
+    scoring : str, callable or None, default="loss"
+        What early stopping judges an epoch by: the loss, a scorer's name such as ``"roc_auc"``, a
+        callable ``scorer(estimator, X, y)`` for which higher is better, or None for ``score``. A
+        scorer sees one member, and its validation rows in your own units and labels. If the rows
+        have weights, it must take ``sample_weight``. The loss decides between equal scores.
     validation_fraction : float or "auto", default="auto"
         The share of rows that each member holds out for early stopping.
     n_iter_no_change : int or "auto", default="auto"
@@ -128,7 +133,8 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
     loss_curve_ : list of float
         The training loss of each epoch, averaged over the members still training.
     validation_loss_curve_, validation_scores_ : list of float or None
-        The same for the validation loss, and for the accuracy or R^2.
+        The same for the validation loss, and for ``scoring``. With ``scoring="loss"``, the scores
+        are the accuracy or R^2.
     columns_ : list of dict
         How each column was read: its ``name``, its ``kind`` (``"number"``, ``"date"``,
         ``"category"`` or ``"ignored"``), ``n_levels`` and a ``detail``, such as why it is ignored.

@@ -1,11 +1,12 @@
 """The parameters that both trained estimators have: their defaults and their rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.metrics import get_scorer_names
 
 from sknest._data.columns.base import N_RAMPS
 from sknest._estimators.auto import EFFORTS
@@ -27,6 +28,19 @@ from sknest._utils.shapes import SHARINGS, STARTS
 
 if TYPE_CHECKING:
     import torch
+
+
+def _is_scoring(value: Any) -> bool:
+    if isinstance(value, str):
+        return value == "loss" or value in get_scorer_names()
+    return value is None or callable(value)
+
+
+_SCORING = Rule(
+    "'loss', a name from sklearn.metrics.get_scorer_names(), None, or a callable "
+    "scorer(estimator, X, y), such as make_scorer makes of a metric",
+    _is_scoring,
+)
 
 
 def solver_rule(classifies: bool) -> Rule:
@@ -64,6 +78,7 @@ class Parameters:
     activation_lr_factor: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     weight_decay: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     early_stopping: bool | str = parameter("auto", AUTO | BOOLEAN)
+    scoring: str | Callable[..., float] | None = parameter("loss", _SCORING)
     validation_fraction: float | str = parameter("auto", AUTO | rules.FRACTION)
     n_iter_no_change: int | str = parameter("auto", AUTO | COUNT)
     n_estimators: int | str = parameter("auto", AUTO | rules.integer(1, 1000))

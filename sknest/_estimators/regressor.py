@@ -1,13 +1,12 @@
 """The trained regressor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -16,14 +15,36 @@ from sknest._data.sample import Sample, read_values
 from sknest._estimators.base import NestNetEstimator, has_partial_fit
 from sknest._estimators.docstrings import documented
 from sknest._intervals.residual_model import MAX_TARGETS
+from sknest._model import function_loss
+from sknest._model.function_loss import FunctionLoss
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
+from sknest._training.members.store import MemberStore
 from sknest._training.trained_model import TrainedModel
-from sknest._utils.rules import BOOLEAN, FRACTION, POWER, QUANTILES, Rule, one_of, parameter
+from sknest._utils.rules import (
+    BOOLEAN,
+    CALLABLE,
+    FRACTION,
+    POWER,
+    QUANTILES,
+    Rule,
+    one_of,
+    parameter,
+)
 
 
-def _losses() -> Rule:
-    return one_of(*(name for name, record in LOSSES.items() if not record.kind.classifies))
+def _loss_names() -> Rule:
+    return one_of(
+        *(
+            name
+            for name, record in LOSSES.items()
+            if not record.kind.classifies and record.kind is not FunctionLoss
+        )
+    )
+
+
+# The registry is read when a value is checked, so that a loss can be added later.
+_LOSS = Rule(_loss_names().words, lambda value: _loss_names().accepts(value)) | CALLABLE
 
 
 def _check_not_a_changed_surrogate(model: TrainedModel) -> None:
@@ -46,11 +67,19 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     Parameters
     ----------
     {parameters}
-    loss : str, default="squared_error"
-        ``"squared_error"``, ``"absolute_error"``, ``"quantile"``, ``"poisson"``, ``"gamma"`` or
-        ``"tweedie"``. The last three predict a mean through a logarithm, and need a non-negative y.
-        ``fit`` ends by scaling their predictions to where the loss is least. For ``"poisson"``, the
-        weighted predictions then sum to the weighted y on the training rows.
+    loss : str or callable, default="squared_error"
+        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"quantile"``, ``"poisson"``,
+        ``"gamma"`` or ``"tweedie"``.
+
+        ``"huber"`` squares small errors and is linear in large ones. Its threshold follows the
+        residuals, at 1.345 times their robust standard deviation.
+
+        The last three predict a mean through a logarithm, and need a non-negative y. ``fit`` ends
+        by scaling their predictions to where the loss is least. For ``"poisson"``, the weighted
+        predictions then sum to the weighted y on the training rows.
+
+        A callable ``loss(prediction, y)`` takes two torch tensors in y's units and shape, and
+        returns a loss for each cell. It trains in the torch engine. A model file leaves it out.
     quantile : float or sequence of float, default=0.5
         What ``loss="quantile"`` predicts, strictly between 0 and 1. A sequence adds a last axis to
         the predictions, with an entry for each. They never cross.
@@ -72,7 +101,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     [1.0]
     """
 
-    loss: str = parameter("squared_error", Rule(_losses().words, lambda v: _losses().accepts(v)))
+    loss: str | Callable[..., Any] = parameter("squared_error", _LOSS)
     quantile: float | Sequence[float] = parameter(0.5, QUANTILES)
     power: float = parameter(1.5, POWER)
 
@@ -178,28 +207,41 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
         check_is_fitted(self)
-        if not (loss := self._store.committed.ensemble.targets.loss).shape:
-            return super().score(X, y, sample_weight)
-        pairs = zip(np.moveaxis(self.predict(X), -1, 0), loss.level, strict=True)
-        scores = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=a) for p, a in pairs]
-        return float(np.mean(scores))
+        return self._store.committed.ensemble.targets.score(y, self.predict(X), sample_weight)
 
     def _read_y(self, y: Any, name: str) -> np.ndarray:
         return read_values(y, name)
 
     def _params_for(self, names: list[Any] | None) -> dict[str, Any]:
         levels = np.asarray(self.quantile, dtype=float).tolist()
-        quantile = tuple(levels) if isinstance(levels, list) else levels
-        return super()._params_for(names) | {"quantile": quantile, "power": float(self.power)}
+        return super()._params_for(names) | {
+            "loss": "function" if callable(self.loss) else self.loss,
+            "quantile": tuple(levels) if isinstance(levels, list) else levels,
+            "power": float(self.power),
+        }
 
     def _learn_targets(self, sample: Sample, classes: Any) -> Values:
-        kind, params = LOSSES[self.loss].kind, self._params_for(sample.table.names)
-        options = {f.name: params[f.name] for f in fields(kind) if f.name in params}
+        if callable(self.loss):
+            return function_loss.learn_targets(self.loss, sample.y, sample.weight)
+        kind = LOSSES[self.loss].kind
+        params = self._params_for(sample.table.names)
+        options = {field.name: params[field.name] for field in fields(kind) if field.name in params}
         return Values.learn(sample.y, sample.weight, kind(**options))
+
+    def _renew_loss(self, store: MemberStore, sample: Sample | None) -> None:
+        if not callable(self.loss):
+            return
+        targets = store.ensemble.targets
+        assert isinstance(targets, Values)
+        assert isinstance(targets.loss, FunctionLoss)
+        loss = targets.loss.with_function(self.loss, targets)
+        if sample is not None:
+            loss.check_function(targets.encode(sample.y), sample.weight)
+        store.replace_loss(loss)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        known = _losses().accepts(self.loss)  # Tags are read before the parameters are checked.
-        tags.target_tags.positive_only = known and LOSSES[self.loss].kind.positive_only
+        known = _loss_names().accepts(self.loss)  # Tags are read before the parameters are checked.
+        tags.target_tags.positive_only = known and LOSSES[str(self.loss)].kind.positive_only
         return tags

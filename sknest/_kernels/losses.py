@@ -56,16 +56,16 @@ def _elementwise(
 @taped
 def elementwise(
     outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray,
-    kind: int, options: ndarray,
+    kind: int, options: ndarray, softness: ndarray,
 ) -> None:  # fmt: skip
-    """``options`` has each output's quantile or power, and then the width of a rounded kink."""
-    loss, n_outputs, softness = 0.0, len(outputs), options[len(outputs)]
+    """``options`` has each output's quantile or power, and ``softness`` the width of its kink."""
+    loss, n_outputs = 0.0, len(outputs)
     for column in range(size):
         row = order[first + column]
         weight = targets.weight[row]
         for i in range(n_outputs):
             output, y = float(outputs[i, column]), float(targets.y[row, i])
-            value, slope = _elementwise(kind, options[i], softness, output, y)
+            value, slope = _elementwise(kind, options[i], softness[i], output, y)
             loss += weight * value / n_outputs
             g[i, column] = weight / size * slope / n_outputs
     targets.tally[0] += loss

@@ -19,6 +19,10 @@ class Loss:
 
     classifies: ClassVar[bool] = False
     positive_only: ClassVar[bool] = False
+    has_threshold: ClassVar[bool] = False
+    """Whether training rounds its kink off, within a threshold that follows the residuals."""
+    has_natural_zero: ClassVar[bool] = True
+    """Whether its size is that of the errors, so that a share of it means something."""
 
     @property
     def predicts_y(self) -> bool:
@@ -38,6 +42,10 @@ class Loss:
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """Return the losses, in a matrix with a row for each row of the encoded ``y``."""
         raise NotImplementedError
+
+    def in_reported_units(self, mean_value: float) -> float:
+        """Convert a mean of `value` to what the loss curves show."""
+        return mean_value
 
     def link(self, xp: Any, outputs: Any) -> Any:
         """Turn outputs into probabilities or scaled predictions, in NumPy, torch or ONNX."""
@@ -97,6 +105,16 @@ class AbsoluteError(Loss):
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
         return _locate_quantile(values, weight, self.level)
+
+
+class Huber(AbsoluteError):
+    """Quadratic within the threshold, and the absolute error beyond it.
+
+    The threshold changes with each epoch and each member. So they are compared with each other by
+    `value`, the absolute error.
+    """
+
+    has_threshold = True
 
 
 @dataclass(frozen=True)

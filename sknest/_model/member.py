@@ -49,8 +49,8 @@ class Member(nn.Module):
 class Criterion(nn.Module):
     """The weighted mean of a loss."""
 
-    softness = 0.0
-    """For a quantile, the error within which its kink is rounded off."""
+    softness: Tensor | None = None
+    """For each output, the error within which the loss's kink is rounded off. Set for an epoch."""
 
     def __init__(self, loss: Loss) -> None:
         super().__init__()
@@ -58,15 +58,22 @@ class Criterion(nn.Module):
 
     def forward(self, outputs: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
         # Weights average 1 over the data. Dividing by their sum in the batch would bias the step.
-        losses = self.of_rows(outputs, y)
+        losses = self.of_rows(outputs, y, self.softness)
         return (losses if weight is None else losses * weight).mean()
 
-    def of_rows(self, outputs: Tensor, y: Tensor) -> Tensor:
+    def of_rows(self, outputs: Tensor, y: Tensor, softness: Tensor | None) -> Tensor:
         y = y.reshape(len(y), -1)
-        if self.softness:  # The loss is linear on each side, so it can take a rounded error.
-            rounded = nn.functional.smooth_l1_loss(outputs, y, reduction="none", beta=self.softness)
-            outputs = y + (outputs - y).sign() * rounded
+        if softness is not None:  # The loss is linear on each side, so it can take a rounded error.
+            outputs = y + _rounded(outputs - y, softness.to(outputs))
         return self.loss.value(outputs, y).mean(dim=1)
+
+
+def _rounded(error: Tensor, softness: Tensor) -> Tensor:
+    """Return errors of the same sign, whose size grows as a square within the softness."""
+    size = error.abs()
+    inside = size.minimum(softness)
+    tiny = torch.finfo(error.dtype).tiny
+    return error.sign() * (size - inside + inside * (inside / (2 * softness).clamp(min=tiny)))
 
 
 def tensors(module: nn.Module) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 
 from sknest._model.losses import Loss, Sigmoid, Softmax
 from sknest._model.quantile_scale import widened
@@ -71,6 +72,9 @@ class Classes:
             return self.classes[outputs.argmax(axis=1)]
         return (outputs > 0).astype(self.indicator_dtype)
 
+    def score(self, y: Any, predictions: np.ndarray, sample_weight: Any) -> float:
+        return accuracy_score(y, predictions, sample_weight=sample_weight)
+
     def check(self) -> None:
         dtypes = {np.dtype(code).name for code in np.typecodes["All"]}
         require(self.indicator_dtype in {*dtypes, None}, "'indicator_dtype' is not a dtype")
@@ -132,6 +136,16 @@ class Values:
         shape = -1, *self.centre.shape
         values = self.loss.link(xp, outputs).reshape(*shape) * self.spread + self.centre
         return self.loss.in_order(xp, values).reshape(*shape)
+
+    def score(self, y: Any, predictions: np.ndarray, sample_weight: Any) -> float:
+        """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
+        if not self.loss.shape:
+            return r2_score(y, predictions, sample_weight=sample_weight)
+        scores = [
+            d2_pinball_score(y, predictions[..., index], sample_weight=sample_weight, alpha=level)
+            for index, level in enumerate(self.loss.level)
+        ]
+        return float(np.mean(scores))
 
     @property
     def central(self) -> slice:

@@ -26,6 +26,7 @@ class EncodedData:
     weight: np.ndarray
     groups: np.ndarray | None = None  # Numbered from 0.
     copies: np.ndarray | None = None  # Rows that are copies of each other share a number.
+    level_statistics: np.ndarray | None = None  # The table that filled X's last columns, if any.
     _resident: dict[torch.device, list[Tensor] | None] = field(default_factory=dict, repr=False)
 
     def __sizeof__(self) -> int:

@@ -204,6 +204,11 @@ class FullBatchSolver(Solver):
     def reset(self) -> None:
         """Forget anything that was read from the member, as a callback may have changed it."""
 
+    def loss_has_changed(self) -> None:
+        """Huber's threshold has moved, so the next loss cannot be compared with the last."""
+        self._n_stalls = 0
+        self.reset()
+
     def iterate(
         self, net: NeuralNet, batches: Batches, check_cancelled: Callable[[], None]
     ) -> float:

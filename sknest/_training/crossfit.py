@@ -106,6 +106,5 @@ def _widened(part: LevelStatistics, data: EncodedData, table: np.ndarray) -> Enc
     values = (
         table[start + each] for start, each in zip(part.starts, _codes(part, data), strict=False)
     )
-    return EncodedData(
-        np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype), data.y, data.weight
-    )
+    X = np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype)
+    return EncodedData(X, data.y, data.weight, level_statistics=table)

@@ -129,7 +129,7 @@ def share_rows(
     store: MemberStore, plan: Plan, sample: Sample, validation: Sample | None = None
 ) -> list[Fold]:
     """Encode the rows, and return those that each member trains on and holds out."""
-    ensemble = replace(store.ensemble, encoder=store.encoder)
+    ensemble = store.ensemble_in_training
     architectures = [net.architecture for net in store.nets]
     dtype = architectures[0].dtype
 

@@ -15,6 +15,7 @@ from sknest._rows.held_out import HeldOutOutputs
 from sknest._training.crossfit import with_statistics
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress
+from sknest._training.epochs.scoring import ValidationScorer
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
@@ -33,6 +34,7 @@ class DeviceRequest(NamedTuple):
 class JobSpec(NamedTuple):
     nets: list[Net]
     engines: list[EngineChoice]
+    scorers: list[ValidationScorer | None]
     allowance: Allowance
     monitor: Monitor
     device_request: DeviceRequest | None
@@ -74,9 +76,10 @@ def _run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
             engines = [select_engine(net, engines[0].requested) for net in spec.nets]
 
         members = []
-        for net, engine, fold in zip(spec.nets, engines, _join_folds(fold_arguments), strict=True):
+        for index, fold in enumerate(_join_folds(fold_arguments)):
+            net = spec.nets[index]
             train, valid = with_statistics(net, *fold)
-            members.append(MemberProgress(net, engine, train, valid))
+            members.append(MemberProgress(net, engines[index], train, valid, spec.scorers[index]))
 
         engine_names: dict[MemberProgress, str] = {}
         groups = _group_by_step(members)
@@ -103,7 +106,7 @@ def _group_by_step(members: Sequence[MemberProgress]) -> list[list[MemberProgres
         if len(member.batches) >= 0.9 * n_steps - 1:  # Folds seldom have just as many rows.
             member.batches.cut(n_steps)
         likeness = StackedEngine.likeness(member.net, member.batches)
-        groups[likeness, member.softness, member.valid is None].append(member)
+        groups[likeness, member.initial_softness, member.valid is None].append(member)
     return list(groups.values())
 
 

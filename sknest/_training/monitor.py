@@ -28,6 +28,8 @@ class Monitor:
 
     def __init__(self, n_epochs: int = 0, verbose: bool = False) -> None:
         self.cancelled = False
+        # A scorer may not be made for threads. scikit-learn's own swap the warning filters.
+        self.scoring_lock = threading.Lock()
         self._threads: set[int] = set()
         self._change = threading.Condition()
         self._bar = tqdm(total=n_epochs, desc="Training", unit="epoch") if verbose else None

@@ -7,6 +7,7 @@ with heavy_imports():
 
     from sknest._training.calibration.calibrate import calibrate
     from sknest._training.encoding import learn_encoding, share_rows
+    from sknest._training.epochs.scoring import make_scorers
     from sknest._training.members.build import build_members
     from sknest._training.members.callbacks import check_callbacks
     from sknest._training.members.growth import can_continue, extend
@@ -26,6 +27,7 @@ __all__ = [  # noqa: RUF022
     "build_members",
     "extend",
     "share_rows",
+    "make_scorers",
     "train_members",
     "calibrate",
     "train_one_pass",

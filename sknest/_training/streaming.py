@@ -30,7 +30,8 @@ def train_one_pass(
 ) -> TrainedModel:
     unlimited = Budget()
     folds = share_rows(store, plan, sample)
-    trained = train_members(store, plan, folds, options, unlimited)
+    no_scorers: list[Any] = [None] * len(folds)
+    trained = train_members(store, plan, folds, no_scorers, options, unlimited)
     return calibrate(store, plan, trained, unlimited, sample)
 
 

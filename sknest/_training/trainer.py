@@ -13,6 +13,7 @@ from sknest._model.settings import fold_indices
 from sknest._rows.batches import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
+from sknest._training.epochs.scoring import ValidationScorer
 from sknest._training.job import DeviceRequest, JobSpec, MemberResult, delayed_job
 from sknest._training.kernel_warmup import warm_up
 from sknest._training.members.store import MemberStore
@@ -50,6 +51,7 @@ def train_members(
     store: MemberStore,
     plan: Plan,
     folds: list[Fold],
+    scorers: list[ValidationScorer | None],
     options: RunOptions,
     budget: Budget,
     observer: Observer | None = None,
@@ -68,7 +70,7 @@ def train_members(
 
     n_epochs = sum(settings.max_iter for settings in plan.settings)
     with Monitor(n_epochs, options.verbose and options.shows_epochs) as monitor:
-        results = _run_jobs(store, folds, placement, budget, monitor, observer)
+        results = _run_jobs(store, folds, scorers, placement, budget, monitor, observer)
 
     all_compiled = all(result.engine_name == "compiled" for result in results.values())
     store.engine = "compiled" if all_compiled else "torch"
@@ -126,6 +128,7 @@ def _place_members(
 def _run_jobs(
     store: MemberStore,
     folds: list[Fold],
+    scorers: list[ValidationScorer | None],
     placement: _Placement,
     budget: Budget,
     monitor: Monitor,
@@ -160,9 +163,14 @@ def _run_jobs(
 
         calls = []
         for job in wave:
-            job_nets = [nets[index] for index in job]
-            engines = [placement.engines[index] for index in job]
-            spec = JobSpec(job_nets, engines, allowance, monitor, placement.device_request)
+            spec = JobSpec(
+                nets=[nets[index] for index in job],
+                engines=[placement.engines[index] for index in job],
+                scorers=[scorers[index] for index in job],
+                allowance=allowance,
+                monitor=monitor,
+                device_request=placement.device_request,
+            )
             calls.append(delayed_job(spec, [folds[index] for index in job]))
         for index, result in zip(indices, chain(*placement.workers.run(calls)), strict=True):
             nets[index] = result.net

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 from sknest import NestNetClassifier, NestNetRegressor, presets
 from sknest._model.member import Member
-from sknest._solvers import least_squares
+from sknest._solvers import least_squares, lm
 from sknest._solvers.jacobian import jacobians
 from sknest.nn import NestActivation, _functional
 from tests import members
@@ -150,7 +150,7 @@ def test_the_solver_alone_is_enough_and_every_step_descends():
 
 
 def test_automatic_sizes_fit_a_wide_table_under_the_cap():
-    assert regressor(max_iter=1).fit(*sample(30, 500)).n_parameters_ <= lm_optimizer.MAX_UNKNOWNS
+    assert regressor(max_iter=1).fit(*sample(30, 500)).n_parameters_ <= lm.MAX_UNKNOWNS
 
 
 def test_chunks_of_rows_add_up_to_the_same_steps(monkeypatch):

@@ -27,6 +27,7 @@ _LOSS_KERNELS = {
     losses.Sigmoid: "sigmoid",
     losses.SquaredError: "squared_error",
     losses.AbsoluteError: "absolute_error",
+    losses.Huber: "absolute_error",
     losses.Poisson: "poisson",
     losses.Gamma: "tweedie",
     losses.Tweedie: "tweedie",
@@ -115,13 +116,14 @@ class CompiledEngine(EagerEngine):
         loss, outputs, g = self.net.loss, self.program.outputs, self.program.output_gradient
         given = outputs, self.targets, *self.source.batch, g
         option = loss.power if isinstance(loss, losses.LogLink) else loss.level or 0.0
-        self.options = np.append(np.resize(option, len(outputs)), 0.0)
+        self.options = np.resize(option, len(outputs)).astype(float)
+        self.softness = np.zeros(len(outputs))
         tape.add(kernels.clear, g, N)
         if isinstance(loss, losses.Softmax):
             tape.add(kernels.two_classes if len(outputs) == 2 else kernels.softmax, *given)
         else:
             kind = kernels.ELEMENTWISE.index(_LOSS_KERNELS[type(loss)])
-            tape.add(kernels.elementwise, *given, kind, self.options)
+            tape.add(kernels.elementwise, *given, kind, self.options, self.softness)
 
     def _trend(self, data: EncodedData) -> np.ndarray:
         if id(data) not in self.trends:
@@ -136,7 +138,9 @@ class CompiledEngine(EagerEngine):
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         self.source.order[: len(batches.order)] = batches.order
-        self.targets.tally[0], self.options[-1] = 0.0, self.net.criterion_.softness
+        self.targets.tally[0] = 0.0
+        softness = self.net.criterion_.softness
+        self.softness[:] = 0.0 if softness is None else softness.numpy()
         for first in range(0, len(batches), self.stride):
             self.check_cancelled()
             own = factors[first : first + self.stride]

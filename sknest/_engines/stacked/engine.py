@@ -82,6 +82,9 @@ class StackedEngine:
         rows, sizes, widths = _side_by_side(parts)
         steps = zip(factors.tolist(), self._masks(parts, widths, rngs), strict=True)
         groups, criterion = self.optimizer.param_groups, self.nets[0].criterion_
+        softness = None
+        if criterion.softness is not None:
+            softness = torch.stack([net.criterion_.softness for net in self.nets])
         rates, total = (
             [group["lr"] for group in groups],
             torch.zeros(len(parts), device=self.device),
@@ -95,7 +98,8 @@ class StackedEngine:
             for (x, target, share), (factor, masks) in zip(batches, steps, strict=False):
                 self.check_cancelled()
                 outputs = self.members(x, True, masks).permute(2, 0, 1).flatten(0, 1)
-                losses = criterion.of_rows(outputs, target.flatten(0, 1))
+                row_softness = None if softness is None else softness.repeat(len(target), 1)
+                losses = criterion.of_rows(outputs, target.flatten(0, 1), row_softness)
                 losses.backward(share.flatten())
                 found.append(losses.detach())
                 for group, rate in zip(groups, rates, strict=True):
@@ -161,6 +165,12 @@ class StackedEngine:
             parts.append(self.members(self._gather(data, rows[:, start : start + size])[0], False))
         found = torch.cat(parts, 2).cpu().numpy()
         return [each.T[:length].copy() for each, length in zip(found, lengths, strict=True)]
+
+    def unreported_outputs(self, batches: Sequence[Batches]) -> list[np.ndarray]:
+        return self.outputs(batches)  # A stack has no callbacks to report to.
+
+    def loss_has_changed(self) -> None:
+        """Each epoch reads the criteria afresh."""
 
     @torch.no_grad()
     def close(self) -> None:

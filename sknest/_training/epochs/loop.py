@@ -1,14 +1,16 @@
 """The epochs of one call, for one member or for several that keep in step."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 from skorch.helper import predefined_split
 
 from sknest._engines.single import SingleMemberEngine
 from sknest._engines.stacked.engine import StackedEngine
-from sknest._model.ensemble import best_epoch
+from sknest._model.ensemble import MemberState, best_epoch
 from sknest._training.epochs.member_progress import MemberProgress
+from sknest._training.members.snapshots import read_net
 from sknest._training.monitor import Monitor
 from sknest._training.resources.budget import Allowance, Clock
 from sknest._training.select_engine import select_engine
@@ -70,7 +72,7 @@ class EpochLoop:
     def _run_epochs(self) -> None:
         if self.first.best and self.first.n_earlier_epochs:  # A warm start must not end any worse.
             for member, outputs in self._validation_outputs():
-                member.validate(outputs, progress=1, epoch=best_epoch(member.net.history))
+                self._validate(member, outputs, progress=1, epoch=best_epoch(member.net.history))
         self._notify("on_train_begin")
         while self._has_another_epoch():
             self._drop_stopped_members()
@@ -107,11 +109,12 @@ class EpochLoop:
         n_done = n_done_in_all - lead.n_earlier_epochs
         n_planned = min(net.max_epochs, self.clock.horizon)
 
-        if lead.softness:
-            net.criterion_.softness = lead.softness * max(0, 1 - 2 * n_done_in_all / n_planned)
+        self._update_thresholds()
+        for member in self.active:
+            member.set_softness(progress=n_done_in_all / n_planned)
         losses, n_steps = self._take_steps(n_done)
-        if lead.softness:
-            net.criterion_.softness = 0.0
+        for member in self.active:
+            member.clear_softness()
         for member, loss in zip(self.active, losses.tolist(), strict=True):
             member.record_loss("train", loss, n_steps)
         if net.callbacks and not net.history[-1]["batches"]:
@@ -120,9 +123,20 @@ class EpochLoop:
         if lead.valid is not None:
             progress = min((n_done + 1) / n_planned, 1)
             for member, outputs in self._validation_outputs():
-                loss, score = member.validate(outputs, progress, epoch=len(net.history))
+                loss, score = self._validate(member, outputs, progress, epoch=len(net.history))
                 member.record_loss("valid", loss, len(member.valid_batches))
                 member.net.history.record("valid_score", score)
+
+    def _update_thresholds(self) -> None:
+        """For Huber's loss, measure each member's residuals."""
+        if self.first.threshold is None:
+            return
+        batches = [member.threshold_batches for member in self.active]
+        all_outputs = self.engine.unreported_outputs(batches)
+        for member, outputs in zip(self.active, all_outputs, strict=True):
+            assert member.threshold is not None
+            if member.threshold.update(outputs):
+                self.engine.loss_has_changed()
 
     def _take_steps(self, n_epochs_done: int) -> tuple[np.ndarray, int]:
         """Take an epoch's steps, or those that there is time for.
@@ -161,6 +175,16 @@ class EpochLoop:
         self._open_engine()
         outputs = self.engine.outputs([member.valid_batches for member in self.active])
         return list(zip(self.active, outputs, strict=True))
+
+    def _validate(
+        self, member: MemberProgress, outputs: np.ndarray, progress: float, epoch: int
+    ) -> tuple[float, float]:
+        def read_member() -> MemberState:
+            self._close_engine()
+            return read_net(member.net, n_outputs=outputs.shape[1])
+
+        with self.monitor.scoring_lock if member.scorer else nullcontext():
+            return member.validate(outputs, progress, epoch, read_member)
 
     def _notify(self, event: str) -> None:
         if self.first.net.callbacks:

@@ -1,5 +1,6 @@
 """Early stopping."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -7,50 +8,78 @@ from torch import Tensor
 
 from sknest._model.settings import Settings
 
-_BLUNTER = 0.75, 0.55, 0.4, 0.3, 0.2
+_SOFTER_LOGITS = 0.75, 0.55, 0.4, 0.3, 0.2  # Factors, in the order in which they are tried.
+
+Rank = tuple[float, ...]
+"""How good an epoch is. The lowest is the best, and later entries only break ties."""
 
 
-class BestEpoch:
-    """Keeps the weights with the lowest validation loss.
+def rank_by_loss(
+    loss: float,
+    loss_at: Callable[[float], float],
+    settings: Settings,
+    classifies: bool,
+    progress: float,
+) -> Rank:
+    """``loss_at(factor)`` is the validation loss with the outputs multiplied by that factor.
 
     A member that is best alone has stopped too soon for a mixture, which averages its noise away
     and calibrates its logits. So with some leniency, later epochs are favoured, and a classifier
     is not blamed for mere overconfidence.
     """
+    if classifies and settings.leniency:
+        for factor in _SOFTER_LOGITS:
+            softer_loss = loss_at(factor)
+            if not softer_loss < loss:  # The loss is convex in the factor.
+                break
+            loss = softer_loss
+    return (loss - settings.leniency * progress * abs(loss),)
 
-    def __init__(self, settings: Settings, classifies: bool) -> None:
-        self.patience, self.leniency = settings.n_iter_no_change, settings.leniency
-        self.sharpnesses = _BLUNTER if classifies and self.leniency else ()
-        self.loss, self.misses, self.epoch = np.inf, 0, 0
-        self.best: list[Tensor] = []
-        self.outputs: np.ndarray | None = None  # For the validation rows, with those weights.
+
+def rank_by_score(score: float, loss: float) -> Rank:
+    """The loss decides between equal scores, as accuracies often are, and undefined ones."""
+    return math.inf if math.isnan(score) else -score, loss
+
+
+class BestEpoch:
+    """Keeps the weights of the epoch with the lowest rank."""
+
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+        self.rank: Rank | None = None
+        self.epoch = 0
+        self.n_epochs_since = 0
+        self.outputs: np.ndarray | None = None  # For the validation rows, with the best weights.
+        self._best_tensors: list[Tensor] = []
+        self._live_tensors: list[Tensor] = []
 
     def watch(self, tensors: Iterable[Tensor]) -> None:
-        """If a callback has reshaped the module, earlier epochs do not count."""
-        self.tensors = [tensor.detach() for tensor in tensors]
-        if [(t.shape, t.dtype) for t in self.best] != [(t.shape, t.dtype) for t in self.tensors]:
-            self.best, self.loss = [tensor.clone() for tensor in self.tensors], np.inf
+        """Take the tensors that training changes. If they have new shapes, earlier epochs lapse."""
+        self._live_tensors = [tensor.detach() for tensor in tensors]
+        if _layout(self._best_tensors) != _layout(self._live_tensors):
+            self._best_tensors = [tensor.clone() for tensor in self._live_tensors]
+            self.rank = None
 
-    def observe(
-        self, loss: float, loss_at: Callable[[float], float], progress: float, outputs: np.ndarray,
-        epoch: int,
-    ) -> None:  # fmt: skip
-        for sharpness in self.sharpnesses:
-            if not (blunted := loss_at(sharpness)) < loss:  # The loss is convex in the sharpness.
-                break
-            loss = blunted
-        loss -= self.leniency * progress * abs(loss)
-        self.misses += 1
-        if loss < self.loss:
-            self.loss, self.outputs, self.epoch, self.misses = loss, outputs, epoch, 0
-            for best, tensor in zip(self.best, self.tensors, strict=True):
-                best.copy_(tensor)
+    def observe(self, rank: Rank, outputs: np.ndarray, epoch: int) -> None:
+        if self.rank is not None and not rank < self.rank:
+            self.n_epochs_since += 1
+            return
+        self.rank = rank
+        self.outputs = outputs
+        self.epoch = epoch
+        self.n_epochs_since = 0
+        for best, live in zip(self._best_tensors, self._live_tensors, strict=True):
+            best.copy_(live)
 
     @property
-    def exhausted(self) -> bool:
-        return self.misses >= self.patience
+    def is_out_of_patience(self) -> bool:
+        return self.n_epochs_since >= self.patience
 
     def restore(self, tensors: Iterable[Tensor]) -> None:
         self.watch(tensors)
-        for best, tensor in zip(self.best, self.tensors, strict=True):
-            tensor.copy_(best)
+        for best, live in zip(self._best_tensors, self._live_tensors, strict=True):
+            live.copy_(best)
+
+
+def _layout(tensors: list[Tensor]) -> list[tuple[object, ...]]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]

@@ -95,6 +95,12 @@ class Net(EditableNet):
             if isinstance(callback, LRScheduler) and callback.policy_ is not ReduceLROnPlateau:
                 vars(callback).setdefault("last_epoch", -1)  # The rates start afresh, so it must.
 
+    def replace_loss(self, loss: Loss) -> None:
+        """A criterion that a user has set stays."""
+        self.loss = loss
+        if type(self.criterion_) is Criterion and self.criterion_.loss == loss:
+            self.criterion_.loss = loss
+
     def read_tensors(self) -> dict[str, np.ndarray]:
         """Return the module's tensors by name. On the CPU, the arrays share their memory."""
         return {name: tensor.numpy(force=True) for name, tensor in tensors(self.module_).items()}

@@ -73,7 +73,7 @@ def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
 def keep_nets(nets: list[Net], rollback: Rollback) -> None:
     """Register the nets as they are. A callback may replace anything, so all attributes count."""
     for net in nets:
-        for owner in net, net.optimizer_, *net.module_.modules():
+        for owner in net, net.optimizer_, net.criterion_, *net.module_.modules():
             rollback.keep_attributes(owner)
             for value in vars(owner).values():
                 if isinstance(value, dict):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.losses import Loss
 from sknest._training.members.curves import LossCurves
 from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils.rollback import Rollback
@@ -47,6 +48,11 @@ class MemberStore:
     @property
     def ensemble(self) -> Ensemble:
         return self.model.ensemble
+
+    @property
+    def ensemble_in_training(self) -> Ensemble:
+        """The committed ensemble, with the encoder of the call that is training it."""
+        return replace(self.committed.ensemble, encoder=self.encoder)
 
     @property
     def is_new(self) -> bool:
@@ -94,6 +100,14 @@ class MemberStore:
             if not self.is_new:  # New members are simply dropped.
                 keep_nets(nets, rollback)
             self._is_training = True
+
+    def replace_loss(self, loss: Loss) -> None:
+        """Take an equal loss, with which the members predict just as before."""
+        ensemble = self.committed.ensemble
+        ensemble = replace(ensemble, targets=replace(ensemble.targets, loss=loss))
+        self.committed = replace(self.committed, ensemble=ensemble)
+        for net in self.nets:
+            net.replace_loss(loss)
 
     def end_training(self, model: TrainedModel) -> None:
         self.committed = model

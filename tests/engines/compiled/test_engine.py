@@ -23,7 +23,7 @@ def assert_engines_agree(**options):
     assert_twins(train("compiled", **options), train("torch", **options))
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", sorted(LOSSES.keys() - {"function"}))
 @pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
 def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
     for height, batch_norm, channels in itertools.product([1, 2, 3], [False, True], [0, 2]):

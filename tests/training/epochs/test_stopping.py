@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
-from sknest._training.epochs.stopping import BestEpoch
+from sknest._training.epochs.stopping import BestEpoch, rank_by_loss
 from tests.small import classifier, goes_far, halves, noise, plane, regressor
 
 X, y = noise()
@@ -98,10 +98,12 @@ def test_a_repeated_truth_table_is_learned_exactly():
 
 
 def epoch_kept(leniency, classifies, losses_at):
-    best = BestEpoch(SimpleNamespace(n_iter_no_change=9, leniency=leniency), classifies)
+    settings = SimpleNamespace(leniency=leniency)
+    best = BestEpoch(patience=9)
     best.watch([])
     for epoch, loss_at in enumerate(losses_at, start=1):
-        best.observe(loss_at(1), loss_at, epoch / len(losses_at), outputs=epoch, epoch=epoch)
+        rank = rank_by_loss(loss_at(1), loss_at, settings, classifies, epoch / len(losses_at))
+        best.observe(rank, outputs=epoch, epoch=epoch)
     return best.outputs
 
 

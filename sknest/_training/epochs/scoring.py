@@ -1,0 +1,182 @@
+"""The parameter ``scoring``: judge a member on its validation rows, in the user's own terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.base import BaseEstimator
+from sklearn.utils import ClassifierTags, RegressorTags, Tags, _safe_indexing, indexable
+
+from sknest._data.sample import Sample
+from sknest._data.table import Table
+from sknest._model import vote
+from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.targets import Classes, Targets
+from sknest._rows.batches import RowSubset
+from sknest._rows.folds import Fold
+from sknest._utils.warn import warn
+
+Scorer = Callable[..., float]
+
+# A rare class may be absent from a member's validation rows. These need to be told of it.
+_METRICS_WITH_LABELS = {
+    "neg_log_loss": (metrics.log_loss, False),
+    "d2_log_loss_score": (metrics.d2_log_loss_score, True),
+    "top_k_accuracy": (metrics.top_k_accuracy_score, True),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ValidationScorer:
+    """A scorer, with one fold's validation rows as the user gave them."""
+
+    scoring: Any  # The estimator's parameter.
+    scorer: Scorer
+    ensemble: Ensemble  # Without members.
+    X: Any
+    y: np.ndarray
+    weight: np.ndarray | None
+
+    def score(
+        self, outputs: np.ndarray, read_member: Callable[[], MemberState], valid: RowSubset
+    ) -> float:
+        """Score a member, given its outputs for these rows."""
+        predictor = _MemberPredictor(self, outputs, partial(self._outputs, read_member, valid))
+        weights = {} if self.weight is None else {"sample_weight": self.weight}
+        try:
+            return float(self.scorer(predictor, self.X, self.y, **weights))
+        except (ValueError, TypeError, AttributeError) as error:
+            call = (
+                "scorer(estimator, X, y, sample_weight=...)"
+                if weights
+                else "scorer(estimator, X, y)"
+            )
+            raise ValueError(
+                f"scoring={self.scoring!r} must return one number from {call}. On a member's "
+                f"{len(self.y)} validation rows it raised {type(error).__name__}: {error}\n"
+                'Choose a scorer that suits the task, or use scoring="loss".'
+            ) from error
+
+    def _outputs(
+        self, read_member: Callable[[], MemberState], valid: RowSubset, X: Any
+    ) -> np.ndarray:
+        """Run the member on a table that the scorer has made, such as some of the rows."""
+        table, original = Table(X), Table(self.X)
+        has_other_names = table.names and original.names and table.names != original.names
+        if table.shape[1] != original.shape[1] or has_other_names:
+            raise ValueError("predict takes the columns of the X that the scorer was given.")
+        member = read_member()
+        weights = {name: w for name, w in member.weights.items() if name not in vote.NAMES}
+        if valid.data.level_statistics is not None:  # The member's own table counts these rows.
+            weights["statistics.table"] = valid.data.level_statistics
+        alone = replace(self.ensemble, members=(replace(member, weights=weights),))
+        return alone.predict(table, decode=lambda outputs: outputs)
+
+
+class _MemberPredictor(BaseEstimator):
+    """The estimator that a scorer is given: one member, as it is after this epoch."""
+
+    def __init__(
+        self,
+        validation: ValidationScorer,
+        outputs: np.ndarray,
+        compute_outputs: Callable[[Any], np.ndarray],
+    ) -> None:
+        self.validation = validation
+        self.outputs = outputs
+        self.compute_outputs = compute_outputs
+
+    @property
+    def _targets(self) -> Targets:
+        return self.validation.ensemble.targets
+
+    def _outputs_for(self, X: Any) -> np.ndarray:
+        return self.outputs.astype(float) if X is self.validation.X else self.compute_outputs(X)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if not isinstance(self._targets, Classes):
+            raise AttributeError("A regressor has no classes and no probabilities.")
+        return self._targets.classes
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._targets.decide(self._outputs_for(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        if not self._targets.loss.classifies:
+            raise AttributeError("A regressor has no classes and no probabilities.")
+        return self._targets.loss.log_link(np, self._outputs_for(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return self._targets.score(y, self.predict(X), sample_weight)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self._targets.loss.classifies:
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_label=True)
+        else:
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
+        return tags
+
+
+def make_scorers(
+    scoring: Any, ensemble: Ensemble, folds: list[Fold], X: Any, sample: Sample
+) -> list[ValidationScorer | None]:
+    """Return each member's scorer, or None where the loss decides.
+
+    ``X`` and ``sample`` are the table that the folds' validation rows come from.
+    """
+    if isinstance(scoring, str) and scoring == "loss":
+        return [None] * len(folds)
+    if all(valid is None for _, valid in folds):
+        warn(
+            f"scoring={scoring!r} has no effect without validation rows. Set early_stopping=True, "
+            "or pass X_val."
+        )
+        return [None] * len(folds)
+
+    scorer = _find_scorer(scoring, ensemble.targets)
+    ensemble = replace(ensemble, members=())
+    (X,) = indexable(X)
+    rows_of_X = np.arange(sample.table.shape[0])[sample.rows]
+    by_fold = {}  # Members of different recipes share a fold.
+    for _, valid in folds:
+        if valid is not None and id(valid) not in by_fold:
+            by_fold[id(valid)] = ValidationScorer(
+                scoring,
+                scorer,
+                ensemble,
+                X=_safe_indexing(X, rows_of_X[valid.index]),
+                y=sample.y[valid.index],
+                weight=sample.weight[valid.index] if np.ptp(sample.weight) else None,
+            )
+    return [by_fold.get(id(valid)) for _, valid in folds]
+
+
+def _find_scorer(scoring: Any, targets: Targets) -> Scorer:
+    if scoring is None:
+        return _MemberPredictor.score
+    if callable(scoring):
+        return scoring
+    is_multiclass = isinstance(targets, Classes) and not targets.indicator_dtype
+    if scoring in _METRICS_WITH_LABELS and is_multiclass:
+        assert isinstance(targets, Classes)
+        metric, greater_is_better = _METRICS_WITH_LABELS[scoring]
+        return metrics.make_scorer(
+            metric,
+            response_method="predict_proba",
+            greater_is_better=greater_is_better,
+            labels=targets.classes,
+        )
+    return metrics.get_scorer(scoring)
