@@ -141,7 +141,7 @@ def test_a_name_is_saved_and_a_callable_is_left_out(tmp_path):
         (metrics.mean_absolute_error, None, r"scorer\(estimator, X, y\)"),
         (lambda estimator, X, y: 0.0, WEIGHT, r"sample_weight=\.\.\."),
         (lambda estimator, X, y: estimator.predict(X) - y, None, "one number"),
-        (lambda estimator, X, y: estimator.predict(X[list("bac") + ["shop"]])[0], None, "columns"),
+        (lambda estimator, X, y: estimator.predict(X[["b", "a", "c", "shop"]])[0], None, "columns"),
     ],
 )
 def test_a_scorer_that_cannot_work_is_refused_and_nothing_is_fitted(scoring, weight, message):
