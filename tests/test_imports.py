@@ -1,4 +1,4 @@
-"""What the package imports, read from its source."""
+"""What the package imports and how it is laid out, read from its source."""
 
 import ast
 import pickle
@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -17,7 +18,33 @@ import pytest
 import sknest
 
 ROOT = Path(sknest.__file__).parents[1]
-LAYERS = ["_kernels", "nn", "_data", "_model", "_engines", "_training", "_io", "_estimators"]
+# A package imports only those before it.
+ORDER = [
+    "_utils",
+    "_migrations",
+    "datasets",
+    "presets",
+    "exact",
+    "_kernels",
+    "nn",
+    "_data",
+    "_model",
+    "_rows",
+    "_engines",
+    "_solvers",
+    "_surrogate",
+    "_intervals",
+    "_explain",
+    "_registry",
+    "_training",
+    "_io",
+    "_export",
+    "_approximators",
+    "_estimators",
+    "_certify",
+    "_curves",
+    "plot",
+]
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_text(encoding="utf-8")
@@ -52,12 +79,35 @@ def test_imports_have_no_circles():
     assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_layer_imports_none_above_it(layer):
-    modules = [module for module in TREES if module.startswith(f"sknest.{layer}")]
+def test_every_package_has_its_place_in_the_order():
+    assert {module.split(".")[1] for module in TREES if module != "sknest"} == set(ORDER)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_package_imports_only_those_before_it(package):
+    modules = [module for module in TREES if module.split(".")[1:2] == [package]]
     used = {name.split(".")[1] for module in modules for name in own_imports(module)}
-    assert modules
-    assert not used & {*LAYERS[LAYERS.index(layer) + 1 :], "plot"}
+    assert used <= set(ORDER[: ORDER.index(package) + 1])
+
+
+def test_the_architecture_page_lists_the_packages_in_that_order():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    layout = page.partition("## Layout")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)(?:/|\.py)` \|", layout, re.MULTILINE) == ORDER[::-1]
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
+    counts = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_each_folder_of_tests_mirrors_a_package():
+    packages = {module.replace("._", ".").removeprefix("sknest.") for module in TREES}
+    folders = {
+        path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/*/**/test_*.py")
+    }
+    assert {".".join(folder.parts) for folder in folders} - packages == {"benchmarks"}
 
 
 def test_every_library_that_is_imported_is_declared():
@@ -80,7 +130,8 @@ def test_the_oldest_versions_that_are_tested_are_the_oldest_declared():
 
 
 def test_no_private_name_of_another_library_is_used():
-    assert not [name for name in foreign_imports() if "._" in name]
+    # Despite its underscore, this one is in scikit-learn's API reference.
+    assert {name for name in foreign_imports() if "._" in name} == {"sklearn.utils._safe_indexing"}
     nodes = [node for tree in TREES.values() for node in ast.walk(tree)]
     ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     for node in nodes:
