@@ -17,6 +17,15 @@ Activation: TypeAlias = "Literal['identity', 'relu', 'step'] | Network"
 PLAIN_ACTIVATIONS = ("identity", "relu", "step")
 
 
+def activate(activation: str, z: Rational) -> Rational:
+    """Apply one of the `PLAIN_ACTIVATIONS`."""
+    if activation == "relu":
+        return z if z > 0 else ZERO
+    if activation == "step":
+        return ONE if z >= 0 else ZERO
+    return z
+
+
 class Neuron:
     """One unit of a `Network`: ``activation(bias + sum(weights[i] * previous_layer[i]))``.
 
@@ -113,12 +122,12 @@ class Network:
         widths = [self._n_inputs, *map(len, self._layers)]
         _check_wiring(widths, self._layers)
         activations = (neuron._activation for layer in self._layers for neuron in layer)
-        self._children = tuple(dict.fromkeys(a for a in activations if isinstance(a, Network)))
+        self._children = tuple(dict.fromkeys(g for g in activations if isinstance(g, Network)))
         self._height: int = 1 + max((child._height for child in self._children), default=0)
         if self._height > MAX_HEIGHT:
             raise ValueError(f"A network's height is at most {MAX_HEIGHT}, but got {self._height}.")
-        own = sum((before + 1) * after for before, after in pairwise(widths))
-        self._n_parameters: int = own + sum(child._n_parameters for child in self._children)
+        n_affine = sum((before + 1) * after for before, after in pairwise(widths))
+        self._n_parameters: int = n_affine + sum(child._n_parameters for child in self._children)
 
     @property
     def layers(self) -> tuple[tuple[Neuron, ...], ...]:
@@ -158,26 +167,26 @@ class Network:
     @property
     def subnetworks(self) -> tuple[Network, ...]:
         """The distinct networks nested in this one at any level, each after those that it uses."""
-        found: dict[Network, None] = {}
+        visited: dict[Network, None] = {}
 
         def visit(network: Network) -> None:
             for child in network._children:
-                if child not in found:
+                if child not in visited:
                     visit(child)
-                    found[child] = None
+                    visited[child] = None
 
         visit(self)
-        return tuple(found)
+        return tuple(visited)
 
     @property
     def n_bits(self) -> int:
         """The bits in the numerators and denominators of all the non-zero weights and biases."""
-        return sum(
-            number.numerator.bit_length() + number.denominator.bit_length()
-            for neuron in self._stored_neurons()
-            for _, number in (*neuron._terms, (None, neuron._bias))
-            if number
-        )
+        numbers = []
+        for neuron in self._stored_neurons():
+            numbers += [weight for _, weight in neuron._terms]
+            if neuron._bias:
+                numbers.append(neuron._bias)
+        return sum(x.numerator.bit_length() + x.denominator.bit_length() for x in numbers)
 
     @property
     def n_relu_units(self) -> int:
@@ -210,24 +219,25 @@ class Network:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _run(self, values: Sequence[Rational]) -> Sequence[Rational]:
+        """Evaluate at one point, with no checks and no conversion to `Fraction`."""
         for layer in self._layers:
             outputs = []
             for neuron in layer:
-                z, activation = neuron._bias, neuron._activation
+                z = neuron._bias
                 for i, weight in neuron._terms:
                     if values[i]:
                         z = z + weight * values[i]
+                activation = neuron._activation
                 if isinstance(activation, Network):
                     (z,) = activation._run((z,))
-                elif activation == "relu":
-                    z = z if z > 0 else ZERO
-                elif activation == "step":
-                    z = ONE if z >= 0 else ZERO
+                elif activation != "identity":  # Most neurons only carry a value.
+                    z = activate(activation, z)
                 outputs.append(z)
             values = outputs
         return values
 
     def _stored_neurons(self) -> Iterable[Neuron]:
+        """Yield every neuron, with those of a shared activation only once."""
         for network in (*self.subnetworks, self):
             for layer in network._layers:
                 yield from layer

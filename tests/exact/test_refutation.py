@@ -17,10 +17,10 @@ import pytest
 from gmpy2 import mpq
 
 from sknest import exact
-from sknest.exact._smooth import algebra, ridges
+from sknest._utils.intervals import Interval
+from sknest.exact._ranges.dense import DensePolynomial
+from sknest.exact._ranges.sampled import SeriesFormula
 from sknest.exact._smooth.approximation import formula_of
-from sknest.exact._smooth.intervals import Interval
-from sknest.exact._smooth.leaves import NearSeries
 
 HAIR = mpq(1, 2**120)
 SCALES = [1, 1, 1, 1e-150, 3e-9, 7e11, 1e140]
@@ -194,8 +194,8 @@ def composition(rng, box, scale, depth):
         approximation = exact.compose(outer.approximation, inner.approximation, clip=False)
     except ValueError as error:
         # A refusal must be true too.
-        peaks = (formula_of(inner.approximation).peak(sign).point for sign in (-1, 1))
-        is_inside = all(low <= inner.target(point) <= high for point in peaks)
+        extremes = (formula_of(inner.approximation).maximum(sign).point for sign in (-1, 1))
+        is_inside = all(low <= inner.target(point) <= high for point in extremes)
         assert not is_inside or "could not be proved" in str(error)  # noqa: PT017
         approximation = exact.compose(outer.approximation, inner.approximation, clip=True)
         return Case(
@@ -215,11 +215,11 @@ def tiles(rng, box, scale, depth):
     first, second = rng.randrange(len(box)), rng.randrange(len(box))
     a, (below, above) = cut(box, first)
     b, boxes = cut(above, second)
-    cases = [anything(rng, below, scale, depth), *(leaf(rng, each, scale) for each in boxes)]
+    cases = [anything(rng, below, scale, depth), *(leaf(rng, tile, scale) for tile in boxes)]
     return Case(
         exact.piecewise([case.approximation for case in cases]),
         lambda x: cases[0 if x[first] < a else 1 if x[second] < b else 2].target(x),
-        (*borders_of(cases), *(p for each in boxes for p in itertools.product(*ends_of(each)))),
+        (*borders_of(cases), *(p for tile in boxes for p in itertools.product(*ends_of(tile)))),
     )
 
 
@@ -280,7 +280,7 @@ def draw(kind, seed, most_features):
 def test_no_bound_of_a_single_function_is_refuted(kind, seed):
     rng, box, scale = draw(kind, seed, 1 if kind in (shallow, digits) else 3)
     case = kind(rng, box, scale)
-    formula_of(case.approximation).peak(1)
+    formula_of(case.approximation).maximum(1)
     refute(rng, case)
 
 
@@ -297,11 +297,11 @@ def test_a_sum_of_products_is_close_to_its_one_series(seed):
     a, b, c = (kind(rng, widened(rng, box), mpq(3)) for kind in (chebyshev, chebyshev, polynomial))
     whole = (a.approximation - c.approximation) * b.approximation * -2 + 1
     formula = formula_of(whole)
-    series = NearSeries(formula.box, *formula.expansion(formula.box))
+    series = SeriesFormula(formula.box, *formula.expansion(formula.box))
     for x in (random_point(rng, whole.bounds) for _ in range(20)):
-        low, high = series.at(x)
-        assert low <= (a.target(x) - c.target(x)) * b.target(x) * -2 + 1 <= high
-        assert high - low <= 2 * whole.error_bound
+        values = series.at(x)
+        assert values.low <= (a.target(x) - c.target(x)) * b.target(x) * -2 + 1 <= values.high
+        assert values.width <= 2 * whole.error_bound
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -311,8 +311,8 @@ def test_the_search_bounds_a_polynomial_tightly(seed):
     roots = series.deriv().roots()
     values = series(np.r_[-1, 1, roots.real[np.isreal(roots) & (abs(roots) < 1)]])
     formula = formula_of(exact.polynomial(series.coef, tol=1, bounds=[(-1, 1)]))
-    assert float(formula.peak(1).bound) == pytest.approx(values.max(), abs=1e-12)
-    assert float(formula.peak(-1).bound) == pytest.approx(-values.min(), abs=1e-12)
+    assert float(formula.maximum(1).bound) == pytest.approx(values.max(), abs=1e-12)
+    assert float(formula.maximum(-1).bound) == pytest.approx(-values.min(), abs=1e-12)
 
 
 @pytest.mark.parametrize("precision", [1e-1, 1e-3, 1e-9])
@@ -322,9 +322,10 @@ def test_the_search_in_floats_bounds_the_exact_maximum(seed, precision):
     powers = rng.integers(-9, 9, (7 - d,) * d).astype(object) * scale
     box = [(-1, 0.75), (-0.5, 1), (0.1, 1)][:d]
     formula = formula_of(exact.polynomial(dict(np.ndenumerate(powers)), tol=scale, bounds=box))
-    reached = formula.at(formula.peak(1).point).low
-    found = ridges.maximise(algebra.restate(powers, formula.box, False), scale * mpq(precision))
-    assert reached <= found.bound <= reached + scale * mpq(1.01 * precision)
+    reached = formula.at(formula.maximum(1).point).low
+    dense = DensePolynomial(powers, formula.box, is_chebyshev=False)
+    maximum = dense.maximize_in_floats(1, scale * mpq(precision))
+    assert reached <= maximum.bound <= reached + scale * mpq(1.01 * precision)
 
 
 def test_no_bound_of_a_high_degree_is_refuted():
@@ -333,4 +334,4 @@ def test_no_bound_of_a_high_degree_is_refuted():
     for x in (mpq(rng.randint(1, 998), 999) for _ in range(20)):
         values = formula.enclose((Interval(x, x + mpq(1, 10 ** rng.randint(3, 6))),))
         assert values.low <= precisely(gmpy2.sin, 200 * x) <= values.high
-    assert 1 <= formula.peak(-1).bound <= 1 + approximation.error_bound
+    assert 1 <= formula.maximum(-1).bound <= 1 + approximation.error_bound

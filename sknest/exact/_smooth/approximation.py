@@ -8,10 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sknest._utils.intervals import Interval
 from sknest.exact._builder import Builder, Expression, apply, constant, weighted_sum
 from sknest.exact._checks import check_positive, check_size
 from sknest.exact._network import Network
@@ -27,15 +28,15 @@ from sknest.exact._numbers import (
     to_float,
     to_fraction,
 )
-from sknest.exact._smooth.branches import product_of, sum_of
+from sknest.exact._ranges.boxes import as_box
+from sknest.exact._ranges.combined import product_of, sum_of
+from sknest.exact._ranges.formula import Formula
+from sknest.exact._ranges.sampled import NetworkFormula
 from sknest.exact._smooth.digits import digits_for
-from sknest.exact._smooth.formula import Formula
-from sknest.exact._smooth.intervals import Interval, cell_of, exactly
-from sknest.exact._smooth.leaves import NearNetwork
 from sknest.exact._smooth.multiplier import WEIGHTS_PER_DIGIT, multiply_all, product_size
 
 # Formulas are walked and pickled by recursion, so a long chain must not make a tree as deep.
-_MAX_DEPTH = 32
+_MAX_FORMULA_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,9 @@ class Approximation:
     def __mul__(self, other: Approximation | Number) -> Approximation:
         if isinstance(other, Approximation):
             return multiply([self, other])
-        return add([self], [other]) if isinstance(other, numbers.Real) else NotImplemented
+        if isinstance(other, numbers.Real):
+            return add([self], [other])
+        return NotImplemented
 
     def __truediv__(self, divisor: Number) -> Approximation:
         if not isinstance(divisor, numbers.Real):
@@ -104,6 +107,10 @@ class Approximation:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_formula", None)  # See `old_pickles`.
+
     def _plus(self, sign: int, other: Any, other_sign: int) -> Approximation:
         if isinstance(other, Approximation):
             return add([self, other], [sign, other_sign])
@@ -112,44 +119,79 @@ class Approximation:
         return NotImplemented
 
 
-def proved(
+def make_approximation(
     network: Network,
-    error: Rational,
-    box: Iterable[Sequence[float]],
+    *,
+    error_bound: Rational,
+    bounds: Iterable[Sequence[float]],
     max_abs: Rational,
-    slope: Rational | None,
+    lipschitz: Rational | None,
     formula: Formula | None = None,
 ) -> Approximation:
-    sides = box.tolist() if isinstance(box, np.ndarray) else box
-    bounds = tuple((low, high) for low, high in sides)
-    lipschitz = None if slope is None else to_fraction(slope)
-    result = Approximation(network, to_fraction(error), bounds, to_fraction(max_abs), lipschitz)
+    """Wrap a network and what the caller has proved. `formula` is what is known of the target."""
+    pairs = bounds.tolist() if isinstance(bounds, np.ndarray) else bounds
+    approximation = Approximation(
+        network=network,
+        error_bound=to_fraction(error_bound),
+        bounds=tuple((low, high) for low, high in pairs),
+        max_abs=to_fraction(max_abs),
+        lipschitz=None if lipschitz is None else to_fraction(lipschitz),
+    )
     # It is no field, so dataclasses.replace cannot hand it on to a different target.
-    object.__setattr__(result, "_formula", formula)
-    return result
+    object.__setattr__(approximation, "_target_formula", formula)
+    return approximation
 
 
 def formula_of(approximation: Approximation) -> Formula:
-    return getattr(approximation, "_formula", None) or _near_network(approximation)
+    """Return what is known of the target. Of one made by hand, that is its public attributes."""
+    formula = getattr(approximation, "_target_formula", None)
+    if formula is not None:
+        return formula
+    largest = rational(approximation.max_abs) + rational(approximation.error_bound)
+    return _network_formula(approximation, Interval(-largest, largest))
 
 
 def as_part(approximation: Approximation) -> Formula:
     """Return the formula to build on. A deep one is cut off, and leaves just its range."""
     formula = formula_of(approximation)
-    if formula.depth < _MAX_DEPTH:
+    if formula.depth < _MAX_FORMULA_DEPTH:
         return formula
-    return _near_network(approximation, formula.enclose(formula.box))
+    return _network_formula(approximation, formula.enclose(formula.box))
 
 
-def _near_network(approximation: Approximation, values: Interval | None = None) -> Formula:
-    error, slope = rational(approximation.error_bound), approximation.lipschitz
-    return NearNetwork(
-        cell_of(approximation.bounds),
-        approximation.network,
-        error,
-        None if slope is None else rational(slope),
-        values or exactly(ZERO).padded(rational(approximation.max_abs) + error),
-    )
+def _network_formula(approximation: Approximation, known_range: Interval) -> Formula:
+    proved = _ProvedBounds.of(approximation)
+    box = as_box(approximation.bounds)
+    return NetworkFormula(box, approximation.network, proved.error, proved.lipschitz, known_range)
+
+
+class _ProvedBounds(NamedTuple):
+    """The three bounds of an `Approximation`, as rationals."""
+
+    max_abs: Rational
+    error: Rational
+    lipschitz: Rational | None
+
+    @classmethod
+    def of(cls, approximation: Approximation) -> _ProvedBounds:
+        lipschitz = approximation.lipschitz
+        return cls(
+            max_abs=rational(approximation.max_abs),
+            error=rational(approximation.error_bound),
+            lipschitz=None if lipschitz is None else rational(lipschitz),
+        )
+
+    def times(self, other: _ProvedBounds) -> _ProvedBounds:
+        """Return the bounds for the exact product of the two networks."""
+        error = self.max_abs * other.error + other.max_abs * self.error + self.error * other.error
+        lipschitz = None
+        if self.lipschitz is not None and other.lipschitz is not None:
+            # A target may exceed its network's max_abs by its error.
+            lipschitz = round_up(
+                self.lipschitz * (other.max_abs + other.error)
+                + other.lipschitz * (self.max_abs + self.error)
+            )
+        return _ProvedBounds(round_up(self.max_abs * other.max_abs), round_up(error), lipschitz)
 
 
 def check_approximation(name: str, value: Any) -> None:
@@ -164,38 +206,45 @@ def check_approximations(name: str, values: Iterable[Approximation]) -> list[App
     """Return a list of at least one approximation, all of the same variables."""
     if not isinstance(values, Iterable):
         raise TypeError(f"{name} must be a list of approximations, but got {values!r}.")
-    if not (found := list(values)):
+    approximations = list(values)
+    if not approximations:
         raise ValueError(f"{name} must hold at least one Approximation, but is empty.")
-    for value in found:
-        check_approximation(f"Each of the {name}", value)
-    if len(counts := {len(value.bounds) for value in found}) > 1:
+    for approximation in approximations:
+        check_approximation(f"Each of the {name}", approximation)
+    counts = {len(approximation.bounds) for approximation in approximations}
+    if len(counts) > 1:
         raise ValueError(
             f"{name} must have the same number of variables, but have {sorted(counts)}. To make "
             "f(x) a function of (x, y), use compose(f, linear([1, 0], bounds=...))."
         )
-    return found
+    return approximations
 
 
 def count_side_by_side(networks: Sequence[Network], least_depth: int = 0) -> int:
     """Count the non-zero weights of networks in parallel, with those that pad the shallow ones."""
     depth = max([least_depth, *(network.depth for network in networks)])
-    return sum(
-        copies * (sum(len(n._terms) for layer in net.layers for n in layer) + depth - net.depth)
-        for net, copies in Counter(networks).items()
-    )
+    total = 0
+    for network, n_copies in Counter(networks).items():
+        n_weights = sum(len(neuron._terms) for layer in network.layers for neuron in layer)
+        total += n_copies * (n_weights + depth - network.depth)
+    return total
 
 
 def _common_box(name: str, values: Sequence[Approximation]) -> list[tuple[float, float]]:
     box = []
     for axis, sides in enumerate(zip(*(value.bounds for value in values), strict=True)):
-        first, last = min(sides, key=lambda side: side[1]), max(sides)
+        ends_first = min(sides, key=lambda side: side[1])
+        starts_last = max(sides)
+        low = starts_last[0]
+        high = ends_first[1]
         # Boxes that only touch were meant for piecewise, unless one is flat itself.
-        if last[0] > first[1] or (last[0] == first[1] and all(low < high for low, high in sides)):
+        if low > high or (low == high and all(start < end for start, end in sides)):
             raise ValueError(
-                f"The boxes of the {name} must overlap, but feature {axis} spans {first} in one "
-                f"and {last} in another. Build them on one box, or join them with piecewise."
+                f"The boxes of the {name} must overlap, but feature {axis} spans {ends_first} in "
+                f"one and {starts_last} in another. Build them on one box, or join them with "
+                "piecewise."
             )
-        box.append((last[0], first[1]))
+        box.append((low, high))
     return box
 
 
@@ -244,23 +293,26 @@ def add(
             f"weights must hold one number for each of the {len(terms)} terms, but has "
             f"{len(scales)}."
         )
-    box, bias = _common_box("terms", terms), rational(bias)
+    box = _common_box("terms", terms)
+    bias = rational(bias)
     used = [(weight, term) for weight, term in zip(scales, terms, strict=True) if weight]
     n_weights = count_side_by_side(list({term.network for _, term in used}))
     check_size(n_weights=n_weights, advice="Use fewer terms, or build them with a larger tol.")
 
-    def total(name: str) -> Rational:
-        return sum((abs(weight) * rational(getattr(term, name)) for weight, term in used), ZERO)
+    def weighted_total(attribute: str) -> Rational:
+        shares = (abs(weight) * rational(getattr(term, attribute)) for weight, term in used)
+        return sum(shares, ZERO)
 
     builder = Builder(len(box))
     outputs = _inline(builder, [term for _, term in used])
-    return proved(
+    may_jump = any(term.lipschitz is None for _, term in used)
+    return make_approximation(
         builder.build(weighted_sum([weight for weight, _ in used], outputs) + bias),
-        total("error_bound"),
-        box,
-        total("max_abs") + abs(bias),
-        None if any(term.lipschitz is None for _, term in used) else total("lipschitz"),
-        sum_of(cell_of(box), [(weight, as_part(term)) for weight, term in used], bias),
+        error_bound=weighted_total("error_bound"),
+        bounds=box,
+        max_abs=weighted_total("max_abs") + abs(bias),
+        lipschitz=None if may_jump else weighted_total("lipschitz"),
+        formula=sum_of(as_box(box), [(weight, as_part(term)) for weight, term in used], bias),
     )
 
 
@@ -293,55 +345,58 @@ def multiply(factors: Sequence[Approximation], *, tol: Number | None = None) -> 
     (Fraction(-3, 32), True)
     """
     factors = check_approximations("factors", factors)
-    box, tol = _common_box("factors", factors), None if tol is None else check_positive("tol", tol)
+    box = _common_box("factors", factors)
+    if tol is not None:
+        tol = check_positive("tol", tol)
     sizes = [round_up(rational(factor.max_abs)) for factor in factors]
-    n_weights = count_side_by_side(list({factor.network for factor in factors}))
-    # The partial products, and so the weights, have up to this many bits before or after the point.
-    reach = sum(abs(ceil_log2(size)) for size in sizes if size)
-
-    def check_digits(n_digits: int) -> None:
-        n_own = (len(factors) - 1) * n_digits
-        check_size(
-            n_weights=n_weights + WEIGHTS_PER_DIGIT * n_own,
-            n_bits=8 * n_digits * (n_own + reach * len(factors).bit_length()),
-            advice="Use fewer factors, or raise tol.",
-        )
-
-    check_digits(1)
-    size, inherited, lipschitz = reduce(_bound_product, map(_bounds_of, factors))
-    if tol is not None and inherited >= tol:
+    _check_product_size(factors, sizes, n_digits=1)
+    # These hold for the exact product of the factors' networks, to which truncation adds an error.
+    inherited = reduce(_ProvedBounds.times, map(_ProvedBounds.of, factors))
+    if tol is not None and inherited.error >= tol:
         raise ValueError(
-            f"tol must exceed the error that the factors bring, {to_float(inherited):.3g}, but is "
-            f"{to_float(tol):.3g}. Raise tol, or build the factors with a smaller one."
+            f"tol must exceed the error that the factors bring, {to_float(inherited.error):.3g}, "
+            f"but is {to_float(tol):.3g}. Raise tol, or build the factors with a smaller one."
         )
     if len(factors) == 1:
         return factors[0]
-    largest = product_size(sizes)
-    room = (inherited / 16 or largest * power_of_two(-52)) if tol is None else tol - inherited
-    slope = 2 * (len(factors) - 1) * largest
-    builder, n_digits = Builder(len(box)), digits_for(slope, room)
+
+    max_abs = product_size(sizes)
+    if tol is not None:
+        truncation_tol = tol - inherited.error
+    elif inherited.error:
+        truncation_tol = inherited.error / 16
+    else:
+        truncation_tol = max_abs * power_of_two(-52)
+    slope = 2 * (len(factors) - 1) * max_abs
+    n_digits = digits_for(slope, truncation_tol)
+
+    builder = Builder(len(box))
     output = constant(0)
-    if largest:
-        check_digits(n_digits)
+    if max_abs:
+        _check_product_size(factors, sizes, n_digits)
         output = multiply_all(builder, _inline(builder, factors), sizes, n_digits)
-    parts = {id(factor): as_part(factor) for factor in factors}
-    formula = product_of(cell_of(box), [parts[id(factor)] for factor in factors], size + inherited)
-    error = inherited + slope / 2**n_digits
-    return proved(builder.build(output), error, box, largest, lipschitz, formula)
+    # A repeated factor has one formula, so that a square is seen to be one.
+    formula_by_id = {id(factor): as_part(factor) for factor in factors}
+    parts = [formula_by_id[id(factor)] for factor in factors]
+    return make_approximation(
+        builder.build(output),
+        error_bound=inherited.error + slope / 2**n_digits,
+        bounds=box,
+        max_abs=max_abs,
+        lipschitz=inherited.lipschitz,
+        formula=product_of(as_box(box), parts, inherited.max_abs + inherited.error),
+    )
 
 
-_Bounds = tuple[Rational, Rational, Rational | None]  # max_abs, error_bound and lipschitz.
-
-
-def _bounds_of(factor: Approximation) -> _Bounds:
-    slope = None if factor.lipschitz is None else rational(factor.lipschitz)
-    return rational(factor.max_abs), rational(factor.error_bound), slope
-
-
-def _bound_product(left: _Bounds, right: _Bounds) -> _Bounds:
-    """The bounds for the exact product of two networks. A target exceeds max_abs by its error."""
-    (a, error_a, slope_a), (b, error_b, slope_b) = left, right
-    error = round_up(a * error_b + b * error_a + error_a * error_b)
-    if slope_a is None or slope_b is None:
-        return round_up(a * b), error, None
-    return round_up(a * b), error, round_up(slope_a * (b + error_b) + slope_b * (a + error_a))
+def _check_product_size(
+    factors: Sequence[Approximation], sizes: Sequence[Rational], n_digits: int
+) -> None:
+    n_factor_weights = count_side_by_side(list({factor.network for factor in factors}))
+    n_digits_in_all = (len(factors) - 1) * n_digits
+    # The partial products, and so the weights, have up to this many bits before or after the point.
+    n_scale_bits = sum(abs(ceil_log2(size)) for size in sizes if size)
+    check_size(
+        n_weights=n_factor_weights + WEIGHTS_PER_DIGIT * n_digits_in_all,
+        n_bits=8 * n_digits * (n_digits_in_all + n_scale_bits * len(factors).bit_length()),
+        advice="Use fewer factors, or raise tol.",
+    )

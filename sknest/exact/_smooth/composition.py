@@ -1,19 +1,22 @@
 """Corollary 7, and the check that the inner function stays where the outer one is approximated."""
 
 from sknest._utils import rules
+from sknest._utils.intervals import Interval, hull
 from sknest.exact._blocks import clamp
 from sknest.exact._builder import Builder, apply
 from sknest.exact._numbers import ZERO, Rational, float_above, power_of_two, rational, to_float
+from sknest.exact._ranges.combined import CompositionFormula
+from sknest.exact._ranges.formula import Formula
 from sknest.exact._smooth.approximation import (
     Approximation,
     as_part,
     check_approximation,
     formula_of,
-    proved,
+    make_approximation,
 )
-from sknest.exact._smooth.branches import Composition
-from sknest.exact._smooth.formula import Formula
-from sknest.exact._smooth.intervals import Interval, hull
+
+# A margin of up to this share of the outer interval is taken for a search that ran out.
+_NARROW_MARGIN = power_of_two(-10)
 
 
 def compose(
@@ -70,73 +73,102 @@ def compose(
             f"outer must be a Lipschitz function of one variable, but has {len(outer.bounds)} "
             f"variable(s) and lipschitz={outer.lipschitz}. Compose each piece, and join them after."
         )
-    g, slope, error = formula_of(outer), rational(outer.lipschitz), rational(inner.error_bound)
-    margin, steepest = ZERO, slope
-    if not clip:
-        margin, steepest = _check_range(
-            g, slope, formula_of(inner), error, is_strict=clip is not None
-        )
-    # Where h is outside, the clamped network is between h and the end or on the end itself, so
-    # the way from one to the other is at most `error` long, or else lies wholly in the margin.
-    inherited = max(slope * error + (steepest - slope) * min(margin, error), steepest * margin)
+    slope = rational(outer.lipschitz)
+    inner_error = rational(inner.error_bound)
+    if clip:
+        margin = ZERO
+        margin_slope = slope
+    else:
+        margin, margin_slope = _check_range(outer, inner, is_strict=clip is not None)
+    # Where h is outside, the clamped network is between h and the end or on the end itself. So the
+    # way from one to the other is at most `inner_error` long, or else lies wholly in the margin.
+    error_across_end = slope * inner_error + (margin_slope - slope) * min(margin, inner_error)
+    error_in_margin = margin_slope * margin
 
     builder = Builder(len(inner.bounds))
     (value,) = builder.inline(apply(inner.network, *builder.inputs))
     (value,) = clamp(builder, value, *outer.bounds[0])
-    return proved(
-        builder.build(*builder.inline(apply(outer.network, value))),
-        rational(outer.error_bound) + inherited,
-        inner.bounds,
-        rational(outer.max_abs),
-        None if inner.lipschitz is None else steepest * rational(inner.lipschitz),
-        Composition(as_part(outer), as_part(inner), steepest * margin),
+    (value,) = builder.inline(apply(outer.network, value))
+    return make_approximation(
+        builder.build(value),
+        error_bound=rational(outer.error_bound) + max(error_across_end, error_in_margin),
+        bounds=inner.bounds,
+        max_abs=rational(outer.max_abs),
+        lipschitz=None if inner.lipschitz is None else margin_slope * rational(inner.lipschitz),
+        formula=CompositionFormula(as_part(outer), as_part(inner), error_in_margin),
     )
 
 
 def _check_range(
-    g: Formula, slope: Rational, h: Formula, error: Rational, is_strict: bool
+    outer: Approximation, inner: Approximation, is_strict: bool
 ) -> tuple[Rational, Rational]:
-    """Return the margin that the bound is to cover, and the greatest slope of g that far."""
-    (interval,) = g.box
+    """Refuse an inner function that leaves the interval of the outer one.
+
+    Returns the width of the margin outside the interval that the error bound must cover, and the
+    greatest slope of the outer function in the interval and that margin.
+    """
+    g = formula_of(outer)
+    h = formula_of(inner)
+    slope = rational(outer.lipschitz)
+    inner_error = rational(inner.error_bound)
+    (domain,) = g.box
     # Ten weights of 0.1 add up to a little over 1, in a program that means no harm.
-    rounding = interval.width * power_of_two(-40) + interval.magnitude * power_of_two(-50)
-    values = _values(h, interval, rounding if g.is_known_beyond else ZERO)
-    margins = [Interval(values.low, interval.low), Interval(interval.high, values.high)]
-    if not (margins := [margin for margin in margins if margin.width > 0]):
+    rounding = domain.width * power_of_two(-40) + domain.magnitude * power_of_two(-50)
+
+    values = _enclose_range(h, domain, slack=rounding if g.holds_outside_box else ZERO)
+    if domain.contains(values):
         return ZERO, slope
-    width, wider = max(margin.width for margin in margins), hull([values, interval])
+    sides = [Interval(values.low, domain.low), Interval(domain.high, values.high)]
+    margins = [side for side in sides if side.width > 0]
+    width = max(margin.width for margin in margins)
 
-    def refusal(finding: str) -> ValueError:
-        own = f"({to_float(interval.low)}, {to_float(interval.high)})"
-        enough = f"({0 - float_above(-wider.low)}, {float_above(wider.high)})"
-        return ValueError(
-            f"inner must stay in the interval of outer, {own}, but {finding}. Build outer with "
-            f"bounds=[{enough}], or pass clip=True to make the clipped function the target."
-        )
+    # Only a g that is known outside its interval can allow any excursion: another may jump there.
+    allowed = inner_error + rounding if g.holds_outside_box else ZERO
+    if width > allowed:
+        _check_extreme_points(h, domain, values, allowed)
 
-    # Only a g that is known outside its interval can forgive any excursion: another may jump there.
-    forgiven = error + rounding if g.is_known_beyond else ZERO
-    for sign in (1, -1) if width > forgiven else ():
-        found = h.at(point := h.peak(sign).point)
-        if (seen := -found.meet(interval).width) > forgiven:
-            raise refusal(
-                f"it is {to_float(found.middle)} at {list(map(to_float, point))}, outside by "
-                f"{to_float(seen):.2g}"
-            )
-    steepest = max(slope, *map(g.slope_beyond, margins))
+    margin_slope = max(slope, *map(g.slope_outside, margins))
     # Touching an end leaves a margin of up to twice the error, and more where the search runs out.
-    is_narrow = width <= max(3 * error + rounding, interval.width / 1024)
-    if not g.is_known_beyond and (is_strict or not is_narrow or steepest > 2 * slope):
-        raise refusal(f"that could not be proved, and it may leave by {to_float(width):.2g}")
-    return width, steepest
+    is_narrow = width <= max(3 * inner_error + rounding, domain.width * _NARROW_MARGIN)
+    if not g.holds_outside_box and (is_strict or not is_narrow or margin_slope > 2 * slope):
+        finding = f"that could not be proved, and it may leave by {to_float(width):.2g}"
+        raise _range_error(domain, values, finding)
+    return width, margin_slope
 
 
-def _values(h: Formula, interval: Interval, slack: Rational) -> Interval:
-    """Enclose h, and search only as much as it takes to fit the interval within `slack`."""
+def _enclose_range(h: Formula, domain: Interval, slack: Rational) -> Interval:
+    """Enclose h, and search only as much as it takes to fit the domain within `slack`."""
     values = h.enclose(h.box)
-    if values.meet(interval) != values:
+    if not domain.contains(values):
         h.search_parts()
         values = h.enclose(h.box)
-    if values.meet(interval.padded(slack)) != values:
-        values = Interval(-h.peak(-1).bound, h.peak(1).bound)
+    if not domain.widened(slack).contains(values):
+        values = h.search_range()
     return values
+
+
+def _check_extreme_points(
+    h: Formula, domain: Interval, values: Interval, allowed: Rational
+) -> None:
+    """Refuse an h that is proved to be more than `allowed` outside at one of its extreme points."""
+    for sign in (1, -1):
+        point = h.maximum(sign).point
+        value = h.at(point)
+        distance = -value.intersection(domain).width
+        if distance > allowed:
+            finding = (
+                f"it is {to_float(value.middle)} at {list(map(to_float, point))}, outside by "
+                f"{to_float(distance):.2g}"
+            )
+            raise _range_error(domain, values, finding)
+
+
+def _range_error(domain: Interval, values: Interval, finding: str) -> ValueError:
+    enough = hull([values, domain])
+    low = 0 - float_above(-enough.low)  # A plain minus sign would print zero as -0.0.
+    high = float_above(enough.high)
+    return ValueError(
+        f"inner must stay in the interval of outer, ({to_float(domain.low)}, "
+        f"{to_float(domain.high)}), but {finding}. Build outer with bounds=[({low}, {high})], or "
+        "pass clip=True to make the clipped function the target."
+    )

@@ -9,15 +9,16 @@ import numpy as np
 from sknest.exact._builder import Builder, weighted_sum
 from sknest.exact._checks import check_count, check_positive, check_size
 from sknest.exact._domain import Bounds, Target, box_or_cube
-from sknest.exact._numbers import ZERO, Number, Rational, rational
+from sknest.exact._numbers import ONE, ZERO, Number, Rational, rational
+from sknest.exact._ranges.boxes import as_box
+from sknest.exact._ranges.combined import product_of
+from sknest.exact._ranges.polynomial import CONSTANT, Monomial, PolynomialFormula
+from sknest.exact._ranges.sampled import SeriesFormula
 from sknest.exact._smooth import interpolation
-from sknest.exact._smooth.approximation import Approximation, proved
-from sknest.exact._smooth.branches import product_of
+from sknest.exact._smooth.approximation import Approximation, make_approximation
 from sknest.exact._smooth.derivatives import DerivativeBound, Derivatives
-from sknest.exact._smooth.digits import Digits, Form, count_weights, digits_for
-from sknest.exact._smooth.intervals import cell_of
-from sknest.exact._smooth.leaves import NearSeries, Polynomial, Terms
-from sknest.exact._smooth.series import ADVICE, Index, Series
+from sknest.exact._smooth.digits import AffineForm, DigitBuilder, count_weights, digits_for
+from sknest.exact._smooth.series import ADVICE, Degrees, Series
 
 
 def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
@@ -42,10 +43,14 @@ def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
     >>> exact.digits(4).network(0.7)
     Fraction(11, 16)
     """
-    n_digits, box = check_count("n_digits", n_digits), box_or_cube(bounds, 1)
-    check_size(n_weights=count_weights(1, n_digits, 0, 0), advice="Lower n_digits.")
-    series = Series.of_powers(box, {(1,): rational(1)})
-    return series.wire(n_digits, series.truncation_error(n_digits), 1, _affine([1], 0, box))
+    n_digits = check_count("n_digits", n_digits)
+    box = box_or_cube(bounds, 1)
+    check_size(
+        n_weights=count_weights(1, n_digits, n_rounds=0, n_products=0), advice="Lower n_digits."
+    )
+    series = Series.of_powers(box, {(1,): ONE})
+    error = series.truncation_error(n_digits)
+    return series.wire(n_digits, error, lipschitz=ONE, formula=_affine_formula([1], 0, box))
 
 
 def polynomial(
@@ -83,38 +88,51 @@ def polynomial(
     >>> exact.polynomial({(2, 1): 3}, tol=1e-6, bounds=[(-1, 1)] * 2).network(0.5, -0.5)
     Fraction(-3, 8)
     """
-    tol, terms = check_positive("tol", tol), _terms(coefficients)
-    box = box_or_cube(bounds, len(next(iter(terms))))
+    tol = check_positive("tol", tol)
+    terms = _read_terms(coefficients)
+    n_features = len(next(iter(terms)))
+    box = box_or_cube(bounds, n_features)
     # Each coefficient is about to be scaled by powers of the box's ends, which can be long.
-    degrees = list(map(sum, terms))
-    n_weights = count_weights(len(box), 32, max(degrees), max(degrees))
-    check_size(n_weights=n_weights, n_bits=128 * sum(degrees), advice=ADVICE)
-    series = Series.of_powers(box, {index: c for index, c in terms.items() if c})
+    total_degrees = [sum(degrees) for degrees in terms]
+    degree = max(total_degrees)
+    n_weights = count_weights(n_features, n_digits=32, n_rounds=degree, n_products=degree)
+    check_size(n_weights=n_weights, n_bits=128 * sum(total_degrees), advice=ADVICE)
+
+    terms = {degrees: coefficient for degrees, coefficient in terms.items() if coefficient}
+    series = Series.of_powers(box, terms)
     n_digits = digits_for(sum(series.slopes), tol)
-    error, lipschitz = series.truncation_error(n_digits), _per_unit_length(series.slopes, box)
-    monomials = {tuple((i, k) for i, k in enumerate(index) if k): c for index, c in terms.items()}
-    return series.wire(n_digits, error, lipschitz, Polynomial(cell_of(box), monomials))
+    monomials = {_monomial(degrees): coefficient for degrees, coefficient in terms.items()}
+    return series.wire(
+        n_digits,
+        error=series.truncation_error(n_digits),
+        lipschitz=_per_unit_length(series.slopes, box),
+        formula=PolynomialFormula(as_box(box), monomials),
+    )
 
 
-def _terms(coefficients: Any) -> dict[Index, Rational]:
+def _monomial(degrees: Degrees) -> Monomial:
+    return tuple((axis, k) for axis, k in enumerate(degrees) if k)
+
+
+def _read_terms(coefficients: Any) -> dict[Degrees, Rational]:
     if not isinstance(coefficients, Mapping):
-        coefficients = {(k,): c for k, c in enumerate(coefficients)}
-    lengths = {len(index) if isinstance(index, tuple) else 0 for index in coefficients}
+        coefficients = {(k,): coefficient for k, coefficient in enumerate(coefficients)}
+    lengths = {len(key) if isinstance(key, tuple) else 0 for key in coefficients}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(
             "coefficients must be a non-empty sequence, or a mapping whose keys are tuples of one "
             f"length such as {{(2, 1): 3}}, but got the keys {list(coefficients)[:5]}."
         )
     return {
-        tuple(check_count("An exponent", k, least=0) for k in index): rational(c)
-        for index, c in coefficients.items()
+        tuple(check_count("An exponent", k, least=0) for k in key): rational(coefficient)
+        for key, coefficient in coefficients.items()
     }
 
 
 def _per_unit_length(slopes: Sequence[Rational], box: np.ndarray) -> Rational:
     """Turn slopes in the unit cube into a Lipschitz constant in the box."""
-    widths = [rational(high) - rational(low) for low, high in box.tolist()]
-    return sum((slope / w for slope, w in zip(slopes, widths, strict=True) if w), ZERO)
+    pairs = zip(slopes, as_box(box), strict=True)
+    return sum((slope / side.width for slope, side in pairs if side.width), ZERO)
 
 
 def chebyshev(
@@ -152,13 +170,14 @@ def chebyshev(
     >>> round(float(decay.network(1)), 8)
     0.36787944
     """
-    tol, box = check_positive("tol", tol), box_or_cube(bounds, None)
+    tol = check_positive("tol", tol)
+    box = box_or_cube(bounds, None)
     derivatives = Derivatives(derivative_bound)
     counts = interpolation.plan_counts(box, derivatives, tol)
     interpolant = interpolation.proved_interpolant(f, box, derivatives, counts)
     interpolation.check_resolved(interpolant, tol)
     series, n_digits, error = interpolation.to_piece(interpolant, tol)
-    formula = NearSeries(cell_of(box), interpolant.coefficients, interpolant.error)
+    formula = SeriesFormula(as_box(box), interpolant.coefficients, interpolant.error)
     return series.wire(n_digits, error, rational(derivatives(1)) * len(box), formula)
 
 
@@ -190,9 +209,14 @@ def linear(
     box = box_or_cube(bounds, len(weights))
     builder = Builder(len(box))
     network = builder.build(weighted_sum(weights, builder.inputs) + bias)
-    lipschitz = sum(abs(rational(weight)) for weight in weights)
-    largest = _largest(_form(weights, bias, box))
-    return proved(network, ZERO, box, largest, lipschitz, _affine(weights, bias, box))
+    return make_approximation(
+        network,
+        error_bound=ZERO,
+        bounds=box,
+        max_abs=_unit_form(weights, bias, box).max_abs,
+        lipschitz=sum(abs(rational(weight)) for weight in weights),
+        formula=_affine_formula(weights, bias, box),
+    )
 
 
 def linear_product(
@@ -228,53 +252,59 @@ def linear_product(
     >>> exact.linear_product([[1, 1], [1, -1]], tol=1e-6).network(0.25, 0.5)
     Fraction(-3, 16)
     """
-    tol, shape = check_positive("tol", tol), np.array(weights, dtype=object).shape
+    tol = check_positive("tol", tol)
+    shape = np.array(weights, dtype=object).shape
     if len(shape) != 2 or 0 in shape or (biases is not None and len(biases) != shape[0]):
         raise ValueError(
             f"weights must have shape (p, d) and biases length p, but weights has shape {shape}."
         )
-    (p, d), box = shape, box_or_cube(bounds, shape[1])
+    p, d = shape
+    box = box_or_cube(bounds, d)
     check_size(n_weights=count_weights(d, 1, p, p * d), advice="Use fewer factors.")
-    offsets = [0] * p if biases is None else biases
-    forms = [_form(row, bias, box) for row, bias in zip(weights, offsets, strict=True)]
-    sizes = [_largest(form) or rational(1) for form in forms]
-    total = math.prod(sizes)
-    slopes = [
-        total * sum(abs(form.slopes.get(i, ZERO)) / s for form, s in zip(forms, sizes, strict=True))
-        for i in range(d)
-    ]
+    if biases is None:
+        biases = [0] * p
+    factors = [(tuple(row), bias) for row, bias in zip(weights, biases, strict=True)]
+    forms = [_unit_form(row, bias, box) for row, bias in factors]
+    sizes = [form.max_abs or ONE for form in forms]
+    max_abs = math.prod(sizes)
+    slopes = [ZERO] * d  # Bounds on the partial derivatives in the unit cube, by the product rule.
+    for form, size in zip(forms, sizes, strict=True):
+        for axis, slope in form.slopes.items():
+            slopes[axis] += abs(slope) * max_abs / size
     n_digits = digits_for(sum(slopes), tol)
     check_size(n_weights=count_weights(d, n_digits, p, p * d), advice=ADVICE)
 
-    wiring = Digits(box, n_digits)
-    product, limit = wiring.value(forms[0]), sizes[0]
+    wiring = DigitBuilder(box, n_digits)
+    product = wiring.value(forms[0])
+    limit = sizes[0]
     for form, size in zip(forms[1:], sizes[1:], strict=True):
         (product,), _ = wiring.multiply([(form, product)], limit)
         limit *= size
-    error = sum(slopes) / 2**n_digits
-    rows = [(tuple(row), bias) for row, bias in zip(weights, offsets, strict=True)]
-    affine = {row: _affine(*row, box) for row in rows}  # Equal factors share one formula.
-    formula = product_of(cell_of(box), [affine[row] for row in rows], total)
-    network = wiring.builder.build(product)
-    return proved(network, error, box, total, _per_unit_length(slopes, box), formula)
+    # Equal factors share one formula, so that a square is seen to be one.
+    formulas = {factor: _affine_formula(*factor, box) for factor in factors}
+    return make_approximation(
+        wiring.builder.build(product),
+        error_bound=sum(slopes) / 2**n_digits,
+        bounds=box,
+        max_abs=max_abs,
+        lipschitz=_per_unit_length(slopes, box),
+        formula=product_of(as_box(box), [formulas[factor] for factor in factors], max_abs),
+    )
 
 
-def _affine(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Polynomial:
-    terms: Terms = {((axis, 1),): rational(weight) for axis, weight in enumerate(weights)}
-    return Polynomial(cell_of(box), {**terms, (): rational(bias)})
+def _affine_formula(weights: Sequence[Number], bias: Number, box: np.ndarray) -> PolynomialFormula:
+    terms: dict[Monomial, Rational] = {CONSTANT: rational(bias)}
+    for axis, weight in enumerate(weights):
+        terms[((axis, 1),)] = rational(weight)
+    return PolynomialFormula(as_box(box), terms)
 
 
-def _form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Form:
+def _unit_form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> AffineForm:
     """Restate ``weights @ x + bias`` for the box's unit coordinates."""
-    slopes, offset = {}, rational(bias)
-    for axis, (weight, (low, high)) in enumerate(zip(weights, box.tolist(), strict=True)):
-        offset += rational(weight) * rational(low)
+    slopes = {}
+    offset = rational(bias)
+    for axis, (weight, side) in enumerate(zip(weights, as_box(box), strict=True)):
+        offset += rational(weight) * side.low
         if weight:
-            slopes[axis] = rational(weight) * (rational(high) - rational(low))
-    return Form(slopes, offset)
-
-
-def _largest(form: Form) -> Rational:
-    """The largest absolute value of a form in the unit cube."""
-    slopes = form.slopes.values()
-    return abs(form.offset + sum(slopes, ZERO) / 2) + sum(map(abs, slopes), ZERO) / 2
+            slopes[axis] = rational(weight) * side.width
+    return AffineForm(slopes, offset)

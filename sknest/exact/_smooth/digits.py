@@ -5,19 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sknest._utils.intervals import Interval
 from sknest.exact._builder import Builder, Expression, constant, relu, step, weighted_sum
 from sknest.exact._domain import unit_coordinates
-from sknest.exact._numbers import ONE, Rational, ceil_log2, power_of_two
+from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two
 
 
-class Form(NamedTuple):
+class AffineForm(NamedTuple):
     """The affine function ``offset + sum(slopes[i] * u[i])`` of a point u in the unit cube."""
 
     slopes: Mapping[int, Rational]
     offset: Rational
 
+    @property
+    def max_abs(self) -> Rational:
+        """The largest absolute value in the unit cube."""
+        terms = (Interval(ZERO, ONE) * slope for slope in self.slopes.values())
+        return sum(terms, Interval.point(self.offset)).magnitude
 
-class Digits:
+
+class DigitBuilder:
     """A builder whose layers carry the binary digits of its inputs, scaled to the unit cube.
 
     The paper spends one more digit so that 1 is exact. Here 1, and anything over it, becomes
@@ -29,28 +36,33 @@ class Digits:
         self._places = [power_of_two(-i) for i in range(1, n_digits + 1)]
         self._bits: list[Expression] = []  # Digit i of input k is at i * len(box) + k.
         self._truncated = [constant(0)] * len(box)
-        remainders, d = unit_coordinates(self.builder, box), len(box)
+        remainders = unit_coordinates(self.builder, box)
         for place in self._places:
-            outputs = self._layer(*(step(r - place) for r in remainders), *remainders)
-            bits = outputs[:d]
-            remainders = [r - b * place for r, b in zip(outputs[d:], bits, strict=True)]
-            self._truncated = [u + b * place for u, b in zip(self._truncated, bits, strict=True)]
+            outputs = self._layer(*(step(value - place) for value in remainders), *remainders)
+            bits = outputs[: len(box)]
+            remainders = outputs[len(box) :]
+            for axis, bit in enumerate(bits):
+                remainders[axis] -= bit * place
+                self._truncated[axis] += bit * place
             self._bits += bits
 
     def _layer(self, *items: object) -> list[Expression]:
+        """Add a layer for these items, which also carries the digits and the truncated input."""
         outputs = self.builder.layer(*self._truncated, *self._bits, *items)
-        d, n_own = len(self._truncated), len(self._truncated) + len(self._bits)
-        self._truncated, self._bits = outputs[:d], outputs[d:n_own]
-        return outputs[n_own:]
+        n_inputs = len(self._truncated)
+        n_carried = n_inputs + len(self._bits)
+        self._truncated = outputs[:n_inputs]
+        self._bits = outputs[n_inputs:n_carried]
+        return outputs[n_carried:]
 
-    def value(self, form: Form) -> Expression:
+    def value(self, form: AffineForm) -> Expression:
         """Return the form at the truncated input. This takes no layer."""
         terms = [self._truncated[axis] for axis in form.slopes]
         return weighted_sum([*form.slopes.values(), ONE], [*terms, form.offset])
 
     def multiply(
         self,
-        pairs: Sequence[tuple[Form, Expression]],
+        pairs: Sequence[tuple[AffineForm, Expression]],
         limit: Rational,
         carried: Sequence[Expression] = (),
     ) -> tuple[list[Expression], list[Expression]]:
@@ -59,14 +71,15 @@ class Digits:
         For a digit b, ``b * g = relu(g + C * (2 * b - 1)) - C * b`` with any C >= limit. The
         paper's ``relu(g + b - 1)`` is wrong for a negative g.
         """
-        C, d = power_of_two(ceil_log2(limit or ONE)), len(self._truncated)
+        C = power_of_two(ceil_log2(limit or ONE))
+        n_inputs = len(self._truncated)
         # Gathering each g in one neuron first saves every ReLU from reading a whole wide layer.
         gathered = self._layer(*(g for _, g in pairs), *carried)
         gates = [
             relu(weighted_sum((ONE, 2 * C, ONE), (g, bit, -C)))
             for (form, _), g in zip(pairs, gathered, strict=False)
             for axis in form.slopes
-            for bit in self._bits[axis::d]
+            for bit in self._bits[axis::n_inputs]
         ]
         outputs = self._layer(*gathered, *gates)
         gated = iter(outputs[len(gathered) :])
@@ -84,5 +97,5 @@ def digits_for(slope: Rational, tol: Rational) -> int:
 
 
 def count_weights(n_inputs: int, n_digits: int, n_rounds: int, n_products: int) -> int:
-    """Estimate the non-zero weights for the digits and some rounds of `Digits.multiply`."""
+    """Estimate the non-zero weights for the digits and some rounds of `DigitBuilder.multiply`."""
     return n_digits * (n_inputs * (n_digits // 2 + 6 + 2 * n_rounds) + 3 * n_products)

@@ -31,12 +31,14 @@ def multiply_all(
             apply(_multiplier(sizes[i], sizes[i + 1], n_digits), values[i], values[i + 1])
             for i in range(0, len(values) - 1, 2)
         ]
-        values, sizes = builder.inline(*calls, *values[2 * len(calls) :]), _paired(sizes)
+        values = builder.inline(*calls, *values[2 * len(calls) :])
+        sizes = _paired(sizes)
     return values[0]
 
 
 def _paired(sizes: Sequence[Rational]) -> list[Rational]:
-    products = [round_up(a * b) for a, b in zip(sizes[::2], sizes[1::2], strict=False)]
+    """Return the sizes after one round of products. An odd last one is carried."""
+    products = [round_up(sizes[i] * sizes[i + 1]) for i in range(0, len(sizes) - 1, 2)]
     return [*products, *sizes[2 * len(products) :]]
 
 
@@ -45,16 +47,20 @@ def _multiplier(size_a: Rational, size_b: Rational, n_digits: int) -> Network:
 
     Each digit is spent in the layer that finds the next, so the width is 5 for any number of them.
     """
-    builder, C, place = Builder(2), power_of_two(ceil_log2(size_b)), size_a
+    C = power_of_two(ceil_log2(size_b))
+    place = size_a
+    builder = Builder(2)
     a, b = builder.inputs
     bit, remainder, b = builder.layer(step(a), a + size_a, b)
     total = b * -size_a
     for _ in range(n_digits):
-        # The signed product with a digit, as in Digits.multiply.
-        gate, total = relu(b + C * (2 * bit - 1)), total - bit * (C * place)
+        # The signed product with a digit, as in DigitBuilder.multiply.
+        gate = relu(b + C * (2 * bit - 1))
+        total = total - bit * (C * place)
         remainder = remainder - bit * place
         gated, bit, remainder, b, total = builder.layer(
             gate, step(remainder - place / 2), remainder, b, total
         )
-        total, place = total + gated * place, place / 2
+        total = total + gated * place
+        place = place / 2
     return builder.build(total)

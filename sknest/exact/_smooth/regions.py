@@ -3,25 +3,33 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sknest.exact._builder import Builder, Expression, apply, constant, relu, step, weighted_sum
 from sknest.exact._checks import check_size
 from sknest.exact._network import Network
-from sknest.exact._numbers import ONE, Rational, ceil_log2, power_of_two, rational, to_float
+from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two, rational, to_float
+from sknest.exact._ranges.boxes import Box, as_box
+from sknest.exact._ranges.combined import HalfSpace, PiecewiseFormula
 from sknest.exact._smooth.approximation import (
     Approximation,
     as_part,
     check_approximations,
     count_side_by_side,
-    proved,
+    make_approximation,
 )
-from sknest.exact._smooth.branches import Pieces, Side
-from sknest.exact._smooth.intervals import Cell, cell_of
 
-_ADVICE = "Use fewer pieces, or build them with a larger tol."
+# A piece that is laid over the tiles, and the half-spaces of its region.
+_Patch = tuple[Approximation, list[HalfSpace]]
+
+
+class _SideTest(NamedTuple):
+    """A condition on a point: that it is in a half-space, or that it is not."""
+
+    half_space: HalfSpace
+    must_be_inside: bool
 
 
 def piecewise(
@@ -65,74 +73,96 @@ def piecewise(
     (Fraction(1, 2), Fraction(5, 1))
     """
     pieces = check_approximations("pieces", pieces)
-    d = len(pieces[0].bounds)
-    if not isinstance(regions, Iterable | None):
-        raise TypeError(f"regions must be a list of pairs (A, b) or None, but got {regions!r}.")
-    entries = [None] * len(pieces) if regions is None else list(regions)
-    if len(entries) != len(pieces):
-        raise ValueError(
-            f"regions must have one entry for each of the {len(pieces)} pieces, but has "
-            f"{len(entries)}. Give None for a piece that tiles the box."
-        )
-    pairs = list(zip(pieces, entries, strict=True))
-    patches = [(piece, _sides(entry, d)) for piece, entry in pairs if entry is not None]
-    tiles = [piece for piece, entry in pairs if entry is None]
+    patches, tiles = _split_pieces(pieces, regions)
     if len(pieces) == len(tiles) == 1:
         return pieces[0]
-    ordered = [*(piece for piece, _ in patches), *tiles]
-    columns = zip(*(piece.bounds for piece in pieces), strict=True)
-    bounds = [(min(low for low, _ in c), max(high for _, high in c)) for c in columns]
-    box = cell_of(bounds)
+    bounds = []
+    for sides in zip(*(piece.bounds for piece in pieces), strict=True):
+        bounds.append((min(low for low, _ in sides), max(high for _, high in sides)))
+    box = as_box(bounds)
 
-    builder = Builder(d)
-    if d == 1 and regions is None:
-        outputs = _on_a_line(builder, pieces)
+    builder = Builder(len(box))
+    if len(box) == 1 and regions is None:
+        outputs = _wire_on_a_line(builder, pieces)
     else:
-        n_sides = sum(len(sides) for _, sides in patches)
-        networks = [piece.network for piece in pieces]
-        n_weights = count_side_by_side(networks, least_depth=3)
-        n_weights += len(pieces) * (max(n.depth for n in networks) + 12 * d + len(patches))
-        check_size(n_weights=n_weights + n_sides * (d + 1), advice=_ADVICE)
+        _check_joined_size(pieces, patches)
         _check_tiling(tiles, box)
-        outputs = _in_a_box(builder, box, ordered, _selector(box, patches, tiles))
+        outputs = _wire_in_a_box(builder, box, patches, tiles)
+    values = outputs[: len(pieces)]
+    bits = outputs[len(pieces) :]
 
-    # The active piece gives its value plus C, and the others give 0.
+    # The active piece gives its value plus the offset, and the others give 0.
     max_abs = max(rational(piece.max_abs) for piece in pieces)
-    C = power_of_two(ceil_log2(max_abs or ONE))
-    choices = zip(outputs[: len(pieces)], outputs[len(pieces) :], strict=True)
-    gated = builder.layer(*(relu(value + C * (2 * bit - 1)) for value, bit in choices))
-    return proved(
-        builder.build(weighted_sum([1] * len(gated), gated) - C),
-        max(rational(piece.error_bound) for piece in pieces),
-        bounds,
-        max_abs,
-        None,
-        Pieces(box, [(as_part(p), sides) for p, sides in patches], list(map(as_part, tiles))),
+    offset = power_of_two(ceil_log2(max_abs or ONE))
+    gates = [relu(value + offset * (2 * bit - 1)) for value, bit in zip(values, bits, strict=True)]
+    output = _total(builder.layer(*gates)) - offset
+    patch_formulas = [(as_part(piece), half_spaces) for piece, half_spaces in patches]
+    return make_approximation(
+        builder.build(output),
+        error_bound=max(rational(piece.error_bound) for piece in pieces),
+        bounds=bounds,
+        max_abs=max_abs,
+        lipschitz=None,
+        formula=PiecewiseFormula(box, patch_formulas, [as_part(tile) for tile in tiles]),
     )
 
 
-def _sides(region: Any, n_features: int) -> list[Side]:
+def _split_pieces(
+    pieces: Sequence[Approximation], regions: Any
+) -> tuple[list[_Patch], list[Approximation]]:
+    """Return the pieces that have a region, and the tiles, which have none."""
+    if not isinstance(regions, Iterable | None):
+        raise TypeError(f"regions must be a list of pairs (A, b) or None, but got {regions!r}.")
+    regions = [None] * len(pieces) if regions is None else list(regions)
+    if len(regions) != len(pieces):
+        raise ValueError(
+            f"regions must have one entry for each of the {len(pieces)} pieces, but has "
+            f"{len(regions)}. Give None for a piece that tiles the box."
+        )
+    patches = []
+    tiles = []
+    for piece, region in zip(pieces, regions, strict=True):
+        if region is None:
+            tiles.append(piece)
+        else:
+            patches.append((piece, _read_region(region, len(piece.bounds))))
+    return patches, tiles
+
+
+def _read_region(region: Any, n_features: int) -> list[HalfSpace]:
     try:
         A, b = region
-        sides = [(tuple(row), limit) for row, limit in zip(A, b, strict=True)]
+        inequalities = [(tuple(row), limit) for row, limit in zip(A, b, strict=True)]
     except (TypeError, ValueError):
-        sides = [((), 0)]
-    if any(len(row) != n_features for row, _ in sides):
+        inequalities = None
+    if inequalities is None or any(len(row) != n_features for row, _ in inequalities):
         raise ValueError(
             f"A region must be None or a pair (A, b) for A @ x <= b, where A has shape "
             f"(m, {n_features}) and b has length m, but got {region!r}. A curved border cannot be "
             "found exactly, so replace it with flat ones."
         )
-    return [(tuple(map(rational, row)), rational(limit)) for row, limit in sides]
+    return [HalfSpace(tuple(map(rational, row)), rational(limit)) for row, limit in inequalities]
 
 
-def _check_tiling(tiles: Sequence[Approximation], box: Cell) -> None:
+def _check_joined_size(pieces: Sequence[Approximation], patches: Sequence[_Patch]) -> None:
+    n_features = len(pieces[0].bounds)
+    networks = [piece.network for piece in pieces]
+    depth = max(network.depth for network in networks)
+    n_half_spaces = sum(len(half_spaces) for _, half_spaces in patches)
+    n_weights = count_side_by_side(networks, least_depth=3)
+    n_weights += len(pieces) * (depth + 12 * n_features + len(patches))
+    n_weights += n_half_spaces * (n_features + 1)
+    check_size(n_weights=n_weights, advice="Use fewer pieces, or build them with a larger tol.")
+
+
+def _check_tiling(tiles: Sequence[Approximation], box: Box) -> None:
     """Boxes tile the box around them if their insides are apart and their volumes add up."""
-    whole = [tuple(map(to_float, side)) for side in box]
+    whole = [(to_float(side.low), to_float(side.high)) for side in box]
     rule = f"The pieces without a region must tile the box {whole}"
     axes = [axis for axis, side in enumerate(box) if side.width]
     ends = np.array([tile.bounds for tile in tiles]).reshape(-1, len(box), 2)
-    lows, highs = ends[:, axes, 0], ends[:, axes, 1]
+    lows = ends[:, axes, 0]
+    highs = ends[:, axes, 1]
     for i, tile in enumerate(tiles):
         if (lows[i] == highs[i]).any():
             raise ValueError(
@@ -144,8 +174,8 @@ def _check_tiling(tiles: Sequence[Approximation], box: Cell) -> None:
                 f"{rule}, but {list(tiles[overlaps.argmax()].bounds)} and {list(tile.bounds)} "
                 "overlap. Make one start where the other ends, or give one a region."
             )
-    cells = (cell_of(tile.bounds) for tile in tiles)
-    share = sum(math.prod(cell[i].width / box[i].width for i in axes) for cell in cells)
+    tile_boxes = [as_box(tile.bounds) for tile in tiles]
+    share = sum(math.prod(tile[i].width / box[i].width for i in axes) for tile in tile_boxes)
     if share != 1:
         raise ValueError(
             f"{rule}, but leave {to_float(ONE - share):.3g} of its volume bare. Add pieces there. "
@@ -153,70 +183,93 @@ def _check_tiling(tiles: Sequence[Approximation], box: Cell) -> None:
         )
 
 
-def _on_a_line(builder: Builder, pieces: Sequence[Approximation]) -> list[Expression]:
-    """Return each piece's value and then its bit. A line needs just one layer to choose."""
+def _wire_on_a_line(builder: Builder, pieces: Sequence[Approximation]) -> list[Expression]:
+    """Return the pieces' values, and then their bits. A line needs just one layer to choose."""
     boxes = [piece.bounds for piece in pieces]
-    if any(a[0][1] != b[0][0] for a, b in pairwise(boxes)):
+    if any(left[0][1] != right[0][0] for left, right in pairwise(boxes)):
         raise ValueError(
             f"pieces of one variable must each start where the last ends, but their bounds are "
             f"{boxes}. Sort them and close the gaps, or pass regions."
         )
     cuts = [boxes[0][0][0], *(box[0][1] for box in boxes)]
     (x,) = builder.inputs
-    outputs = builder.layer(*(relu(x - c) for c in cuts), *(step(x - c) for c in cuts[1:-1]))
-    hinges, passed = outputs[: len(cuts)], outputs[len(cuts) :]
-    clamped = [cut + a - b for cut, (a, b) in zip(cuts, pairwise(hinges), strict=False)]
-    active = [a - b for a, b in pairwise([constant(1), *passed, constant(0)])]
-    calls = [apply(piece.network, z) for piece, z in zip(pieces, clamped, strict=True)]
-    return builder.inline(*calls, *active)
-
-
-def _in_a_box(
-    builder: Builder, box: Cell, pieces: Sequence[Approximation], selector: Network
-) -> list[Expression]:
-    """Return each piece's value and then its bit."""
-    cells = [*(cell_of(piece.bounds) for piece in pieces), box]
-    cuts = sorted({(i, end) for cell in cells for i, side in enumerate(cell) for end in side})
-    units = [relu(builder.inputs[i] - end) for i, end in cuts]
-    hinge = dict(zip(cuts, builder.layer(*units), strict=True))
-    # A piece's max_abs, which the gates rely on, holds only in its own box.
-    clamped = [
-        [low + hinge[i, low] - hinge[i, high] for i, (low, high) in enumerate(cell)]
-        for cell in cells
-    ]
-    networks = [*(piece.network for piece in pieces), selector]
-    return builder.inline(*(apply(n, *x) for n, x in zip(networks, clamped, strict=True)))
-
-
-def _selector(
-    box: Cell, patches: Sequence[tuple[Approximation, list[Side]]], tiles: Sequence[Approximation]
-) -> Network:
-    """A bit for each patch and then each tile, of which just one is 1 at any point of the box."""
-    # A test is a half-space, and whether the point must be in it.
-    tests = [[(side, True) for side in sides] + _faces(p, box, True) for p, sides in patches]
-    tests += [_faces(tile, box, False) for tile in tiles]
-    builder = Builder(len(box))
-    sides = list(dict.fromkeys(side for own in tests for side, _ in own))
-    units = [step(limit - _dot(row, builder.inputs)) for row, limit in sides]
-    bit = dict(zip(sides, builder.layer(*units), strict=True))
-    failures = [[1 - bit[side] if wanted else bit[side] for side, wanted in own] for own in tests]
-    holds = builder.layer(*(relu(1 - _total(own)) for own in failures))
-    earlier = (_total(holds[: min(i, len(patches))]) for i in range(len(holds)))
-    return builder.build(
-        *builder.layer(*(relu(a - b) for a, b in zip(holds, earlier, strict=True)))
+    outputs = builder.layer(
+        *(relu(x - cut) for cut in cuts), *(step(x - cut) for cut in cuts[1:-1])
     )
+    hinges = outputs[: len(cuts)]
+    is_past_cut = [constant(1), *outputs[len(cuts) :], constant(0)]
+    calls = []
+    bits = []
+    for i, piece in enumerate(pieces):
+        clamped = cuts[i] + hinges[i] - hinges[i + 1]
+        calls.append(apply(piece.network, clamped))
+        bits.append(is_past_cut[i] - is_past_cut[i + 1])
+    return builder.inline(*calls, *bits)
 
 
-def _faces(piece: Approximation, box: Cell, is_closed: bool) -> list[tuple[Side, bool]]:
-    """The tests for a piece's box, without those that the whole box passes."""
+def _wire_in_a_box(
+    builder: Builder, box: Box, patches: Sequence[_Patch], tiles: Sequence[Approximation]
+) -> list[Expression]:
+    """Return the values of the patches and the tiles, and then their bits."""
+    pieces = [*(piece for piece, _ in patches), *tiles]
+    networks = [*(piece.network for piece in pieces), _selector(box, patches, tiles)]
+    domains = [*(as_box(piece.bounds) for piece in pieces), box]
+    ends = set()
+    for domain in domains:
+        for axis, side in enumerate(domain):
+            ends.update([(axis, side.low), (axis, side.high)])
+    cuts = sorted(ends)
+    units = [relu(builder.inputs[axis] - end) for axis, end in cuts]
+    hinge = dict(zip(cuts, builder.layer(*units), strict=True))
+
+    calls = []
+    for network, domain in zip(networks, domains, strict=True):
+        # A piece's max_abs, which the gates rely on, holds only in its own box.
+        clamped = [
+            side.low + hinge[axis, side.low] - hinge[axis, side.high]
+            for axis, side in enumerate(domain)
+        ]
+        calls.append(apply(network, *clamped))
+    return builder.inline(*calls)
+
+
+def _selector(box: Box, patches: Sequence[_Patch], tiles: Sequence[Approximation]) -> Network:
+    """A bit for each patch and then each tile, of which just one is 1 at any point of the box."""
+    tests_by_piece = []
+    for piece, region in patches:
+        tests = [_SideTest(half_space, must_be_inside=True) for half_space in region]
+        tests_by_piece.append(tests + _face_tests(piece, box, has_upper_faces=True))
+    tests_by_piece += [_face_tests(tile, box, has_upper_faces=False) for tile in tiles]
+
+    builder = Builder(len(box))
+    half_spaces = list(dict.fromkeys(test.half_space for tests in tests_by_piece for test in tests))
+    units = [step(limit - _dot(weights, builder.inputs)) for weights, limit in half_spaces]
+    is_inside = dict(zip(half_spaces, builder.layer(*units), strict=True))
+
+    def fails(test: _SideTest) -> Expression:
+        bit = is_inside[test.half_space]
+        return 1 - bit if test.must_be_inside else bit
+
+    n_failures = [_total([fails(test) for test in tests]) for tests in tests_by_piece]
+    applies = builder.layer(*(relu(1 - count) for count in n_failures))
+    # A piece is chosen if it applies, and no earlier patch does.
+    chosen = [relu(bit - _total(applies[: min(i, len(patches))])) for i, bit in enumerate(applies)]
+    return builder.build(*builder.layer(*chosen))
+
+
+def _face_tests(piece: Approximation, box: Box, has_upper_faces: bool) -> list[_SideTest]:
+    """Return the tests for a piece's box, without those that the whole box passes."""
     tests = []
-    for axis, (own, whole) in enumerate(zip(cell_of(piece.bounds), box, strict=True)):
-        up = tuple(rational(int(i == axis)) for i in range(len(box)))
+    for axis, (side, whole) in enumerate(zip(as_box(piece.bounds), box, strict=True)):
+        up = tuple(ONE if i == axis else ZERO for i in range(len(box)))
         down = tuple(-weight for weight in up)
-        if own.low > whole.low:
-            tests.append(((down, -own.low), True))
-        if own.high < whole.high:
-            tests.append(((up, own.high), True) if is_closed else ((down, -own.high), False))
+        if side.low > whole.low:
+            tests.append(_SideTest(HalfSpace(down, -side.low), must_be_inside=True))
+        if side.high < whole.high:
+            if has_upper_faces:
+                tests.append(_SideTest(HalfSpace(up, side.high), must_be_inside=True))
+            else:
+                tests.append(_SideTest(HalfSpace(down, -side.high), must_be_inside=False))
     return tests
 
 

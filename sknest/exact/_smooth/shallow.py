@@ -1,6 +1,7 @@
 """Section 4: how large a network must be, and the shallow network to compare with."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from sknest.exact._numbers import (
     round_up,
     to_float,
 )
-from sknest.exact._smooth.approximation import Approximation, proved
-from sknest.exact._smooth.leaves import NearChords
+from sknest.exact._ranges.sampled import PolylineFormula
+from sknest.exact._smooth.approximation import Approximation, make_approximation
 from sknest.exact._smooth.samples import rounding_at_nodes
 from sknest.exact.paper import piecewise_linear
 
@@ -55,66 +56,87 @@ def shallow(
     >>> exact.shallow(lambda X: X[:, 0] ** 2, curvature=2, tol=1e-4).network.n_relu_units
     52
     """
-    curvature, tol = check_positive("curvature", curvature), check_positive("tol", tol)
+    curvature = check_positive("curvature", curvature)
+    tol = check_positive("tol", tol)
     box = box_or_cube(bounds, 1)
     # A hundredth of tol is left for rounding, and more if the first values show that it is needed.
-    knots, values, rounding, error = _sample_knots(f, box, curvature, tol * 99 / 100)
-    if error > tol > 2 * rounding:
-        knots, values, rounding, error = _sample_knots(f, box, curvature, tol - rounding * 3 / 2)
-    if error > tol:
+    line = _sample_polyline(f, box, curvature, tol * 99 / 100)
+    if line.error > tol > 2 * line.rounding:
+        line = _sample_polyline(f, box, curvature, tol - line.rounding * 3 / 2)
+    if line.error > tol:
         raise ValueError(
             f"tol={to_float(tol):g} cannot be proved from the values of f, whose rounding leaves "
-            f"an error of {to_float(error):.3g}. Raise tol, rescale f, or compute it in float64."
+            f"an error of {to_float(line.error):.3g}. Raise tol, rescale f, or compute it in "
+            "float64."
         )
-    _check_between_knots(f, np.array(knots), np.array(values), to_float(error + rounding))
+    _check_between_knots(f, line)
     # Between two knots the derivative equals the chord's slope somewhere, and stays near it.
-    points = zip(map(rational, knots), map(rational, values), strict=True)
+    points = zip(map(rational, line.knots), map(rational, line.values), strict=True)
     slopes = (
-        (abs(y1 - y0) + 2 * rounding) / (x1 - x0) + curvature * (x1 - x0)
+        (abs(y1 - y0) + 2 * line.rounding) / (x1 - x0) + curvature * (x1 - x0)
         for (x0, y0), (x1, y1) in pairwise(points)
     )
-    network, lipschitz = piecewise_linear(knots, values), round_up(max(slopes, default=ZERO))
-    largest = rational(max(map(abs, values)))
-    return proved(network, error, box, largest, lipschitz, NearChords(knots, values, error))
+    return make_approximation(
+        piecewise_linear(line.knots, line.values),
+        error_bound=line.error,
+        bounds=box,
+        max_abs=rational(max(map(abs, line.values))),
+        lipschitz=round_up(max(slopes, default=ZERO)),
+        formula=PolylineFormula(line.knots, line.values, line.error),
+    )
 
 
-def _sample_knots(
-    f: Target, box: np.ndarray, curvature: Rational, room: Rational
-) -> tuple[list[float], list[float], Rational, Rational]:
-    """Return knots for an error of `room`, the values, their rounding, and the whole error."""
+class _SampledPolyline(NamedTuple):
+    knots: list[float]
+    values: list[float]
+    rounding: Rational  # How far a value may be from the true one.
+    error: Rational  # How far the chords may be from f, with that rounding.
+
+
+def _sample_polyline(
+    f: Target, box: np.ndarray, curvature: Rational, chord_tol: Rational
+) -> _SampledPolyline:
+    """Sample f at enough knots for the chords to be within `chord_tol` of it, but for rounding."""
     width = rational(box[0, 1]) - rational(box[0, 0])
-    n_pieces = ceil_root(curvature * width**2 / (8 * room), 2)
+    n_pieces = ceil_root(curvature * width**2 / (8 * chord_tol), 2)
     check_size(n_weights=2 * n_pieces, advice="Raise tol, or use chebyshev.")
     knots = np.unique(np.linspace(box[0, 0], box[0, 1], n_pieces + 1).clip(*box[0]))
-    values, kind = sample_with_rounding(f, knots[:, None])
-    if (np.ldexp(np.frexp(knots)[0], 24) % 1).any():  # At round knots, short values may be exact.
-        kind = rounding_at_nodes(values, kind)
-    rounding = rational(kind.error(values))
-    if kind.is_coarse:  # f may have rounded its argument too, which costs its slope times that.
-        shift = rational(kind.shift(box)[0])
+    values, precision = sample_with_rounding(f, knots[:, None])
+    # At round knots, values that fit in float32 may be exact, and so show nothing about f.
+    has_long_knots = (np.ldexp(np.frexp(knots)[0], 24) % 1).any()
+    if has_long_knots:
+        precision = rounding_at_nodes(values, precision)
+    rounding = rational(precision.error(values))
+    if precision.is_coarse:
+        # f may have rounded its argument too, which costs its slope times that.
+        shift = rational(precision.shift(box)[0])
         if 4 * shift > width:
             raise ValueError(
-                f"f returns {kind.name}, which cannot tell the points of {box[0].tolist()} apart. "
-                "Compute it in float64."
+                f"f returns {precision.name}, which cannot tell the points of {box[0].tolist()} "
+                "apart. Compute it in float64."
             )
         rise = abs(rational(values[-1]) - rational(values[0])) + 2 * rounding
         rounding += shift * (rise + curvature * width * (width + shift)) / (width - 2 * shift)
     # The factor covers the rounding in the differences.
     gap = rational(np.diff(knots).max(initial=0)) * (1 + power_of_two(-50))
-    return knots.tolist(), values.tolist(), rounding, curvature * gap**2 / 8 + rounding
+    error = curvature * gap**2 / 8 + rounding
+    return _SampledPolyline(knots.tolist(), values.tolist(), rounding, error)
 
 
-def _check_between_knots(f: Target, knots: np.ndarray, values: np.ndarray, error: float) -> None:
+def _check_between_knots(f: Target, line: _SampledPolyline) -> None:
     """Compare f with its chords, off their centres, where a symmetric f could meet them."""
+    knots = np.array(line.knots)
+    values = np.array(line.values)
+    error = to_float(line.error + line.rounding)
     if len(knots) == 1:
         return
     points = knots[:-1] + np.diff(knots) * (2**0.5 - 1)
     chords = values[:-1] + np.diff(values) * ((points - knots[:-1]) / np.diff(knots))
-    miss = np.abs(sample(f, points[:, None]) - chords).max()
-    if miss > error + np.abs(values).max() * 2.0**-48:  # The chords are rounded too.
+    observed = np.abs(sample(f, points[:, None]) - chords).max()
+    if observed > error + np.abs(values).max() * 2.0**-48:  # The chords are rounded too.
         raise ValueError(
             f"The sampled values contradict curvature: it promises an error of {error:.2g}, but "
-            f"{miss:.2g} occurs. State a larger curvature."
+            f"{observed:.2g} occurs. State a larger curvature."
         )
 
 
@@ -149,9 +171,13 @@ def size_lower_bound(
     >>> [exact.size_lower_bound(2, tol=1e-12, depth=depth) for depth in (1, 2, None)]
     [353553, 1188, 19]
     """
-    curve = check_positive("convexity", convexity) * check_positive("length", length) ** 2
-    squared_pieces = curve / (16 * check_positive("tol", tol))
-    at_any_depth = max((ceil_log2(squared_pieces) + 1) // 2, 0)
-    if depth is None or (L := check_count("depth", depth)) >= at_any_depth:
+    convexity = check_positive("convexity", convexity)
+    length = check_positive("length", length)
+    n_pieces_squared = convexity * length**2 / (16 * check_positive("tol", tol))
+    at_any_depth = max((ceil_log2(n_pieces_squared) + 1) // 2, 0)
+    if depth is None:
         return at_any_depth
-    return ceil_root(squared_pieces * L ** (2 * L), 2 * L) - L
+    L = check_count("depth", depth)
+    if at_any_depth <= L:
+        return at_any_depth
+    return ceil_root(n_pieces_squared * L ** (2 * L), 2 * L) - L
