@@ -66,11 +66,11 @@ def maximize(
     open_boxes = None
     closed_bound = -math.inf  # The highest bound among the boxes that are halved no further.
     n_boxes = 0
-    while best.bound > best.value + tolerance:
+    while best.point is None or best.bound > best.value + tolerance:
         bounds = bound_boxes(new_boxes)
         n_boxes += len(bounds.upper)
         i = bounds.values.argmax()
-        if bounds.values[i] > best.value:
+        if best.point is None or bounds.values[i] > best.value:
             best = Maximum(best.bound, bounds.values[i], bounds.points[i])
 
         queue = _BoxQueue(new_boxes.low, new_boxes.high, bounds.upper, bounds.split_axes)

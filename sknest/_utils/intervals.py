@@ -96,7 +96,8 @@ class Interval:
         if exponent < 1:
             raise ValueError(f"The exponent of an interval must be at least 1, but got {exponent}.")
         # A power is extreme at the ends, or at the number that is nearest to zero.
-        candidates = (self.low, self.high, self.clip(0))
+        zero = 0.0 if _is_float(self.low) else 0 * self.low
+        candidates = (self.low, self.high, self.clip(zero))
         return hull(_power(value, exponent) for value in candidates)
 
     __radd__ = __add__
@@ -122,7 +123,7 @@ def _power(value: Any, exponent: int) -> Interval:
 
 
 def _rounded_outward(low: Any, high: Any) -> Interval:
-    if not _is_float(low):
+    if not (_is_float(low) or _is_float(high)):
         return Interval(low, high)
     # One operation is off by at most half the last place. A NaN, as from inf - inf, could be any
     # number, and fmax and fmin replace it with an infinite end.

@@ -17,6 +17,7 @@ import pytest
 from gmpy2 import mpq
 
 from sknest import exact
+from sknest._utils.branch_and_bound import Maximum
 from sknest._utils.intervals import Interval
 from sknest.exact._ranges.dense import DensePolynomial
 from sknest.exact._ranges.sampled import SeriesFormula
@@ -324,7 +325,7 @@ def test_the_search_in_floats_bounds_the_exact_maximum(seed, precision):
     formula = formula_of(exact.polynomial(dict(np.ndenumerate(powers)), tol=scale, bounds=box))
     reached = formula.at(formula.maximum(1).point).low
     dense = DensePolynomial(powers, formula.box, is_chebyshev=False)
-    maximum = dense.maximize_in_floats(1, scale * mpq(precision))
+    maximum = dense.maximize_in_floats(1, Maximum(1000 * scale), scale * mpq(precision))
     assert reached <= maximum.bound <= reached + scale * mpq(1.01 * precision)
 
 

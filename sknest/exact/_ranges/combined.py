@@ -184,7 +184,7 @@ class CompositionFormula(Formula):
         return outer.enclose((clipped,)).widened(error)
 
     def _candidates(self) -> list[Point]:
-        """The points where inner takes the values at which outer is extreme, and its own extremes."""
+        """Where inner is extreme, and where it takes the values at which outer is extreme."""
         outer, inner = self.parts
         lowest = inner.maximum(-1).point
         highest = inner.maximum(1).point
@@ -254,5 +254,5 @@ class PiecewiseFormula(Formula):
 
 
 def _meets_tile(side: Interval, tile: Interval, whole: Interval) -> bool:
-    """Tell whether a side meets a tile's. A tile has its upper end only at the edge of the whole."""
+    """Tell whether a side meets a tile's, which has its upper end only at the edge of the box."""
     return side.high >= tile.low and (side.low < tile.high or tile.high == whole.high)

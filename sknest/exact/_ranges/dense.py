@@ -7,7 +7,15 @@ import numpy as np
 
 from sknest._utils.branch_and_bound import Maximum, maximize
 from sknest._utils.intervals import Interval
-from sknest.exact._numbers import ONE, Rational, ceil_log2, power_of_two, rational, to_float
+from sknest.exact._numbers import (
+    ONE,
+    Rational,
+    ceil_log2,
+    float_above,
+    power_of_two,
+    rational,
+    to_float,
+)
 from sknest.exact._ranges import bernstein, chebyshev, taylor
 from sknest.exact._ranges.boxes import Box, maximize_exactly
 
@@ -63,13 +71,9 @@ class DensePolynomial:
         best = Maximum(first_bound)
         if can_use_bernstein(self.coefficients.shape, self.is_chebyshev):
             best = self._maximize_exactly(sign, best, tolerance)
-            if best.bound - best.value <= tolerance:
-                return best
-        in_floats = self.maximize_in_floats(sign, tolerance)
-        bound = min(best.bound, in_floats.bound)
-        if in_floats.value > best.value:
-            best = in_floats
-        return best._replace(bound=bound)
+        if best.bound > best.value + tolerance:
+            best = self.maximize_in_floats(sign, best, tolerance)
+        return best
 
     def _maximize_exactly(self, sign: int, start: Maximum, tolerance: Rational) -> Maximum:
         numerators, denominator = bernstein.on_box(self.integers, self.domain, self.is_chebyshev)
@@ -85,8 +89,8 @@ class DensePolynomial:
             start=start,
         )
 
-    def maximize_in_floats(self, sign: int, tolerance: Rational) -> Maximum:
-        """Bound ``sign * polynomial`` with Taylor models, as tightly as rounding allows."""
+    def maximize_in_floats(self, sign: int, start: Maximum, tolerance: Rational) -> Maximum:
+        """Improve on `start` with Taylor models, as far as rounding allows."""
         exact = self.to_chebyshev(self.domain) * sign
         # Scaling by a power of two keeps the floats from overflow and underflow.
         scale = power_of_two(ceil_log2(np.abs(exact).max() or ONE))
@@ -95,12 +99,17 @@ class DensePolynomial:
         maximum = maximize(
             bounds,
             Interval(np.zeros(scaled.ndim), np.ones(scaled.ndim)),
-            tolerance=max(to_float(min(tolerance / scale, ONE)), 4 * bounds.rounding_error),
+            tolerance=max(to_float(tolerance / scale), 4 * bounds.rounding_error),
             max_boxes=_FLOAT_BUDGET // bounds.cost,
             min_width=taylor.MIN_WIDTH,
+            start=Maximum(float_above(start.bound / scale)),
         )
+        bound = min(start.bound, rational(maximum.bound) * scale)
+        value = rational(maximum.value) * scale
+        if value <= start.value:
+            return start._replace(bound=bound)
         point = tuple(
             side.middle + side.width / 2 * rational(math.cos(math.pi * u))
             for side, u in zip(self.domain, maximum.point, strict=True)
         )
-        return Maximum(rational(maximum.bound) * scale, rational(maximum.value) * scale, point)
+        return Maximum(bound, value, point)

@@ -169,7 +169,7 @@ class Formula:
         )
 
     def _value_at(self, sign: int, point: Point) -> Rational:
-        """The most that ``sign * target`` may be at the point. No search can prove a lower bound."""
+        """The most that ``sign * target`` may be at the point. No search can prove less."""
         return (self.at(point) * sign).high
 
     def _tolerance(self, best: Maximum) -> Rational:
