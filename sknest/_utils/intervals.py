@@ -18,8 +18,12 @@ from typing import Any
 
 import numpy as np
 
+# Ends of these types go through NumPy. It would take a single rational too, but ten times slower.
+_NUMPY_TYPES = (np.ndarray, np.floating, float)
 
-@dataclass(frozen=True, slots=True)
+
+# Never change the ends. The class is not frozen only because that would slow every operation.
+@dataclass(slots=True, unsafe_hash=True)
 class Interval:
     """The numbers from `low` to `high`, with both ends.
 
@@ -89,12 +93,16 @@ class Interval:
             return hull([self * other.low, self * other.high])
         first = self.low * other
         second = self.high * other
-        return _rounded_outward(_minimum(first, second), _maximum(first, second))
+        if isinstance(first, _NUMPY_TYPES) or isinstance(second, _NUMPY_TYPES):
+            return _rounded_outward(np.minimum(first, second), np.maximum(first, second))
+        return Interval(first, second) if first <= second else Interval(second, first)
 
     def __pow__(self, exponent: int) -> Interval:
         """This is tighter than a product, which forgets that its factors are the same number."""
         if exponent < 1:
             raise ValueError(f"The exponent of an interval must be at least 1, but got {exponent}.")
+        if exponent == 1:
+            return self
         # A power is extreme at the ends, or at the number that is nearest to zero.
         zero = 0.0 if _is_float(self.low) else 0 * self.low
         candidates = (self.low, self.high, self.clip(zero))
@@ -109,6 +117,25 @@ def hull(intervals: Iterable[Interval]) -> Interval:
     intervals = list(intervals)
     low = reduce(_minimum, [interval.low for interval in intervals])
     high = reduce(_maximum, [interval.high for interval in intervals])
+    return Interval(low, high)
+
+
+def linear_combination(terms: Iterable[tuple[Any, Interval]], bias: Any) -> Interval:
+    """Enclose ``bias + sum(weight * value)``, given pairs of a plain number and an interval.
+
+    The type of `bias` decides the rounding, so give 0.0 and not 0 with floats.
+    """
+    if isinstance(bias, _NUMPY_TYPES):
+        return sum((values * weight for weight, values in terms), Interval.point(bias))
+    # Rationals need no rounding, and are summed several times faster without the operators.
+    low = high = bias
+    for weight, values in terms:
+        if weight > 0:
+            low += weight * values.low
+            high += weight * values.high
+        else:
+            low += weight * values.high
+            high += weight * values.low
     return Interval(low, high)
 
 
@@ -132,21 +159,17 @@ def _rounded_outward(low: Any, high: Any) -> Interval:
     return Interval(low, high)
 
 
-# NumPy's own functions take rationals too, but are ten times slower on them than Python's.
-_NUMPY_OPERANDS = (np.ndarray, np.floating, float)
-
-
 def _is_float(value: Any) -> bool:
-    return isinstance(value, _NUMPY_OPERANDS) and np.result_type(value).kind == "f"
+    return isinstance(value, _NUMPY_TYPES) and np.result_type(value).kind == "f"
 
 
 def _minimum(first: Any, second: Any) -> Any:
-    if isinstance(first, _NUMPY_OPERANDS) or isinstance(second, _NUMPY_OPERANDS):
+    if isinstance(first, _NUMPY_TYPES) or isinstance(second, _NUMPY_TYPES):
         return np.minimum(first, second)
     return min(first, second)
 
 
 def _maximum(first: Any, second: Any) -> Any:
-    if isinstance(first, _NUMPY_OPERANDS) or isinstance(second, _NUMPY_OPERANDS):
+    if isinstance(first, _NUMPY_TYPES) or isinstance(second, _NUMPY_TYPES):
         return np.maximum(first, second)
     return max(first, second)

@@ -18,7 +18,7 @@ _NAMES_OF_ENDS = [
     ("lower", "upper"),
     ("lb", "ub"),
 ]
-_WAY_OUT = "Give a list of (low, high) pairs in the order of the features"
+_ADVICE = "Give a list of (low, high) pairs in the order of the features"
 
 
 class LabelledPairs(NamedTuple):
@@ -26,15 +26,15 @@ class LabelledPairs(NamedTuple):
     pairs: Any  # One (low, high) for each feature. They have not been checked.
 
 
-class _Table(NamedTuple):
+class _BoundsTable(NamedTuple):
     """The cells of the bounds, with their labels as text. An axis may have no labels."""
 
     cells: np.ndarray
     rows: list[str] | None
     columns: list[str] | None
 
-    def transposed(self) -> "_Table":
-        return _Table(self.cells.T, self.columns, self.rows)
+    def transposed(self) -> "_BoundsTable":
+        return _BoundsTable(self.cells.T, self.columns, self.rows)
 
 
 def read_bounds(bounds: Any, names: Sequence[str] | None = None) -> LabelledPairs:
@@ -42,8 +42,8 @@ def read_bounds(bounds: Any, names: Sequence[str] | None = None) -> LabelledPair
 
     The features' `names`, if they are known, help to tell which axis holds the features.
     """
-    plain = as_builtins(bounds)
-    if (table := _as_table(plain)) is None:
+    table = _as_table(as_builtins(bounds))
+    if table is None:
         return LabelledPairs(None, bounds)
     table = _with_features_as_columns(table, names)
     low, high = _find_ends(table.rows) or (0, 1)
@@ -63,11 +63,11 @@ def pairs_in_order(bounds: Any, names: Sequence[str] | None) -> Any:
     if names is None:
         raise ValueError(
             f"The labels of bounds must be the feature names, but the features have none; got "
-            f"{labels!r:.200}. {_WAY_OUT}, or fit on a data frame."
+            f"{labels!r:.200}. {_ADVICE}, or fit on a data frame."
         )
     raise ValueError(
         f"The labels of bounds must be the feature names, {list(names)!r:.200}; got "
-        f"{labels!r:.200}. {_WAY_OUT}, or correct the labels."
+        f"{labels!r:.200}. {_ADVICE}, or correct the labels."
     )
 
 
@@ -91,56 +91,61 @@ def as_builtins(bounds: Any) -> Any:
 def _as_dict(labelled: Any) -> dict[Any, Any]:
     labels = list(labelled.keys())
     if len(set(map(str, labels))) < len(labels):
-        raise ValueError(f"The labels of bounds must differ; got {labels!r:.200}. {_WAY_OUT}.")
+        raise ValueError(f"The labels of bounds must differ; got {labels!r:.200}. {_ADVICE}.")
     return {
         label if isinstance(label, int | str) else str(label): as_builtins(value)
         for label, value in labelled.items()
     }
 
 
-def _as_table(plain: Any) -> _Table | None:
+def _as_table(plain: Any) -> _BoundsTable | None:
     """Make each item of a dict or a list a column. None means that nothing has a label."""
     if isinstance(plain, dict):
-        labels, columns = list(map(str, plain)), list(plain.values())
+        labels = list(map(str, plain))
+        columns = list(plain.values())
     elif isinstance(plain, list) and any(isinstance(item, dict) for item in plain):
-        labels, columns = None, plain
+        labels = None
+        columns = plain
     else:
         return None
     rows = None
-    if labelled := [column for column in columns if isinstance(column, dict)]:
+    labelled = [column for column in columns if isinstance(column, dict)]
+    if labelled:
         keys = labelled[0].keys()
         if len(labelled) < len(columns) or any(column.keys() != keys for column in labelled):
             raise ValueError(
-                f"The items of bounds must all have the same labels; got {plain!r:.200}. "
-                f"{_WAY_OUT}."
+                f"The items of bounds must all have the same labels; got {plain!r:.200}. {_ADVICE}."
             )
-        rows, columns = list(map(str, keys)), [[column[key] for key in keys] for column in columns]
+        rows = list(map(str, keys))
+        columns = [[column[key] for key in keys] for column in columns]
     cells = np.array(columns, dtype=object)
     if cells.ndim not in (1, 2) or cells.size == 0:
         raise _no_pairs(plain)
-    return _Table(np.atleast_2d(cells.T), rows, labels)
+    return _BoundsTable(np.atleast_2d(cells.T), rows, labels)
 
 
-def _with_features_as_columns(table: _Table, names: Sequence[str] | None) -> _Table:
+def _with_features_as_columns(table: _BoundsTable, names: Sequence[str] | None) -> _BoundsTable:
     """Return the table or its transpose, whichever has the ends along its rows."""
-    readings = [table]
+    options = [table]
     # The keys of a plain mapping are features, unless they name the ends.
     if table.rows is not None or _find_ends(table.columns):
-        readings.append(table.transposed())
-    readings = [each for each in readings if len(each.cells) == 2 or _find_ends(each.rows)]
-    if not readings:
+        options.append(table.transposed())
+    options = [option for option in options if len(option.cells) == 2 or _find_ends(option.rows)]
+    if not options:
         raise _no_pairs(table.cells.T.tolist())
+    # Prefer the one whose columns are the features' names, and then the one that names its ends.
     if names is not None and not are_positions(names):
-        matching = [each for each in readings if sorted(each.columns or ()) == sorted(names)]
-        readings = matching or readings
-    readings = [each for each in readings if _find_ends(each.rows)] or readings
-    if len(readings) > 1:
+        matching = [option for option in options if sorted(option.columns or ()) == sorted(names)]
+        options = matching or options
+    with_named_ends = [option for option in options if _find_ends(option.rows)]
+    options = with_named_ends or options
+    if len(options) > 1:
         raise ValueError(
             f"bounds must show which of its axes holds the features, but with the labels "
-            f"{table.rows!r:.100} and {table.columns!r:.100} either could. {_WAY_OUT}, or label "
+            f"{table.rows!r:.100} and {table.columns!r:.100} either could. {_ADVICE}, or label "
             "the two ends, and nothing else, 'min' and 'max'."
         )
-    return readings[0]
+    return options[0]
 
 
 def _find_ends(labels: list[str] | None) -> tuple[int, int] | None:
@@ -152,8 +157,8 @@ def _find_ends(labels: list[str] | None) -> tuple[int, int] | None:
     return None
 
 
-def _no_pairs(found: Any) -> ValueError:
+def _no_pairs(bounds: Any) -> ValueError:
     return ValueError(
-        f"bounds must hold one (low, high) pair for each feature, but got {found!r:.200}. "
-        f"{_WAY_OUT}, or a table whose ends are labelled 'min' and 'max'."
+        f"bounds must hold one (low, high) pair for each feature, but got {bounds!r:.200}. "
+        f"{_ADVICE}, or a table whose ends are labelled 'min' and 'max'."
     )

@@ -10,7 +10,7 @@ from sknest.exact._checks import check_count
 from sknest.exact._network import Activation, Network, Neuron
 from sknest.exact._numbers import ONE, ZERO, Number, Rational, rational
 
-_STALE = (
+_STALE_EXPRESSION = (
     "An expression can be used only in the layer after the one that made it. To use it "
     "later, carry it: pass it to each Builder.layer in between, and take what comes back."
 )
@@ -101,7 +101,8 @@ def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]
     >>> builder.build(weighted_sum([1, 2, 4], builder.inputs))(1, 0, 1)
     Fraction(5, 1)
     """
-    layer, offset = None, ZERO
+    layer = None
+    offset = ZERO
     total: dict[int, Rational] = {}
     for weight, term in zip(map(rational, weights), map(_as_expression, terms), strict=True):
         if term._constant:
@@ -109,16 +110,23 @@ def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]
         if term._layer is None:
             continue
         if layer is not None and layer is not term._layer:
-            raise ValueError(_STALE)
+            raise ValueError(_STALE_EXPRESSION)
         layer = term._layer
         for i, inner in term._weights.items():
             # Sharing the unchanged numbers saves most of the time and memory of a build.
-            scaled = inner if weight is ONE else weight if inner is ONE else weight * inner
+            if weight is ONE:
+                scaled = inner
+            elif inner is ONE:
+                scaled = weight
+            else:
+                scaled = weight * inner
             total[i] = total[i] + scaled if i in total else scaled
     return Expression(layer, total, offset)
 
 
 class _Unit(NamedTuple):
+    """A neuron that has been asked for, or a whole network and its inputs."""
+
     activation: Activation
     arguments: tuple[Expression, ...]
 
@@ -210,7 +218,7 @@ class Builder:
     __module__ = "sknest.exact"
 
     def __init__(self, n_inputs: int) -> None:
-        self._newest = object()
+        self._newest = object()  # A token for the only layer that expressions may read.
         self._layers: list[list[_Unit]] = []
         self.inputs = tuple(map(self._read, range(check_count("n_inputs", n_inputs))))
 
@@ -264,12 +272,12 @@ class Builder:
         list of Expression
             The networks' outputs and the carried values, in the order of `items`.
         """
-        lanes = [_Lane(item) for item in items]
-        while any(lane.layers for lane in lanes):
-            values = iter(self.layer(*(unit for lane in lanes for unit in lane.units)))
-            for lane in lanes:
-                lane.advance([next(values) for _ in lane.units])
-        return [output for lane in lanes for _, (output,) in lane.units]
+        copies = [_InlinedItem(item) for item in items]
+        while any(copy.layers for copy in copies):
+            values = iter(self.layer(*(unit for copy in copies for unit in copy.units)))
+            for copy in copies:
+                copy.advance([next(values) for _ in copy.units])
+        return [output for copy in copies for _, (output,) in copy.units]
 
     def build(self, *outputs: Expression | Number) -> Network:
         """Return the network with these outputs, without the neurons that nothing reads.
@@ -286,17 +294,17 @@ class Builder:
         """
         if not outputs:
             raise ValueError("A network needs at least one output, but got none.")
-        kept = [_carry(self._check_fresh(_as_expression(output))) for output in outputs]
+        units = [_carry(self._check_fresh(_as_expression(output))) for output in outputs]
         layers = []
         for before in reversed(self._layers):
             # A weight that happens to be zero still counts as reading, so that the size of a
             # network depends on its wiring alone, and not on the data that it stores.
-            read = sorted({i for _, (argument,) in kept for i in argument._weights})
+            read = sorted({i for _, (argument,) in units for i in argument._weights})
             if not read:
                 break
-            layers.append(_renumbered(kept, read))
-            kept = [before[i] for i in read]
-        layers.append(_renumbered(kept, range(len(self.inputs))))
+            layers.append(_renumbered(units, read))
+            units = [before[i] for i in read]
+        layers.append(_renumbered(units, range(len(self.inputs))))
         return Network(len(self.inputs), reversed(layers))
 
     def _read(self, position: int) -> Expression:
@@ -304,11 +312,12 @@ class Builder:
 
     def _check_fresh(self, expression: Expression) -> Expression:
         if not is_constant(expression) and expression._layer is not self._newest:
-            raise ValueError(_STALE)
+            raise ValueError(_STALE_EXPRESSION)
         return expression
 
 
 def _renumbered(neurons: list[_Unit], read: Sequence[int]) -> list[Neuron]:
+    """Make a layer that follows one of which only the positions `read` remain."""
     position = {old: new for new, old in enumerate(read)}
     return [
         Neuron({position[i]: w for i, w in z._weights.items()}, z._constant, activation)
@@ -316,8 +325,8 @@ def _renumbered(neurons: list[_Unit], read: Sequence[int]) -> list[Neuron]:
     ]
 
 
-class _Lane:
-    """One item of `Builder.inline`: the units that it asks for next, and its layers after those."""
+class _InlinedItem:
+    """One item of `Builder.inline`: the units that it needs next, and its layers after those."""
 
     def __init__(self, item: _Unit | Expression | Number) -> None:
         self.layers: deque[Sequence[Neuron]] = deque()

@@ -21,13 +21,13 @@ from sknest.exact._network import Network
 from sknest.exact._numbers import Rational, ceil_log2, pack_digits, power_of_two
 
 
-class Layout(NamedTuple):
+class CompactLayout(NamedTuple):
     """All that the wiring needs to know before it sees a value."""
 
     shape: tuple[int, ...]  # The cells along each axis.
     height: int
     digits_per_cell: int  # Neighbours may differ by this many levels, so more gives finer levels.
-    everywhere: bool
+    everywhere: bool  # Whether the error is bounded in the strips under the cells' edges too.
 
     @property
     def n_digits(self) -> int:
@@ -44,15 +44,21 @@ class Layout(NamedTuple):
 
         They are chosen from the parameters that one more repeat, or one more word, would cost.
         """
-        copies, plain = self.n_copies, self.height == 1
-        costs = [56] if plain else [80] + [30] * (self.height - 1)
-        if copies > 1:
-            width = (7 if plain else 5) * copies
+        copies = self.n_copies
+        if self.height == 1:
+            costs = [56]
+            word_cost = 4 * copies**2 + 2 * copies
+            width = 7 * copies
+        else:
+            costs = [80] + [30] * (self.height - 1)
+            word_cost = 6
+            width = 5 * copies
+        if copies > 1:  # The copies lie side by side in the top level, whose maps count as dense.
             costs[-1] = width * (width + 1)
-        word_cost = 4 * copies**2 + 2 * copies if plain else 6
         return _cheapest_factors(self.n_digits, [*costs, word_cost])[:-1]
 
     def check_size(self, strip_bits: int, advice: str) -> None:
+        """Refuse a network that would be too large, first by the test that is quick."""
         # At height 1 nothing can be shared, so every copy stores the words again.
         stored = self.n_copies if self.height == 1 else 1
         n_bits = 16 * stored * self.n_digits
@@ -62,6 +68,9 @@ class Layout(NamedTuple):
         n_ramps = self.n_copies * 3 * self.n_digits.bit_length()
         n_weights = 4 * stored * n_words + 30 * self.n_copies * sum(repeats) + 30 * n_ramps
         check_size(n_weights=n_weights, n_bits=n_bits + 10 * n_ramps * strip_bits, advice=advice)
+
+
+Layout = CompactLayout  # The name under which the constructive approximator imports it.
 
 
 def _cheapest_factors(total: int, costs: Sequence[int]) -> list[int]:
@@ -74,7 +83,7 @@ def _cheapest_factors(total: int, costs: Sequence[int]) -> list[int]:
     for i, cost in enumerate(costs[:-1]):
         term = (total * math.prod(costs[i:])) ** (1 / (len(costs) - i))
         factors.append(min(max(1, round(term / cost)), total))
-        total = -(-total // factors[-1])
+        total = (total + factors[-1] - 1) // factors[-1]
     return [*factors, total]
 
 
@@ -89,7 +98,7 @@ def snake_order(shape: Sequence[int]) -> np.ndarray:
     return order
 
 
-def quantise(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, float]:
+def quantise(values: np.ndarray, layout: CompactLayout) -> tuple[np.ndarray, float]:
     """Round a row-major table to ``levels * quantum``, as finely as the layout can store it."""
     largest = float(np.abs(values).max())
     step = float(np.abs(np.diff(values[snake_order(layout.shape)])).max(initial=0))
@@ -98,9 +107,11 @@ def quantise(values: np.ndarray, layout: Layout) -> tuple[np.ndarray, float]:
     if step == 0:
         quantum = largest or 1.0
     # fmod is exact, where rounding values / quantum could put neighbours a level too far apart.
-    rest = np.fmod(values, quantum)
-    levels = np.rint((values - rest) / quantum).astype(np.int64)
-    return levels + (2 * rest >= quantum) - (2 * rest < -quantum), quantum
+    remainders = np.fmod(values, quantum)
+    levels = np.rint((values - remainders) / quantum).astype(np.int64)
+    levels[2 * remainders >= quantum] += 1
+    levels[2 * remainders < -quantum] -= 1
+    return levels, quantum
 
 
 class _Modulo(NamedTuple):
@@ -113,28 +124,30 @@ class _Modulo(NamedTuple):
     @classmethod
     def nested(cls, n_bits: int, height: int, ramp_width: Rational) -> "_Modulo":
         """Nest `height` networks, each of which takes off a few blocks with the one below."""
-        modulo, reach = cls(ramp_width), 1
+        modulo = cls(ramp_width)
+        if height == 0:
+            return modulo
         # A bit costs 12 parameters at the bottom, and a block costs 2 at each level above.
-        for count in _cheapest_factors(n_bits, [12] + [2] * (height - 1)) if height else ():
-            reach *= count
+        for n_blocks in _cheapest_factors(n_bits, [12] + [2] * (height - 1)):
+            level_bits = modulo.n_bits * n_blocks
             builder = Builder(1)
-            network = builder.build(*modulo.fraction(builder, builder.inputs[0], reach))
-            modulo = cls(ramp_width, network, reach)
+            network = builder.build(*modulo.fraction(builder, builder.inputs[0], level_bits))
+            modulo = cls(ramp_width, network, level_bits)
         return modulo
 
     def fraction(
         self, builder: Builder, x: Expression, n_bits: int, *carried: Expression
     ) -> list[Expression]:
         """Return the fractional part of ``0 <= x < 2**n_bits``, and the carried values."""
-        rest = list(carried)
+        passed = list(carried)
         for place in map(power_of_two, reversed(range(0, n_bits, self.n_bits))):
             if self.network is None:
-                bit, x, *rest = ramp(builder, x / place, self.ramp_width, x, *rest)
+                bit, x, *passed = ramp(builder, x / place, self.ramp_width, x, *passed)
                 x -= bit * place
             else:
-                x, *rest = builder.layer(apply(self.network, x / place), *rest)
+                x, *passed = builder.layer(apply(self.network, x / place), *passed)
                 x *= place
-        return [x, *rest]
+        return [x, *passed]
 
 
 def _block_modulo(repeats: Sequence[int], ramp_width: Rational) -> _Modulo:
@@ -158,7 +171,8 @@ def _add_digits(
             total,
         )
         digit = weighted_sum((4, -4, 4, -4), corners)
-        word, total = 4 * k - masked - digit, total + digit
+        word = 4 * k - masked - digit
+        total = total + digit
     return total
 
 
@@ -181,7 +195,8 @@ def _add_blocks(
         packed, word, k, total, summed = builder.layer(
             word + k, apply(modulo.network, word * shift), relu(k - length), total, pending
         )
-        pending, total = apply(block_sum, packed - word / shift - k), total + summed
+        pending = apply(block_sum, packed - word / shift - k)
+        total = total + summed
     summed, total = builder.layer(pending, total)
     return total + summed
 
@@ -200,8 +215,9 @@ def _word_lookup(walk: np.ndarray, digits_per_cell: int, length: int) -> Network
 
     The scale is the first power of two that is at least `length`.
     """
+    # A rise of r between two cells becomes abs(r) unit steps, and then zeros.
     rises = np.diff(walk).astype(np.int8)[:, None]
-    flat = (np.sign(rises) * (np.arange(digits_per_cell) < np.abs(rises))).ravel()
+    flat = np.where(np.arange(digits_per_cell) < np.abs(rises), np.sign(rises), 0).ravel()
     steps = np.pad(flat, (0, length - len(flat) % length)).reshape(-1, length)
     firsts = walk[0] + np.cumsum([0, *steps[:-1].sum(axis=1, dtype=np.int64)])
     scale = power_of_two(ceil_log2(length))
@@ -221,7 +237,8 @@ def _snake_place(builder: Builder, shape: Sequence[int], modulo: _Modulo) -> Exp
     """Return the place on the snake of the cell that holds the inputs, which count in cells."""
     counts = [k for k in shape if k > 1]
     waiting = [u for u, k in zip(builder.inputs, shape, strict=True) if k > 1]
-    place, n_places = constant(0), 1
+    place = constant(0)
+    n_places = 1
     for k in counts:
         u, place, *waiting = clamp(builder, waiting[0], 0, k - 1, place, *waiting[1:])
         inside, u, place, *waiting = modulo.fraction(builder, u, ceil_log2(k), u, place, *waiting)
@@ -240,9 +257,10 @@ def _snake_place(builder: Builder, shape: Sequence[int], modulo: _Modulo) -> Exp
     return place
 
 
-def _level_reader(walk: np.ndarray, layout: Layout, strip_bits: int) -> Network:
+def _level_reader(walk: np.ndarray, layout: CompactLayout, strip_bits: int) -> Network:
     """Map a point, counted in cells, to its cell's entry in a walk whose lowest level is 0."""
-    repeats, top = layout.repeats, int(walk.max())
+    repeats = layout.repeats
+    top = int(walk.max())
     place_bits = ceil_log2(math.prod(repeats))
     scale = power_of_two(place_bits)
     # One ramp is narrow enough for all three uses: cell edges, packed words and parities.
@@ -261,7 +279,8 @@ def _level_reader(walk: np.ndarray, layout: Layout, strip_bits: int) -> Network:
     else:
         (z,) = builder.layer(*builder.inline(apply(lookup, *builder.layer(j))))
     packed, z = modulo.fraction(builder, z / scale, top.bit_length(), z)
-    packed, first = packed * scale, z / scale - packed
+    first = z / scale - packed  # The level at the start of the word.
+    packed = packed * scale
     word, packed, first = modulo.fraction(builder, packed, place_bits, packed, first)
     k = packed - word
     # Each digit is its step plus one, so k comes off the sum.
@@ -269,7 +288,9 @@ def _level_reader(walk: np.ndarray, layout: Layout, strip_bits: int) -> Network:
     return builder.build(*clamp(builder, level, 0, top))
 
 
-def compact_network(levels: np.ndarray, quantum: float, layout: Layout, strip_bits: int) -> Network:
+def compact_network(
+    levels: np.ndarray, quantum: float, layout: CompactLayout, strip_bits: int
+) -> Network:
     """Return the network on the unit cube that equals ``levels * quantum`` in each cell.
 
     It may differ only within ``layout.n_copies * 2**-strip_bits`` of a cell's width under an inner

@@ -13,7 +13,8 @@ Number: TypeAlias = Any
 # A gmpy2.mpq. Mixing one with a float rounds silently, so every input passes through `rational`.
 Rational: TypeAlias = Any
 
-ZERO, ONE = mpq(0), mpq(1)
+ZERO = mpq(0)
+ONE = mpq(1)
 
 # GMP ends the process when it runs out of memory, so no single number may be longer than this.
 _MAX_EXPONENT = 2**27
@@ -56,6 +57,7 @@ def float_above(value: Rational) -> float:
 
 
 def power_of_two(exponent: int) -> Rational:
+    """Return ``2**exponent``, unless it is too long to compute with."""
     if abs(exponent) > _MAX_EXPONENT:
         raise ValueError(
             f"This construction needs a weight of {describe(abs(exponent))} bits, but the limit "
@@ -66,7 +68,8 @@ def power_of_two(exponent: int) -> Rational:
 
 def ceil_log2(value: Rational) -> int:
     """Return the smallest integer e with ``2**e >= value``, for a positive value."""
-    top, bottom = int(value.numerator), int(value.denominator)
+    top = int(value.numerator)
+    bottom = int(value.denominator)
     if top > bottom:
         return ((top - 1) // bottom).bit_length()
     return 1 - (bottom // top).bit_length()
@@ -83,7 +86,7 @@ def round_up(value: Rational) -> Rational:
 def ceil_root(value: Rational, order: int) -> int:
     """Return the smallest integer r with ``r**order >= value``, for a value of at least 0."""
     root, is_exact = iroot(math.ceil(value), order)
-    return int(root) + (not is_exact)
+    return int(root) if is_exact else int(root) + 1
 
 
 def pack_digits(digits: np.ndarray, base: int) -> Rational:

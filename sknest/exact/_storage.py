@@ -41,7 +41,8 @@ _COUNTED_BY = {
     "bytes": "n_bytes",
 }
 # The limits on a build apply to estimates, so a stored network is allowed some room over them.
-_MAX_ENTRIES, _MAX_BYTES = 4 * MAX_WEIGHTS, MAX_BITS // 2
+_MAX_ENTRIES = 4 * MAX_WEIGHTS
+_MAX_BYTES = MAX_BITS // 2
 # Nesting can describe an exponentially long evaluation in a few bytes.
 _MAX_STEPS = 2**40
 
@@ -49,7 +50,7 @@ _MAX_STEPS = 2**40
 def network_to_arrays(network: Network) -> dict[str, np.ndarray]:
     networks = (*network.subnetworks, network)
     codes = {activation: i for i, activation in enumerate((*PLAIN_ACTIVATIONS, *networks))}
-    layers = [layer for each in networks for layer in each.layers]
+    layers = [layer for nested in networks for layer in nested.layers]
     neurons = [neuron for layer in layers for neuron in layer]
     numbers: dict[tuple[Any, Any], int] = {}
 
@@ -58,8 +59,8 @@ def network_to_arrays(network: Network) -> dict[str, np.ndarray]:
         return numbers.setdefault((number.numerator, number.denominator), len(numbers))
 
     columns = {
-        "n_inputs": [each.n_inputs for each in networks],
-        "n_layers": [len(each.layers) for each in networks],
+        "n_inputs": [nested.n_inputs for nested in networks],
+        "n_layers": [len(nested.layers) for nested in networks],
         "n_neurons": [len(layer) for layer in layers],
         "activations": [codes[neuron.activation] for neuron in neurons],
         "biases": [index(neuron._bias) for neuron in neurons],
@@ -87,10 +88,11 @@ def network_from_arrays(arrays: Mapping[str, Any]) -> Network:
     def rows(*names: str) -> Iterator[tuple[int, ...]]:
         return zip(*(arrays[name].tolist() for name in names), strict=True)
 
-    layers, terms = rows("n_neurons"), rows("sources", "weights")
+    layers = rows("n_neurons")
+    terms = rows("sources", "weights")
     neurons = rows("activations", "biases", "n_weights")
     activations: list[Any] = list(PLAIN_ACTIVATIONS)
-    steps = [0] * len(activations)
+    steps = [0] * len(activations)  # How long each activation takes to evaluate.
     for n_inputs, n_layers in rows("n_inputs", "n_layers"):
         built: list[list[Neuron]] = []
         n_steps = 0
@@ -112,7 +114,8 @@ def network_from_arrays(arrays: Mapping[str, Any]) -> Network:
 def _check_lengths(arrays: Mapping[str, Any]) -> None:
     for name, counter in _COUNTED_BY.items():
         array = arrays.get(name)
-        dtype, limit = (np.uint8, _MAX_BYTES) if name == "bytes" else (np.int32, _MAX_ENTRIES)
+        dtype = np.uint8 if name == "bytes" else np.int32
+        limit = _MAX_BYTES if name == "bytes" else _MAX_ENTRIES
         if not isinstance(array, np.ndarray) or array.ndim != 1 or array.dtype != dtype:
             raise ValueError(f"the network's {name!r} is not a flat {dtype.__name__} array")
         if len(array) > limit or array.min(initial=0) < 0:

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from sknest.exact._compact import Layout, compact_network, quantise, snake_order
+from sknest.exact._compact import CompactLayout, compact_network, quantise, snake_order
 
 SHAPES = [(1,), (2,), (37,), (1, 5), (6, 7), (3, 4, 5), (2, 2, 1, 3, 2)]
 
@@ -23,7 +23,7 @@ def test_the_snake_visits_every_cell_by_single_steps(shape):
 def test_levels_are_nearest_and_walk_within_their_digits(digits, offset, scale):
     rng = np.random.default_rng(0)
     values = offset + scale * np.cumsum(rng.choice([-1, 0, 0.5, 1], 300))
-    levels, quantum = quantise(values, Layout((300,), 2, digits, False))
+    levels, quantum = quantise(values, CompactLayout((300,), 2, digits, everywhere=False))
     assert np.abs(np.diff(levels)).max() <= digits
     for level, value in zip(levels.tolist(), values, strict=True):
         assert 2 * abs(level * Fraction(quantum) - Fraction(value)) <= Fraction(quantum)
@@ -32,7 +32,7 @@ def test_levels_are_nearest_and_walk_within_their_digits(digits, offset, scale):
 @pytest.mark.parametrize(("height", "digits"), [(1, 1), (2, 1), (3, 1), (1, 3), (2, 3), (5, 2)])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_cell_of_any_table_is_read_back(shape, height, digits):
-    layout = Layout(shape, height, digits, everywhere=False)
+    layout = CompactLayout(shape, height, digits, everywhere=False)
     values = np.random.default_rng(height).normal(size=math.prod(shape))
     levels, quantum = quantise(values, layout)
     network = compact_network(levels, quantum, layout, strip_bits=4)
@@ -45,7 +45,7 @@ def test_every_cell_of_any_table_is_read_back(shape, height, digits):
 
 @pytest.mark.parametrize("height", [1, 2, 3, 4])
 def test_long_words_are_read_back(height):
-    rng, layout = np.random.default_rng(0), Layout((6000,), height, 1, everywhere=False)
+    rng, layout = np.random.default_rng(0), CompactLayout((6000,), height, 1, everywhere=False)
     levels = np.cumsum(rng.integers(-1, 2, 6000))
     network = compact_network(levels, 1.0, layout, strip_bits=4)
     length = math.prod(layout.repeats)
@@ -54,6 +54,6 @@ def test_long_words_are_read_back(height):
 
 
 def test_the_size_does_not_depend_on_the_stored_digits():
-    layout = Layout((200,), 2, 1, everywhere=False)
+    layout = CompactLayout((200,), 2, 1, everywhere=False)
     walks = (np.minimum(np.arange(200), 5), np.abs(np.arange(200) % 10 - 5))
     assert len({compact_network(walk, 1.0, layout, 4).n_parameters for walk in walks}) == 1

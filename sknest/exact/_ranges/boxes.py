@@ -8,7 +8,7 @@ import numpy as np
 
 from sknest._utils.branch_and_bound import BoxBounds, Maximum, maximize
 from sknest._utils.intervals import Interval
-from sknest.exact._numbers import ZERO, Number, Rational, rational
+from sknest.exact._numbers import Number, Rational, rational
 
 Box = tuple[Interval, ...]  # An interval for each axis.
 Point = tuple[Rational, ...]
@@ -37,13 +37,6 @@ def centre(box: Box) -> Point:
 
 def intersect_boxes(first: Box, second: Box) -> Box:
     return tuple(side.intersection(other) for side, other in zip(first, second, strict=True))
-
-
-def linear_combination(
-    terms: Iterable[tuple[Rational, Interval]], bias: Rational = ZERO
-) -> Interval:
-    """Enclose ``bias + sum(weight * value)``."""
-    return sum((values * weight for weight, values in terms), Interval.point(bias))
 
 
 def round_outward(interval: Interval, unit: Rational) -> Interval:

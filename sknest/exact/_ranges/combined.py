@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sknest._utils.branch_and_bound import Maximum
-from sknest._utils.intervals import Interval, hull
+from sknest._utils.intervals import Interval, hull, linear_combination
 from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two, round_up
 from sknest.exact._ranges import chebyshev
 from sknest.exact._ranges.boxes import (
@@ -63,9 +63,8 @@ def sum_of(box: Box, weighted: Sequence[tuple[Rational, Formula]], bias: Rationa
 
     known_range = None
     if any(term.known_range is not None for _, term in polynomials):
-        known_range = linear_combination(
-            (weight, term.known_range or term.enclose(box)) for weight, term in polynomials
-        )
+        ranges = [(weight, term.known_range or term.enclose(box)) for weight, term in polynomials]
+        known_range = linear_combination(ranges, bias=ZERO)
     terms = add_terms((weight, term.terms) for weight, term in polynomials)
     polynomial = PolynomialFormula(box, terms, known_range)
     return SumFormula(box, [(ONE, polynomial), *others]) if others else polynomial
@@ -126,7 +125,8 @@ class SumFormula(_ExpandableFormula):
         return ChebyshevExpansion(chebyshev.add(weights, terms), error)
 
     def _enclose(self, box: Box) -> Interval:
-        return linear_combination((weight, part.enclose(box)) for weight, part in self.weighted)
+        terms = [(weight, part.enclose(box)) for weight, part in self.weighted]
+        return linear_combination(terms, bias=ZERO)
 
 
 class ProductFormula(_ExpandableFormula):

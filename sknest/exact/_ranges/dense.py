@@ -24,7 +24,7 @@ _MAX_BERNSTEIN_WORK = 3_000_000
 # At a higher degree, those of a Chebyshev series are both many and very long.
 _MAX_BERNSTEIN_DEGREE = 127
 _EXACT_BUDGET = 8_000_000  # In additions of long integers, which is a fraction of a second.
-_FLOAT_BUDGET = 4_000_000_000  # In about nanoseconds.
+_FLOAT_BUDGET = 2_000_000_000  # In about nanoseconds.
 
 
 def can_use_bernstein(shape: tuple[int, ...], is_chebyshev: bool) -> bool:

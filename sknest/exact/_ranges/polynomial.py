@@ -9,10 +9,10 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from sknest._utils.branch_and_bound import Maximum
-from sknest._utils.intervals import Interval
+from sknest._utils.intervals import Interval, linear_combination
 from sknest.exact._numbers import ONE, ZERO, Rational
 from sknest.exact._ranges import bernstein, chebyshev
-from sknest.exact._ranges.boxes import Box, Point, linear_combination
+from sknest.exact._ranges.boxes import Box, Point
 from sknest.exact._ranges.dense import DensePolynomial, can_use_bernstein
 from sknest.exact._ranges.formula import (
     MAX_EXPANSION_VARIABLES,
@@ -89,13 +89,14 @@ class PolynomialFormula(Formula):
 
     def _enclose(self, box: Box) -> Interval:
         if self.parts:
-            constant = Interval.point(self.terms.get(CONSTANT, ZERO))
-            values = sum((part.enclose(box) for part in self.parts), constant)
+            terms = [(ONE, part.enclose(box)) for part in self.parts]
         else:
-            values = linear_combination(
+            terms = [
                 (weight, _enclose_monomial(monomial, box))
                 for monomial, weight in self.terms.items()
-            )
+                if monomial != CONSTANT
+            ]
+        values = linear_combination(terms, bias=self.terms.get(CONSTANT, ZERO))
         if self._uses_dense and values.width:
             values = values.intersection(self._dense.enclose(self._used_sides(box)))
         if self.known_range is not None:
@@ -185,8 +186,6 @@ def _independent_groups(terms: Terms) -> list[Terms]:
 
 
 def _enclose_monomial(monomial: Monomial, box: Box) -> Interval:
-    if monomial == CONSTANT:
-        return Interval.point(ONE)
     first, *others = (box[axis] ** k for axis, k in monomial)
     return math.prod(others, start=first)
 

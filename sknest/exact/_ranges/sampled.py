@@ -7,18 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from sknest._utils.branch_and_bound import Maximum
-from sknest._utils.intervals import Interval, hull
+from sknest._utils.intervals import Interval, hull, linear_combination
 from sknest.exact._network import Network, activate
 from sknest.exact._numbers import ONE, ZERO, Rational, rational
 from sknest.exact._ranges import bernstein
-from sknest.exact._ranges.boxes import (
-    Box,
-    Point,
-    centre,
-    linear_combination,
-    point_box,
-    round_outward,
-)
+from sknest.exact._ranges.boxes import Box, Point, centre, point_box, round_outward
 from sknest.exact._ranges.dense import DensePolynomial, can_use_bernstein
 from sknest.exact._ranges.formula import (
     MAX_EXPANSION_WORK,

@@ -32,7 +32,8 @@ class Derivatives:
 
     def remainder(self, width: Rational, count: int) -> Rational:
         """Lemma 3: the error of interpolation at `count` nodes on an interval of this width."""
-        if (bound := self(count)) is None:
+        bound = self(count)
+        if bound is None:
             return math.inf if width else ZERO
         if count in self.float_zeros:
             # In amplitude * rate**k, the power underflows before the amplitude is applied.
@@ -56,10 +57,10 @@ class Derivatives:
             return None
         if isinstance(value, float | np.floating):
             # What underflows may be a power that is multiplied by k! afterwards.
-            doubtful = rational(np.finfo(type(value)).tiny) * math.factorial(k)
+            underflow_limit = rational(np.finfo(type(value)).tiny) * math.factorial(k)
             if not value:
                 self.float_zeros.add(k)
-                return doubtful
-            if rational(value) < doubtful:  # That power may have kept a single bit.
+                return underflow_limit
+            if rational(value) < underflow_limit:  # That power may have kept a single bit.
                 return 2 * rational(value)
         return rational(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sknest._utils.intervals import Interval
+from sknest._utils.intervals import Interval, linear_combination
 from sknest.exact._builder import Builder, Expression, constant, relu, step, weighted_sum
 from sknest.exact._domain import unit_coordinates
 from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two
@@ -20,8 +20,8 @@ class AffineForm(NamedTuple):
     @property
     def max_abs(self) -> Rational:
         """The largest absolute value in the unit cube."""
-        terms = (Interval(ZERO, ONE) * slope for slope in self.slopes.values())
-        return sum(terms, Interval.point(self.offset)).magnitude
+        terms = [(slope, Interval(ZERO, ONE)) for slope in self.slopes.values()]
+        return linear_combination(terms, self.offset).magnitude
 
 
 class DigitBuilder:

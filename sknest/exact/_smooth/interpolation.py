@@ -43,11 +43,12 @@ class Interpolant(NamedTuple):
     error: Rational
     rounding: Rounding  # That of the values of f.
 
-    def is_refuted_by(self, miss: float) -> bool:
-        return miss > to_float(self.error) + samples.resolution(self.box, self.coefficients)
+    def is_refuted_by(self, observed: float) -> bool:
+        """Tell whether an observed error is over the bound by more than floats could explain."""
+        return observed > to_float(self.error) + samples.resolution(self.box, self.coefficients)
 
 
-class Piece(NamedTuple):
+class SeriesPiece(NamedTuple):
     """A series, the digits at which a network will evaluate it, and that network's error."""
 
     series: Series
@@ -55,22 +56,29 @@ class Piece(NamedTuple):
     error: Rational
 
 
+Piece = SeriesPiece  # The name under which the smooth approximator imports it.
+
+
 def trim(
     box: np.ndarray, degrees: np.ndarray, coefficients: np.ndarray, room: Rational, error: Rational
-) -> Piece:
-    """Spend `room` on a smaller network: up to half on dropping terms, and the rest on digits."""
+) -> SeriesPiece:
+    """Make a smaller network, whose error may exceed the series' `error` by `room`.
+
+    Up to half of `room` goes on dropping the smallest terms, and the remainder on reading fewer
+    digits. `degrees` has shape (n_terms, n_features), and `coefficients` has shape (n_terms,).
+    """
     order = np.argsort(np.abs(coefficients), kind="stable")
     running = np.cumsum(np.abs(coefficients[order])) * (1 + 2**-30)  # Covers its own rounding.
     n_dropped = int(np.searchsorted(running, to_float(room / 2), side="right"))
     dropped = rational(running[n_dropped - 1]) if n_dropped else ZERO
-    kept = np.sort(order[n_dropped:])
-    terms = zip(map(tuple, degrees[kept].tolist()), coefficients[kept].tolist(), strict=True)
-    series = Series.of_chebyshev(box, {index: rational(c) for index, c in terms})
+    remaining = np.sort(order[n_dropped:])
+    terms = zip(degrees[remaining].tolist(), coefficients[remaining].tolist(), strict=True)
+    series = Series.of_chebyshev(box, {tuple(row): rational(value) for row, value in terms})
     n_digits = digits_for(sum(series.slopes), room - dropped)
-    return Piece(series, n_digits, error + dropped + series.truncation_error(n_digits))
+    return SeriesPiece(series, n_digits, error + dropped + series.truncation_error(n_digits))
 
 
-def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None) -> Piece:
+def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None) -> SeriesPiece:
     """Fit what is left of `tol`, but at least a quarter of it, and cap the total degree."""
     box, coefficients, error, _ = interpolant
     degrees = np.indices(coefficients.shape).reshape(len(box), -1).T
@@ -80,17 +88,19 @@ def to_piece(interpolant: Interpolant, tol: Rational, degree: int | None = None)
     return trim(box, degrees[allowed], coefficients.ravel()[allowed], room, error)
 
 
-def _lebesgue(count: int) -> Rational:
+def _lebesgue_constant(count: int) -> Rational:
     """A bound on the norm of interpolation at this many Chebyshev nodes."""
     return rational(1 + 0.6367 * math.log(count))  # The factor is 2 / pi, rounded up.
 
 
 def plan_counts(box: np.ndarray, derivatives: Derivatives, tol: Rational) -> list[int]:
     """Return the nodes along each axis that prove an interpolation error of ``tol / 2``."""
-    counts, allowed = [], tol / (2 * len(box))
+    counts = []
+    allowed = tol / (2 * len(box))
     for low, high in box.tolist():
         counts.append(_fewest_nodes(low, high, derivatives, allowed))
-        allowed /= _lebesgue(counts[-1])  # Interpolating along this axis magnifies later errors.
+        # Interpolating along this axis magnifies the errors along later ones.
+        allowed /= _lebesgue_constant(counts[-1])
     check_counts(counts, "Raise tol, or narrow the bounds.")
     return counts
 
@@ -121,12 +131,12 @@ def proved_interpolant(
         samples.at_angles((np.arange(count) + 0.2) / count, *ends)
         for ends, count in zip(box.tolist(), counts, strict=True)
     ]
-    miss = samples.largest_miss(sampler, box, interpolant.coefficients, between)
-    if interpolant.is_refuted_by(miss):
+    observed = samples.largest_miss(sampler, box, interpolant.coefficients, between)
+    if interpolant.is_refuted_by(observed):
         raise ValueError(
             f"The sampled values contradict derivative_bound: it promises an error of "
-            f"{to_float(interpolant.error):.2g}, but {miss:.2g} occurs. State a larger bound, in "
-            "Python's own integers or fractions if NumPy's could overflow."
+            f"{to_float(interpolant.error):.2g}, but {observed:.2g} occurs. State a larger bound, "
+            "in Python's own integers or fractions if NumPy's could overflow."
         )
     return interpolant
 
@@ -135,30 +145,44 @@ def bounded_interpolant(
     sampler: Sampler, box: np.ndarray, derivatives: Derivatives, counts: Sequence[int]
 ) -> Interpolant:
     """Interpolate on a grid of Chebyshev nodes, taking the values as right to their `Rounding`."""
-    axes, node_error, remainder, norm = [], ZERO, ZERO, ONE
-    for ends, count in zip(box.tolist(), counts, strict=True):
-        low, high = map(rational, ends)
-        cosines = _cosines(count)[1 : 2 * count : 2] * power_of_two(-_FIXED_POINT_BITS)
-        nodes = [low + (high - low) * (1 + cosine) / 2 for cosine in cosines]
-        axes.append(samples.under_the_end(np.array([to_float(node) for node in nodes]), *ends))
-        node_error += max(abs(rational(x) - node) for x, node in zip(axes[-1], nodes, strict=True))
-        node_error += (high - low) * power_of_two(-_FIXED_POINT_BITS)
+    axes = []
+    node_error = ZERO  # How far a sampled point may be from its node, summed over the axes.
+    remainder = ZERO  # The error of interpolation at the true nodes.
+    norm = ONE  # How much interpolation magnifies an error in the values.
+    for (low, high), count in zip(box.tolist(), counts, strict=True):
         if derivatives(count) is None and low < high:
             raise ValueError(f"derivative_bound must be finite for k={count}. Lower the degree.")
-        remainder += norm * derivatives.remainder(high - low, count)
-        norm *= _lebesgue(count)
+        nodes, displacement = _float_nodes(low, high, count)
+        axes.append(nodes)
+        node_error += displacement
+        remainder += norm * derivatives.remainder(rational(high) - rational(low), count)
+        norm *= _lebesgue_constant(count)
 
     values, rounding = sampler(axes)
-    rounding, coefficients = samples.rounding_at_nodes(values, rounding), _transform(values)
-    in_values, slope = rational(rounding.error(values)), rational(derivatives(1))
+    rounding = samples.rounding_at_nodes(values, rounding)
+    slope = rational(derivatives(1))
+    value_error = rational(rounding.error(values))
     if rounding.is_coarse:
         # Such an f has probably rounded its input too.
-        in_values += slope * sum(map(rational, rounding.shift(box).tolist()))
-        remainder += in_values  # So that the bound holds against the values that f returns.
-    in_values += slope * node_error
-    in_coefficients = rational(np.abs(coefficients).sum()) * power_of_two(-52)
-    in_coefficients += coefficients.size * rational(FLOAT64.absolute)
-    return Interpolant(box, coefficients, remainder + norm * in_values + in_coefficients, rounding)
+        value_error += slope * sum(map(rational, rounding.shift(box).tolist()))
+        remainder += value_error  # So that the bound holds against the values that f returns.
+    value_error += slope * node_error
+
+    coefficients = _transform(values)
+    coefficient_error = rational(np.abs(coefficients).sum()) * power_of_two(-52)
+    coefficient_error += coefficients.size * rational(FLOAT64.absolute)
+    error = remainder + norm * value_error + coefficient_error
+    return Interpolant(box, coefficients, error, rounding)
+
+
+def _float_nodes(low: float, high: float, count: int) -> tuple[np.ndarray, Rational]:
+    """Return an interval's Chebyshev nodes as floats, and how far they are from the true ones."""
+    width = rational(high) - rational(low)
+    cosines = _cosines(count)[1 : 2 * count : 2] * power_of_two(-_FIXED_POINT_BITS)
+    nodes = [rational(low) + width * (1 + cosine) / 2 for cosine in cosines]
+    floats = samples.under_the_end(np.array([to_float(node) for node in nodes]), low, high)
+    displacement = max(abs(rational(x) - node) for x, node in zip(floats, nodes, strict=True))
+    return floats, displacement + width * power_of_two(-_FIXED_POINT_BITS)
 
 
 def _cosines(count: int) -> np.ndarray:
@@ -183,6 +207,7 @@ def _transform(values: np.ndarray) -> np.ndarray:
 
 
 def check_resolved(interpolant: Interpolant, tol: Rational) -> None:
+    """Refuse an interpolant whose error leaves less than a quarter of `tol` for the network."""
     if 4 * interpolant.error > 3 * tol:
         way_out = "compute f in float64" if interpolant.rounding.is_coarse else "rescale f"
         raise ValueError(

@@ -39,7 +39,8 @@ def piecewise_linear(
     >>> paper.piecewise_linear([0, 1, 3], [0, 2, 0])(2.5)
     Fraction(1, 2)
     """
-    xs, ys = list(map(rational, knots)), list(map(rational, values))
+    xs = list(map(rational, knots))
+    ys = list(map(rational, values))
     if not 0 < len(xs) == len(ys) or any(a >= b for a, b in pairwise(xs)):
         raise ValueError(
             f"knots must increase strictly and have one value each, but got {len(xs)} knots "
@@ -47,18 +48,23 @@ def piecewise_linear(
         )
     left, right = map(rational, end_slopes)
     inner = [(y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in pairwise(zip(xs, ys, strict=True))]
-    bends = [after - before for before, after in pairwise([0, *inner, right])]
+    slope_changes = [after - before for before, after in pairwise([0, *inner, right])]
     builder = Builder(1)
     (x,) = builder.inputs
     before_first, *hinges = builder.layer(relu(xs[0] - x), *(relu(x - knot) for knot in xs))
     start = ys[0] - before_first * left if left else ys[0]
-    return builder.build(weighted_sum(bends, hinges) + start)
+    return builder.build(weighted_sum(slope_changes, hinges) + start)
 
 
 def _staircase(n_steps: int, width: Rational) -> Network:
     """The floor on ``[0, n_steps + 1)`` by Lemma D.1, with two ReLUs for each step."""
-    corners = [c for k in range(1, n_steps + 1) for c in ((k - width, k - 1), (k, k))]
-    knots, values = zip(*(corners or [(0, 0)]), strict=True)
+    if n_steps == 0:
+        return piecewise_linear([0], [0])
+    knots = []
+    values = []
+    for k in range(1, n_steps + 1):
+        knots += [k - width, k]
+        values += [k - 1, k]
     return piecewise_linear(knots, values)
 
 
@@ -91,7 +97,9 @@ def bit_sum(n: int) -> Network:
         )
         # k - k_after is 1 while bits are still wanted, so relu(gated) is the bit or 0.
         gated = bit + (k - k_after) - 1
-        word, k, total = 2 * word - bit, k_after, total + counted
+        word = 2 * word - bit
+        k = k_after
+        total += counted
     counted, total = builder.layer(relu(gated), total)
     return builder.build(total + counted)
 
@@ -155,7 +163,8 @@ def raise_bit_sum(g: Network, n: int, r: int) -> Network:
     builder = Builder(1)
     (x,) = builder.inputs
     k, x = builder.layer(apply(floor, x), x)
-    word, total = x - k, constant(0)
+    word = x - k
+    total = constant(0)
     for i in range(n):
         block, word, k, past_start, past_end, total = builder.layer(
             apply(floor, word * shift), word, k, relu(k - i * m), relu(k - (i + 1) * m), total
@@ -219,7 +228,8 @@ def stored_bit_sum(bits: ArrayLike, n: int, s: int) -> Network:
     >>> [int(network(j)) for j in range(4)]
     [1, 1, 1, 2]
     """
-    (n, s), table = check_scale(n, s), np.asarray(bits)
+    n, s = check_scale(n, s)
+    table = np.asarray(bits)
     if table.shape != (n, n**s) or not np.isin(table, (0, 1)).all():
         raise ValueError(
             f"bits must be zeros and ones of shape (n, n**s) = {(n, n**s)}, "
@@ -266,7 +276,9 @@ def point_fit(y: Sequence[Number], eps: Number, n: int, s: int) -> Network:
     >>> [int(network(j)) for j in range(4)]
     [0, 1, 2, 1]
     """
-    (n, s), eps, y = check_scale(n, s), check_positive("eps", eps), list(map(rational, y))
+    n, s = check_scale(n, s)
+    eps = check_positive("eps", eps)
+    y = list(map(rational, y))
     m = n**s
     if not 0 < len(y) <= n * m:
         raise ValueError(f"y must hold 1 to n**(s + 1) = {n * m} values, but has {len(y)}.")
@@ -281,7 +293,8 @@ def point_fit(y: Sequence[Number], eps: Number, n: int, s: int) -> Network:
     ends = sorted({j for i in range(n) for j in (i * m, i * m + m - 1)})
     first_level = piecewise_linear(ends, [lowest + int(rows[j // m, 0]) for j in ends])
     builder = Builder(1)
-    (j,), level = builder.inputs, constant(0)
+    (j,) = builder.inputs
+    level = constant(0)
     # The paper adds the sum of the steps down. It must be subtracted.
     for sign, part in (
         (+1, _stored_bit_sum(steps > 0, reader)),

@@ -31,10 +31,12 @@ def floor(n: int, delta: Number) -> Network:
     n, _ = check_scale(n, 1)
     width = check_delta(delta) / power_of_two(n)
     builder = Builder(1)
-    (x,), total = builder.inputs, constant(0)
+    (x,) = builder.inputs
+    total = constant(0)
     for place in map(power_of_two, reversed(range(n))):
         digit, x, total = ramp(builder, x / place, width, x, total)
-        x, total = x - digit * place, total + digit * place
+        x -= digit * place
+        total += digit * place
     return builder.build(total)
 
 
@@ -64,11 +66,13 @@ def raise_floor(g: Network, n: int, s: int) -> Network:
     """
     n, s = check_scale(n, s)
     builder = Builder(1)
-    (x,), total = builder.inputs, constant(0)
+    (x,) = builder.inputs
+    total = constant(0)
     for j in reversed(range(n)):
         place = power_of_two(j * n**s)
         digit, x, total = builder.layer(apply(g, x / place), x, total)
-        x, total = x - digit * place, total + digit * place
+        x -= digit * place
+        total += digit * place
     return builder.build(total)
 
 
@@ -126,7 +130,9 @@ def capped_floor(n: int, r: int, delta: Number, J: int) -> Network:
     >>> network(4.5), network(9.99)
     (Fraction(4, 1), Fraction(9, 1))
     """
-    (n, r), delta, J = check_scale(n, r), check_delta(delta), check_count("J", J, least=0)
+    n, r = check_scale(n, r)
+    delta = check_delta(delta)
+    J = check_count("J", J, least=0)
     if power_of_two(n**r) < J:
         raise ValueError(f"J must be at most 2**(n**r) = 2**{n**r}. Raise n or r.")
     builder = Builder(1)
@@ -145,7 +151,8 @@ def _widening(n: int, r: int) -> Rational:
 
 def check_scale(n: int, height: int) -> tuple[int, int]:
     """Check the size and the height of a lemma that has O(n) weights of ``n**height`` bits."""
-    n, height = check_count("n", n), check_count("The height", height)
+    n = check_count("n", n)
+    height = check_count("The height", height)
     if height > MAX_HEIGHT:
         raise ValueError(f"The height must be at most {MAX_HEIGHT}, but got {height}.")
     check_size(n_weights=10 * n, n_bits=n ** (height + 1), advice="Lower n or the height.")

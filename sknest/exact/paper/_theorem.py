@@ -33,7 +33,9 @@ def cells_per_axis(d: int, n: int, s: int) -> int:
     >>> paper.cells_per_axis(3, 8, 1), int(8 ** (2 / 3))
     (4, 3)
     """
-    return int(iroot(check_count("n", n) ** (check_count("s", s) + 1), check_count("d", d))[0])
+    n_cells = check_count("n", n) ** (check_count("s", s) + 1)
+    root, _ = iroot(n_cells, check_count("d", d))
+    return int(root)
 
 
 def grid_fit(values: Sequence[Number], d: int, n: int, s: int, delta: Number) -> Network:
@@ -63,7 +65,8 @@ def grid_fit(values: Sequence[Number], d: int, n: int, s: int, delta: Number) ->
     >>> network(0.7), network.height
     (Fraction(5, 8), 2)
     """
-    K, delta = cells_per_axis(d, n, s), check_positive("delta", delta)
+    K = cells_per_axis(d, n, s)
+    delta = check_positive("delta", delta)
     check_theorem_size(d, n, s, everywhere=False, advice="Lower n or s.")
     if len(values) != K**d:
         raise ValueError(f"values must hold K**d = {K**d} numbers, but has {len(values)}.")
@@ -94,7 +97,8 @@ def bridged_rows(values: Sequence[Number], K: int) -> tuple[list[Rational], Rati
         rise = (following[0] - row[-1]) / (K + 1)
         y += row + [row[-1] + k * rise for k in range(1, K + 1)]
     y += rows[-1]
-    return y, max((abs(b - a) for a, b in pairwise(y)), default=0) or ONE, shift
+    largest_step = max((abs(after - before) for before, after in pairwise(y)), default=0)
+    return y, largest_step or ONE, shift
 
 
 def remove_strips(g: Network, delta: Number) -> Network:
@@ -120,14 +124,18 @@ def remove_strips(g: Network, delta: Number) -> Network:
     >>> 0.25 <= paper.remove_strips(g, delta=1 / 16)(0.49) <= 0.5
     True
     """
-    delta, d = check_positive("delta", delta), g.n_inputs
+    delta = check_positive("delta", delta)
+    d = g.n_inputs
     n_weights = sum(len(neuron._terms) for layer in g.layers for neuron in layer)
     check_size(n_weights=3**d * n_weights, advice="Use fewer inputs or a smaller network.")
     for axis in range(d):
         builder = Builder(d)
-        before, x, after = builder.inputs[:axis], builder.inputs[axis], builder.inputs[axis + 1 :]
-        copies = builder.inline(*(apply(g, *before, x + k * delta, *after) for k in (-1, 0, 1)))
-        g = builder.build(median(builder, copies))
+        calls = []
+        for shift in (-delta, 0, delta):
+            point = list(builder.inputs)
+            point[axis] += shift
+            calls.append(apply(g, *point))
+        g = builder.build(median(builder, builder.inline(*calls)))
     return g
 
 
