@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import pickle
+import types
 import warnings
 from fractions import Fraction
 
@@ -49,7 +50,8 @@ def by_hand(approximation):
 
 
 def test_a_sum_is_that_of_the_networks_and_takes_no_more_units():
-    a, b = square(bounds=[(-1, 2)]), decay([(0, 3)])
+    a = square(bounds=[(-1, 2)])
+    b = decay([(0, 3)])
     total = exact.add([a, b, a], [-3, Fraction(1, 7), 1], bias=0.5)
     assert total.bounds == ((0, 2),)
     assert units(total) == units(a) + units(b)
@@ -88,7 +90,9 @@ def test_a_product_meets_tol_with_units_in_proportion_to_its_factors(k):
 
 
 def test_the_default_product_adds_little_to_what_its_factors_bring():
-    a, b, x = square(), decay(), exact.linear([3])
+    a = square()
+    b = decay()
+    x = exact.linear([3])
     brought = (a.max_abs + a.error_bound) * (b.max_abs + b.error_bound) - a.max_abs * b.max_abs
     assert brought < (a * b).error_bound <= brought * Fraction(17, 16) * (1 + 1e-12)
     assert 0 < (x * x).error_bound <= 9 * 2**-52
@@ -138,23 +142,41 @@ TOUCHING = {
         smooth(lambda t: np.sin(t) ** 2, 2, bounds=[(-6, 6)]), exact.linear([1, 2, 3], bounds=BOX_3)
     ),
     "a product of sampled functions": lambda: 2 * smooth(np.sin) * smooth(np.cos, bounds=[(0, 2)]),
+    "a sum of sampled functions": lambda: (smooth(np.sin) + smooth(np.cos)) / math.sqrt(2),
     "pieces": lambda: exact.piecewise([square(bounds=[(-1, 0)]), decay()]),
 }
 
 
 @pytest.mark.parametrize("name", TOUCHING)
 def test_an_inner_function_may_touch_the_ends_but_not_cross_them(name):
-    inner, outer = TOUCHING[name](), decay()
+    inner = TOUCHING[name]()
+    outer = decay()
     plain = outer.error_bound + inner.error_bound
     assert plain <= exact.compose(outer, inner).error_bound <= plain * Fraction(3, 2)
-    shift = 8 * inner.error_bound
-    with pytest.raises(ValueError, match="must stay in the interval"):
-        exact.compose(outer, inner + shift if "edges" not in name else inner - shift)
+    margin = float(8 * inner.error_bound)
+    with pytest.raises(ValueError, match=r"must stay in the interval.*outside by"):
+        exact.compose(decay([(margin, 1 - margin)]), inner)
+
+
+def test_touching_an_end_is_proved_exactly_for_a_polynomial():
+    smoothstep = exact.polynomial([0, 0, 3, -2], tol=1e-9)
+    outer = decay()
+    composed = exact.compose(outer, smoothstep, clip=False)
+    assert composed.error_bound == outer.error_bound + smoothstep.error_bound
+
+
+def test_a_peak_of_a_sum_of_compositions_is_found_in_several_variables():
+    sine = smooth(np.sin, tol=1e-4, bounds=[(-2, 2)])
+    variables = [exact.linear(row, bounds=[(-2, 2)] * 4) for row in np.eye(4)]
+    total = exact.add([exact.compose(sine, x) for x in variables])
+    with pytest.raises(ValueError, match=r"it is 3\.9.*outside by"):
+        exact.compose(square(bounds=[(-5, 3.9)]), total)
 
 
 def test_weights_that_add_up_to_one_in_decimal_are_accepted():
     inner = exact.linear([0.1] * 10)
-    composed, true = exact.compose(square(1e-30), inner), (10 * Fraction(0.1)) ** 2
+    composed = exact.compose(square(1e-30), inner)
+    true = (10 * Fraction(0.1)) ** 2
     assert 1e-30 < true - composed.network([1] * 10) <= composed.error_bound <= 1e-15
 
 
@@ -211,7 +233,8 @@ def test_without_clipping_a_margin_is_refused_unless_outer_is_known_there():
 
 def test_a_search_that_falls_short_is_refused_unless_outer_is_known_beyond():
     # With no slope to go by, the search has only the network's layers, which show little.
-    inner, outer = dataclasses.replace(square(), lipschitz=None), square()
+    inner = dataclasses.replace(square(), lipschitz=None)
+    outer = square()
     with pytest.raises(ValueError, match=r"could not be proved.*clip=True"):
         exact.compose(decay(), inner)
     composed = exact.compose(outer, inner)
@@ -242,23 +265,50 @@ def test_a_long_chain_composes_and_pickles():
     assert composed.error_bound == decay().error_bound
 
 
+def test_a_pickle_keeps_what_is_known_of_the_target():
+    parabola = exact.polynomial([0, 4, -4], tol=1e-6)
+    restored = pickle.loads(pickle.dumps(parabola))
+    expected = exact.compose(decay(), parabola, clip=False).error_bound
+    assert exact.compose(decay(), restored, clip=False).error_bound == expected
+
+
+FORMER_CLASSES = {
+    "bernstein": ["Table"],
+    "branches": ["Composition", "Pieces", "Product", "Sum"],
+    "formula": ["Peak"],
+    "intervals": ["Interval"],
+    "leaves": ["NearChords", "NearNetwork", "NearSeries", "Polynomial"],
+}
+
+
+@pytest.mark.parametrize("module", FORMER_CLASSES)
+def test_a_pickle_that_names_the_formulas_of_0_2_opens(module):
+    approximation = by_hand(square())
+    vars(approximation)["_formula"] = types.SimpleNamespace(box=(0, 1))
+    data = pickle.dumps(approximation, protocol=2)  # It names a class in two lines of text.
+    for name in FORMER_CLASSES[module]:
+        former = f"sknest.exact._smooth.{module}\n{name}\n".encode()
+        restored = pickle.loads(data.replace(b"types\nSimpleNamespace\n", former))
+        assert restored.network(0.3) == approximation.network(0.3)
+        assert restored.error_bound == approximation.error_bound
+        assert not hasattr(restored, "_formula")
+
+
 def test_tiles_give_each_border_to_the_piece_above():
     boxes = [[(0.3, 1), (0.5, 1)], [(0, 0.3), (0, 1)], [(0.3, 1), (0, 0.5)]]
     network = exact.piecewise([level(i - 1, box) for i, box in enumerate(boxes)]).network
     xs = [-5, 0, Fraction(0.3) - HAIR, 0.3, 1, 5]
     for x, y in itertools.product(xs, [-5, 0, Fraction(1, 2) - HAIR, 0.5, 1, 5]):
-        assert network(x, y) == (0 if x < 0.3 else -1 if y >= 0.5 else 1)
+        on_the_right = -1 if y >= 0.5 else 1
+        assert network(x, y) == (0 if x < 0.3 else on_the_right)
 
 
 def test_the_first_region_wins_and_keeps_its_border():
     pieces = [level(0, SQUARE), level(1, [(0.25, 0.5)] * 2), level(2, SQUARE)]
     network = exact.piecewise(pieces, regions=[None, ([], []), (np.array([[3, 3]]), [2])]).network
     third = Fraction(1, 3)
-    assert [network(0.5, 0.5), network(Fraction(1, 2) + HAIR, 0.5), network(third, third)] == [
-        1,
-        0,
-        1,
-    ]
+    assert network(0.5, 0.5) == network(third, third) == 1
+    assert network(Fraction(1, 2) + HAIR, 0.5) == 0
     assert [network(0, 2 * third), network(0, 2 * third + HAIR), network(-9, 0.9)] == [2, 0, 0]
 
 
@@ -295,13 +345,15 @@ def test_shallow_allows_for_float32():
         exact.shallow(f, 1, tol=1e-6, bounds=[(100, 100.1)])
 
 
-X, PLANE = exact.linear([1]), exact.linear([1, 1])
+X = exact.linear([1])
+PLANE = exact.linear([1, 1])
 HALF = ([[1, 1]], [1])
 
 
 def copies(count):
     """Distinct networks of 40,000 weights, which share their neurons and so cost little."""
-    layers = exact.shallow(np.sin, 1, tol=3e-10).network.layers
+    hinges = [exact.Neuron(dict.fromkeys(range(200), 1), activation="relu")] * 200
+    layers = [[exact.Neuron({0: 1})] * 200, hinges, [exact.Neuron({0: 1})]]
     return [dataclasses.replace(X, network=exact.Network(1, layers)) for _ in range(count)]
 
 

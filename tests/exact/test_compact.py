@@ -45,7 +45,8 @@ def test_every_cell_of_any_table_is_read_back(shape, height, digits):
 
 @pytest.mark.parametrize("height", [1, 2, 3, 4])
 def test_long_words_are_read_back(height):
-    rng, layout = np.random.default_rng(0), CompactLayout((6000,), height, 1, everywhere=False)
+    rng = np.random.default_rng(0)
+    layout = CompactLayout((6000,), height, 1, everywhere=False)
     levels = np.cumsum(rng.integers(-1, 2, 6000))
     network = compact_network(levels, 1.0, layout, strip_bits=4)
     length = math.prod(layout.repeats)

@@ -37,7 +37,8 @@ def test_calling_a_network_agrees_with_walking_its_layers():
 
 
 def test_a_shared_activation_is_counted_once():
-    builder, g = Builder(2), absolute()
+    g = absolute()
+    builder = Builder(2)
     x, y = builder.inputs
     network = builder.build(sum(builder.layer(apply(g, x), apply(g, y), apply(g, x - y))))
     assert network(1, -2) == network([1, -2]) == 6

@@ -35,7 +35,9 @@ def assert_sums_bits(network, length):
 @pytest.mark.parametrize("n", range(1, 6))
 def test_lemma_c2(n):
     network = paper.floor(n, Fraction(1, 7))
-    assert (network.height, network.width <= 4, network.depth <= 4 * n - 1) == (1, True, True)
+    assert network.height == 1
+    assert network.width <= 4
+    assert network.depth <= 4 * n - 1
     assert_is_floor(network, 2**n, Fraction(1, 7))
 
 
@@ -61,8 +63,10 @@ def test_lemma_c1(n, r):
 
 @pytest.mark.parametrize(("n", "r"), SMALL)
 def test_proposition_b1(n, r):
-    most, delta = 2 ** (n**r), Fraction(1, 9)
-    for J in range(most + 1) if most <= 16 else (37, most):
+    most = 2 ** (n**r)
+    delta = Fraction(1, 9)
+    caps = range(most + 1) if most <= 16 else (37, most)
+    for J in caps:
         network = paper.capped_floor(n, r, delta, J)
         assert network.height == r
         assert network.n_parameters <= 36 * (r + 7) * n
@@ -80,7 +84,9 @@ def test_lemma_d1():
 @pytest.mark.parametrize("n", range(1, 7))
 def test_lemma_d6(n):
     network = paper.bit_sum(n)
-    assert (network.height, network.width <= 7, network.depth <= 2 * n + 1) == (1, True, True)
+    assert network.height == 1
+    assert network.width <= 7
+    assert network.depth <= 2 * n + 1
     assert_sums_bits(lambda x: network(x % 1, x // 1), n)
 
 
@@ -111,7 +117,8 @@ def test_lemma_d2(n, s):
 
 @pytest.mark.parametrize(("n", "s"), SMALL)
 def test_lemma_d3(n, s):
-    rng, m = random.Random(n + 10 * s), n**s
+    rng = random.Random(n + 10 * s)
+    m = n**s
     for bits in ([[1] * m] * n, [rng.choices((0, 1), k=m) for _ in range(n)]):
         network = paper.stored_bit_sum(bits, n, s)
         assert network.height == s
@@ -122,7 +129,8 @@ def test_lemma_d3(n, s):
 
 @pytest.mark.parametrize(("n", "s"), SMALL)
 def test_proposition_b2(n, s):
-    rng, eps = random.Random(n + 10 * s), Fraction(2, 7)
+    rng = random.Random(n + 10 * s)
+    eps = Fraction(2, 7)
     for length in {n ** (s + 1), n**s // 2 + 1}:
         y = [Fraction(100)]
         while len(y) < length:
@@ -163,9 +171,10 @@ def test_theorem_a1(d, s, n):
     for cell in itertools.product(range(K), repeat=d):
         low = [Fraction(k, K) for k in cell]
         high = [Fraction(k + 1, K) - (delta if k < K - 1 else 0) for k in cell]
-        assert network(low) == network(high)
-        assert 0 <= ridge(low) - network(low) <= bound / 2
-        assert abs(network(high) - ridge(high)) <= bound
+        value = network(low)
+        assert value == network(high)
+        assert 0 <= ridge(low) - value <= bound / 2
+        assert abs(value - ridge(high)) <= bound
     for wild in ([-7] * d, [Fraction(1, K) - delta / 2] * d):
         assert abs(network(wild)) <= ridge([0]) + math.sqrt(d)
 

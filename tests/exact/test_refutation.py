@@ -58,7 +58,8 @@ def random_point(rng, bounds):
 def neighbours(point, bounds):
     for axis, (low, high) in enumerate(ends_of(bounds)):
         for step in (-HAIR, HAIR):
-            if low <= (moved := point[axis] + step * (high - low)) <= high:
+            moved = point[axis] + step * (high - low)
+            if low <= moved <= high:
                 yield (*point[:axis], moved, *point[axis + 1 :])
 
 
@@ -78,7 +79,8 @@ def random_tol(rng):
 
 def linear(rng, box, scale):
     weights, bias = random_form(rng, box)
-    weights, bias = [w * scale for w in weights], bias * scale
+    weights = [w * scale for w in weights]
+    bias = bias * scale
     return Case(exact.linear(weights, bias, bounds=box), lambda x: dot(weights, x) + bias)
 
 
@@ -141,7 +143,9 @@ def digits(rng, box, scale):
 
 
 def leaf(rng, box, scale):
-    kinds = [linear, polynomial, linear_product, chebyshev, *[shallow] * (len(box) == 1)]
+    kinds = [linear, polynomial, linear_product, chebyshev]
+    if len(box) == 1:
+        kinds.append(shallow)
     return rng.choice(kinds)(rng, box, scale)
 
 
@@ -163,7 +167,8 @@ def borders_of(cases):
 def total(rng, box, scale, depth):
     cases = [anything(rng, b, scale, depth) for b in (box, widened(rng, box))]
     cases += cases[: rng.randint(0, 1)]
-    weights, bias = [mpq(rng.randint(-5, 5), 3) for _ in cases], scale * rng.randint(-1, 1)
+    weights = [mpq(rng.randint(-5, 5), 3) for _ in cases]
+    bias = scale * rng.randint(-1, 1)
     return Case(
         exact.add([case.approximation for case in cases], weights, bias),
         lambda x: dot(weights, [case.target(x) for case in cases]) + bias,
@@ -190,7 +195,8 @@ def composition(rng, box, scale, depth):
     size = max(map(abs, seen)) or 1
     room = size * rng.choice([0, 0, mpq(1, 1000), 1, 9])
     interval = [(float(min(seen) - room), float(max(*seen, min(seen) + size / 8) + room))]
-    outer, ((low, high),) = leaf(rng, interval, scale), ends_of(interval)
+    outer = leaf(rng, interval, scale)
+    ((low, high),) = ends_of(interval)
     try:
         approximation = exact.compose(outer.approximation, inner.approximation, clip=False)
     except ValueError as error:
@@ -213,15 +219,20 @@ def tiles(rng, box, scale, depth):
         joint = low + (high - low) * rng.choice([0.3, 0.5])
         return joint, [[*box[:axis], s, *box[axis + 1 :]] for s in ((low, joint), (joint, high))]
 
-    first, second = rng.randrange(len(box)), rng.randrange(len(box))
-    a, (below, above) = cut(box, first)
-    b, boxes = cut(above, second)
+    first = rng.randrange(len(box))
+    second = rng.randrange(len(box))
+    first_joint, (below, above) = cut(box, first)
+    second_joint, boxes = cut(above, second)
     cases = [anything(rng, below, scale, depth), *(leaf(rng, tile, scale) for tile in boxes)]
-    return Case(
-        exact.piecewise([case.approximation for case in cases]),
-        lambda x: cases[0 if x[first] < a else 1 if x[second] < b else 2].target(x),
-        (*borders_of(cases), *(p for tile in boxes for p in itertools.product(*ends_of(tile)))),
-    )
+    corners = [corner for tile in boxes for corner in itertools.product(*ends_of(tile))]
+
+    def target(x):
+        if x[first] < first_joint:
+            return cases[0].target(x)
+        return cases[1 if x[second] < second_joint else 2].target(x)
+
+    joined = exact.piecewise([case.approximation for case in cases])
+    return Case(joined, target, (*borders_of(cases), *corners))
 
 
 def patches(rng, box, scale, depth):
@@ -233,8 +244,10 @@ def patches(rng, box, scale, depth):
     regions = [(A, [dot(row, p) for row in A]) for A, p in zip(matrices, points, strict=True)]
 
     def target(x):
-        for case, own, (A, b) in zip(cases, (smaller, box), regions, strict=False):
-            in_box = all(low <= t <= high for t, (low, high) in zip(x, ends_of(own), strict=True))
+        for case, bounds, (A, b) in zip(cases, (smaller, box), regions, strict=False):
+            in_box = all(
+                low <= t <= high for t, (low, high) in zip(x, ends_of(bounds), strict=True)
+            )
             if in_box and all(dot(row, x) <= limit for row, limit in zip(A, b, strict=True)):
                 return case.target(x)
         return cases[-1].target(x)
@@ -249,7 +262,8 @@ def patches(rng, box, scale, depth):
 def refute(rng, case):
     """Check the error, max_abs, the Lipschitz constant, and the range that compose relies on."""
     approximation, target, borders = case
-    bounds, formula = approximation.bounds, formula_of(approximation)
+    bounds = approximation.bounds
+    formula = formula_of(approximation)
     ends = ends_of(bounds)
     borders = [p for p in borders if all(a <= t <= b for t, (a, b) in zip(p, ends, strict=True))]
     borders = rng.sample(borders, min(len(borders), 4))
@@ -257,7 +271,8 @@ def refute(rng, case):
     points += [near for point in borders for near in neighbours(point, bounds)]
     slack = mpq(approximation.max_abs + approximation.error_bound) / 2**350  # The oracle's own.
     for x in points:
-        output, true = mpq(approximation.network(x)), target(x)
+        output = mpq(approximation.network(x))
+        true = target(x)
         assert abs(output - true) <= mpq(approximation.error_bound) + slack
         assert abs(output) <= approximation.max_abs
         if approximation.lipschitz is not None:
@@ -294,7 +309,8 @@ def test_no_bound_of_a_nested_combination_is_refuted(kind, seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_sum_of_products_is_close_to_its_one_series(seed):
-    rng, box = random.Random(seed), [(-1, 0.5), (0.1, 1)][: 1 + seed % 2]
+    rng = random.Random(seed)
+    box = [(-1, 0.5), (0.1, 1)][: 1 + seed % 2]
     a, b, c = (kind(rng, widened(rng, box), mpq(3)) for kind in (chebyshev, chebyshev, polynomial))
     whole = (a.approximation - c.approximation) * b.approximation * -2 + 1
     formula = formula_of(whole)
@@ -319,7 +335,9 @@ def test_the_search_bounds_a_polynomial_tightly(seed):
 @pytest.mark.parametrize("precision", [1e-1, 1e-3, 1e-9])
 @pytest.mark.parametrize("seed", range(6))
 def test_the_search_in_floats_bounds_the_exact_maximum(seed, precision):
-    rng, d, scale = np.random.default_rng(seed), 1 + seed % 3, mpq(SCALES[1 + seed])
+    rng = np.random.default_rng(seed)
+    d = 1 + seed % 3
+    scale = mpq(SCALES[1 + seed])
     powers = rng.integers(-9, 9, (7 - d,) * d).astype(object) * scale
     box = [(-1, 0.75), (-0.5, 1), (0.1, 1)][:d]
     formula = formula_of(exact.polynomial(dict(np.ndenumerate(powers)), tol=scale, bounds=box))
@@ -331,7 +349,8 @@ def test_the_search_in_floats_bounds_the_exact_maximum(seed, precision):
 
 def test_no_bound_of_a_high_degree_is_refuted():
     approximation = exact.chebyshev(lambda X: np.sin(200 * X), lambda k: 200**k, tol=0.01)
-    formula, rng = formula_of(approximation), random.Random(0)
+    formula = formula_of(approximation)
+    rng = random.Random(0)
     for x in (mpq(rng.randint(1, 998), 999) for _ in range(20)):
         values = formula.enclose((Interval(x, x + mpq(1, 10 ** rng.randint(3, 6))),))
         assert values.low <= precisely(gmpy2.sin, 200 * x) <= values.high

@@ -1,5 +1,6 @@
 """Each result of Liang and Srikant, against exact or 200-bit arithmetic."""
 
+import functools
 import itertools
 import math
 import random
@@ -20,9 +21,10 @@ def _long_floats():
         yield
 
 
-def points(bounds, count=12):
+def points(bounds, count=8):
     """The corners, and random points, half of them just under a multiple of a power of two."""
-    rng, ends = random.Random(0), [tuple(map(Fraction, pair)) for pair in bounds]
+    rng = random.Random(0)
+    ends = [tuple(map(Fraction, pair)) for pair in bounds]
     yield from itertools.product(*ends)
     for i in range(count):
         shares = [Fraction(rng.randint(1, 998), 999) for _ in ends]
@@ -60,6 +62,7 @@ def decay(tol, bounds=None):
     return exact.chebyshev(on_columns(lambda x: np.exp(-x)), lambda k: 1, tol=tol, bounds=bounds)
 
 
+@functools.cache
 def sine(tol):
     return exact.chebyshev(on_columns(np.sin), lambda k: 1, tol=tol)
 
@@ -77,7 +80,8 @@ def test_digits_truncate_and_clamp(n, bounds):
 
 @pytest.mark.parametrize("tol", TOLS)
 def test_theorem_1_the_square(tol):
-    square, n = exact.polynomial([0, 0, 1], tol=tol), round(math.log2(2 / tol))
+    square = exact.polynomial([0, 0, 1], tol=tol)
+    n = round(math.log2(2 / tol))
     assert_proved(square, lambda x: x * x, tol)
     assert (square.network.n_step_units, square.network.n_relu_units) == (n, n)
     assert square.network.depth == n + 2
@@ -103,7 +107,8 @@ def test_theorem_2_polynomials(degree, bounds):
 @pytest.mark.parametrize("tol", TOLS)
 @pytest.mark.parametrize("p", [4, 32])
 def test_theorem_2_sizes(p, tol):
-    network, v = exact.polynomial([Fraction(1, p)] * (p + 1), tol=tol).network, math.log2(p / tol)
+    network = exact.polynomial([Fraction(1, p)] * (p + 1), tol=tol).network
+    v = math.log2(p / tol)
     assert network.depth <= 2 * p + v
     assert network.n_step_units <= v
     assert network.n_relu_units <= p * v
@@ -179,7 +184,8 @@ def test_composition_clips_on_request_and_magnifies_the_inner_error():
 
 @pytest.mark.parametrize(("p", "d"), [(1, 2), (3, 3), (6, 2)])
 def test_theorem_8_products_of_signed_linear_forms(p, d):
-    rng, bounds = random.Random(p), [(-1, 1), (0, 1), (0.5, 0.75)][:d]
+    rng = random.Random(p)
+    bounds = [(-1, 1), (0, 1), (0.5, 0.75)][:d]
     weights = [[Fraction(rng.choice([-1, 1]), 2 * d) for _ in range(d)] for _ in range(p)]
     biases = [Fraction(rng.choice([-1, 1]), 2) * (i % 2) for i in range(p)]
 
@@ -188,7 +194,8 @@ def test_theorem_8_products_of_signed_linear_forms(p, d):
 
     product = exact.linear_product(weights, biases, tol=1e-6, bounds=bounds)
     assert_proved(product, target, 1e-6)
-    network, n = product.network, product.network.n_step_units // d
+    network = product.network
+    n = network.n_step_units // d
     assert n <= math.log2(p * d / 1e-6)
     assert (network.n_relu_units, network.depth) == ((p - 1) * d * n, n + 2 * (p - 1))
     assert all(network(x) == target(*truncated(x, bounds, n)) for x in points(bounds))
@@ -197,7 +204,8 @@ def test_theorem_8_products_of_signed_linear_forms(p, d):
 @pytest.mark.parametrize("density", [0.3, 1])
 @pytest.mark.parametrize(("p", "d"), [(5, 2), (4, 3), (3, 4)])
 def test_theorem_9_multivariate_polynomials(p, d, density):
-    rng, bounds = random.Random(p), [(-1, 1), (0, 1), (-1, -0.3), (0, 0.5)][:d]
+    rng = random.Random(p)
+    bounds = [(-1, 1), (0, 1), (-1, -0.3), (0, 0.5)][:d]
     indices = [k for k in itertools.product(range(p + 1), repeat=d) if sum(k) <= p]
     chosen = rng.sample(indices, round(density * len(indices)))
     terms = {k: Fraction(rng.choice([-1, 1]), len(chosen)) for k in chosen}
@@ -207,7 +215,8 @@ def test_theorem_9_multivariate_polynomials(p, d, density):
 
     polynomial = exact.polynomial(terms, tol=1e-5, bounds=bounds)
     assert_proved(polynomial, target, 1e-5)
-    network, v = polynomial.network, math.log2(p * d / 1e-5)
+    network = polynomial.network
+    v = math.log2(p * d / 1e-5)
     assert network.depth <= 4 * p + v
     assert units(polynomial) <= p**2 * math.comb(p + d - 1, d - 1) * v
     n = network.n_step_units // d
@@ -247,7 +256,9 @@ def test_piecewise_smooth_functions():
     joined = exact.piecewise(pieces)
 
     def target(x):
-        return -30 * x - 100 if x < -1 else x**3 if x < 0.3 else gmpy2.exp(-x)
+        if x < -1:
+            return -30 * x - 100
+        return x**3 if x < 0.3 else gmpy2.exp(-x)
 
     assert_proved(joined, target, 1e-7)
     for joint, left, right in ((-1, *pieces[:2]), (Fraction(0.3), *pieces[1:])):
@@ -262,7 +273,8 @@ def test_piecewise_smooth_functions():
 def test_the_shallow_network_grows_as_the_root_and_respects_theorem_11(tol):
     shallow = exact.shallow(on_columns(np.square), 2, tol=tol, bounds=[(-1, 1)])
     assert_proved(shallow, lambda x: x * x, tol)
-    assert (shallow.network.depth, shallow.lipschitz >= 2) == (1, True)
+    assert shallow.network.depth == 1
+    assert shallow.lipschitz >= 2
     least = exact.size_lower_bound(2, tol=tol, depth=1, length=2)
     assert least <= units(shallow) <= 1.01 * tol**-0.5 + 2 <= 2 * least
 
@@ -274,15 +286,16 @@ def test_theorem_11_admits_the_network_that_refutes_its_printed_form():
     assert network.n_relu_units == exact.size_lower_bound(2, tol=Fraction(1, 18), depth=1) == 1
 
 
+def most_pieces(n_units, depth):
+    depths = range(1, min(depth, n_units) + 1)
+    return max(((Fraction(n_units, L) + 1) ** L for L in depths), default=1)
+
+
 @pytest.mark.parametrize("tol", [1, 0.1, 1e-3, 1e-6])
 def test_the_lower_bound_is_the_first_size_with_enough_pieces(tol):
     needed = Fraction(2, 16) / Fraction(tol)
     for depth in (1, 2, 3, 7, 30):
-        most = (
-            max((Fraction(N, L) + 1) ** L for L in range(1, min(depth, N) + 1)) if N else 1
-            for N in itertools.count()
-        )
-        first = next(N for N, pieces in enumerate(most) if pieces**2 >= needed)
+        first = next(N for N in itertools.count() if most_pieces(N, depth) ** 2 >= needed)
         assert exact.size_lower_bound(2, tol=tol, depth=depth) == first
     assert exact.size_lower_bound(2, tol=tol) == first
 

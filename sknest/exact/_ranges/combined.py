@@ -12,13 +12,7 @@ from sknest._utils.branch_and_bound import Maximum
 from sknest._utils.intervals import Interval, hull, linear_combination
 from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two, round_up
 from sknest.exact._ranges import chebyshev
-from sknest.exact._ranges.boxes import (
-    Box,
-    Point,
-    intersect_boxes,
-    linear_combination,
-    round_outward,
-)
+from sknest.exact._ranges.boxes import Box, Point, intersect_boxes, round_outward
 from sknest.exact._ranges.formula import (
     MAX_EXPANSION_VARIABLES,
     MAX_EXPANSION_WORK,
