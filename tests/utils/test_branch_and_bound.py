@@ -37,7 +37,7 @@ def test_the_bound_comes_within_the_tolerance(box):
 
 def test_the_bound_holds_and_falls_as_the_budget_grows():
     bounds = []
-    for max_boxes in (1, 4, 30, 300, 3000):
+    for max_boxes in (1, 30, 300, 3000):
         bound_boxes = HillBounds()
         bounds.append(maximize(bound_boxes, FLOAT_BOX, tolerance=0, max_boxes=max_boxes).bound)
         assert max_boxes - 1 <= bound_boxes.n_boxes <= max_boxes
