@@ -17,7 +17,7 @@ from sknest.exact._ranges.sampled import SeriesFormula
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.approximation import Approximation, make_approximation
 from sknest.exact._smooth.derivatives import DerivativeBound, Derivatives
-from sknest.exact._smooth.digits import AffineForm, DigitBuilder, count_weights, digits_for
+from sknest.exact._smooth.digits import DigitBuilder, UnitCubeForm, count_weights, digits_for
 from sknest.exact._smooth.series import ADVICE, Degrees, Series
 
 
@@ -299,7 +299,7 @@ def _affine_formula(weights: Sequence[Number], bias: Number, box: np.ndarray) ->
     return PolynomialFormula(as_box(box), terms)
 
 
-def _unit_form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> AffineForm:
+def _unit_form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> UnitCubeForm:
     """Restate ``weights @ x + bias`` for the box's unit coordinates."""
     slopes = {}
     offset = rational(bias)
@@ -307,4 +307,4 @@ def _unit_form(weights: Sequence[Number], bias: Number, box: np.ndarray) -> Affi
         offset += rational(weight) * side.low
         if weight:
             slopes[axis] = rational(weight) * side.width
-    return AffineForm(slopes, offset)
+    return UnitCubeForm(slopes, offset)

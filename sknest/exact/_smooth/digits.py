@@ -11,7 +11,7 @@ from sknest.exact._domain import unit_coordinates
 from sknest.exact._numbers import ONE, ZERO, Rational, ceil_log2, power_of_two
 
 
-class AffineForm(NamedTuple):
+class UnitCubeForm(NamedTuple):
     """The affine function ``offset + sum(slopes[i] * u[i])`` of a point u in the unit cube."""
 
     slopes: Mapping[int, Rational]
@@ -55,14 +55,14 @@ class DigitBuilder:
         self._bits = outputs[n_inputs:n_carried]
         return outputs[n_carried:]
 
-    def value(self, form: AffineForm) -> Expression:
+    def value(self, form: UnitCubeForm) -> Expression:
         """Return the form at the truncated input. This takes no layer."""
         terms = [self._truncated[axis] for axis in form.slopes]
         return weighted_sum([*form.slopes.values(), ONE], [*terms, form.offset])
 
     def multiply(
         self,
-        pairs: Sequence[tuple[AffineForm, Expression]],
+        pairs: Sequence[tuple[UnitCubeForm, Expression]],
         limit: Rational,
         carried: Sequence[Expression] = (),
     ) -> tuple[list[Expression], list[Expression]]:

@@ -12,7 +12,7 @@ from sknest.exact._numbers import ONE, ZERO, Rational
 from sknest.exact._ranges.boxes import as_box
 from sknest.exact._ranges.formula import Formula
 from sknest.exact._smooth.approximation import Approximation, make_approximation
-from sknest.exact._smooth.digits import AffineForm, DigitBuilder, count_weights
+from sknest.exact._smooth.digits import DigitBuilder, UnitCubeForm, count_weights
 
 Degrees = tuple[int, ...]  # A degree for each variable.
 
@@ -28,12 +28,12 @@ class Series:
 
     box: np.ndarray
     terms: dict[Degrees, Rational]
-    variables: list[AffineForm]  # Each variable, as a function of the box's unit coordinates.
+    variables: list[UnitCubeForm]  # Each variable, as a function of the box's unit coordinates.
     is_chebyshev: bool
 
     @classmethod
     def of_chebyshev(cls, box: np.ndarray, terms: dict[Degrees, Rational]) -> "Series":
-        variables = [AffineForm({axis: 2 * ONE}, -ONE) for axis in range(len(box))]
+        variables = [UnitCubeForm({axis: 2 * ONE}, -ONE) for axis in range(len(box))]
         return cls(box, terms, variables, is_chebyshev=True)
 
     @classmethod
@@ -44,7 +44,7 @@ class Series:
         for axis, side in enumerate(as_box(box.tolist())):
             radius = side.magnitude or ONE
             radii.append(radius)
-            variables.append(AffineForm({axis: side.width / radius}, side.low / radius))
+            variables.append(UnitCubeForm({axis: side.width / radius}, side.low / radius))
         scaled = {}
         for degrees, coefficient in terms.items():
             for radius, k in zip(radii, degrees, strict=True):

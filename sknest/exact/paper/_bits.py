@@ -41,7 +41,7 @@ def piecewise_linear(
     """
     xs = list(map(rational, knots))
     ys = list(map(rational, values))
-    if not 0 < len(xs) == len(ys) or any(a >= b for a, b in pairwise(xs)):
+    if not 0 < len(xs) == len(ys) or any(x0 >= x1 for x0, x1 in pairwise(xs)):
         raise ValueError(
             f"knots must increase strictly and have one value each, but got {len(xs)} knots "
             f"and {len(ys)} values."
@@ -282,7 +282,7 @@ def point_fit(y: Sequence[Number], eps: Number, n: int, s: int) -> Network:
     m = n**s
     if not 0 < len(y) <= n * m:
         raise ValueError(f"y must hold 1 to n**(s + 1) = {n * m} values, but has {len(y)}.")
-    if min(y) < 0 or any(abs(b - a) > eps for a, b in pairwise(y)):
+    if min(y) < 0 or any(abs(y1 - y0) > eps for y0, y1 in pairwise(y)):
         raise ValueError("y must be non-negative, with steps of at most eps. Shift y or raise eps.")
     lowest = min(y) // eps
     levels = np.array([int(value // eps - lowest) for value in y], dtype=np.int32)
