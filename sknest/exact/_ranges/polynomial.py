@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from sknest._utils.branch_and_bound import Maximum
 from sknest._utils.intervals import Interval, linear_combination
@@ -174,6 +173,9 @@ def _degree_by_axis(terms: Terms) -> dict[int, int]:
 
 def _independent_groups(terms: Terms) -> list[Terms]:
     """Group the terms, other than the constant, so that no two groups share a variable."""
+    # Opening any model file imports this module, and should not pay for scipy.cluster.
+    from scipy.cluster.hierarchy import DisjointSet
+
     first_axis = {monomial: monomial[0][0] for monomial in terms if monomial != CONSTANT}
     connected = DisjointSet(axis for monomial in terms for axis, _ in monomial)
     for monomial, first in first_axis.items():
