@@ -4,6 +4,7 @@ import numpy as np
 
 from sknest._intervals.residual_model import N_OWN_FEATURES
 from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.parts.base import Weights
 from sknest._model.vote import Vote
 from sknest._registry import make_solver
 from sknest._solvers.base import Solver
@@ -11,12 +12,12 @@ from sknest._surrogate.prior import Prior
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import require
 
-_MAX_BATCHES = 2**36  # Years of training.
+_MAX_BATCHES = 2**36  # More than years of training could reach.
 _FLOATS = np.float32, np.float64
 
 
 def check_model(model: TrainedModel, n_features: int) -> None:
-    """Raise ValueError for anything that fitting on so many columns could not have made."""
+    """Raise ValueError for anything that a fit on ``n_features`` columns could not have made."""
     ensemble = model.ensemble
     require(ensemble.encoder.groups and ensemble.members, "there are no columns, or no members")
     _check_columns(ensemble, n_features)
@@ -69,23 +70,27 @@ def _check_member(member: MemberState, ensemble: Ensemble) -> None:
 
 def _check_weights(member: MemberState) -> None:
     slots = list(member.architecture.slots())
-    for name, shape, *_ in slots:
-        stored = member.weights.get(name, np.array(None))
-        is_count = name.endswith("batches_tracked")
-        dtypes = (np.int64,) if is_count else _FLOATS
-        require(
-            stored.shape == shape and stored.dtype in dtypes,
-            f"{name} is missing, or is not an array of shape {shape} and the right dtype",
-        )
-        require(np.isfinite(stored).all(), f"{name} is not finite")
-        if is_count:
-            require(0 <= stored <= _MAX_BATCHES, f"{name} is not a count of steps")
-        if name.endswith("running_var"):
-            require((stored >= 0).all(), f"{name} is negative")
+    for slot in slots:
+        _check_tensor(slot.name, slot.shape, member.weights)
 
-    strays = member.weights.keys() - {slot.name for slot in slots}
-    strays |= member.optimizer_state.keys() - {slot.name for slot in slots if slot.trained}
-    require(not strays, f"the tensors {strays!r:.100} do not belong")
+    unknown = member.weights.keys() - {slot.name for slot in slots}
+    unknown |= member.optimizer_state.keys() - {slot.name for slot in slots if slot.trained}
+    require(not unknown, f"the tensors {unknown!r:.100} do not belong")
+
+
+def _check_tensor(name: str, shape: tuple[int, ...], weights: Weights) -> None:
+    is_count = name.endswith("batches_tracked")
+    dtypes = (np.int64,) if is_count else _FLOATS
+    require(
+        name in weights and weights[name].shape == shape and weights[name].dtype in dtypes,
+        f"{name} is missing, or is not an array of shape {shape} and the right dtype",
+    )
+    values = weights[name]
+    require(np.isfinite(values).all(), f"{name} is not finite")
+    if is_count:
+        require(0 <= values <= _MAX_BATCHES, f"{name} is not a count of steps")
+    if name.endswith("running_var"):
+        require((values >= 0).all(), f"{name} is negative")
 
 
 def _check_optimizer_state(member: MemberState, solver: Solver) -> None:
@@ -123,8 +128,11 @@ def _check_posterior(model: TrainedModel) -> None:
     posterior = model.results.posterior
     if posterior is None:
         return
-    priors = [member.architecture.find(Prior) for member in model.ensemble.members]
-    expected_shapes = [prior and (len(prior.groups), len(prior.groups)) for prior in priors]
-    has_shapes = expected_shapes == [root.shape for root in posterior.roots]
+    members = model.ensemble.members
+    require(len(posterior.roots) == len(members), "the error bars do not suit the members")
+    for member, root in zip(members, posterior.roots, strict=True):
+        prior = member.architecture.find(Prior)
+        has_shape = prior is not None and root.shape == (len(prior.groups), len(prior.groups))
+        require(has_shape, "the error bars do not suit the members")
     has_columns = posterior.box.shape[1] == model.ensemble.encoder.n_numbers
-    require(has_shapes and has_columns, "the error bars do not suit the members")
+    require(has_columns, "the error bars do not suit the columns")

@@ -16,7 +16,7 @@ from sknest._utils.atomic_write import FilePath
 from sknest.exact._bounds import as_builtins
 
 # What JSON of the wrong shape can raise on its way into an estimator.
-_MALFORMED = ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, ArithmeticError, RuntimeError)
 
 
 def save(model: BaseEstimator, path: FilePath) -> None:
@@ -64,17 +64,23 @@ def save(model: BaseEstimator, path: FilePath) -> None:
         if not attribute.startswith("_"):
             message = f"The attribute {attribute!r} is not saved. A pickle would keep it."
             warnings.warn(message, stacklevel=2)
-    state["params"] = _storable(state["params"])
-    about = {"format_version": str(version), "sknest_version": sknest.__version__}
-    model_file.write(path, about | {"estimator": name}, state)
+    state["params"] = _storable_params(state["params"])
+    description = {
+        "format_version": str(version),
+        "sknest_version": sknest.__version__,
+        "estimator": name,
+    }
+    model_file.write(path, description, state)
 
 
-def _storable(params: State) -> State:
-    kept = {}
+def _storable_params(params: State) -> State:
+    """Return the parameters that a model file can hold, and warn of each of the others."""
+    storable = {}
     for name, value in params.items():
-        if name == "monotonic_cst" and hasattr(value, "items"):  # A Series would lose its labels.
+        # A Series or a data frame would be stored as an array, and lose its labels.
+        if name == "monotonic_cst" and hasattr(value, "items"):
             value = dict(value.items())
-        if name == "bounds":  # So would a data frame.
+        elif name == "bounds":
             value = as_builtins(value)
         try:
             codec.encode(value, name, {})
@@ -85,8 +91,8 @@ def _storable(params: State) -> State:
                 stacklevel=3,
             )
         else:
-            kept[name] = value
-    return kept
+            storable[name] = value
+    return storable
 
 
 def load(path: FilePath, device: Any = None) -> Any:
@@ -123,10 +129,12 @@ def load(path: FilePath, device: Any = None) -> Any:
     ...     sknest.load(f"{folder}/model.safetensors").predict([[1]]).tolist()
     ['yes']
     """
-    metadata, tensors = model_file.read(os.fspath(path))
-    if (name := metadata.get("estimator")) not in PUBLIC_ESTIMATORS:
+    path = os.fspath(path)
+    metadata, tensors = model_file.read(path)
+    name = metadata.get("estimator")
+    if name not in PUBLIC_ESTIMATORS:
         raise ValueError(
-            f"{os.fspath(path)!r} holds a {name!r:.60}, which this release does not have. "
+            f"{path!r} holds a {name!r:.60}, which this release does not have. "
             "Upgrade sknest to open it."
         )
     model = getattr(sknest, name)()
@@ -136,7 +144,8 @@ def load(path: FilePath, device: Any = None) -> Any:
         model.__setstate__(state)
         check_is_fitted(model)
     except _MALFORMED as error:
-        raise model_file.damaged(os.fspath(path), f"{type(error).__name__}: {error}") from error
+        raise model_file.damaged_file_error(path, f"{type(error).__name__}: {error}") from error
+
     if device is None:
         return model
     if hasattr(model, "to"):

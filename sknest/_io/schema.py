@@ -1,7 +1,7 @@
-"""What is stored of a trained model, written out apart from its classes.
+"""The fields that are stored of a trained model. Its columns, parts and losses are in `_registry`.
 
-Reading trusts nothing. The kernels check no bounds, so a size or an index that is wrong here would
-be read as memory. No array is allocated, so a small file cannot claim much of it either.
+Reading checks every field. The kernels check no bounds, so a wrong size or index would make them
+read other memory. Reading allocates no array either, so a small file cannot claim much memory.
 """
 
 from typing import Any
@@ -54,47 +54,77 @@ _SCALAR = instance(bool | int | float | str | None, "plain values")
 _ARRAYS = dict_of(instance(np.ndarray, "arrays"))
 
 
-class _History:
-    """A list for each number or string that the epochs record, with None where one has none."""
+class _HistoryForm:
+    """A list of epochs, stored as one list for each key. An epoch that lacks the key has None.
+
+    Only numbers, booleans and strings are kept, and nothing of single batches.
+    """
+
+    _NUMERIC_KEYS = ("train_loss", "valid_loss", "valid_score", "best_epoch")
 
     def write(self, epochs: list[dict[str, Any]]) -> dict[str, list[Any]]:
-        def scalar(value: Any) -> Any:
-            value = value.item() if getattr(value, "ndim", None) == 0 else value
-            return value if type(value) in (bool, int, float, str) else None
-
         keys = dict.fromkeys(key for epoch in epochs for key in epoch if key != "batches")
-        return {str(key): [scalar(epoch.get(key)) for epoch in epochs] for key in keys}
+        return {str(key): [_scalar_or_none(epoch.get(key)) for epoch in epochs] for key in keys}
 
     def read(self, stored: Any, name: str) -> list[dict[str, Any]]:
         columns = read(dict_of(list_of(_SCALAR)), stored, name)
-        require(len(set(map(len, columns.values()))) < 2, "the history's columns differ in length")
-        for key in "train_loss", "valid_loss", "valid_score", "best_epoch":
+        lengths = {len(column) for column in columns.values()}
+        require(len(lengths) <= 1, "the history's columns differ in length")
+        for key in self._NUMERIC_KEYS:
             read(list_of(instance(float | int | None, "numbers")), columns.get(key, []), key)
-        return [
-            {k: v for k, v in zip(columns, epoch, strict=True) if v is not None} | {"batches": [{}]}
-            for epoch in zip(*columns.values(), strict=True)
-        ]
+
+        epochs = []
+        for row in zip(*columns.values(), strict=True):
+            entries = zip(columns, row, strict=True)
+            epoch = {key: value for key, value in entries if value is not None}
+            epoch["batches"] = [{}]  # skorch expects every epoch to have some.
+            epochs.append(epoch)
+        return epochs
+
+
+def _scalar_or_none(value: Any) -> Any:
+    if getattr(value, "ndim", None) == 0:  # A NumPy scalar, or a tensor of one number.
+        value = value.item()
+    return value if type(value) in (bool, int, float, str) else None
 
 
 _SETTINGS = Record(
-    Settings, solver=_SOLVER, max_iter=COUNT, batch_size=COUNT,
-    learning_rate_init=POSITIVE, learning_rate=one_of(*SCHEDULES),
-    activation_lr_factor=NON_NEGATIVE, weight_decay=NON_NEGATIVE, dropout=rules.DROPOUT,
-    early_stopping=BOOLEAN, n_iter_no_change=COUNT, input_sparsity=rules.DROPOUT,
-    leniency=rules.DROPOUT, recipe=instance(str, "a name"),
-)  # fmt: skip
+    Settings,
+    solver=_SOLVER,
+    max_iter=COUNT,
+    batch_size=COUNT,
+    learning_rate_init=POSITIVE,
+    learning_rate=one_of(*SCHEDULES),
+    activation_lr_factor=NON_NEGATIVE,
+    weight_decay=NON_NEGATIVE,
+    dropout=rules.DROPOUT,
+    early_stopping=BOOLEAN,
+    n_iter_no_change=COUNT,
+    input_sparsity=rules.DROPOUT,
+    leniency=rules.DROPOUT,
+    recipe=instance(str, "a name"),
+)
 _DIRECTIONS = Many(rules.integer(-1, 1))
 _ARCHITECTURE = Record(
-    Architecture, n_numbers=rules.integer(0), parts=Many(OneOf(PARTS)),
-    attachments=Many(OneOf(ATTACHMENTS)), dtype=one_of("float32", "float64"),
+    Architecture,
+    n_numbers=rules.integer(0),
+    parts=Many(OneOf(PARTS)),
+    attachments=Many(OneOf(ATTACHMENTS)),
+    dtype=one_of("float32", "float64"),
     directions=Record(Directions, numbers=_DIRECTIONS, layers=Many(_DIRECTIONS)),
-)  # fmt: skip
+)
 _MEMBER = Record(
-    MemberState, architecture=_ARCHITECTURE, settings=_SETTINGS, seed=SEED,
+    MemberState,
+    architecture=_ARCHITECTURE,
+    settings=_SETTINGS,
+    seed=SEED,
     weights=_ARRAYS,
-    optimizer_state=StoredAs("optimizer", dict_of(_ARRAYS)), history=_History(),
-    change=NOT_STORED, in_torch=NOT_STORED,  # An edited member is refused.
-)  # fmt: skip
+    optimizer_state=StoredAs("optimizer", dict_of(_ARRAYS)),
+    history=_HistoryForm(),
+    # These two describe a member whose layers a user has edited, and saving refuses such a member.
+    change=NOT_STORED,
+    in_torch=NOT_STORED,
+)
 _LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
 _PER_TARGET = array(float) | VECTOR | MATRIX
 _TARGETS = {
@@ -104,37 +134,67 @@ _TARGETS = {
     "values": Record(Values, loss=OneOf(LOSSES), centre=_PER_TARGET, spread=_PER_TARGET),
 }
 _PROBLEM = Record(
-    Problem, n_rows=COUNT, streamed=BOOLEAN, weight_unit=POSITIVE, seed=SEED,
+    Problem,
+    n_rows=COUNT,
+    streamed=BOOLEAN,
+    weight_unit=POSITIVE,
+    seed=SEED,
     fixed=dict_of(_SCALAR | list_of(_SCALAR)),
-)  # fmt: skip
+)
 _DERIVED = Record(
-    Derived, value_columns=Many(rules.integer(0)), n_values=Many(COUNT), edges=MATRIX,
-    pairs=Many(Many(rules.integer(0))), n_keys=Many(COUNT), keys=VECTOR,
-)  # fmt: skip
+    Derived,
+    value_columns=Many(rules.integer(0)),
+    n_values=Many(COUNT),
+    edges=MATRIX,
+    pairs=Many(Many(rules.integer(0))),
+    n_keys=Many(COUNT),
+    keys=VECTOR,
+)
 _ENCODER = Record(
-    Encoder, groups=StoredAs("columns", Many(OneOf(COLUMNS))),
+    Encoder,
+    groups=StoredAs("columns", Many(OneOf(COLUMNS))),
     left_out=dict_of(list_of(rules.integer(0))),
-    derived=_DERIVED, notations=Many(OneOf(NOTATIONS)),
-)  # fmt: skip
+    derived=_DERIVED,
+    notations=Many(OneOf(NOTATIONS)),
+)
 _RESIDUAL_MODEL = Record(
-    ResidualModel, features=Many(rules.integer(0)), knots=Many(VECTOR), heights=Many(VECTOR),
-    centres=VECTOR, logits=VECTOR, quantiles=MATRIX, n_rows=COUNT,
-)  # fmt: skip
+    ResidualModel,
+    features=Many(rules.integer(0)),
+    knots=Many(VECTOR),
+    heights=Many(VECTOR),
+    centres=VECTOR,
+    logits=VECTOR,
+    quantiles=MATRIX,
+    n_rows=COUNT,
+)
 _POSTERIOR = Record(
-    LaplacePosterior, roots=Many(MATRIX), stretch=POSITIVE, box=array(float, 2, None),
+    LaplacePosterior,
+    roots=Many(MATRIX),
+    stretch=POSITIVE,
+    box=array(float, 2, None),
     checksum=instance(str, "a checksum"),
-)  # fmt: skip
+)
 _NOVELTY = Record(
-    Novelty, spare_extents=array(float, 2, None), if_unknown=MATRIX, distances=VECTOR,
-    curves=array(float, None, None, None, None), curve_of_column=array(np.int64, None),
-    curve_factors=VECTOR, exponents=VECTOR, in_bands=VECTOR,
-)  # fmt: skip
+    Novelty,
+    spare_extents=array(float, 2, None),
+    if_unknown=MATRIX,
+    distances=VECTOR,
+    curves=array(float, None, None, None, None),
+    curve_of_column=array(np.int64, None),
+    curve_factors=VECTOR,
+    exponents=VECTOR,
+    in_bands=VECTOR,
+)
 _INTERVALS = Record(IntervalModel, residual_models=Many(_RESIDUAL_MODEL), novelty=Maybe(_NOVELTY))
 _RESULTS = Record(
-    FitResults, validation_fraction=rules.FRACTION | NONE, n_planned=COUNT | NONE,
-    holdout=instance(str, "a checksum") | NONE, importances=VECTOR | NONE,
-    intervals=Maybe(_INTERVALS), posterior=Maybe(_POSTERIOR),
-)  # fmt: skip
+    FitResults,
+    validation_fraction=rules.FRACTION | NONE,
+    n_planned=COUNT | NONE,
+    holdout=instance(str, "a checksum") | NONE,
+    importances=VECTOR | NONE,
+    intervals=Maybe(_INTERVALS),
+    posterior=Maybe(_POSTERIOR),
+)
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER)
 )
@@ -144,9 +204,10 @@ _MODEL = Record(
 
 
 def write_model(model: TrainedModel, n_features: int) -> dict[str, Any]:
-    """Whatever this returns, `read_model` takes. The ensemble's entries lie beside the others."""
+    """Return the state of a trained model. Refuse one that `read_model` would not take back."""
     model.ensemble.check_unchanged("Saving or copying a model")
     stored = _MODEL.write(model)
+    # In the stored format, the ensemble's entries lie beside the model's other entries.
     stored = stored.pop("ensemble") | stored
     try:
         read_model(stored, n_features)
@@ -157,8 +218,9 @@ def write_model(model: TrainedModel, n_features: int) -> dict[str, Any]:
 
 
 def read_model(stored: dict[str, Any], n_features: int) -> TrainedModel:
-    nested = {key: value for key, value in stored.items() if key not in _ENSEMBLE.entries}
-    nested["ensemble"] = {key: value for key, value in stored.items() if key in _ENSEMBLE.entries}
+    """Undo `write_model`. Raise ValueError if the state is damaged."""
+    nested = {key: value for key, value in stored.items() if key not in _ENSEMBLE.keys}
+    nested["ensemble"] = {key: value for key, value in stored.items() if key in _ENSEMBLE.keys}
     model: TrainedModel = _MODEL.read(nested, "fitted")
     check_model(model, n_features)
     return model

@@ -42,7 +42,10 @@ class PortableEstimator(BaseEstimator):
         "n_features_in_",
         "n_parameters_",
     }
-    """What fitting sets. Any other attribute is not ours, and is pickled as it is."""
+    """The attributes that fitting sets, and that `_import_checked` must set again.
+
+    Any other attribute is taken to be the user's. A pickle keeps it, and a model file does not.
+    """
     n_features_in_: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -54,7 +57,7 @@ class PortableEstimator(BaseEstimator):
         return hasattr(self, "n_parameters_")
 
     def _export_fitted(self) -> State:
-        """Return all that fitting made: dicts, lists, None, bool, int, float, str and arrays."""
+        """Return all that fitting made, as dicts, lists, arrays and built-in scalars."""
         raise NotImplementedError
 
     def _import_checked(self, fitted: State) -> None:
@@ -62,6 +65,7 @@ class PortableEstimator(BaseEstimator):
         raise NotImplementedError
 
     def _import_fitted(self, fitted: State) -> None:
+        """Set the fitted attributes or, if the state is damaged, none of them."""
         try:
             with self._all_or_nothing():
                 self._import_checked(fitted)
@@ -84,9 +88,9 @@ class PortableEstimator(BaseEstimator):
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[Rollback]:
-        """Wait for any other thread's fit. If the block fails, put the attributes back.
+        """Lock the estimator against other threads, and restore its attributes if the block fails.
 
-        The block registers whatever else it changes with the rollback that it is given.
+        The block gets the rollback, and must register with it anything else that it changes.
         """
         with _LOCKS_GUARD:
             lock = _LOCKS.setdefault(id(self), threading.RLock())
@@ -95,21 +99,29 @@ class PortableEstimator(BaseEstimator):
             yield rollback
 
     def __getstate__(self) -> State:
-        rest = dict(self.__dict__)
-        params = {name: rest.pop(name) for name in _defaults(type(self)) if name in rest}
-        devices = [name for name, value in params.items() if is_torch_device(value)]
-        routings = [k for k, v in rest.items() if isinstance(v, MetadataRequest)]
-        methods = {k: v for name in routings for k, v in vars(rest.pop(name)).items()}
+        everything = dict(self.__dict__)
+        parameter_names = _parameter_defaults(type(self))
+        params = {name: everything[name] for name in parameter_names if name in everything}
+        torch_devices = [name for name, value in params.items() if is_torch_device(value)]
+        for name in torch_devices:
+            params[name] = str(params[name])
+
+        requests = {}
+        attributes = {}
+        for name, value in everything.items():
+            if name in params or name in self._fitted_attributes:
+                continue
+            if isinstance(value, MetadataRequest):
+                requests.update(_requests_by_method(value))
+            else:
+                attributes[name] = value
+
         return {
             "format_version": FORMAT_VERSION,
-            "params": params | {name: str(params[name]) for name in devices},
-            "torch_devices": devices,
-            "requests": {
-                method: dict(request.requests)
-                for method, request in methods.items()
-                if getattr(request, "requests", None)
-            },
-            "attributes": {k: v for k, v in rest.items() if k not in self._fitted_attributes},
+            "params": params,
+            "torch_devices": torch_devices,
+            "requests": requests,
+            "attributes": attributes,
             "fitted": self._export_fitted() if self.__sklearn_is_fitted__() else None,
         }
 
@@ -124,16 +136,19 @@ class PortableEstimator(BaseEstimator):
             self._import_fitted(state["fitted"])
 
     def _import_params(self, params: State, torch_devices: list[str]) -> None:
-        """A parameter that was not stored takes its default."""
+        """Set the parameters. One that was not stored takes its default."""
         for name in torch_devices:
             import torch
 
             params[name] = torch.device(params[name])
-        for name, default in _defaults(type(self)).items():
+        for name, default in _parameter_defaults(type(self)).items():
             if name in params:
                 self.__dict__[name] = params.pop(name)
-            elif default is not inspect.Parameter.empty and not _overrides(type(self), name):
-                self.__dict__[name] = default
+            elif default is not inspect.Parameter.empty:
+                # A subclass may supply the parameter itself, as a property or a constant.
+                is_supplied = getattr(type(self), name, default) is not default
+                if not is_supplied:
+                    self.__dict__[name] = default
         if params:
             warnings.warn(
                 f"This model was stored with the parameters {sorted(params)}, which "
@@ -149,17 +164,24 @@ class PortableEstimator(BaseEstimator):
                 getattr(self, f"set_{method}_request")(**aliases)
 
 
-def _defaults(cls: type) -> State:
-    """Return the default of each parameter of a class and of its bases."""
+def _requests_by_method(routing: MetadataRequest) -> dict[str, State]:
+    """Return what ``set_fit_request`` and its like were given, as plain dicts."""
     return {
-        parameter.name: parameter.default
-        for base in reversed(cls.__mro__)
-        if inspect.isfunction(constructor := vars(base).get("__init__"))
-        for parameter in list(inspect.signature(constructor).parameters.values())[1:]
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        method: dict(request.requests)
+        for method, request in vars(routing).items()
+        if getattr(request, "requests", None)
     }
 
 
-def _overrides(cls: type, name: str) -> bool:
-    """Tell whether a subclass supplies a parameter itself, as a property or a constant."""
-    return getattr(cls, name, _defaults(cls)[name]) is not _defaults(cls)[name]
+def _parameter_defaults(cls: type) -> State:
+    """Return the default of each named parameter of the constructors of a class and its bases."""
+    defaults = {}
+    for base in reversed(cls.__mro__):
+        constructor = vars(base).get("__init__")
+        if not inspect.isfunction(constructor):
+            continue
+        _self, *parameters = inspect.signature(constructor).parameters.values()
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                defaults[parameter.name] = parameter.default
+    return defaults

@@ -1,7 +1,8 @@
-"""Bring a stored state, from a file or a pickle, up to the present format.
+"""Bring what an earlier release stored up to the present format.
 
-Each file here is one migration. It knows only two formats, and spells out the constants of the
-older. It must not read anything from the rest of the package, which moves on.
+``format_N.upgrade`` turns an estimator's state in format N into format N + 1, and leaves its
+argument as it was. It spells out every constant of both formats. It imports nothing from the rest
+of the package, because that changes from release to release. `state_dicts` is for torch's weights.
 """
 
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 from sknest._migrations import format_1, format_2
 
 FORMAT_VERSION = 3
-_MIGRATIONS = [format_1.upgrade, format_2.upgrade]
+_UPGRADES = {1: format_1.upgrade, 2: format_2.upgrade}  # By the format that each one reads.
 
 State = dict[str, Any]
 
 
 def check_version(version: Any) -> None:
+    """Raise ValueError unless this release can read a format."""
     if type(version) is not int or version < 1:
         raise ValueError(f"The stored model is damaged: its format version is {version!r:.40}.")
     if version > FORMAT_VERSION:
@@ -26,10 +28,10 @@ def check_version(version: Any) -> None:
 
 def migrate(state: State) -> State:
     """Return a state in the present format, and leave the given one as it was."""
-    check_version(version := state.get("format_version"))
+    check_version(state.get("format_version"))
     try:
-        for step in _MIGRATIONS[int(version or 0) - 1 :]:
-            state = step(state)
+        for version in range(state["format_version"], FORMAT_VERSION):
+            state = _UPGRADES[version](state)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise ValueError(f"The stored model is damaged: {type(error).__name__}: {error}") from None
     return state | {"format_version": FORMAT_VERSION}

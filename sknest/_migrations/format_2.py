@@ -4,34 +4,62 @@ from typing import Any
 
 import numpy as np
 
-from sknest._migrations import format_2_approximators
-
 State = dict[str, Any]
 
 
 def upgrade(state: State) -> State:
-    fitted = state["fitted"]
-    if fitted is not None and "members" in fitted:
-        columns = [_upgrade_columns(group) for group in fitted["encoder"]["columns"]]
-        fitted = fitted | {"encoder": _with_notations(fitted["encoder"]) | {"columns": columns}}
-        fitted = fitted | {"members": [_upgrade_member(member) for member in fitted["members"]]}
-        fitted["results"] = _upgrade_findings(fitted.pop("findings"))
-        state = state | {"fitted": fitted}
-    return format_2_approximators.upgrade(state)
+    old = state["fitted"]
+    if old is None:
+        return state
+    if "members" in old:
+        return state | {"fitted": _upgrade_trained_model(old)}
+    return state | {"fitted": _upgrade_approximator(old)}
 
 
-def _upgrade_columns(group: State) -> State:
+def _upgrade_approximator(old: State) -> State:
+    """Format 2 kept only labels that were strings, and clipped a point at any distance."""
+    return old | {"column_labels": None, "refuses_far_points": False}
+
+
+def _upgrade_trained_model(old: State) -> State:
+    fitted = dict(old)
+    fitted["encoder"] = _upgrade_encoder(old["encoder"])
+    fitted["members"] = [_upgrade_member(member) for member in old["members"]]
+    fitted["results"] = _upgrade_findings(fitted.pop("findings"))
+    return fitted
+
+
+def _upgrade_encoder(encoder: State) -> State:
+    """Format 3 says how each column of dates, or of numbers as text, is parsed.
+
+    Format 2 read no number from text, allowed no stray cell among dates, and kept them in UTC.
+    """
+    date = {"kind": "date", "from_text": False, "order": "", "first_year": 1969, "offsets": []}
+    notations = []
+    for group in encoder["columns"]:
+        if group["kind"] == "dates":
+            notations += [date | {"position": j} for j in group["positions"].tolist()]
+    columns = [_upgrade_columns(group) for group in encoder["columns"]]
+    return encoder | {"columns": columns, "notations": notations}
+
+
+def _upgrade_columns(old: State) -> State:
+    group = dict(old)
     if group["kind"] in ("numbers", "dates"):
         # Their ranges were not kept, and nothing was clipped.
-        return group | {"extents": np.zeros((2, 0)), "clip_range": np.zeros((2, 0))}
-    if group["kind"] == "categories":
-        kept = {key: value for key, value in group.items() if key != "any_spelling"}
-        matching = {False: 1, True: 2}[group["any_spelling"]]
-        return kept | {"spellings": [[] for _ in group["levels"]], "matching": matching}
+        group["extents"] = np.zeros((2, 0))
+        group["clip_range"] = np.zeros((2, 0))
+    elif group["kind"] == "categories":
+        any_spelling = group.pop("any_spelling")
+        if any_spelling not in (False, True):
+            raise ValueError("'any_spelling' is not a boolean")
+        group["matching"] = 2 if any_spelling else 1  # The format whose rules match its levels.
+        group["spellings"] = [[] for _ in group["levels"]]
     return group
 
 
 def _upgrade_member(member: State) -> State:
+    """In format 3, the prior and the vote are attachments. No row passes through them."""
     parts = []
     attachments = []
     for part in member["architecture"]["parts"]:
@@ -47,20 +75,14 @@ def _upgrade_member(member: State) -> State:
 
 
 def _upgrade_findings(findings: State) -> State:
+    """Format 3 renames "doubt", "bands" and "clues", and groups what intervals need."""
     results = dict(findings)
     results["posterior"] = results.pop("doubt")
     residual_models = [dict(band) for band in results.pop("bands")]
     for residual_model in residual_models:
         residual_model["features"] = residual_model.pop("clues")
     results["intervals"] = None
-    if residual_models:  # They do not widen for what training did not see.
+    if residual_models:
+        # The intervals of format 2 do not widen for rows that are unlike those of training.
         results["intervals"] = {"residual_models": residual_models, "novelty": None}
     return results
-
-
-def _with_notations(encoder: State) -> State:
-    """Format 2 read no number from text, allowed no stray in dates, and kept them all in UTC."""
-    date = {"kind": "date", "from_text": False, "order": "", "first_year": 1969, "offsets": []}
-    groups = [group for group in encoder["columns"] if group["kind"] == "dates"]
-    positions = [j for group in groups for j in group["positions"].tolist()]
-    return encoder | {"notations": [date | {"position": j} for j in positions]}

@@ -1,4 +1,9 @@
-"""How objects become the dicts, lists and arrays of a stored state, and come back checked."""
+"""How objects become the dicts, lists and arrays of a stored state, and come back checked.
+
+A *form* says how one value is stored. It is a `Rule`, for a value that is stored as it is, or an
+object with the methods ``write(value)`` and ``read(stored, name)``, such as the classes here.
+``name`` is the value's key in the state, for error messages.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -9,15 +14,19 @@ from sknest._utils.rules import Rule, require
 
 
 def write(form: Any, value: Any) -> Any:
+    """Return the value as it is stored."""
     if not isinstance(form, Rule):
         return form.write(value)
-    if isinstance(value, dict):  # The state must share no dict or list with the model.
+    # The state must share no dict or list with the model.
+    if isinstance(value, dict):
         return {key: write(form, item) for key, item in value.items()}
-    return list(value) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return list(value)
+    return value
 
 
 def read(form: Any, stored: Any, name: str) -> Any:
-    """Raise ValueError for anything that `write` could not have returned."""
+    """Undo `write`. Raise ValueError for anything that it could not have returned."""
     if not isinstance(form, Rule):
         return form.read(stored, name)
     require(form.accepts(stored), f"{name!r} is not {form.words}")
@@ -25,6 +34,7 @@ def read(form: Any, stored: Any, name: str) -> Any:
 
 
 def entry(state: Any, key: str, form: Any) -> Any:
+    """Read ``state[key]``. Raise ValueError if it is missing or does not have this form."""
     require(isinstance(state, dict) and key in state, f"{key!r} is missing")
     return read(form, state[key], key)
 
@@ -37,13 +47,14 @@ class StoredAs(NamedTuple):
 
 
 NOT_STORED = object()
-"""Stands in for the form of a field that a stored value does without. It needs a default."""
+"""Takes the place of a form, for a field that is left out. The field then loads as its default."""
 
 
 class Record:
     """A dataclass or a named tuple, stored as a dict. Each keyword is a field, with its form.
 
-    The keys are part of the format. To rename a field without a migration, use `StoredAs`.
+    The keys are part of the format. To rename a field without a migration, use `StoredAs`. If the
+    class has a method ``check``, each value that is read must pass it.
     """
 
     def __init__(self, kind: Any, /, **forms: Any) -> None:
@@ -54,11 +65,18 @@ class Record:
                 f"differs in {sorted(unmatched)}. Give each field a form, or NOT_STORED."
             )
         self.kind = kind
-        self.entries = {
-            field: form if isinstance(form, StoredAs) else StoredAs(field, form)
-            for field, form in forms.items()
-            if form is not NOT_STORED
-        }
+        self.entries: dict[str, StoredAs] = {}
+        for field, form in forms.items():
+            if isinstance(form, StoredAs):
+                self.entries[field] = form
+            elif form is not NOT_STORED:
+                self.entries[field] = StoredAs(field, form)
+        self.keys = {key for key, _ in self.entries.values()}
+        if len(self.keys) < len(self.entries):
+            raise TypeError(
+                f"The record of {kind.__name__} must store each field under a key of its own, but "
+                f"has only {sorted(self.keys)} for {sorted(self.entries)}. Change a StoredAs."
+            )
 
     def write(self, value: Any) -> dict[str, Any]:
         return {
@@ -67,9 +85,8 @@ class Record:
 
     def read(self, stored: Any, name: str) -> Any:
         require(isinstance(stored, dict), f"{name!r} is not a record")
-        keys = {entry.key for entry in self.entries.values()}
-        strays = sorted(map(str, stored.keys() ^ keys))
-        require(not strays, f"in {name!r}, the entries {strays!r:.100} are missing or unknown")
+        wrong = sorted(map(str, stored.keys() ^ self.keys))
+        require(not wrong, f"in {name!r}, the entries {wrong!r:.100} are missing or unknown")
         fields = {
             field: read(form, stored[key], key) for field, (key, form) in self.entries.items()
         }
@@ -86,7 +103,7 @@ def _field_names(kind: Any) -> list[str]:
 
 
 class OneOf(NamedTuple):
-    """A record that names its own kind."""
+    """A value of one of several classes. The name of its record is stored under "kind"."""
 
     records: dict[str, Record]
 
@@ -99,7 +116,8 @@ class OneOf(NamedTuple):
         require(
             isinstance(kind, str) and kind in self.records, f"{name!r} has no kind {kind!r:.40}"
         )
-        return self.records[str(kind)].read({k: v for k, v in stored.items() if k != "kind"}, name)
+        fields = {key: value for key, value in stored.items() if key != "kind"}
+        return self.records[str(kind)].read(fields, name)
 
 
 class Many(NamedTuple):
@@ -128,29 +146,42 @@ class Maybe(NamedTuple):
 
 
 def list_of(rule: Rule) -> Rule:
-    return Rule(f"a list of {rule.words}", lambda v: type(v) is list and all(map(rule.accepts, v)))
+    """Return the rule for a list whose items all follow ``rule``."""
+
+    def accepts(value: Any) -> bool:
+        return type(value) is list and all(map(rule.accepts, value))
+
+    return Rule(f"a list of {rule.words}", accepts)
 
 
 def dict_of(rule: Rule) -> Rule:
-    return Rule(
-        f"a dict of {rule.words}", lambda v: type(v) is dict and all(map(rule.accepts, v.values()))
-    )
+    """Return the rule for a dict whose values all follow ``rule``."""
+
+    def accepts(value: Any) -> bool:
+        return type(value) is dict and all(map(rule.accepts, value.values()))
+
+    return Rule(f"a dict of {rule.words}", accepts)
 
 
 def array(dtype: Any, *shape: int | None) -> Rule:
-    """None in ``shape`` stands for any length."""
+    """Return the rule for a finite array. None in ``shape`` stands for any length."""
 
     def accepts(value: Any) -> bool:
-        if not (isinstance(value, np.ndarray) and (value.dtype, value.ndim) == (dtype, len(shape))):
+        if not isinstance(value, np.ndarray) or value.dtype != dtype or value.ndim != len(shape):
             return False
-        fits = all(n in (None, found) for n, found in zip(shape, value.shape, strict=True))
-        return fits and bool(np.isfinite(value).all())
+        lengths = zip(shape, value.shape, strict=True)
+        has_shape = all(expected in (None, actual) for expected, actual in lengths)
+        return has_shape and bool(np.isfinite(value).all())
 
     return Rule(f"a finite {np.dtype(dtype)} array of shape {shape}", accepts)
 
 
-VECTOR, MATRIX = array(float, None), array(float, None, None)
-POSITIONS = Rule(
-    "a vector of distinct positions",
-    lambda v: array(np.int64, None).accepts(v) and len(v) == len(np.unique(v[v >= 0])),
-)
+def _are_distinct_positions(value: Any) -> bool:
+    if not array(np.int64, None).accepts(value):
+        return False
+    return bool((value >= 0).all()) and len(np.unique(value)) == len(value)
+
+
+VECTOR = array(float, None)
+MATRIX = array(float, None, None)
+POSITIONS = Rule("a vector of distinct positions", _are_distinct_positions)
