@@ -1,1 +1,5 @@
-"""Export to ONNX."""
+"""Export to ONNX.
+
+`trace` runs the code of ``predict`` on the stand-ins for NumPy in `graph`. `to_onnx` writes the
+result as a file, and `skl2onnx_step` copies it into the graph of a whole Pipeline.
+"""

@@ -1,11 +1,11 @@
 """An ONNX graph that is written by running NumPy code on it.
 
-`Graph` stands in for the ``numpy`` module, and `Value` for an array. Code that uses a function or a
-method that is not here has no ONNX form.
+`GraphBuilder` stands in for the ``numpy`` module, and `TracedArray` for an array. Code that uses a
+function or a method that is not here has no ONNX form.
 """
 
-from collections.abc import Callable
-from functools import partialmethod
+from __future__ import annotations
+
 from typing import Any, cast
 
 import numpy as np
@@ -19,222 +19,267 @@ from onnx import (
     numpy_helper,
 )
 
-_ML = "ai.onnx.ml"
-_OPSETS = {"": 18, _ML: 2}
-_ROWS, _BLOCK_ROWS = "n_samples", "block_size"
-_END = np.iinfo(np.int64).max
+_ML_DOMAIN = "ai.onnx.ml"
+_OPSETS = {"": 18, _ML_DOMAIN: 2}  # The version of the operators, by domain.
+_ROWS = "n_samples"  # The name of the first axis of the inputs and outputs.
+_BLOCK_ROWS = "block_size"  # The same, in the body of the loop over blocks of rows.
+_END = np.iinfo(np.int64).max  # As the end of a slice, it means the end of the axis.
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., "Value"]:
-    return lambda self, *others: self.graph(name, *(self, *others)[:: -1 if reflected else 1])
+class TracedArray:
+    """A value of the graph. Each operation on it adds nodes, and returns another."""
 
-
-class Value:
     __array_ufunc__ = None  # An array on the left of an operator leaves it to this class.
-    dtype = np.float64  # Of all but indices and conditions, which no code asks.
+    dtype = np.float64  # Indices and conditions have other types, but no code asks for theirs.
 
-    def __init__(self, graph: "Graph", name: str) -> None:
-        self.graph, self.name = graph, name
-        self._slices: dict[tuple[int, int, int], Value] = {}  # Many members take the same ones.
+    def __init__(self, graph: GraphBuilder, name: str) -> None:
+        self.graph = graph
+        self.name = name
+        # By start, stop and axis. Many members take the same slices, and can share their nodes.
+        self._slices: dict[tuple[int, int, int], TracedArray] = {}
 
-    __mul__ = __rmul__ = _operator("Mul")
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", reflected=True)
-    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", reflected=True)
-    __gt__, __lt__ = _operator("Greater"), _operator("Less")
-    __neg__, __abs__ = _operator("Neg"), _operator("Abs")
-    T = property(_operator("Transpose"))
-
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: Any) -> TracedArray:
         # Sum, because onnxruntime drops an Add of one number that is zero in float32.
         is_index = isinstance(other, np.ndarray) and other.dtype.kind == "i"
-        return self.graph("Add" if is_index else "Sum", self, other)
+        return self.graph.node("Add" if is_index else "Sum", self, other)
 
-    __radd__ = __add__
+    def __radd__(self, other: Any) -> TracedArray:
+        return self + other
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: Any) -> TracedArray:
         return self + -other
 
-    def __rsub__(self, other: Any) -> "Value":
+    def __rsub__(self, other: Any) -> TracedArray:
         return -self + other
 
-    def __mod__(self, other: float) -> "Value":
-        """With the sign of ``other``, as in NumPy. For floats, ONNX has only the other kind."""
-        rest = self.graph("Mod", self, other, fmod=1)
-        return self.graph.where(rest < 0, rest + other, rest)
+    def __mul__(self, other: Any) -> TracedArray:
+        return self.graph.node("Mul", self, other)
+
+    def __rmul__(self, other: Any) -> TracedArray:
+        return self * other
+
+    def __truediv__(self, other: Any) -> TracedArray:
+        return self.graph.node("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> TracedArray:
+        return self.graph.node("Div", other, self)
+
+    def __matmul__(self, other: Any) -> TracedArray:
+        return self.graph.node("MatMul", self, other)
+
+    def __rmatmul__(self, other: Any) -> TracedArray:
+        return self.graph.node("MatMul", other, self)
+
+    def __mod__(self, other: float) -> TracedArray:
+        """Give the sign of a positive ``other``, as NumPy does. ONNX gives that of ``self``."""
+        remainder = self.graph.node("Mod", self, other, fmod=1)
+        return self.graph.where(remainder < 0, remainder + other, remainder)
+
+    def __gt__(self, other: Any) -> TracedArray:
+        return self.graph.node("Greater", self, other)
+
+    def __lt__(self, other: Any) -> TracedArray:
+        return self.graph.node("Less", self, other)
+
+    def __neg__(self) -> TracedArray:
+        return self.graph.node("Neg", self)
+
+    def __abs__(self) -> TracedArray:
+        return self.graph.node("Abs", self)
 
     def __bool__(self) -> bool:
         raise TypeError("a graph cannot branch on its values")
 
-    def __getitem__(self, index: Any) -> "Value":
+    def __getitem__(self, index: Any) -> TracedArray:
         """Index one axis, by a slice, a position or a list of them."""
-        *whole, last = index if isinstance(index, tuple) else (index,)
-        if any(each != slice(None) for each in whole) or getattr(last, "step", None):
+        *leading, last = index if isinstance(index, tuple) else (index,)
+        if any(item != slice(None) for item in leading) or getattr(last, "step", None):
             raise TypeError("a graph indexes one axis at a time, with no step")
+        axis = len(leading)
         if isinstance(last, slice):
-            ends = last.start or 0, _END if last.stop is None else last.stop, len(whole)
-            if ends not in self._slices:
-                self._slices[ends] = self.graph("Slice", self, *np.array(ends)[:, None])
-            return self._slices[ends]
-        return self.graph("Gather", self, np.array(last, dtype=np.int64), axis=len(whole))
+            return self._slice(last.start or 0, _END if last.stop is None else last.stop, axis)
+        return self.graph.node("Gather", self, np.array(last, dtype=np.int64), axis=axis)
 
-    def clip(self, low: Any, high: Any) -> "Value":
-        raised = self.graph("Max", self, low)
+    def _slice(self, start: int, stop: int, axis: int) -> TracedArray:
+        key = (start, stop, axis)
+        if key not in self._slices:
+            arguments = [np.array([number]) for number in key]
+            self._slices[key] = self.graph.node("Slice", self, *arguments)
+        return self._slices[key]
+
+    @property
+    def T(self) -> TracedArray:
+        return self.graph.node("Transpose", self)
+
+    def clip(self, low: Any, high: Any) -> TracedArray:
+        raised = self.graph.node("Max", self, low)
         is_open_above = isinstance(high, float) and high == np.inf
-        return raised if is_open_above else self.graph("Min", raised, high)
+        return raised if is_open_above else self.graph.node("Min", raised, high)
 
-    def reshape(self, *shape: int) -> "Value":
-        return self.graph("Reshape", self, np.array(shape))
+    def reshape(self, *shape: int) -> TracedArray:
+        return self.graph.node("Reshape", self, np.array(shape))
 
-    def astype(self, dtype: type) -> "Value":
-        return self.graph("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def astype(self, dtype: type) -> TracedArray:
+        return self.graph.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-class Graph:
-    def __init__(self, reserved: set[str]) -> None:
-        self._taken = set(reserved) | {""}
+class GraphBuilder:
+    """Collects the inputs, nodes and outputs of a graph. It is the ``xp`` of the traced code.
+
+    ``output_names`` are kept free, so that no input takes one.
+    """
+
+    def __init__(self, output_names: set[str]) -> None:
+        self._used_names = output_names | {""}  # To ONNX, an empty name means no value.
         self._domains = {""}
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []
         self._inputs: list[ValueInfoProto] = []
         self._outputs: list[ValueInfoProto] = []
 
-    def _claim(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return name
-
-    def input(self, name: str, dtype: type, *row_shape: int) -> Value:
+    def input(self, name: str, dtype: type, *row_shape: int) -> TracedArray:
         """Declare an input. If its name is taken, it gets an underscore at the end."""
-        self._inputs.append(_batch(self._claim(name), dtype, row_shape))
-        return Value(self, self._inputs[-1].name)
+        name = self._unique_name(name)
+        self._inputs.append(_describe_rows(name, dtype, row_shape))
+        return TracedArray(self, name)
 
-    def output(self, name: str, value: Value, dtype: Any, *row_shape: int) -> None:
-        """Declare an output, under one of the reserved names."""
+    @property
+    def inputs(self) -> list[TracedArray]:
+        return [TracedArray(self, declared.name) for declared in self._inputs]
+
+    def output(self, name: str, value: TracedArray, dtype: Any, *row_shape: int) -> None:
+        """Declare an output, under one of the ``output_names``."""
         self._nodes.append(helper.make_node("Identity", [value.name], [name]))
-        self._outputs.append(_batch(name, dtype, row_shape))
+        self._outputs.append(_describe_rows(name, dtype, row_shape))
 
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(float(value) if type(value) is int else value)
-        name = self._claim(f"constant/{len(self._taken)}")
-        self._constants.append(numpy_helper.from_array(array, name))
-        return name
-
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
-        """Apply an operator. An input that is not a value of the graph becomes a constant."""
-        names = [each.name if isinstance(each, Value) else self._constant(each) for each in inputs]
-        result = self._claim(f"{operator}/{len(self._taken)}")
-        domain = _ML if operator == "LabelEncoder" else ""
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> TracedArray:
+        """Apply an ONNX operator. An input that is not a `TracedArray` becomes a constant."""
+        names = [self._as_traced(value).name for value in inputs]
+        result = self._numbered_name(operator)
+        domain = _ML_DOMAIN if operator == "LabelEncoder" else ""
         self._domains.add(domain)
         self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
-        return Value(self, result)
+        return TracedArray(self, result)
 
-    exp, log = partialmethod(__call__, "Exp"), partialmethod(__call__, "Log")
-    sign, isnan = partialmethod(__call__, "Sign"), partialmethod(__call__, "IsNaN")
-    where, ascontiguousarray = partialmethod(__call__, "Where"), partialmethod(__call__, "Identity")
+    def take_as_loop_body(self, result: TracedArray, n_columns: int) -> GraphProto:
+        """Remove the nodes so far, and return them as a graph with inputs of its own.
 
-    sin = partialmethod(__call__, "Sin")
-
-    def searchsorted(self, edges: np.ndarray, column: Value, side: str) -> Value:
-        """Bisect, so that the work for each row grows only as the logarithm of the edges."""
-        compare = {"left": "Greater", "right": "GreaterOrEqual"}[side]
-        steps = 2 ** np.arange(max(len(edges), 1).bit_length())[::-1]
-        padded = np.full(2 * steps[0], np.nan)  # Nothing passes the padding.
-        padded[1 : len(edges) + 1] = edges
-        table, count = Value(self, self._constant(padded)), np.zeros(1, dtype=np.int64)
-        for step in steps[:, None]:
-            passed = self(compare, column, self("Gather", table, further := count + step))
-            count = self.where(passed, further, count)
-        return cast(Value, count)
-
-    def asarray(self, x: Value, dtype: type) -> Value:
-        return x.astype(dtype)
-
-    def log1p(self, x: Value) -> Value:
-        return self.log(x + 1)
-
-    def concatenate(self, parts: list[Value], axis: int) -> Value:
-        return self("Concat", *parts, axis=axis)
-
-    def take(self, table: np.ndarray, index: Value, axis: int | None = None) -> Value:
-        return self("Gather", table.ravel() if axis is None else table, index, axis=axis or 0)
-
-    def amax(self, x: Value, axis: int, keepdims: bool) -> Value:
-        return self("ReduceMax", x, np.array([axis]), keepdims=keepdims)
-
-    def sum(self, x: Value, axis: int, keepdims: bool) -> Value:
-        return self("ReduceSum", x.astype(np.float64), np.array([axis]), keepdims=keepdims)
-
-    def sort(self, x: Value, axis: int) -> Value:
-        inputs = [x.name, self("Shape", x, start=axis, end=axis + 1).name]
-        results = [self._claim(f"TopK/{len(self._taken)}") for _ in ("values", "indices")]
-        self._nodes.append(helper.make_node("TopK", inputs, results, axis=axis, largest=0))
-        return Value(self, results[0])
-
-    def look_up(self, value: Value, codes: dict[Any, int], dtype: type) -> Value:
-        """Replace each cell by its code, or by 0 if it has none."""
-        if dtype is object:
-            tables = {"keys_strings": list(codes), "values_int64s": list(codes.values())}
-            return self("LabelEncoder", value, **tables, default_int64=0).astype(np.float64)
-        # LabelEncoder has no float64 keys in the operator sets that skl2onnx can write.
-        known = sorted(pair for pair in codes.items() if not np.isnan(pair[0])) or [(0, 0)]
-        keys, found = np.array(known, dtype=float).T
-        at = self.searchsorted(keys[1:], value, side="right")
-        code = self.where(self("Equal", value, self.take(keys, at)), self.take(found, at), 0.0)
-        missing = next((float(code) for key, code in codes.items() if np.isnan(key)), 0.0)
-        return self.where(self.isnan(value), missing, code)
-
-    def in_blocks(self, result: Value, n_columns: int, most_rows: int) -> Value:
-        """Move all the operators so far into a loop, which takes some of the rows at a time.
-
-        Their memory then does not grow with the rows. ``result`` is a float64 matrix, and the
-        only one of their values that can be used afterwards, through the value that is returned.
+        Its output is ``result``, a float64 matrix.
         """
-        body = self._take_body(result, n_columns)
-        inputs = [Value(self, each.name) for each in self._inputs]
-        zero, one = np.array(0), np.array(1)
-
-        def divide_upwards(count: Value, divisor: Any) -> Value:
-            return self("Div", self("Sub", self("Add", count, divisor), one), divisor)
-
-        # The longest input sets the count, so that a shorter one is an error.
-        n_rows = self("Max", *(self("Shape", each, end=1) for each in inputs))[0]
-        n_blocks = self("Max", divide_upwards(n_rows, np.array(most_rows)), one)
-        size = divide_upwards(n_rows, n_blocks)
-        starts = self("Range", zero, n_blocks, one).reshape(-1, 1) * size
-        positions = self("Add", starts, self("Range", zero, size, one))
-        # The blocks must be of one size, so the last row is repeated to fill them.
-        positions = self("Min", positions, self("Sub", n_rows, one))
-        blocks = [self("Gather", each, positions) for each in inputs]
-        stacked = self("Scan", *blocks, body=body, num_scan_inputs=len(blocks))
-        return self("Slice", stacked.reshape(-1, n_columns), np.array([0]), n_rows.reshape(1))
-
-    def _take_body(self, result: Value, n_columns: int) -> GraphProto:
-        """Remove the operators so far, and return them as a graph with inputs of its own."""
-        own = {each.name: self._claim(f"block/{each.name}") for each in self._inputs}
+        body_names = {
+            declared.name: self._unique_name(f"block/{declared.name}") for declared in self._inputs
+        }
         for node in self._nodes:
-            node.input[:] = [own.get(name, name) for name in node.input]
-        output = _batch(result.name, np.float64, (n_columns,))
+            node.input[:] = [body_names.get(name, name) for name in node.input]
+        output = _describe_rows(result.name, np.float64, (n_columns,))
         body = helper.make_graph(self._nodes, "block", self._inputs, [output], self._constants)
-        for each in body.input:
-            each.name = own[each.name]
-        for each in *body.input, *body.output:
-            each.type.tensor_type.shape.dim[0].dim_param = _BLOCK_ROWS
-        self._nodes, self._constants = [], []
+        for declared in body.input:
+            declared.name = body_names[declared.name]
+        for declared in [*body.input, *body.output]:
+            declared.type.tensor_type.shape.dim[0].dim_param = _BLOCK_ROWS
+        self._nodes = []
+        self._constants = []
         return body
 
-    def model(self, name: str, version: str) -> ModelProto:
-        # The oldest file version that has these operators, so that older runtimes open it.
+    def model(self, name: str, producer_version: str) -> ModelProto:
+        """Return the graph in the oldest file version that can hold it, for older runtimes."""
         return helper.make_model_gen_version(
             helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants),
             opset_imports=[
                 helper.make_opsetid(domain, _OPSETS[domain]) for domain in sorted(self._domains)
             ],
             producer_name="sknest",
-            producer_version=version,
+            producer_version=producer_version,
         )
 
+    def _unique_name(self, name: str) -> str:
+        while name in self._used_names:
+            name += "_"
+        self._used_names.add(name)
+        return name
 
-def _batch(name: str, dtype: Any, row_shape: tuple[int, ...]) -> ValueInfoProto:
+    def _numbered_name(self, stem: str) -> str:
+        return self._unique_name(f"{stem}/{len(self._used_names)}")
+
+    def _as_traced(self, value: Any) -> TracedArray:
+        if isinstance(value, TracedArray):
+            return value
+        # ONNX does not promote types, and the traced code mixes Python's integers with floats.
+        array = np.asarray(float(value) if type(value) is int else value)
+        name = self._numbered_name("constant")
+        self._constants.append(numpy_helper.from_array(array, name))
+        return TracedArray(self, name)
+
+    # The rest are the functions of NumPy that the traced code calls.
+
+    def exp(self, x: TracedArray) -> TracedArray:
+        return self.node("Exp", x)
+
+    def log(self, x: TracedArray) -> TracedArray:
+        return self.node("Log", x)
+
+    def log1p(self, x: TracedArray) -> TracedArray:
+        return self.log(x + 1)
+
+    def sin(self, x: TracedArray) -> TracedArray:
+        return self.node("Sin", x)
+
+    def sign(self, x: TracedArray) -> TracedArray:
+        return self.node("Sign", x)
+
+    def isnan(self, x: TracedArray) -> TracedArray:
+        return self.node("IsNaN", x)
+
+    def where(self, condition: TracedArray, if_true: Any, if_false: Any) -> TracedArray:
+        return self.node("Where", condition, if_true, if_false)
+
+    def asarray(self, x: TracedArray, dtype: type) -> TracedArray:
+        return x.astype(dtype)
+
+    def ascontiguousarray(self, x: TracedArray) -> TracedArray:
+        return self.node("Identity", x)
+
+    def concatenate(self, parts: list[TracedArray], axis: int) -> TracedArray:
+        return self.node("Concat", *parts, axis=axis)
+
+    def take(self, table: np.ndarray, index: TracedArray, axis: int | None = None) -> TracedArray:
+        if axis is None:
+            return self.node("Gather", table.ravel(), index, axis=0)
+        return self.node("Gather", table, index, axis=axis)
+
+    def amax(self, x: TracedArray, axis: int, keepdims: bool) -> TracedArray:
+        return self.node("ReduceMax", x, np.array([axis]), keepdims=keepdims)
+
+    def sum(self, x: TracedArray, axis: int, keepdims: bool) -> TracedArray:
+        return self.node("ReduceSum", x.astype(np.float64), np.array([axis]), keepdims=keepdims)
+
+    def sort(self, x: TracedArray, axis: int) -> TracedArray:
+        length = self.node("Shape", x, start=axis, end=axis + 1)
+        values = self._numbered_name("TopK")
+        indices = self._numbered_name("TopK")
+        self._nodes.append(
+            helper.make_node("TopK", [x.name, length.name], [values, indices], axis=axis, largest=0)
+        )
+        return TracedArray(self, values)
+
+    def searchsorted(self, edges: np.ndarray, column: TracedArray, side: str) -> TracedArray:
+        """Bisect, so that the work for each row grows only as the logarithm of the edges."""
+        comparison = {"left": "Greater", "right": "GreaterOrEqual"}[side]
+        n_rounds = max(len(edges), 1).bit_length()
+        # Entry k is the k-th edge, counted from 1. No value passes the NaN around them.
+        padded = np.full(2**n_rounds, np.nan)
+        padded[1 : len(edges) + 1] = edges
+        table = self._as_traced(padded)
+
+        n_passed: Any = np.zeros(1, dtype=np.int64)
+        for power in reversed(range(n_rounds)):
+            candidate = n_passed + np.array([2**power], dtype=np.int64)
+            passes = self.node(comparison, column, self.node("Gather", table, candidate))
+            n_passed = self.where(passes, candidate, n_passed)
+        return cast(TracedArray, n_passed)
+
+
+def _describe_rows(name: str, dtype: Any, row_shape: tuple[int, ...]) -> ValueInfoProto:
+    """Describe an input or an output that has any number of rows."""
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, element, [_ROWS, *row_shape])

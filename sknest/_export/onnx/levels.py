@@ -1,14 +1,38 @@
-"""The table by which an ONNX graph finds a level. It matches exactly, so spellings are listed."""
+"""How an ONNX graph finds the code of a level. It matches exactly, so spellings are listed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from sknest._data.columns.levels import Codebook, Level
+from sknest._export.onnx.graph import GraphBuilder, TracedArray
 
-_VARIANTS_OF_A_SPELLING = 16
-_MOST_BYTES = 2**30  # Half of what an ONNX file can hold.
+_VARIANTS_PER_SPELLING = 16  # Four cases, each with four ways to put spaces at its ends.
+_MAX_BYTES = 2**30  # Half of what an ONNX file can hold.
+
+
+def look_up_levels(
+    graph: GraphBuilder, cells: TracedArray, codes: dict[Any, int], dtype: type
+) -> TracedArray:
+    """Replace each cell by its code as a float, or by 0 if it has none."""
+    if dtype is object:
+        cell_codes = graph.node(
+            "LabelEncoder",
+            cells,
+            keys_strings=list(codes),
+            values_int64s=list(codes.values()),
+            default_int64=0,
+        )
+        return cell_codes.astype(np.float64)
+
+    # LabelEncoder has no float64 keys in the operator sets that skl2onnx can write.
+    pairs = sorted((key, code) for key, code in codes.items() if not np.isnan(key))
+    keys, key_codes = np.array(pairs or [(0, 0)], dtype=float).T
+    nearest = graph.searchsorted(keys[1:], cells, side="right")
+    is_known = graph.node("Equal", cells, graph.take(keys, nearest))
+    cell_codes = graph.where(is_known, graph.take(key_codes, nearest), 0.0)
+    missing_code = next((float(code) for key, code in codes.items() if np.isnan(key)), 0.0)
+    return graph.where(graph.isnan(cells), missing_code, cell_codes)
 
 
 def level_codes(
@@ -16,40 +40,56 @@ def level_codes(
 ) -> dict[Any, int]:
     """Map each input that the graph is to know to the code that ``predict`` gives it.
 
-    ``spellings`` are those of training, and ``dtype`` is that of the graph's input.
+    ``spellings`` are those of training, ``dtype`` is that of the graph's input, and ``name`` is
+    the column's.
     """
-    if dtype is not object:
-        real = np.float32 if dtype is np.float32 else np.float64
-        keys: list[Any] = [np.nan if each is None else float(real(each)) for each in spellings]
-        return _one_code_each(keys, spellings, codebook, name, real.__name__)
+    if dtype is object:
+        return _codes_of_strings(codebook, spellings, missing_string, name)
+    float_type = np.float32 if dtype is np.float32 else np.float64
+    keys = [np.nan if level is None else float(float_type(level)) for level in spellings]
+    return _one_code_each(keys, spellings, codebook, name, float_type.__name__)
 
-    if missing_string in spellings and codebook[missing_string] != codebook[None]:
+
+def _codes_of_strings(
+    codebook: Codebook, spellings: list[Level], missing_string: str, name: str
+) -> dict[Any, int]:
+    missing_code = codebook[None]
+    if missing_string in spellings and codebook[missing_string] != missing_code:
         raise ValueError(
             f"missing_string must not be a category, but column {name!r} has the category "
             f'{missing_string!r}. Choose another, such as missing_string="<missing>".'
         )
-    keys = [missing_string if each is None else str(each) for each in spellings]
+    keys = [missing_string if level is None else str(level) for level in spellings]
     codes = _one_code_each(keys, spellings, codebook, name, "strings")
     _check_size(keys, name)
-    texts = [str(each) for each in spellings if each is not None]
-    if codebook[None]:
+
+    texts = [str(level) for level in spellings if level is not None]
+    if missing_code:
         texts.append("")  # A blank cell may be missing too.
-    for variant in (variant for text in texts for variant in _variants(text)):
-        if variant not in codes and variant != missing_string and (code := codebook[variant]):
-            codes[variant] = code
-    return codes | {missing_string: codebook[None]}
+    for text in texts:
+        for variant in _variants(text):
+            is_new = variant not in codes and variant != missing_string
+            if is_new and codebook[variant]:
+                codes[variant] = codebook[variant]
+    codes[missing_string] = missing_code
+    return codes
 
 
-def _variants(text: str) -> Iterator[str]:
+def _variants(text: str) -> list[str]:
+    """Return a text in the usual cases, with and without a space at either end."""
     bare = text.strip()
+    variants = []
     for cased in dict.fromkeys([bare, bare.upper(), bare.lower(), bare.title()]):
-        yield from (cased, f" {cased}", f"{cased} ", f" {cased} ")
-    yield from (text.upper(), text.lower(), text.title()) if text != bare else ()
+        variants += [cased, f" {cased}", f"{cased} ", f" {cased} "]
+    if text != bare:
+        variants += [text.upper(), text.lower(), text.title()]
+    return variants
 
 
 def _one_code_each(
     keys: list[Any], spellings: list[Level], codebook: Codebook, name: str, read_as: str
 ) -> dict[Any, int]:
+    """Map each spelling's key to its code. Refuse two levels that the graph would confuse."""
     codes: dict[Any, int] = {}
     for key, spelling in zip(keys, spellings, strict=True):
         if codes.setdefault(key, codebook[spelling]) != codebook[spelling]:
@@ -61,10 +101,10 @@ def _one_code_each(
 
 
 def _check_size(keys: list[str], name: str) -> None:
-    size = _VARIANTS_OF_A_SPELLING * sum(len(key.encode(errors="replace")) + 8 for key in keys)
-    if size > _MOST_BYTES:
+    size = _VARIANTS_PER_SPELLING * sum(len(key.encode(errors="replace")) + 8 for key in keys)
+    if size > _MAX_BYTES:
         raise ValueError(
-            f"The spellings of a column's levels may take {_MOST_BYTES:,} bytes in an ONNX file, "
+            f"The spellings of a column's levels may take {_MAX_BYTES:,} bytes in an ONNX file, "
             f"but those of column {name!r} need {size:,}. Give it shorter levels, or use "
             "sknest.save."
         )

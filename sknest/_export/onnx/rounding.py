@@ -10,14 +10,14 @@ from sknest._data.encoder import Encoder
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts.inputs import FeatureActivations
 
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # Encoded values that are closer than this differ only by rounding.
 
 
 def check_rounding(ensemble: Ensemble, names: list[str]) -> None:
     encoder = ensemble.encoder
     exact_ranges = _exact_ranges(encoder)
-    for column, position in _jumps(ensemble):
-        if abs(position) >= exact_ranges[column]:
+    for column, value in _jumps(ensemble):
+        if abs(value) >= exact_ranges[column]:
             raise ValueError(
                 f"ONNX would not predict as this model does. In column "
                 f"{names[encoder.sources[column, 0]]!r}, the model tells apart values that differ "
@@ -31,21 +31,24 @@ def _exact_ranges(encoder: Encoder) -> np.ndarray:
     ranges = np.zeros(len(encoder.knots))
     for _, numbers, first in encoder.numbers_with_knots():
         count = len(numbers.quantiles)
-        is_compressed = len(numbers.linear_range) > 0
+        is_compressed = len(numbers.linear_range) > 0  # Beyond that range, by a logarithm.
         ranges[first : first + count] = numbers.linear_range[:count] if is_compressed else np.inf
     return ranges
 
 
 def _jumps(ensemble: Ensemble) -> list[tuple[int, float]]:
     """List each column and encoded training value at which a member's output jumps."""
-    found: list[tuple[int, float]] = []
+    jumps: list[tuple[int, float]] = []
     for member in ensemble.members:
-        if features := member.architecture.find(FeatureActivations):
+        features = member.architecture.find(FeatureActivations)
+        if features is not None:
             gaps = np.diff(features.knots)
             columns, ramps = np.nonzero((gaps > 0) & (gaps < _ROUNDING))
-            found += zip(columns, features.knots[columns, ramps], strict=True)
-    derived, knots = ensemble.encoder.derived, ensemble.encoder.knots
+            jumps += zip(columns, features.knots[columns, ramps], strict=True)
+
+    derived = ensemble.encoder.derived
+    knots = ensemble.encoder.knots
     for column, edges in zip(derived.value_columns, derived.edges, strict=True):
         is_on_a_value = np.abs(edges[:, None] - knots[column]).min(axis=1) < _ROUNDING
-        found += [(column, edge) for edge in edges[is_on_a_value]]
-    return found
+        jumps += [(column, edge) for edge in edges[is_on_a_value]]
+    return jumps

@@ -1,6 +1,6 @@
 """Trace a trained model, from the raw columns to its predictions, as one ONNX graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,142 +10,125 @@ from sknest._data.columns.base import Columns
 from sknest._data.columns.categories import Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.encoder import Encoder
-from sknest._export.onnx.graph import Graph, Value
-from sknest._export.onnx.levels import level_codes
+from sknest._export.onnx import row_blocks
+from sknest._export.onnx.graph import GraphBuilder, TracedArray
+from sknest._export.onnx.inputs import GraphInputs, InputMatrix, declare_inputs
+from sknest._export.onnx.levels import level_codes, look_up_levels
 from sknest._export.onnx.rounding import check_rounding
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import cells_per_row
 from sknest._model.targets import Classes
 
-_MAX_NUMBERS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
-_BLOCK_CELLS = 2**18  # In the widest array of one block of rows.
-_FEWEST_BLOCK_ROWS = 32  # Each block reads all the weights, which fewer rows would not repay.
+_MAX_WEIGHTS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
 
-Blocks = list[tuple[type, int]]
-"""The dtype and the width of each input matrix. Side by side, they are the columns of X."""
+# The ways of reading cells that a graph has. It takes a date as a number of seconds.
+_KNOWN_READERS = (Columns.read, Categories.read, Dates.read)
 
 
 def trace(
-    ensemble: Ensemble, names: list[str], missing_string: str, blocks: Blocks | None = None
-) -> Graph:
-    """Without ``blocks``, the graph chooses its own inputs."""
+    ensemble: Ensemble,
+    names: list[str],
+    missing_string: str = "",
+    matrices: list[InputMatrix] | None = None,
+) -> GraphBuilder:
+    """Return the graph of a model whose columns have these names.
+
+    ``missing_string`` stands for a missing value among strings. ``matrices`` are the inputs, if
+    the caller has already chosen them.
+    """
     ensemble.check_unchanged("to_onnx")
     check_rounding(ensemble, names)
-    arrays = (part for m in ensemble.members for step in m.steps for part in _arrays(step))
-    if (count := sum(array.size for array in arrays)) > _MAX_NUMBERS:
-        raise ValueError(
-            f"An ONNX file may hold {_MAX_NUMBERS:,} weights, but this model needs {count:,}. "
-            "Lower n_estimators or the widths, or use sknest.save."
-        )
-    graph, targets = Graph(reserved={"label", "probabilities", "prediction"}), ensemble.targets
-    X = _encode(graph, ensemble.encoder, names, missing_string, blocks)
-    parts = {type(part): part for m in ensemble.members for part in m.architecture.parts}
-    with _needing_rules(*parts.values()):
-        outputs = ensemble.outputs(graph, X)
-    outputs = graph.in_blocks(outputs, targets.n_outputs, _rows_per_block(ensemble))
-    with _needing_rules(targets.loss):
+    _check_size(ensemble)
+
+    graph = GraphBuilder(output_names={"label", "probabilities", "prediction"})
+    inputs = declare_inputs(graph, ensemble.encoder, names, matrices)
+    encoded = _encode(graph, ensemble.encoder, inputs, names, missing_string)
+
+    parts = [part for member in ensemble.members for part in member.architecture.parts]
+    with _refusing_unknown_operations(parts):
+        outputs = ensemble.outputs(graph, encoded)
+    targets = ensemble.targets
+    max_rows = row_blocks.rows_per_block(ensemble)
+    outputs = row_blocks.loop_over_blocks(graph, outputs, targets.n_outputs, max_rows)
+
+    with _refusing_unknown_operations([targets.loss]):
         if isinstance(targets, Classes):
-            _decode_classes(graph, targets, outputs)
+            _output_classes(graph, targets, outputs)
         else:
             graph.output("prediction", targets.decide(outputs, graph), float, *targets.centre.shape)
     return graph
 
 
-def _rows_per_block(ensemble: Ensemble) -> int:
-    widths = [cells_per_row(member.steps) for member in ensemble.members]
-    fitting = _BLOCK_CELLS // max(ensemble.encoder.width, *widths)
-    return min(max(fitting, _FEWEST_BLOCK_ROWS), ensemble.chunk_rows)
+def _check_size(ensemble: Ensemble) -> None:
+    n_weights = sum(_count_weights(member.steps) for member in ensemble.members)
+    if n_weights > _MAX_WEIGHTS:
+        raise ValueError(
+            f"An ONNX file may hold {_MAX_WEIGHTS:,} weights, but this model needs {n_weights:,}. "
+            "Lower n_estimators or the widths, or use sknest.save."
+        )
 
 
-def _arrays(step: Any) -> Iterator[np.ndarray]:
-    for part in step if isinstance(step, tuple | list) else ():
-        yield from [part] if isinstance(part, np.ndarray) else _arrays(part)
+def _count_weights(steps: Any) -> int:
+    """Count the numbers in the arrays of some folded steps, which are tuples and may nest."""
+    if isinstance(steps, np.ndarray):
+        return steps.size
+    if isinstance(steps, tuple | list):
+        return sum(_count_weights(item) for item in steps)
+    return 0
 
 
 @contextmanager
-def _needing_rules(*traced: Any) -> Iterator[None]:
+def _refusing_unknown_operations(traced: Iterable[Any]) -> Iterator[None]:
+    """Explain the error that these objects raise if they use something that the graph lacks."""
     try:
         yield
     except (AttributeError, TypeError) as error:
-        kinds = ", ".join(type(each).__name__ for each in traced)
+        kinds = ", ".join(dict.fromkeys(type(item).__name__ for item in traced))
         message = f"to_onnx has no rule for a step of {kinds} ({error}). Use sknest.save."
         raise ValueError(message) from error
 
 
 def _encode(
-    graph: Graph, encoder: Encoder, names: list[str], missing_string: str, blocks: Blocks | None
-) -> Value:
-    """Declare the inputs, read them as each kind of column does, and apply it."""
-    levels = encoder.spellings
-    dtypes: dict[int, type] = {
-        j: object if any(isinstance(level, str) for level in levels.get(j, ())) else np.float64
-        for group in encoder.in_use
-        for j in group.positions.tolist()
-    }
-    if not dtypes:
-        raise ValueError(
-            "An ONNX graph needs an input, but this model uses none of its columns: each was "
-            "empty, an identifier or a single category. Fit it on other columns."
-        )
-    # The type of a column that the model ignores is not known, so it cannot share a matrix.
-    given, is_matrix = dtypes, len(dtypes) == len(names) and object not in dtypes.values()
-    homes: dict[int, tuple[Value, int]] = {}  # Each column's matrix, and its place in that.
-    if blocks is not None:
-        given, is_matrix = _dtypes_in(blocks, dtypes, names), len(blocks) == 1
-        inputs = [graph.input("X", dtype, width) for dtype, width in blocks]
-        for index, (dtype, width) in enumerate(blocks):
-            inputs[index] = inputs[index] if dtype is object else inputs[index].astype(np.float64)
-            homes |= {len(homes) + i: (inputs[index], i) for i in range(width)}
-    elif is_matrix:
-        inputs = [graph.input("X", np.float64, len(names))]
-        homes = {j: (inputs[0], j) for j in dtypes}
-    else:
-        homes = {j: (graph.input(names[j], dtypes[j]).reshape(-1, 1), 0) for j in sorted(dtypes)}
+    graph: GraphBuilder,
+    encoder: Encoder,
+    inputs: GraphInputs,
+    names: list[str],
+    missing_string: str,
+) -> TracedArray:
+    """Trace the encoder: read the columns of each kind, apply that kind, and join the results."""
+    spellings = encoder.spellings
 
-    def column(j: int) -> Value:
-        cells = homes[j][0][:, [homes[j][1]]]
-        if j not in levels:
+    def read_column(j: int) -> TracedArray:
+        matrix, position, dtype = inputs.columns[j]
+        cells = matrix[:, [position]]
+        if j not in spellings:
             return cells
-        codes = level_codes(encoder.codebooks[j], levels[j], given[j], missing_string, names[j])
-        return graph.look_up(cells, codes, dtypes[j])
+        codes = level_codes(encoder.codebooks[j], spellings[j], dtype, missing_string, names[j])
+        return look_up_levels(graph, cells, codes, dtype)
 
-    def encode(group: Columns) -> Value:
-        positions, reads = group.positions.tolist(), type(group).read
-        whole = is_matrix and reads is Columns.read
-        raw = inputs[0][:, positions] if whole else graph.concatenate([*map(column, positions)], 1)
-        with _needing_rules(group):
-            if reads not in (Columns.read, Categories.read, Dates.read):  # Dates come as seconds.
+    def encode_group(group: Columns) -> TracedArray:
+        positions = group.positions.tolist()
+        reader = type(group).read
+        if inputs.X is not None and reader is Columns.read:
+            cells = inputs.X[:, positions]
+        else:
+            cells = graph.concatenate([read_column(j) for j in positions], axis=1)
+        with _refusing_unknown_operations([group]):
+            if reader not in _KNOWN_READERS:
                 raise TypeError("it reads the cells in its own way")
-            return group.apply(graph, raw)
+            return group.apply(graph, cells)
 
-    return encoder.derived.append(graph, encoder.join(graph, map(encode, encoder.in_use)))
-
-
-def _dtypes_in(blocks: Blocks, needed: dict[int, type], names: list[str]) -> dict[int, type]:
-    found = dict(enumerate(dtype for dtype, width in blocks for _ in range(width)))
-    if len(found) != len(names):
-        raise ValueError(
-            f"The model has {len(names)} columns, but its ONNX inputs have {len(found)} in all. "
-            "Declare every column of X, in order."
-        )
-    for j, dtype in needed.items():
-        if (dtype is object) != (found[j] is object):
-            kinds = ("strings", "numbers")[:: 1 if dtype is object else -1]
-            raise ValueError(
-                f"Column {names[j]!r} holds {kinds[0]} in the model, but its ONNX input holds "
-                f"{kinds[1]}. Declare it as {kinds[0]}; a date counts as seconds. A step "
-                "before the model cannot pass on both strings and numbers, so encode the strings."
-            )
-    return found
+    joined = encoder.join(graph, map(encode_group, encoder.in_use))
+    return encoder.derived.append(graph, joined)
 
 
-def _decode_classes(graph: Graph, targets: Classes, outputs: Value) -> None:
-    labels, n_classes = targets.classes, len(targets.classes)
+def _output_classes(graph: GraphBuilder, targets: Classes, outputs: TracedArray) -> None:
+    labels = targets.classes
+    n_classes = len(labels)
     if targets.indicator_dtype:
         graph.output("label", (outputs > 0).astype(np.int64), np.int64, n_classes)
     else:
         if labels.dtype.kind not in "biuf":
             labels = np.array([str(label) for label in labels], dtype=object)
-        best = graph("ArgMax", outputs, axis=1, keepdims=0)
+        best = graph.node("ArgMax", outputs, axis=1, keepdims=0)
         graph.output("label", graph.take(labels, best), labels.dtype)
     graph.output("probabilities", targets.loss.link(graph, outputs), np.float64, n_classes)

@@ -118,7 +118,7 @@ def test_rows_keep_their_places_however_they_divide_into_blocks(
     most_rows, classifier, export, monkeypatch
 ):
     model, frame = classifier
-    monkeypatch.setattr("sknest._export.onnx.trace._rows_per_block", lambda ensemble: most_rows)
+    monkeypatch.setattr("sknest._export.onnx.row_blocks.rows_per_block", lambda ensemble: most_rows)
     session = export(model)
     labels, probabilities = session.run(None, feed(session, frame))
     assert_array_equal(labels, model.predict(frame))
@@ -256,7 +256,7 @@ def test_other_models_are_refused(constructive, export):
 
 
 def test_a_model_over_the_limit_is_refused(regressor, export, monkeypatch):
-    monkeypatch.setattr("sknest._export.onnx.trace._MAX_NUMBERS", 10)
+    monkeypatch.setattr("sknest._export.onnx.trace._MAX_WEIGHTS", 10)
     with pytest.raises(ValueError, match="An ONNX file may hold"):
         export(regressor[0])
 
