@@ -1,5 +1,8 @@
 """NestNets as PyTorch modules, usable without scikit-learn."""
 
+# A pickled module names its classes by file, private ones included, and lists their attributes.
+# Users keep such pickles, so those names must go on working.
+
 import warnings
 
 with warnings.catch_warnings():  # Some dependencies add warning filters as they load.

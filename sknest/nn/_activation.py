@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sknest._utils import shapes
 from sknest._utils.shapes import GRID, STARTS, Grid, check_nesting, is_lookup
-from sknest.nn import _functional
+from sknest.nn import _functional, _limits
 from sknest.nn._maps import FixedMap, FreeMap, GridMap
 from sknest.nn._starts import starting_maps
 
@@ -74,7 +74,7 @@ class NestActivation(nn.Module):
         self.height = shapes.count("height", height)
         self.init = shapes.choice("The activation's init", init, STARTS)
         self.n_functions = shapes.count("n_functions", n_functions)
-        self.channels = None if channels is None else _distinct(channels)
+        self.channels = None if channels is None else _checked_channels(channels)
         self.dim = dim
         if self.channels and self.n_functions not in (1, len(self.channels)):
             raise ValueError(
@@ -87,15 +87,17 @@ class NestActivation(nn.Module):
         # leaves that shape as it is. Knots stay in place only in the level that ReLU activates.
         starts = ["relu"] * (self.height - 1)
         if starts:
-            starts[0 if init == "grid" else -1] = init
+            shaped_level = 0 if init == "grid" else -1
+            starts[shaped_level] = init
         self.levels = nn.ModuleList(self._level(start, generator) for start in starts)
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def _level(
         self, start: str, generator: torch.Generator | None, grid: Grid = GRID
     ) -> nn.ModuleList:
+        """Return the affine maps of one sub-network, which starts as the named function."""
         maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator, grid)
-        level = nn.ModuleList(FreeMap(*weights) for weights in maps)
+        level = nn.ModuleList(FreeMap(weight, bias) for weight, bias in maps)
         if start == "grid":
             level[0] = FixedMap(*maps[0])
             level[1] = GridMap(*maps[1], grid)
@@ -115,22 +117,28 @@ class NestActivation(nn.Module):
         return None
 
     def _evaluate(self, x: Tensor) -> Tensor:
-        if (grid := self._lookup) is not None:
+        """Apply each function to its row of a finite ``x`` of shape (n_functions, n)."""
+        grid = self._lookup
+        if grid is not None:
             return grid.look_up(x)
         return _functional.evaluate(x, self._weights(), self.hidden_layer_sizes)
 
     def _evaluate_with_limits(self, x: Tensor) -> Tensor:
-        if _functional.is_known_finite(x):
+        """Do as `_evaluate` does, for an ``x`` that may hold infinities."""
+        if _limits.is_known_finite(x):
             return self._evaluate(x)
-        dtype, infinite = torch.promote_types(x.dtype, torch.float32), x.isinf()
-        if (grid := self._lookup) is not None:
-            lines = grid.end_lines(dtype)
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        grid = self._lookup
+        if grid is not None:
+            slopes, intercepts = grid.end_lines(dtype)
         else:
-            weights = self._weights().to(x.dtype).to(dtype)
-            lines = _functional.end_lines(_functional.affine_maps(weights, self.hidden_layer_sizes))
+            weights = self._weights().to(x.dtype).to(dtype)  # Rounded as for the finite values.
+            levels = _functional.affine_maps(weights, self.hidden_layer_sizes)
+            slopes, intercepts = _limits.end_lines(levels)
         # Left in, one infinity would make the gradient of every weight NaN.
-        y = self._evaluate(x.masked_fill(infinite, 0))
-        return torch.where(infinite, _functional.limits(x, *lines), y)
+        is_infinite = x.isinf()
+        y = self._evaluate(x.masked_fill(is_infinite, 0))
+        return torch.where(is_infinite, _limits.limits(x, slopes, intercepts), y)
 
     def forward(self, x: Tensor, *, _assume_finite: bool = False) -> Tensor:
         """Apply the activation to each element of ``x``, of any shape."""
@@ -138,7 +146,8 @@ class NestActivation(nn.Module):
             return torch.relu(x)
         if not x.is_floating_point():
             raise TypeError(f"NestActivation takes floats; got {x.dtype}. Call .float() on it.")
-        if (self.channels or self.n_functions > 1) and not -x.ndim <= self.dim < x.ndim:
+        needs_channels = self.channels is not None or self.n_functions > 1
+        if needs_channels and not -x.ndim <= self.dim < x.ndim:
             raise ValueError(
                 f"This activation looks for its channels on axis {self.dim}, but the input has "
                 f"shape {tuple(x.shape)}. Add a batch axis, or change dim."
@@ -156,6 +165,7 @@ class NestActivation(nn.Module):
         return torch.relu(x).index_copy(self.dim, index, chosen)
 
     def _apply_functions(self, evaluate: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Lay ``x`` out with a row for each function, evaluate it, and restore its shape."""
         if self.n_functions == 1:
             y = evaluate(x.reshape(1, x.numel()))
             return y.reshape(x.shape).to(x.dtype)
@@ -172,7 +182,7 @@ class NestActivation(nn.Module):
         return f"{self.hidden_layer_sizes}, height={self.height}, init={self.init!r}"
 
 
-def _distinct(channels: Sequence[int]) -> tuple[int, ...]:
+def _checked_channels(channels: Sequence[int]) -> tuple[int, ...]:
     if not isinstance(channels, Iterable):
         raise ValueError(
             f"channels must be a sequence of positions; got {channels!r}. For the first n, pass "

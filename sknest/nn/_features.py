@@ -35,7 +35,7 @@ class FeatureActivation(nn.Module):
     torch.Size([100, 12])
     """
 
-    lines: Tensor
+    lines: Tensor  # The ramps' slopes and intercepts, of shape (2, n_features, n_knots - 1).
 
     def __init__(
         self,
@@ -62,10 +62,12 @@ class FeatureActivation(nn.Module):
 
         # A ramp is clamp(slope * x + intercept, -1/2, 1/2), centred so that it acts as no bias.
         slopes = torch.where(gaps > 0, 1 / gaps, 0.0)
-        self.register_buffer("lines", torch.stack([slopes, -slopes * (knots[:, :-1] + gaps / 2)]))
-        shape = (len(knots), self.n_channels, gaps.shape[1])
+        midpoints = knots[:, :-1] + gaps / 2
+        self.register_buffer("lines", torch.stack([slopes, -slopes * midpoints]))
+        n_features, n_ramps = gaps.shape
+        shape = (n_features, self.n_channels, n_ramps)
         weight = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
-        self.weight = nn.Parameter(weight / gaps.shape[1] ** 0.5)
+        self.weight = nn.Parameter(weight / n_ramps**0.5)
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def forward(self, x: Tensor) -> Tensor:
@@ -73,7 +75,9 @@ class FeatureActivation(nn.Module):
         return torch.einsum("...ft,fct->...fc", self._ramps(x), self.weight).flatten(-2)
 
     def _ramps(self, x: Tensor) -> Tensor:
-        slopes, intercepts = self.lines[0], self.lines[1]
+        """Map (..., n_features) to (..., n_features, n_ramps)."""
+        slopes = self.lines[0]
+        intercepts = self.lines[1]
         if x.shape[-1] != len(slopes):
             raise ValueError(f"There are knots for {len(slopes)} features, but got {x.shape[-1]}.")
         return torch.addcmul(intercepts, x[..., None], slopes).clamp(-0.5, 0.5)

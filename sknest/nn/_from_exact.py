@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,19 +16,24 @@ from sknest.exact._numbers import ceil_log2, describe, to_float
 from sknest.nn._sharing import Sequential
 
 _MAX_PARAMETERS = 2**27  # A gigabyte.
-_N_PROBES = 16
-_TOLERANCE = 1e-9
+_N_POINTS = 16  # At which the copy is checked, unless the caller gives points.
+_TOLERANCE = 1e-9  # Relative to the largest output.
 
 _WAY_OUT = "Call the network itself, or use its estimator's predict."
 
 
-class _Step(nn.Module):
+class _Heaviside(nn.Module):
+    """The activation that exact networks call "step"."""
+
     def forward(self, z: Tensor) -> Tensor:
         return (z >= 0).to(z.dtype)
 
 
-class _Layer(nn.Module):
-    """A dense affine map, and then an activation for each group of its outputs."""
+class _MixedLayer(nn.Module):
+    """A dense affine map, and then an activation for each group of its outputs.
+
+    ``modules`` has the module of each activation. A neuron whose activation it lacks is linear.
+    """
 
     def __init__(
         self, n_inputs: int, neurons: tuple[Neuron, ...], modules: dict[Activation, nn.Module]
@@ -41,10 +47,13 @@ class _Layer(nn.Module):
         self.weight = nn.Parameter(torch.from_numpy(weight))
         self.bias = nn.Parameter(torch.from_numpy(bias))
 
-        kinds = [neuron.activation for neuron in neurons]
-        groups = {a: i for i, a in enumerate(dict.fromkeys(a for a in kinds if a in modules))}
+        groups: dict[Activation, int] = {}
+        for neuron in neurons:
+            if neuron.activation in modules:
+                groups.setdefault(neuron.activation, len(groups))
         self.activations = nn.ModuleList(modules[activation] for activation in groups)
-        self.group = nn.Buffer(torch.from_numpy(np.array([groups.get(a, -1) for a in kinds])))
+        group_of_neuron = np.array([groups.get(neuron.activation, -1) for neuron in neurons])
+        self.group = nn.Buffer(torch.from_numpy(group_of_neuron))
 
     def forward(self, x: Tensor) -> Tensor:
         z = nn.functional.linear(x, self.weight, self.bias)
@@ -52,6 +61,11 @@ class _Layer(nn.Module):
             (columns,) = torch.nonzero(self.group == i, as_tuple=True)
             z = z.index_copy(-1, columns, activation(z[..., columns, None])[..., 0])
         return z
+
+
+# Pickles from sknest 0.1 and 0.2 look for the two classes under these names.
+_Step = _Heaviside
+_Layer = _MixedLayer
 
 
 def from_exact(network: Network, X: ArrayLike | None = None) -> nn.Sequential:
@@ -99,58 +113,73 @@ def from_exact(network: Network, X: ArrayLike | None = None) -> nn.Sequential:
             f"A dense copy of this network needs {describe(network.n_parameters)} parameters, but "
             f"the limit is {_MAX_PARAMETERS:,}. {_WAY_OUT}"
         )
-    points = _probes(network) if X is None else np.array(X, dtype=np.float64)
+    points = _default_points(network) if X is None else np.array(X, dtype=np.float64)
     if points.ndim != 2 or points.shape[1] != network.n_inputs or not len(points):
         raise ValueError(
             f"X must have shape (n_points, {network.n_inputs}), but has {points.shape}."
         )
 
-    modules: dict[Activation, nn.Module] = {"relu": nn.ReLU(), "step": _Step()}
-    for each in (*network.subnetworks, network):
-        for layer in each.layers:
-            _check_rounding(layer)
-        widths = [each.n_inputs, *map(len, each.layers)]
-        layers = zip(widths, each.layers, strict=False)
-        modules[each] = module = Sequential(*(_Layer(*layer, modules) for layer in layers))
+    # A sub-network is listed before any that uses it.
+    modules: dict[Activation, nn.Module] = {"relu": nn.ReLU(), "step": _Heaviside()}
+    for subnetwork in network.subnetworks:
+        modules[subnetwork] = _to_module(subnetwork, modules)
+    module = _to_module(network, modules)
     _check_agreement(network, module, points)
     return module
 
 
-def _check_rounding(layer: Iterable[Neuron]) -> None:
-    rounded: dict[object, Neuron] = {}
-    for neuron in layer:
-        numbers = [neuron._bias, *(weight for _, weight in neuron._terms)]
-        floats = tuple(map(to_float, numbers))
-        for number, nearest in zip(numbers, floats, strict=True):
-            if number and not sys.float_info.min <= abs(nearest) < math.inf:
+def _to_module(network: Network, activations: dict[Activation, nn.Module]) -> Sequential:
+    layers = []
+    n_inputs = network.n_inputs
+    for neurons in network.layers:
+        _check_range(neurons)
+        _check_hinges_stay_apart(neurons)
+        layers.append(_MixedLayer(n_inputs, neurons, activations))
+        n_inputs = len(neurons)
+    return Sequential(*layers)
+
+
+def _check_range(neurons: Iterable[Neuron]) -> None:
+    """Refuse a weight that would overflow or underflow."""
+    for neuron in neurons:
+        for number in [neuron._bias, *(weight for _, weight in neuron._terms)]:
+            if number and not sys.float_info.min <= abs(to_float(number)) < math.inf:
                 raise ValueError(
                     f"float64 cannot carry this network: it has a weight near "
                     f"2**{ceil_log2(abs(number))}, outside the range of a float. {_WAY_OUT}"
                 )
-        sources = tuple(i for i, _ in neuron._terms)
-        twin = rounded.setdefault((neuron.activation, sources, floats), neuron)
-        are_parallel_hinges = neuron.activation == "relu" and twin._terms == neuron._terms
-        if are_parallel_hinges and twin._bias != neuron._bias:
-            n_bits = ceil_log2(abs(neuron._bias / (twin._bias - neuron._bias)))
+
+
+def _check_hinges_stay_apart(neurons: Iterable[Neuron]) -> None:
+    """Refuse two ReLUs that differ only in their biases, if those round to the same float."""
+    biases: dict[object, Any] = {}
+    for neuron in neurons:
+        if neuron.activation != "relu":
+            continue
+        other_bias = biases.setdefault((tuple(neuron._terms), to_float(neuron._bias)), neuron._bias)
+        if other_bias != neuron._bias:
+            n_bits = ceil_log2(abs(neuron._bias / (other_bias - neuron._bias)))
             raise ValueError(
                 f"float64 cannot carry this network: telling two of its neurons apart takes "
                 f"{n_bits} bits, but a float holds 53. {_WAY_OUT}"
             )
 
 
-def _probes(network: Network) -> np.ndarray:
-    """Guess where the network is meant to be used, from the units that read one input."""
-    rng, n_inputs = np.random.default_rng(0), network.n_inputs
-    switches: list[list[tuple[float, float]]] = [[] for _ in range(n_inputs)]
+def _default_points(network: Network) -> np.ndarray:
+    """Guess where the network is meant to be used, from the first units that read one input."""
+    # For each input, where such a unit switches, and the change of input that moves it by 1.
+    switches: list[list[tuple[float, float]]] = [[] for _ in range(network.n_inputs)]
     for neuron in network.layers[0]:
         if len(neuron._terms) == 1:
             ((i, weight),) = neuron._terms
             switches[i].append((to_float(-neuron._bias / weight), to_float(1 / weight)))
+
+    rng = np.random.default_rng(0)
     columns = []
-    for found in switches:
-        centres, scales = rng.choice(found or [(0.0, 1.0)], _N_PROBES).T
+    for switches_of_input in switches:
+        centres, scales = rng.choice(switches_of_input or [(0.0, 1.0)], _N_POINTS).T
         with np.errstate(over="ignore", invalid="ignore"):
-            columns.append(centres + scales * rng.uniform(-0.5, 1, _N_PROBES))
+            columns.append(centres + scales * rng.uniform(-0.5, 1, _N_POINTS))
     return np.nan_to_num(np.column_stack(columns))
 
 
@@ -158,13 +187,14 @@ def _check_agreement(network: Network, module: nn.Module, points: np.ndarray) ->
     exact = np.array([network(point) for point in points], dtype=object).reshape(len(points), -1)
     expected = np.vectorize(to_float, otypes=[float])(exact)
     with torch.no_grad():
-        found = module(torch.from_numpy(points)).numpy()
+        outputs = module(torch.from_numpy(points)).numpy()
     with np.errstate(invalid="ignore"):
-        errors = np.abs(found - expected).max(axis=1)
+        errors = np.abs(outputs - expected).max(axis=1)
     worst = np.argmax(errors)
-    if not errors[worst] <= _TOLERANCE * (np.abs(expected).max() or 1):
+    scale = np.abs(expected).max() or 1
+    if not errors[worst] <= _TOLERANCE * scale:  # NaN fails too.
         raise ValueError(
             f"float64 cannot carry this network: rounding in its layers turns the output at "
             f"{points[worst].tolist()} from {expected[worst].tolist()} into "
-            f"{found[worst].tolist()}. {_WAY_OUT}"
+            f"{outputs[worst].tolist()}. {_WAY_OUT}"
         )

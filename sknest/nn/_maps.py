@@ -14,19 +14,27 @@ def _pack(weight: Tensor, bias: Tensor) -> Tensor:
     return torch.cat([weight.flatten(1), bias], dim=1)
 
 
+def _cubic_b_splines(t: Tensor) -> Tensor:
+    """Return the four uniform cubic B-splines that act at each ``t`` in [0, 1], as columns."""
+    s = 1 - t
+    cubics = [s**3, 4 - 6 * t**2 + 3 * t**3, 4 - 6 * s**2 + 3 * s**3, t**3]
+    return torch.stack(cubics, dim=1) / 6
+
+
 class FreeMap(nn.Module):
     """A map whose entries are all trained."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(bias)
 
     def forward(self) -> Tensor:
         return _pack(self.weight, self.bias)
 
 
 class FixedMap(nn.Module):
-    """The map that places a grid's knots."""
+    """A map that is not trained. It places a grid's knots."""
 
     packed: Tensor
 
@@ -48,22 +56,29 @@ class GridMap(nn.Module):
     function meets at every knot. More knots then bring smoothness, and no more parameters.
     """
 
-    blend: Tensor  # For each knot of a span, ends included, the shares of the values around it.
+    blend: Tensor
+    """A row for each knot from one value to the next, both included: the shares of the 2 or 4
+    values around it."""
 
     def __init__(self, weight: Tensor, bias: Tensor, grid: Grid) -> None:
         super().__init__()
         self.n_knots = weight.shape[-1]
-        self.spacing, self.stride = grid.spacing(self.n_knots), grid.stride(self.n_knots)
+        self.spacing = grid.spacing(self.n_knots)
+        self.stride = grid.stride(self.n_knots)  # The knots from one value to the next.
+
+        # Positions are counted in knots, from the first.
         steps = torch.arange(self.n_knots + 4 * self.stride, dtype=weight.dtype, device="cpu")
-        t = steps[: self.stride + 1] / self.stride
-        s, places = 1 - t, steps[:: self.stride][: grid.count_values(self.n_knots)]
+        knot_positions = steps[: self.n_knots]
+        value_positions = steps[:: self.stride][: grid.count_values(self.n_knots)]
+        fractions = steps[: self.stride + 1] / self.stride
         if self.stride == 1:
-            blend = torch.stack([s, t], dim=1)
+            blend = torch.stack([1 - fractions, fractions], dim=1)
         else:
-            cubics = s**3, 4 - 6 * t**2 + 3 * t**3, 4 - 6 * s**2 + 3 * s**3, t**3
-            blend, places = torch.stack(cubics, dim=1) / 6, places - self.stride
+            blend = _cubic_b_splines(fractions)
+            value_positions = value_positions - self.stride  # A spline needs one before the grid.
         self.register_buffer("blend", blend)
-        hinges = self.spacing * torch.relu(places - steps[: self.n_knots, None])
+
+        hinges = self.spacing * torch.relu(value_positions - knot_positions[:, None])
         self.values = nn.Parameter(weight @ hinges + bias[..., None])
 
     def heights(self, values: Tensor) -> Tensor:
@@ -94,16 +109,17 @@ class GridMap(nn.Module):
     def end_lines(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Return the slopes and intercepts of `look_up` far to the left and far to the right."""
         heights = self.heights(self.values[:, 0].to(dtype))
-        rise, n_steps = heights[:, -1] - heights[:, -2], self.n_knots - self.n_knots // 2
+        rise = heights[:, -1] - heights[:, -2]
+        steps_past_zero = self.n_knots - self.n_knots // 2
         slopes = torch.stack([torch.zeros_like(rise), rise / self.spacing], dim=1)
-        return slopes, torch.stack([heights[:, 0], heights[:, -1] - n_steps * rise], dim=1)
+        intercepts = torch.stack([heights[:, 0], heights[:, -1] - steps_past_zero * rise], dim=1)
+        return slopes, intercepts
 
     def shares(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the first value that acts at each ``x``, and its share and the next ones'."""
+        """Return the first value that acts at each ``x``, and the shares of it and the next."""
         knot, past = self.locate(x)
         first = knot // self.stride
         within = knot - first * self.stride
-        start, rise = (
-            nn.functional.embedding(within, t) for t in (self.blend, self.blend.diff(dim=0))
-        )
+        start = nn.functional.embedding(within, self.blend)
+        rise = nn.functional.embedding(within, self.blend.diff(dim=0))
         return first, torch.addcmul(start, past[..., None], rise)

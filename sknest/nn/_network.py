@@ -76,9 +76,8 @@ class NestNet(nn.Module):
     ) -> None:
         super().__init__()
         self.in_features = shapes.count("in_features", in_features)
-        self.hidden_layer_sizes = hidden = shapes.layer_sizes(
-            "hidden_layer_sizes", hidden_layer_sizes
-        )
+        hidden = shapes.layer_sizes("hidden_layer_sizes", hidden_layer_sizes)
+        self.hidden_layer_sizes = hidden
         self.out_features = shapes.count("out_features", out_features)
         shapes.count("height", height)
         shapes.choice("activation_sharing", activation_sharing, SHARINGS)
@@ -87,15 +86,13 @@ class NestNet(nn.Module):
         sizes = (self.in_features, *hidden, self.out_features)
         shapes.affordable(count_weights(sizes), "Narrow hidden_layer_sizes.")
 
-        where: dict[str, Any] = {
-            "device": device or torch.empty(0).device,
-            "dtype": dtype or torch.get_default_dtype(),
-        }
+        device = device or torch.empty(0).device
+        dtype = dtype or torch.get_default_dtype()
         self.linears = nn.ModuleList(
-            _linear(*pair, generator).to(**where) for pair in pairwise(sizes)
+            _linear(n_in, n_out, generator).to(device, dtype) for n_in, n_out in pairwise(sizes)
         )
 
-        def make(n_functions: int) -> NestActivation:
+        def make_activation(n_functions: int) -> NestActivation:
             return NestActivation(
                 activation_layer_sizes,
                 height=height,
@@ -103,17 +100,22 @@ class NestNet(nn.Module):
                 n_functions=n_functions,
                 dim=-1,
                 generator=generator,
-                **where,
+                device=device,
+                dtype=dtype,
             )
 
         if activations is not None:
-            self.activations = _explicit(activations, hidden).to(**where)
+            self.activations = _explicit_activations(activations, hidden).to(device, dtype)
         elif activation_sharing == "network" and hidden:
-            self.activations = ModuleList([make(1)] * len(hidden))
+            self.activations = ModuleList([make_activation(1)] * len(hidden))
+        elif activation_sharing == "neuron":
+            self.activations = ModuleList(make_activation(width) for width in hidden)
         else:
-            counts = hidden if activation_sharing == "neuron" else [1] * len(hidden)
-            self.activations = ModuleList(map(make, counts))
-        self.norms = nn.ModuleList(nn.BatchNorm1d(n, **where) for n in hidden if batch_norm)
+            self.activations = ModuleList(make_activation(1) for _ in hidden)
+
+        self.norms = nn.ModuleList()
+        if batch_norm:
+            self.norms.extend(nn.BatchNorm1d(width, device=device, dtype=dtype) for width in hidden)
         self.dropout = _Dropout(dropout)
 
     @property
@@ -124,13 +126,9 @@ class NestNet(nn.Module):
     @property
     def n_parameters(self) -> int:
         """The trainable numbers, without batch norm, which folds into the affine maps."""
-        norms = {p for m in self.modules() if isinstance(m, nn.BatchNorm1d) for p in m.parameters()}
-        return sum(p.numel() for p in self.parameters() if p not in norms)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if type(self.activations) is nn.ModuleList:  # As release 0.1 pickled it.
-            self.activations = ModuleList(self.activations)
+        norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm1d)]
+        of_norms = {tensor for norm in norms for tensor in norm.parameters()}
+        return sum(tensor.numel() for tensor in self.parameters() if tensor not in of_norms)
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., in_features) to (..., out_features)."""
@@ -163,30 +161,44 @@ class _PerNeuron(nn.Module):
     def __init__(self, functions: Sequence[nn.Module]) -> None:
         super().__init__()
         self.functions = nn.ModuleList(dict.fromkeys(functions))
-        self.groups = [[i for i, f in enumerate(functions) if f is g] for g in self.functions]
-        grouped = [i for group in self.groups for i in group]
+        # The neurons of each distinct function.
+        self.groups = [
+            [neuron for neuron, function in enumerate(functions) if function is distinct]
+            for distinct in self.functions
+        ]
+        # Where each neuron is, once the groups are put side by side.
+        grouped = [neuron for group in self.groups for neuron in group]
         self.order = sorted(range(len(grouped)), key=grouped.__getitem__)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = zip(self.functions, self.groups, strict=True)
-        grouped = torch.cat([_elementwise(f, x[..., group]) for f, group in parts], dim=-1)
-        return grouped[..., self.order]
+        outputs = [
+            _elementwise(function, x[..., group])
+            for function, group in zip(self.functions, self.groups, strict=True)
+        ]
+        return torch.cat(outputs, dim=-1)[..., self.order]
 
 
 def _linear(n_in: int, n_out: int, generator: torch.Generator | None) -> nn.Linear:
-    """Start as torch does, but from the given generator."""
-    linear = nn.Linear(n_in, n_out, device="meta")
-    for name, shape in ("weight", (n_out, n_in)), ("bias", (n_out,)):
-        draw = torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
-        setattr(linear, name, nn.Parameter((2 * draw - 1) / n_in**0.5))
+    """Return a layer that starts as torch's does, but draws from the given generator."""
+
+    def draw(*shape: int) -> nn.Parameter:
+        uniform = torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu")
+        return nn.Parameter((2 * uniform - 1) / n_in**0.5)
+
+    linear = nn.Linear(n_in, n_out, device="meta")  # There it draws nothing.
+    linear.weight = draw(n_out, n_in)
+    linear.bias = draw(n_out)
     return linear
 
 
 def _elementwise(function: nn.Module, x: Tensor) -> Tensor:
     if type(function) is NestActivation:
-        # Looking would make a GPU's host wait, and the next layer turns infinities into NaN.
+        # A check for infinities would make a GPU's host wait, and the next layer would turn them
+        # into NaN anyway.
         return function(x, _assume_finite=True)
-    return function(x[..., None])[..., 0] if isinstance(function, NestNet) else function(x)
+    if isinstance(function, NestNet):
+        return function(x[..., None])[..., 0]
+    return function(x)
 
 
 def _height_with(function: nn.Module) -> int:
@@ -198,7 +210,8 @@ def _height_with(function: nn.Module) -> int:
     return max(map(_height_with, function.children()), default=1)
 
 
-def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleList:
+def _explicit_activations(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleList:
+    """Check the argument ``activations``, and return one module for each hidden layer."""
     if not isinstance(activations, Sequence | nn.ModuleList):
         raise TypeError(
             f"activations must be a sequence with an entry for each hidden layer; got "
@@ -210,21 +223,24 @@ def _explicit(activations: Sequence[Any], hidden: tuple[int, ...]) -> nn.ModuleL
             f"got {len(activations)}."
         )
     layers = ModuleList()
-    for given, width in zip(activations, hidden, strict=True):
-        per_neuron = isinstance(given, Sequence | nn.ModuleList)
-        if per_neuron and len(given) != width:
-            raise ValueError(
-                f"A layer of {width} neurons needs as many activations; got {len(given)}."
-            )
-        for function in given if per_neuron else [given]:
-            if not isinstance(function, nn.Module):
-                raise TypeError(
-                    f"An activation must be a module, such as nn.ReLU(); got {function!r}."
-                )
-            if isinstance(function, NestNet) and function.in_features * function.out_features > 1:
+    for entry, width in zip(activations, hidden, strict=True):
+        if isinstance(entry, Sequence | nn.ModuleList):
+            if len(entry) != width:
                 raise ValueError(
-                    "A NestNet used as an activation needs one input and one output; got "
-                    f"{function.in_features} and {function.out_features}."
+                    f"A layer of {width} neurons needs as many activations; got {len(entry)}."
                 )
-        layers.append(_PerNeuron(given) if per_neuron else given)
+            layers.append(_PerNeuron([_checked_activation(function) for function in entry]))
+        else:
+            layers.append(_checked_activation(entry))
     return layers
+
+
+def _checked_activation(function: Any) -> nn.Module:
+    if not isinstance(function, nn.Module):
+        raise TypeError(f"An activation must be a module, such as nn.ReLU(); got {function!r}.")
+    if isinstance(function, NestNet) and (function.in_features, function.out_features) != (1, 1):
+        raise ValueError(
+            "A NestNet used as an activation needs one input and one output; got "
+            f"{function.in_features} and {function.out_features}."
+        )
+    return function

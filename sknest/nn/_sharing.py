@@ -1,8 +1,9 @@
 """Containers in which a module may appear twice, and that survive ``torch.func.functional_call``.
 
 That function looks each tensor up by its dotted name and swaps it, and afterwards restores them in
-the same order. A module that it reaches twice would keep the caller's tensors. So by name, though
-not by index or iteration, a repeat is found as a stand-in, on which swaps have no effect.
+the same order. A module that it reaches twice would keep the caller's tensors. So a lookup by name
+finds a stand-in for each repeat, on which swaps have no effect. An index or an iteration always
+gives the module itself.
 """
 
 from typing import Any
@@ -10,28 +11,43 @@ from typing import Any
 from torch import Tensor, nn
 
 
-def _stand_in(module: nn.Module, seen: set[nn.Module]) -> nn.Module:
-    """Return ``module``, or a shallow copy if it leads to the tensors of a module in ``seen``."""
-    changes: dict[str, Any] = {}
-    for name, store in vars(module).items() if module in seen else ():
-        if isinstance(store, dict) and any(isinstance(each, Tensor) for each in store.values()):
-            changes[name] = store.copy()
-    seen.add(module)
-    for name, child in module.named_modules(remove_duplicate=False):
-        if name and "." not in name and (found := _stand_in(child, seen)) is not child:
-            changes[name] = found  # An attribute hides the registered child.
-    if not changes:
-        return module
-    twin = object.__new__(type(module))  # Parametrized modules refuse copy.copy.
-    vars(twin).update(vars(module) | changes)
-    return twin
-
-
 class ModuleList(nn.ModuleList):
     def __getattr__(self, name: str) -> Any:
-        found, twin = nn.Module.__getattr__(self, name), _stand_in(self, set())
-        return found if twin is self else vars(twin).get(name, found)
+        return _attribute_or_stand_in(self, name)
 
 
 class Sequential(nn.Sequential):
-    __getattr__ = ModuleList.__getattr__
+    def __getattr__(self, name: str) -> Any:
+        return _attribute_or_stand_in(self, name)
+
+
+def _attribute_or_stand_in(container: nn.Module, name: str) -> Any:
+    attribute = nn.Module.__getattr__(container, name)
+    stand_in = _stand_in(container, set())
+    if stand_in is container:
+        return attribute
+    return vars(stand_in).get(name, attribute)
+
+
+def _stand_in(module: nn.Module, seen: set[nn.Module]) -> nn.Module:
+    """Return ``module``, or a shallow copy if it leads to the tensors of a module in ``seen``."""
+    replacements: dict[str, Any] = {}
+    if module in seen:
+        # Copy the dicts in which it keeps its parameters and buffers.
+        for name, value in vars(module).items():
+            if isinstance(value, dict) and any(isinstance(item, Tensor) for item in value.values()):
+                replacements[name] = value.copy()
+    seen.add(module)
+
+    for name, child in module.named_modules(remove_duplicate=False):
+        is_direct_child = name != "" and "." not in name
+        if is_direct_child:
+            child_stand_in = _stand_in(child, seen)
+            if child_stand_in is not child:
+                replacements[name] = child_stand_in  # An attribute hides the registered child.
+
+    if not replacements:
+        return module
+    shallow_copy = object.__new__(type(module))  # Parametrized modules refuse copy.copy.
+    vars(shallow_copy).update(vars(module) | replacements)
+    return shallow_copy

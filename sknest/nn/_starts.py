@@ -2,36 +2,47 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sknest._utils.shapes import Grid
 
-# A start is a sum of hinges, each (slope, shift, gain) for gain * relu(slope * x + shift). The
-# first form is exact; the others are the nearest that a narrower layer can come.
-_Hinges = list[tuple[float, float, float]]
-_FORMS: dict[str, list[_Hinges]] = {
-    "relu": [[(1, 0, 1)]],
+
+class _Hinge(NamedTuple):
+    """The function ``gain * relu(slope * x + shift)``."""
+
+    slope: float
+    shift: float
+    gain: float
+
+
+# Each starting function as sums of hinges. The first sum is exact. The others are the nearest that
+# a narrower layer can come.
+_HINGE_SUMS = {
+    "relu": [[_Hinge(1, 0, 1)]],
     "paper": [
-        [(1, -0.2, 1), (1, -0.1, 1), (1, 0, -1)],
-        [(1, -0.15, 2), (1, 0, -1)],
-        [(1, -0.3, 1)],
+        [_Hinge(1, -0.2, 1), _Hinge(1, -0.1, 1), _Hinge(1, 0, -1)],
+        [_Hinge(1, -0.15, 2), _Hinge(1, 0, -1)],
+        [_Hinge(1, -0.3, 1)],
     ],
     "zigzag": [
-        [(1, 0, 1), (-1, 0, 1), (1, -0.5, -2)],
-        [(-1, 0, 1), (1, -1, -1)],
-        [(-1, 0, 1)],
+        [_Hinge(1, 0, 1), _Hinge(-1, 0, 1), _Hinge(1, -0.5, -2)],
+        [_Hinge(-1, 0, 1), _Hinge(1, -1, -1)],
+        [_Hinge(-1, 0, 1)],
     ],
 }
-_LIFT = 16.0  # Lets a negative value pass through a single ReLU.
+_LIFT = 16.0  # Added before a single ReLU and subtracted after it, so that negative values pass.
 
 
-def _hinges(start: str, width: int, grid: Grid) -> _Hinges:
-    if start == "grid":
+def _hinges(start: str, width: int, grid: Grid) -> list[_Hinge]:
+    """Return at most ``width`` hinges whose sum is the starting function, or is near it."""
+    if start == "grid":  # A hinge at each knot. Only the one at zero counts, which makes ReLU.
         steps = range(-(width // 2), width - width // 2)
-        return [(1, -step * grid.spacing(width), float(step == 0)) for step in steps]
-    return next(form for form in _FORMS[start] if len(form) <= width)
+        spacing = grid.spacing(width)
+        return [_Hinge(1, -step * spacing, 1.0 if step == 0 else 0.0) for step in steps]
+    return next(hinges for hinges in _HINGE_SUMS[start] if len(hinges) <= width)
 
 
 def starting_maps(
@@ -41,10 +52,11 @@ def starting_maps(
     generator: torch.Generator | None,
     grid: Grid,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Return the weights and biases of ReLU networks that all compute the named function.
+    """Return the affine maps of ``n_functions`` ReLU networks that all compute the named function.
 
-    The first layer makes the hinges and the later ones hand them on. Spare units have random
-    inputs and no say in the output yet, so they change nothing but do receive a gradient.
+    Each map is a weight of shape (n_functions, n_out, n_in) and a bias of shape (n_functions,
+    n_out). The first layer makes the hinges, and the later ones pass them on. Spare units have
+    random inputs and an output weight of zero, so they change nothing but do receive a gradient.
     """
 
     def uniform(*shape: int) -> Tensor:
@@ -53,22 +65,32 @@ def starting_maps(
         )
 
     hinges = torch.tensor(_hinges(start, sizes[0], grid), dtype=torch.float64, device="cpu")
-    weight, bias = (uniform(sizes[0], 1) - 0.5).sign(), 3 * uniform(sizes[0]) - 1.5
-    weight[:, : len(hinges), 0], bias[:, : len(hinges)] = hinges[:, 0], hinges[:, 1]
+    slopes, shifts, hinge_gains = hinges.unbind(1)
+    weight = (uniform(sizes[0], 1) - 0.5).sign()
+    bias = 3 * uniform(sizes[0]) - 1.5
+    weight[:, : len(hinges), 0] = slopes
+    bias[:, : len(hinges)] = shifts
     maps = [(weight, bias)]
 
     # At every depth, the function is offset + sum(gains * the layer's units).
-    gains, offset = hinges.new_zeros(sizes[0]), 0.0
-    gains[: len(hinges)] = hinges[:, 2]
+    offset = 0.0
+    gains = hinges.new_zeros(sizes[0])
+    gains[: len(hinges)] = hinge_gains
     for n_in, n_out in pairwise(sizes):
-        weight, bias = (2 * uniform(n_out, n_in) - 1) / n_in**0.5, uniform(n_out)
-        used, handed_on = gains.nonzero()[:, 0], gains.new_zeros(n_out)
-        if len(used) <= n_out:
+        weight = (2 * uniform(n_out, n_in) - 1) / n_in**0.5
+        bias = uniform(n_out)
+        used = gains.nonzero()[:, 0]
+        next_gains = gains.new_zeros(n_out)
+        if len(used) <= n_out:  # Copy each unit that is in use.
             weight[:, : len(used)] = torch.nn.functional.one_hot(used, n_in)
-            bias[:, : len(used)], handed_on[: len(used)] = 0.0, gains[used]
-        else:
-            weight[:, 0], bias[:, 0], handed_on[0], offset = gains, _LIFT, 1.0, -_LIFT
+            bias[:, : len(used)] = 0.0
+            next_gains[: len(used)] = gains[used]
+        else:  # The layer is too narrow for that, so its first unit takes their sum.
+            weight[:, 0] = gains
+            bias[:, 0] = _LIFT
+            next_gains[0] = 1.0
+            offset = -_LIFT
         maps.append((weight, bias))
-        gains = handed_on
+        gains = next_gains
     maps.append((gains.repeat(n_functions, 1, 1), gains.new_full((n_functions, 1), offset)))
     return maps
