@@ -19,12 +19,30 @@ _MOST_LEVELS_IF_COMPLETE = 32  # A longer list of levels may have left out rare 
 
 
 def upgrade(state: State) -> State:
+    state = state | {"params": _upgrade_params(state["params"])}
     old = state["fitted"]
     if old is None:
         return state
     if "members" in old:
         return state | {"fitted": _upgrade_trained_model(old)}
     return state | {"fitted": _upgrade_approximator(old, state["params"])}
+
+
+def _upgrade_params(old: State) -> State:
+    """Turn two defaults of sknest 0.1 into the later default, "auto", where they have no effect.
+
+    Further training would otherwise warn of a value that the user never chose.
+    """
+    if "activation_init" not in old:  # An approximator.
+        return old
+    params = dict(old)
+    has_activations = old["height"] != 1 and np.size(old["hidden_layer_sizes"]) > 0
+    has_learning_rate = old["solver"] not in ("lbfgs", "lm")
+    if old["activation_init"] == "paper" and not has_activations:
+        params["activation_init"] = "auto"
+    if old["activation_lr_factor"] == 0.5 and not (has_activations and has_learning_rate):
+        params["activation_lr_factor"] = "auto"
+    return params
 
 
 def _upgrade_approximator(old: State, params: State) -> State:

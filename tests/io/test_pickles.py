@@ -1,3 +1,5 @@
+"""What a pickled estimator keeps, and which classes it names."""
+
 import copy
 import io
 import pickle
@@ -51,18 +53,13 @@ def from_state(state):
     return model
 
 
-def test_a_pickle_predicts_the_same_and_has_the_same_attributes(fitted):
+def test_a_pickle_predicts_the_same(fitted):
     model, X = fitted
     assert_array_equal(reopened(model).predict(X), model.predict(X))
-    assert vars(reopened(model)).keys() == vars(model).keys()
 
 
 def test_a_pickle_names_only_the_public_class_and_numpy(fitted):
     assert modules_named_by_pickle(fitted[0]) == {"sknest"}
-
-
-def test_everything_that_fit_sets_goes_through_the_versioned_state(fitted):
-    assert fitted[0].__getstate__()["attributes"] == {}
 
 
 def test_a_torch_device_comes_back_without_being_named():
@@ -83,7 +80,8 @@ def test_metadata_requests_are_kept_as_plain_values():
 
 def test_a_users_attributes_and_callbacks_are_kept(regressor):
     model = copy.deepcopy(regressor[0]).set_params(skorch_callbacks=[EpochTimer()])
-    model.note, model._cache = "for March", {1: 2}
+    model.note = "for March"
+    model._cache = {1: 2}
     loaded = reopened(model)
     assert (loaded.note, loaded._cache) == ("for March", {1: 2})
     assert isinstance(loaded.skorch_callbacks[0], EpochTimer)

@@ -24,9 +24,11 @@ ROWS = {
 }
 
 
-def fit(rows, salary=SALARY):
+@pytest.fixture(scope="module", params=ROWS)
+def model(request):
+    rows = ROWS[request.param]
     model = regressor(target_statistics=True, early_stopping=True, n_estimators=3, max_iter=1)
-    return model.fit(STAFF.iloc[rows], salary[rows])
+    return model.fit(STAFF.iloc[rows], SALARY[rows])
 
 
 def tables(model):
@@ -35,39 +37,37 @@ def tables(model):
 
 def rows_of_each_entry(model):
     """Return a matrix with a row for each entry of the table, and a 1 for each person in it."""
-    ensemble = model._store.ensemble
+    ensemble = model._current_ensemble()
     part = ensemble.members[0].architecture.find(LevelStatistics)
     codes = ensemble.encoder.dense(model._read_table(STAFF), slice(None))[:, list(part.columns)]
-    members = np.zeros((part.starts[-1], len(STAFF)), dtype=int)
+    people = np.zeros((part.starts[-1], len(STAFF)), dtype=int)
     for start, column in zip(part.starts, codes.T.astype(int), strict=False):
-        members[start + column, np.arange(len(STAFF))] = 1
-    return part, members
+        people[start + column, np.arange(len(STAFF))] = 1
+    return part, people
 
 
-@pytest.mark.parametrize("rows", ROWS)
-def test_an_entry_of_fewer_than_three_people_says_nothing(rows):
-    model = fit(ROWS[rows])
-    part, members = rows_of_each_entry(model)
-    table, sizes = tables(model)[0], members.sum(axis=1)
+def test_an_entry_of_fewer_than_three_people_says_nothing(model):
+    part, people = rows_of_each_entry(model)
+    table = tables(model)[0]
+    sizes = people.sum(axis=1)
     unknown = np.repeat(table[part.starts[:-1]], np.diff(part.starts), axis=0)
     assert (sizes < 3).sum() > 50
     assert_array_equal(table[sizes < 3], unknown[sizes < 3])
     assert (table[sizes >= 3] != unknown[sizes >= 3]).any(axis=1).mean() > 0.9
 
 
-@pytest.mark.parametrize("rows", ROWS)
-def test_no_combination_is_named_or_left_over_for_fewer_than_three_people(rows):
-    part, members = rows_of_each_entry(fit(ROWS[rows]))
-    pairs = members[part.starts[2] + 1 :]
+def test_no_combination_is_named_or_left_over_for_fewer_than_three_people(model):
+    part, people = rows_of_each_entry(model)
+    pairs = people[part.starts[2] + 1 :]
     assert len(pairs) > 20
     assert pairs.sum(axis=1).min() >= 3
-    levels = np.delete(members[: part.starts[2]], part.starts[:2], axis=0)
+    levels = np.delete(people[: part.starts[2]], part.starts[:2], axis=0)
     unnamed = levels @ (1 - pairs.sum(axis=0))
     has_pairs = unnamed < levels.sum(axis=1)
     assert not np.isin(unnamed[has_pairs], [1, 2]).any()
 
 
-def test_the_members_tables_do_not_differ_by_their_held_out_rows():
-    first, *others = tables(fit(ROWS["as they are"]))
+def test_the_members_tables_do_not_differ_by_their_held_out_rows(model):
+    first, *others = tables(model)
     for other in others:
         assert_array_equal(other, first)

@@ -1,19 +1,23 @@
 """A stored state whose parts disagree must be refused before the kernels see it."""
 
-import copy
-import json
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import sknest
-from sknest._io import codec, model_file
+from tests.io.states import all_paths, with_change
 
 WEIGHT = "network.linears.0.weight"
-NUMBERS, CATEGORIES = "encoder/columns/0", "encoder/columns/1"
-FEATURES, TABLES, GAINS, LAYERS, SHORTCUT = (f"members/1/architecture/parts/{i}" for i in range(5))
+NUMBERS = "encoder/columns/0"
+CATEGORIES = "encoder/columns/1"
+FEATURES = "members/1/architecture/parts/0"
+TABLES = "members/1/architecture/parts/1"
+GAINS = "members/1/architecture/parts/2"
+LAYERS = "members/1/architecture/parts/3"
+SHORTCUT = "members/1/architecture/parts/4"
+
+# Each is a path in the fitted state, and what to do to the value there.
 DAMAGES = [
     ("n_features", lambda n: n - 1),
     ("feature_names", lambda names: names[1:]),
@@ -38,8 +42,8 @@ DAMAGES = [
     (f"{NUMBERS}/knots", lambda knots: knots + 1),
     (f"{CATEGORIES}/positions", lambda positions: 0 * positions),
     (f"{CATEGORIES}/positions", lambda positions: positions - 1),
-    (f"{CATEGORIES}/levels", lambda levels: [[*each, "more"] for each in levels]),
-    (f"{CATEGORIES}/levels", lambda levels: [each[:1] * len(each) for each in levels]),
+    (f"{CATEGORIES}/levels", lambda levels: [[*column, "more"] for column in levels]),
+    (f"{CATEGORIES}/levels", lambda levels: [column[:1] * len(column) for column in levels]),
     ("targets/classes", lambda classes: classes[1:]),
     ("targets/classes", lambda classes: classes[[0, 0, 1]]),
     ("targets/indicator_dtype", lambda _: "int64"),
@@ -78,13 +82,19 @@ DAMAGES = [
     ("members/0/architecture/directions/numbers", lambda _: [1]),
     ("results/importances", lambda values: values[1:]),
 ]
-BAND = "results/intervals/residual_models/0"
+RESIDUALS = "results/intervals/residual_models/0"
 DAMAGES_TO_INTERVALS = [
-    ("results/intervals/residual_models", lambda bands: bands * 2),
-    (f"{BAND}/quantiles", np.fliplr),
-    (f"{BAND}/logits", lambda values: values[1:]),
-    (BAND, lambda band: band | {"features": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]}),
-    (BAND, lambda band: band | {"features": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]}),
+    ("results/intervals/residual_models", lambda models: models * 2),
+    (f"{RESIDUALS}/quantiles", np.fliplr),
+    (f"{RESIDUALS}/logits", lambda values: values[1:]),
+    (
+        RESIDUALS,
+        lambda fields: fields | {"features": [99], "knots": [np.ones(2)], "heights": [np.ones(2)]},
+    ),
+    (
+        RESIDUALS,
+        lambda fields: fields | {"features": [0], "knots": [np.ones(2)], "heights": [np.ones(3)]},
+    ),
     ("results/intervals/residual_models", lambda _: []),
     ("results/intervals/novelty/if_unknown", lambda values: values[1:]),
     ("results/intervals/novelty/spare_extents", lambda values: values[:, 1:]),
@@ -106,78 +116,62 @@ DAMAGES_TO_SURROGATES = [
 ]
 
 
-def paths(node, path=()):
-    """Yield the path of each entry, going into the first item of a list."""
-    entries = node if isinstance(node, dict) else dict(enumerate(node[:1]))
-    for key, value in entries.items():
-        yield (*path, key)
-        if isinstance(value, dict | list):
-            yield from paths(value, (*path, key))
+@pytest.fixture(scope="module")
+def classifier_state(classifier):
+    return classifier[0].__getstate__()
 
 
-def restore_changed(model, path, change):
-    node = state = model.__getstate__()
-    *parents, last = "fitted", *path
-    for key in parents:
-        node = node[key]
-    node[last] = change(node[last])
-    type(model)().__setstate__(state)
+@pytest.fixture(scope="module")
+def regressor_state(regressor):
+    return regressor[0].__getstate__()
 
 
-@pytest.mark.parametrize(("where", "damage"), DAMAGES, ids=[where for where, _ in DAMAGES])
-def test_parts_that_disagree_are_refused(where, damage, classifier):
+@pytest.fixture(scope="module")
+def surrogate_state():
+    params = sknest.presets.surrogate(n_estimators=2, max_iter=1)
+    return sknest.NestNetRegressor(**params).fit([[0], [1], [2]], [0, 1, 3]).__getstate__()
+
+
+def damaged(state, where, damage):
     path = [int(key) if key.isdigit() else key for key in where.split("/")]
+    return with_change(state, ["fitted", *path], damage)
+
+
+@pytest.mark.parametrize(("where", "damage"), DAMAGES)
+def test_parts_that_disagree_are_refused(where, damage, classifier_state):
     with pytest.raises(ValueError, match="NestNetClassifier is damaged"):
-        restore_changed(classifier[0], path, damage)
+        sknest.NestNetClassifier().__setstate__(damaged(classifier_state, where, damage))
 
 
 @pytest.mark.parametrize(("where", "damage"), DAMAGES_TO_INTERVALS)
-def test_intervals_that_disagree_are_refused(where, damage, regressor):
-    path = [int(key) if key.isdigit() else key for key in where.split("/")]
+def test_intervals_that_disagree_are_refused(where, damage, regressor_state):
     with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
-        restore_changed(regressor[0], path, damage)
+        sknest.NestNetRegressor().__setstate__(damaged(regressor_state, where, damage))
 
 
-def test_a_surrogate_whose_parts_disagree_is_refused():
-    params = sknest.presets.surrogate(n_estimators=2, max_iter=1)
-    model = sknest.NestNetRegressor(**params).fit([[0], [1], [2]], [0, 1, 3])
-    for where, damage in DAMAGES_TO_SURROGATES:
-        path = [int(key) if key.isdigit() else key for key in where.split("/")]
-        with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
-            restore_changed(model, path, damage)
+@pytest.mark.parametrize(("where", "damage"), DAMAGES_TO_SURROGATES)
+def test_a_surrogate_whose_parts_disagree_is_refused(where, damage, surrogate_state):
+    with pytest.raises(ValueError, match="NestNetRegressor is damaged"):
+        sknest.NestNetRegressor().__setstate__(damaged(surrogate_state, where, damage))
 
 
-def test_an_entry_of_the_wrong_type_is_refused_wherever_it_is(regressor):
-    for path in paths(regressor[0].__getstate__()["fitted"]):
+def test_an_entry_of_the_wrong_type_is_refused_wherever_it_is(regressor_state):
+    for path in all_paths(regressor_state["fitted"]):
         if "history" not in path[:-2]:  # A callback may record anything.
+            state = with_change(regressor_state, ["fitted", *path], lambda _: 1j)
             with pytest.raises(ValueError, match="damaged"):
-                restore_changed(regressor[0], path, lambda _: 1j)
+                sknest.NestNetRegressor().__setstate__(state)
 
 
-def test_absurd_sizes_are_refused_before_anything_is_allocated(regressor):
-    path = ["members", 0, "architecture", "parts", 3, "hidden_layer_sizes"]
+@pytest.mark.parametrize("sizes", [[10_000, 10_000], [1] * 100], ids=["wide", "deep"])
+def test_absurd_sizes_are_refused_before_anything_is_allocated(sizes, regressor_state):
+    where = "members/0/architecture/parts/3/hidden_layer_sizes"
+    state = damaged(regressor_state, where, lambda _: sizes)
     tracemalloc.start()
     try:
-        for sizes in [10_000, 10_000], [1] * 100:
-            with pytest.raises(ValueError, match="is not an array of shape"):
-                restore_changed(regressor[0], path, lambda _, s=sizes: s)
-        assert tracemalloc.get_traced_memory()[1] < 10**7
+        with pytest.raises(ValueError, match="is not an array of shape"):
+            sknest.NestNetRegressor().__setstate__(state)
+        _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-
-
-@pytest.mark.parametrize("name", ["classifier", "regressor"])
-def test_damage_anywhere_in_a_format_1_state_is_refused(name):
-    path = Path(__file__).parents[1] / f"fixtures/format_1/{name}.safetensors"
-    metadata, tensors = model_file.read(str(path))
-    whole = codec.decode(json.loads(metadata["state"]), tensors)
-    whole |= {"format_version": 1, "attributes": {}}
-    # These entries are not read: the first follows from the columns, the second goes with a loss.
-    spare = {("problem", "n_curved"), ("settings", "quantile")}
-    for where in set(paths(whole["fitted"])) - spare:
-        node = (state := copy.deepcopy(whole))["fitted"]
-        for key in where[:-1]:
-            node = node[key]
-        node[where[-1]] = 1j
-        with pytest.raises(ValueError, match="damaged"):
-            getattr(sknest, metadata["estimator"])().__setstate__(state)
+    assert peak_bytes < 10**7

@@ -120,8 +120,8 @@ def test_chosen_channels_get_their_functions_and_the_rest_relu(dim, memory_forma
     x = X[:120].reshape(2, 5, 3, 4).sin().contiguous(memory_format=memory_format)
     expected = x.relu()
     for function, channel in enumerate([3, 0]):
-        own = written_out(activation.levels, x[:, channel].numpy(), function)
-        expected[:, channel] = torch.tensor(own)
+        values = written_out(activation.levels, x[:, channel].numpy(), function)
+        expected[:, channel] = torch.tensor(values)
     assert_close(activation(x), expected)
 
 

@@ -77,5 +77,5 @@ def test_the_callers_points_are_checked():
 def test_an_approximator_with_several_outputs_is_carried():
     model = SmoothApproximator(bounds=[(0, 1)]).fit_function(lambda X: np.exp(X * [1, -2]))
     X = np.random.default_rng(0).random((9, 1))
-    found = from_exact(model.network_)(torch.from_numpy(X)).detach()
-    np.testing.assert_allclose(found, model.predict(X), rtol=1e-12)
+    actual = from_exact(model.network_)(torch.from_numpy(X)).detach()
+    np.testing.assert_allclose(actual, model.predict(X), rtol=1e-12)

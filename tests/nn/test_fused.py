@@ -103,7 +103,8 @@ def test_a_deep_sawtooth_has_its_knots_at_the_eighths():
     fold, bias = [2.0, -4.0], [0.0, -0.5]
     weights = np.array([[[1.0, 1.0, *bias, *fold, *fold, *bias, *fold, *fold, *bias, *fold, 0.0]]])
     tape = Tape()
-    tape.add(pieces.tabulate, tables := pieces.allocate((2, 2, 2), weights))
+    tables = pieces.allocate((2, 2, 2), weights)
+    tape.add(pieces.tabulate, tables)
     tape.play()
     knots = tables.tables[0, -1, pieces.KNOT, : tables.n_knots[0, -1]]
     assert knots.tolist() == [k / 8 for k in range(9)]
@@ -168,9 +169,9 @@ def test_a_trace_works_on_new_input():
 @pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.jacrev])
 def test_it_may_act_on_a_constant_inside_a_transform(transform):
     activation, x = shaken(), random(4)
-    found = transform(lambda scale: scale * activation(x))(random(4, seed=1))
+    actual = transform(lambda scale: scale * activation(x))(random(4, seed=1))
     expected = transform(lambda scale: scale * unfused(activation, x))(random(4, seed=1))
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("save", [False, True])
@@ -184,7 +185,8 @@ def test_selective_checkpoints_keep_the_gradient(save):
         context_fn=lambda: checkpoint.create_selective_checkpoint_contexts(saved),
     )
     expected = unfused(activation, unfused(activation, x)).square()
-    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, expected)))
+    gradient = torch.autograd.grad(y.sum(), x)
+    torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), x))
 
 
 def test_half_precision_and_autocast_work():

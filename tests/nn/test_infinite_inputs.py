@@ -34,8 +34,8 @@ def test_each_start_has_its_limits_and_nan_stays(height, dtype):
     x = torch.tensor([-inf, inf, nan], dtype=dtype)
     starts = {"paper": [0, inf], "zigzag": [inf, -inf], "relu": [0, inf], "grid": [0, inf]}
     for init, ends in starts.items():
-        found = NestActivation(height=height, init=init, dtype=dtype)(x)
-        assert_close(found, torch.tensor([*ends, nan], dtype=dtype), equal_nan=True)
+        actual = NestActivation(height=height, init=init, dtype=dtype)(x)
+        assert_close(actual, torch.tensor([*ends, nan], dtype=dtype), equal_nan=True)
 
 
 @pytest.mark.parametrize(

@@ -72,17 +72,21 @@ def test_leading_axes_are_batch_axes(sharing):
 @pytest.mark.parametrize("init", ["paper", "zigzag", "relu", "grid"])
 @pytest.mark.parametrize("height", [3, 4])
 def test_tall_networks_start_at_the_scale_of_height_2_and_train(height, init):
-    net, short = (
-        NestNet(2, (16, 16), 1, height=h, activation_init=init, generator=seeded())
-        for h in (height, 2)
-    )
+    net = NestNet(2, (16, 16), 1, height=height, activation_init=init, generator=seeded())
+    short = NestNet(2, (16, 16), 1, height=2, activation_init=init, generator=seeded())
     assert_close(net(X), short(X))
-    target, optimizer = X.prod(dim=1, keepdim=True), torch.optim.Adam(net.parameters(), 0.01)
+
+    target = X.prod(dim=1, keepdim=True)
+    goal = 0.05 * target.var()
+    optimizer = torch.optim.Adam(net.parameters(), 0.01)
     for _ in range(100):
+        loss = (net(X) - target).square().mean()
+        if loss < goal:
+            break
         optimizer.zero_grad()
-        (loss := (net(X) - target).square().mean()).backward()
+        loss.backward()
         optimizer.step()
-    assert loss < 0.05 * target.var()
+    assert loss < goal
 
 
 def test_dropout_keeps_the_mean_and_is_off_in_evaluation():

@@ -30,12 +30,18 @@ def explicit(*activations):
     return NestNet(1, [3] * len(activations), 1, activations=activations)
 
 
+def nested(a, b):
+    inner = explicit(a, a)
+    return explicit(inner, a, [inner, explicit(b, a), b])
+
+
+# Each makes a network from two activations.
 NETWORKS = {
     "default": lambda a, b: NestNet(1, (3, 3, 3), 1),
     "buffers": lambda a, b: NestNet(1, (3, 3), 1, activation_init="grid", height=3),
     "repeated": lambda a, b: explicit(a, nn.Tanh(), a),
     "per neuron": lambda a, b: explicit([a, b, a], [b, NestActivation(), a], b),
-    "nested": lambda a, b: explicit(inner := explicit(a, a), a, [inner, explicit(b, a), b]),
+    "nested": nested,
     "wrapped": lambda a, b: explicit(nn.Sequential(a, a), Scaled(a), Scaled(a)),
     "from_exact": lambda a, b: from_exact(paper.nested_floor(2, 3, 2**-16)),
 }
@@ -61,23 +67,26 @@ def contents(net):
 @pytest.mark.parametrize("every_key", [False, True])
 def test_functional_call_uses_the_given_weights_and_leaves_the_module_alone(name, every_key):
     net, changed = build(name)
-    before, weights = contents(net), list(changed.parameters())
-    given = changed.state_dict(keep_vars=True) if every_key else dict(changed.named_parameters())
-    found, expected = functional_call(net, given, X, strict=every_key), changed(X)
+    before = contents(net)
+    weights = list(changed.parameters())
+    swapped = changed.state_dict(keep_vars=True) if every_key else dict(changed.named_parameters())
+    actual = functional_call(net, swapped, X, strict=every_key)
+    expected = changed(X)
     assert contents(net) == before
-    assert_close(found, expected)
-    assert_close(*(torch.autograd.grad(y.square().sum(), weights) for y in (found, expected)))
+    assert_close(actual, expected)
+    assert_close(*(torch.autograd.grad(y.square().sum(), weights) for y in (actual, expected)))
 
 
 @pytest.mark.parametrize("name", ["default", "nested"])
 def test_per_sample_gradients_match_a_loop(name):
     net, changed = build(name)
-    before, given = contents(net), dict(changed.named_parameters())
-    found = vmap(jacrev(lambda p, x: functional_call(net, p, x)[0]), (None, 0))(given, X)
+    before = contents(net)
+    swapped = dict(changed.named_parameters())
+    actual = vmap(jacrev(lambda p, x: functional_call(net, p, x)[0]), (None, 0))(swapped, X)
     assert contents(net) == before
     for row, x in enumerate(X):
-        expected = torch.autograd.grad(changed(x)[0], list(given.values()))
-        assert_close([each[row] for each in found.values()], list(expected))
+        expected = torch.autograd.grad(changed(x)[0], list(swapped.values()))
+        assert_close([gradients[row] for gradients in actual.values()], list(expected))
 
 
 @pytest.mark.parametrize("name", ["default", "nested"])
@@ -89,7 +98,8 @@ def test_it_compiles_into_one_graph(name):
 @pytest.mark.filterwarnings("ignore::UserWarning:torch._dynamo")  # Warns of a broken graph.
 def test_a_compiled_functional_call_leaves_the_module_alone():
     net, changed = build("default")
-    before, whole = contents(net), torch.__version__ >= "2.13"  # 2.6 cannot trace vars().
+    before = contents(net)
+    whole = torch.__version__ >= "2.13"  # 2.6 cannot trace vars().
     call = torch.compile(lambda p: functional_call(net, p, X), backend="eager", fullgraph=whole)
     assert_close(call(dict(changed.named_parameters())), changed(X))
     assert contents(net) == before

@@ -1,6 +1,5 @@
 """Exported graphs in the real onnxruntime, against the estimator's own predictions."""
 
-import itertools
 import subprocess
 import sys
 
@@ -27,7 +26,8 @@ y = X[:, 0] * X[:, 1]
 @pytest.fixture
 def export(tmp_path):
     def session(model, **options):
-        to_onnx(model, path := tmp_path / "model.onnx", **options)
+        path = tmp_path / "model.onnx"
+        to_onnx(model, path, **options)
         onnx.checker.check_model(path, full_check=True)
         threads = onnxruntime.SessionOptions()
         threads.intra_op_num_threads = 1
@@ -37,19 +37,22 @@ def export(tmp_path):
 
 
 def feed(session, frame, missing=""):
-    return {
-        each.name: frame[each.name].fillna(missing).to_numpy(object)
-        if each.type == "tensor(string)"
-        else frame[each.name].to_numpy(float)
-        for each in session.get_inputs()
-    }
+    """Return the columns of a frame as the session's inputs."""
+    inputs = {}
+    for declared in session.get_inputs():
+        column = frame[declared.name]
+        if declared.type == "tensor(string)":
+            inputs[declared.name] = column.fillna(missing).to_numpy(object)
+        else:
+            inputs[declared.name] = column.to_numpy(float)
+    return inputs
 
 
 def assert_predicts_alike(session, inputs, model, rows):
-    (found,) = session.run(["prediction"], inputs)
+    (prediction,) = session.run(["prediction"], inputs)
     expected = model.predict(rows)
-    assert found.shape == expected.shape
-    assert np.all(np.abs(found - expected) <= TOLERANCE * expected.std(axis=0))
+    assert prediction.shape == expected.shape
+    assert np.all(np.abs(prediction - expected) <= TOLERANCE * expected.std(axis=0))
 
 
 def shaken(model):
@@ -62,13 +65,18 @@ def shaken(model):
 
 
 SHAPES = [
-    *(
-        {"height": height, "activation_init": init, "activation_sharing": sharing}
-        for (init, sharing), height in zip(
-            itertools.product(["paper", "zigzag", "relu", "grid"], ["network", "layer", "neuron"]),
-            itertools.cycle([2, 3, 4, 2, 3]),
-        )
-    ),
+    {"height": 2, "activation_init": "paper", "activation_sharing": "network"},
+    {"height": 3, "activation_init": "paper", "activation_sharing": "layer"},
+    {"height": 4, "activation_init": "paper", "activation_sharing": "neuron"},
+    {"height": 2, "activation_init": "zigzag", "activation_sharing": "network"},
+    {"height": 3, "activation_init": "zigzag", "activation_sharing": "layer"},
+    {"height": 2, "activation_init": "zigzag", "activation_sharing": "neuron"},
+    {"height": 3, "activation_init": "relu", "activation_sharing": "network"},
+    {"height": 4, "activation_init": "relu", "activation_sharing": "layer"},
+    {"height": 2, "activation_init": "relu", "activation_sharing": "neuron"},
+    {"height": 3, "activation_init": "grid", "activation_sharing": "network"},
+    {"height": 2, "activation_init": "grid", "activation_sharing": "layer"},
+    {"height": 3, "activation_init": "grid", "activation_sharing": "neuron"},
     {"height": 1},
     {"height": 3, "activation_layer_sizes": (4, 2), "activation_sharing": "neuron"},
     {"activation_init": "grid", "activation_layer_sizes": (8, 3), "solver": "lbfgs"},
@@ -106,19 +114,20 @@ def test_a_surrogate_exports_its_mean(export):
 
 def test_the_work_for_a_row_does_not_grow_with_a_grids_knots(tmp_path):
     model = NestNetRegressor(**presets.function_fitting(max_iter=1)).fit(X, y)
-    to_onnx(model, path := tmp_path / "model.onnx")
+    path = tmp_path / "model.onnx"
+    to_onnx(model, path)
     graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     (body,) = [node.attribute[0].g for node in graph.node if node.op_type == "Scan"]
-    widths = [d.dim_value for each in body.value_info for d in each.type.tensor_type.shape.dim]
+    widths = [d.dim_value for info in body.value_info for d in info.type.tensor_type.shape.dim]
     assert max(widths) == max(model.hidden_layer_sizes)
 
 
-@pytest.mark.parametrize("most_rows", [1, 7, 40, 119, 120])
+@pytest.mark.parametrize("max_rows", [1, 7, 40, 119, 120])
 def test_rows_keep_their_places_however_they_divide_into_blocks(
-    most_rows, classifier, export, monkeypatch
+    max_rows, classifier, export, monkeypatch
 ):
     model, frame = classifier
-    monkeypatch.setattr("sknest._export.onnx.row_blocks.rows_per_block", lambda ensemble: most_rows)
+    monkeypatch.setattr("sknest._export.onnx.row_blocks.rows_per_block", lambda ensemble: max_rows)
     session = export(model)
     labels, probabilities = session.run(None, feed(session, frame))
     assert_array_equal(labels, model.predict(frame))
@@ -150,7 +159,8 @@ print(peak_bytes() - before)
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak memory from /proc.")
 def test_many_rows_need_less_memory_than_one_layers_values(tmp_path):
     model = NestNetRegressor(**TINY | {"hidden_layer_sizes": (128,)}).fit(X, y)
-    to_onnx(model, path := tmp_path / "model.onnx")
+    path = tmp_path / "model.onnx"
+    to_onnx(model, path)
     growth = int(subprocess.check_output([sys.executable, "-c", MEASURE_GROWTH, path]))
     assert growth < 100_000 * 128 * 8 / 2
 
@@ -177,7 +187,7 @@ def test_a_messy_table_with_values_never_seen(regressor, export):
     frame.loc[:9, ["colour", "code", "size", "constant"]] = "mauve", 99, 1e308, 100
     frame.loc[10:19, ["colour", "code", "size", "gaps"]] = None, np.nan, np.nan, -1e12
     session = export(model)
-    assert [each.name for each in session.get_inputs()] == list(frame.columns)
+    assert [declared.name for declared in session.get_inputs()] == list(frame.columns)
     assert_predicts_alike(session, feed(session, frame), model, frame)
 
 
@@ -197,8 +207,8 @@ def test_a_classifier_takes_any_number_of_rows(n_rows, classifier, export):
 )
 def test_labels_keep_their_type(labels, export):
     model = shaken(NestNetClassifier(**TINY | {"n_estimators": 2}).fit(X, labels))
-    found, probabilities = export(model).run(["label", "probabilities"], {"X": X})
-    assert_array_equal(found, model.predict(X), strict=True)
+    predicted, probabilities = export(model).run(["label", "probabilities"], {"X": X})
+    assert_array_equal(predicted, model.predict(X), strict=True)
     assert_allclose(probabilities, model.predict_proba(X), atol=TOLERANCE)
 
 
@@ -222,8 +232,9 @@ def test_a_model_fitted_on_sparse_rows_takes_dense_ones(export):
 
 def test_inputs_are_named_for_the_columns_in_use(export):
     frame = pd.DataFrame({"id": [f"row {i}" for i in range(60)], "label": X[:, 0], "b": X[:, 1]})
-    named, unnamed = (NestNetRegressor(**TINY).fit(t, y) for t in (frame, frame.to_numpy()))
-    assert [each.name for each in export(named).get_inputs()] == ["label_", "b"]
+    named = NestNetRegressor(**TINY).fit(frame, y)
+    unnamed = NestNetRegressor(**TINY).fit(frame.to_numpy(), y)
+    assert [declared.name for declared in export(named).get_inputs()] == ["label_", "b"]
     assert_predicts_alike(
         export(unnamed), {"x1": X[:, 0], "x2": X[:, 1]}, unnamed, frame.to_numpy()
     )

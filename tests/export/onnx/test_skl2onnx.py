@@ -31,16 +31,20 @@ def run(graph, inputs):
 )
 def test_a_scaler_and_a_regressor(dtype, tolerance, params):
     model = make_pipeline(StandardScaler(), regressor(max_iter=2, **params)).fit(X, np.exp(y))
-    (found,) = run(to_onnx(model, rows := X.astype(dtype)), {"X": rows})
-    assert found.dtype == dtype
-    assert_allclose(found, model.predict(X).reshape(len(X), -1), rtol=tolerance, atol=tolerance)
+    rows = X.astype(dtype)
+    (prediction,) = run(to_onnx(model, rows), {"X": rows})
+    assert prediction.dtype == dtype
+    assert_allclose(
+        prediction, model.predict(X).reshape(len(X), -1), rtol=tolerance, atol=tolerance
+    )
 
 
 @pytest.mark.parametrize("labels", [np.array(["no", "yes"]), np.array([3, 7])], ids=str)
 @pytest.mark.parametrize("is_encoded", [True, False])
 def test_a_frame_with_strings_and_a_classifier(labels, is_encoded):
     columns = make_column_transformer((OneHotEncoder(), ["colour"]), ("passthrough", ["size"]))
-    model = make_pipeline(*[columns] * is_encoded, classifier()).fit(TABLE, labels[1 * (y > 0)])
+    model = make_pipeline(columns, classifier()) if is_encoded else make_pipeline(classifier())
+    model.fit(TABLE, np.where(y > 0, labels[1], labels[0]))
     types = [("size", FloatTensorType([None, 1])), ("colour", StringTensorType([None, 1]))]
     graph = to_onnx(model, initial_types=types, options={"zipmap": False})
     label, probabilities = run(graph, INPUTS | {"size": np.float32(X[:, :1])})
@@ -50,13 +54,15 @@ def test_a_frame_with_strings_and_a_classifier(labels, is_encoded):
 
 def test_two_models_in_one_graph_keep_their_own_weights():
     members = [(name, regressor(max_iter=2, random_state=seed)) for seed, name in enumerate("ab")]
-    model, rows = VotingRegressor(members).fit(X, y), np.float32(X)
+    model = VotingRegressor(members).fit(X, y)
+    rows = np.float32(X)
     assert_allclose(run(to_onnx(model, rows), {"X": rows})[0][:, 0], model.predict(X), atol=1e-5)
 
 
 def test_two_models_in_one_graph_take_many_rows_in_blocks():
     members = [(f"width {n}", regressor(max_iter=1, hidden_layer_sizes=n)) for n in (64, 100)]
-    model, rows = VotingRegressor(members).fit(X, y), np.float32(plane(10_007)[0])
+    model = VotingRegressor(members).fit(X, y)
+    rows = np.float32(plane(10_007)[0])
     graph = to_onnx(model, rows)
     assert [node.op_type for node in graph.graph.node].count("Scan") == 2
     assert_allclose(run(graph, {"X": rows})[0][:, 0], model.predict(rows), atol=1e-5)
@@ -65,8 +71,8 @@ def test_two_models_in_one_graph_take_many_rows_in_blocks():
 def test_numeric_categories_match_in_float32():
     rows = np.c_[X[:, 0], np.resize([0.1, 0.7, np.nan], len(X))]
     model = regressor(categorical_features=[1]).fit(rows, np.arange(len(X)) % 3)
-    (found,) = run(to_onnx(model, np.float32(rows)), {"X": np.float32(rows)})
-    assert_allclose(found[:, 0], model.predict(rows), atol=1e-5)
+    (prediction,) = run(to_onnx(model, np.float32(rows)), {"X": np.float32(rows)})
+    assert_allclose(prediction[:, 0], model.predict(rows), atol=1e-5)
 
 
 def test_inputs_that_do_not_suit_the_model_are_refused():
@@ -82,5 +88,7 @@ def test_inputs_that_do_not_suit_the_model_are_refused():
 def test_inputs_that_bear_the_columns_names_are_matched_by_name():
     table = pd.DataFrame(X, columns=list("abc"))
     model = regressor(max_iter=2).fit(table, y)
-    (found,) = run(to_onnx(model, table[list("cab")]), {k: table[[k]].to_numpy() for k in "abc"})
-    assert_allclose(found[:, 0], model.predict(table), atol=1e-9)
+    (prediction,) = run(
+        to_onnx(model, table[list("cab")]), {k: table[[k]].to_numpy() for k in "abc"}
+    )
+    assert_allclose(prediction[:, 0], model.predict(table), atol=1e-9)
