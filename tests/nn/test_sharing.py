@@ -38,6 +38,7 @@ def nested(a, b):
 # Each makes a network from two activations.
 NETWORKS = {
     "default": lambda a, b: NestNet(1, (3, 3, 3), 1),
+    "two layers": lambda a, b: NestNet(1, (3, 3), 1),
     "buffers": lambda a, b: NestNet(1, (3, 3), 1, activation_init="grid", height=3),
     "repeated": lambda a, b: explicit(a, nn.Tanh(), a),
     "per neuron": lambda a, b: explicit([a, b, a], [b, NestActivation(), a], b),
@@ -89,7 +90,7 @@ def test_per_sample_gradients_match_a_loop(name):
         assert_close([gradients[row] for gradients in actual.values()], list(expected))
 
 
-@pytest.mark.parametrize("name", ["default", "nested"])
+@pytest.mark.parametrize("name", ["two layers", "nested"])
 def test_it_compiles_into_one_graph(name):
     net, _ = build(name)
     assert_close(torch.compile(net, backend="eager", fullgraph=True)(X), net(X))
@@ -97,7 +98,7 @@ def test_it_compiles_into_one_graph(name):
 
 @pytest.mark.filterwarnings("ignore::UserWarning:torch._dynamo")  # Warns of a broken graph.
 def test_a_compiled_functional_call_leaves_the_module_alone():
-    net, changed = build("default")
+    net, changed = build("two layers")
     before = contents(net)
     whole = torch.__version__ >= "2.13"  # 2.6 cannot trace vars().
     call = torch.compile(lambda p: functional_call(net, p, X), backend="eager", fullgraph=whole)
