@@ -1,4 +1,4 @@
-"""Single cells: which are missing, and what a time is in seconds."""
+"""Classify single cells as missing or not, and convert times to seconds."""
 
 import datetime
 import decimal
@@ -26,7 +26,7 @@ def is_missing(cell: Any) -> bool:
         return False
     if cell is None or type(cell).__name__ == "NAType":
         return True
-    return isinstance(cell, NUMBERS + TIMES) and bool(cell != cell)
+    return isinstance(cell, NUMBERS + TIMES) and bool(cell != cell)  # True of NaN and NaT alone.
 
 
 def is_blank(cell: Any) -> bool:
@@ -39,28 +39,37 @@ def is_gap_mark(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_GAP_MARK.fullmatch(cell.strip()))
 
 
-def shown(cell: Any) -> str:
-    return f"{cell.item() if isinstance(cell, np.generic) else cell!r:.60}"
+def short_repr(cell: Any) -> str:
+    """Write a cell for a message: briefly, and without the name of a NumPy type."""
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    return f"{cell!r:.60}"
 
 
 def parse_date(text: str) -> datetime.datetime | None:
-    """Read an ISO 8601 date, with any time and offset. It has only one reading."""
+    """Read an ISO 8601 date, with any time and offset. Return None for any other text."""
+    if not _ISO_DAY.match(text):
+        return None
     try:
-        return datetime.datetime.fromisoformat(text) if _ISO_DAY.match(text) else None
+        return datetime.datetime.fromisoformat(text)
     except ValueError:
         return None
 
 
-def in_seconds(times: Any) -> Any:
+def array_in_seconds(times: Any) -> Any:
+    """Convert NumPy's durations to seconds, and its dates to seconds since 1970."""
     if times.dtype.kind == "M":
         times = times - np.datetime64(0, "s")
     return times / np.timedelta64(1, "s")
 
 
-def second(time: Any) -> float:
-    """Count from 1970, or a time of day from midnight. A time without a zone is taken as UTC."""
+def cell_in_seconds(time: Any) -> float:
+    """Convert one duration, date or time of day to seconds.
+
+    A date counts from 1970, and a time of day from midnight. Without a zone, it is taken as UTC.
+    """
     if isinstance(time, np.generic):
-        return float(in_seconds(time))
+        return float(array_in_seconds(time))
     if isinstance(time, datetime.timedelta):
         return time.total_seconds()
     if isinstance(time, datetime.time):

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.columns.base import HANDFUL, ColumnContext, Columns
+from sknest._data.columns.base import FEWEST_TO_JUDGE, ColumnContext, Columns
 from sknest._data.columns.categories import NO_REPEATS, Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.columns.levels import Codebook, Level, as_level
@@ -16,14 +16,16 @@ from sknest._data.columns.numbers import Numbers
 from sknest._data.derived import Derived
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
-from sknest._data.table import BLOCK_CELLS, Index, Table
+from sknest._data.table import MOST_CELLS_AT_ONCE, Index, Table
 from sknest._utils.rules import require
 from sknest._utils.warn import already_warned, warn
+
+_REVIEWED_ROWS = 1000  # About this many rows are enough to show that a column has changed.
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """The columns of each kind.
+    """What was learned about the columns of a table, as one group for each kind of column.
 
     An encoded row holds `n_numbers` numbers, of which those with `knots` come first, and then a
     code for each entry of `n_levels`, of which the `derived` ones come last.
@@ -34,36 +36,31 @@ class Encoder:
     derived: Derived = field(default_factory=Derived)
     notations: tuple[Notation, ...] = ()  # Of the columns that are parsed before they are read.
 
+    # Learning
+
     @classmethod
     def learn(cls, context: ColumnContext, kinds: Sequence[type[Columns]]) -> Self:
-        """Later kinds choose their columns first, and the first kind takes the rest."""
-        notations, free = learn_notations(context), list(range(context.table.shape[1]))
+        """Learn every column. Later kinds choose first, and the first kind takes what is left."""
+        notations = learn_notations(context)
+        unclaimed = list(range(context.table.shape[1]))
         groups: list[Columns] = []
         left_out: dict[str, list[int]] = {}
         for kind in reversed(kinds):
-            if (claimed := kind.claim(context, free)) or kind is kinds[0]:
-                groups.insert(0, kind.learn(context, claimed))
-                for j in sorted(set(claimed).difference(groups[0].positions.tolist())):
-                    left_out.setdefault(kind.why_left_out(context, j), []).append(j)
-                free = sorted(set(free).difference(claimed))
-        return cls(tuple(groups), left_out, notations=_in_use(notations, groups))
-
-    def parse(self, table: Table) -> None:
-        """Turn a table's text and dates into numbers, as in training. A second call is free."""
-        for notation in self.notations:
-            if notation.position not in table.parsed:
-                notation.parse(table)
+            claimed = kind.claim(context, unclaimed)
+            if claimed or kind is kinds[0]:
+                groups.insert(0, _learn_group(kind, context, claimed, left_out))
+                unclaimed = sorted(set(unclaimed).difference(claimed))
+        return cls(tuple(groups), left_out, notations=_notations_in_use(notations, groups))
 
     def relearned(self, context: ColumnContext) -> Self:
         """Learn the same columns, each of the same kind, from fewer rows."""
-        groups, left_out = [], {why: list(columns) for why, columns in self.left_out.items()}
+        left_out = {reason: list(columns) for reason, columns in self.left_out.items()}
         with already_warned():
-            for group in self.groups:
-                positions = sorted(group.positions.tolist())
-                groups.append(type(group).learn(context, positions))
-                for j in sorted(set(positions).difference(groups[-1].positions.tolist())):
-                    left_out.setdefault(group.why_left_out(context, j), []).append(j)
-        return type(self)(tuple(groups), left_out, notations=_in_use(self.notations, groups))
+            groups = tuple(
+                _learn_group(type(group), context, sorted(group.positions.tolist()), left_out)
+                for group in self.groups
+            )
+        return type(self)(groups, left_out, notations=_notations_in_use(self.notations, groups))
 
     def extended(self, context: ColumnContext) -> Self:
         """Take in the rows of a later call that trains."""
@@ -71,56 +68,125 @@ class Encoder:
         groups = tuple(group.extended(context) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
 
-    def warn_of_lost_columns(self, table: Table) -> None:
-        """Warn of a column that had nothing to learn from at first, and varies in a later call."""
-        rows = slice(None, None, max(1, table.shape[0] // 1000))
-        for why in "empty", "constant", NO_REPEATS:
-            for j in self.left_out.get(why, ()):
-                levels = [
-                    level for level in map(as_level, table.cells(j, rows)) if level is not None
-                ]
-                most = len(levels) / 2 if why == NO_REPEATS else len(levels)
-                if 1 < len(set(levels)) <= most:
-                    warn(
-                        f"{table.label(j)} could be learned from these rows, but the first call "
-                        f"left it out ({why}). To learn from it, fit a new model."
-                    )
+    # Encoding
 
-    def describe(self, names: list[str]) -> list[dict[str, Any]]:
-        found = {j: ("ignored", why) for why, columns in self.left_out.items() for j in columns}
-        for group in self.groups:
-            found |= {j: group.describe(i) for i, j in enumerate(group.positions.tolist())}
+    def parse(self, table: Table) -> None:
+        """Turn a table's text and dates into numbers, as in training. A second call is free."""
         for notation in self.notations:
-            kind, detail = found[notation.position]
-            found[notation.position] = kind, ", ".join(filter(None, [*notation.notes, detail]))
-        counts = {j: len(levels) for j, levels in self.categories.items()}
-        described = (
-            found.get(j, ("ignored", "empty, constant or an identifier")) for j in range(len(names))
-        )
-        return [
-            {"name": names[j], "kind": kind, "n_levels": counts.get(j), "detail": detail}
-            for j, (kind, detail) in enumerate(described)
-        ]
+            if notation.position not in table.parsed:
+                notation.parse(table)
+
+    def dense(self, table: Table, rows: Index) -> np.ndarray:
+        """Encode some rows, as a float64 array of shape (n_rows, width)."""
+        self.parse(table)
+        if not self.in_use:
+            return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
+        with np.errstate(over="ignore"):
+            X = self.join(np, [group.apply(np, group.read(table, rows)) for group in self.in_use])
+        return self.derived.append(np, X)
+
+    def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
+        """Encode rows for training, with no temporary the size of the table."""
+        if numbers := self.keeping_sparse(table):
+            X = numbers.encode_sparse(table, rows)
+            X.data = _checked_cast(X.data, dtype)
+            return X
+        row_numbers = table.row_numbers(rows)
+        encoded = np.empty((len(row_numbers), self.width), dtype=dtype)
+        start = 0
+        for chunk in table.split_rows(row_numbers):
+            block = _checked_cast(self.dense(table, chunk), dtype)
+            encoded[start : start + len(block)] = block
+            start += len(block)
+        return encoded
+
+    def columns_with_knots(self, table: Table, rows: Index) -> np.ndarray:
+        """Encode only the columns that have knots, and merge values that differ by rounding."""
+        self.parse(table)
+        encoded = []
+        for group in self.in_use:
+            raw = np.apply_along_axis(without_rounding, 0, group.read(table, rows))
+            with np.errstate(over="ignore"):
+                encoded.append(group.apply(np, raw))
+        with_knots = self.join(np, encoded)[:, : len(self.knots)]
+        # The encoding rounds too, as in the sines of a date.
+        return np.apply_along_axis(without_rounding, 0, with_knots)
+
+    def keeping_sparse(self, table: Table) -> Numbers | None:
+        """Return the one group of columns, if the table is sparse and its zeros stay zeros."""
+        if not table.is_sparse or len(self.in_use) != 1 or self.derived.n_levels:
+            return None
+        (group,) = self.in_use
+        if type(group) is Numbers and len(group.positions) == table.shape[1] and group.keeps_zeros:
+            return group
+        return None
+
+    def join(self, xp: Any, encoded: Iterable[Any]) -> Any:
+        """Put what the groups have encoded into one matrix, in the order of an encoded row."""
+        first, *others = encoded
+        matrix = xp.concatenate([first, *others], 1) if others else first
+        return matrix if self._order is None else matrix[:, self._order]
+
+    @cached_property
+    def _order(self) -> list[int] | None:
+        """Where each encoded column lies among the groups' results. None if they are in order."""
+        ranks = []  # 0 for a number with knots, 1 for another number, and 2 for a code.
+        for group in self.groups:
+            n_with_knots = len(group.knots)
+            n_codes = len(group.n_levels)
+            n_others = group.width - n_with_knots - n_codes
+            ranks += [0] * n_with_knots + [1] * n_others + [2] * n_codes
+        if ranks == sorted(ranks):
+            return None
+        return np.argsort(ranks, kind="stable").tolist()
+
+    # Comparing a later table with that of training
 
     def review(self, table: Table) -> None:
         """Warn of any column of a later table that seems not to mean what it did in training."""
         self.parse(table)
-        n_rows, size = table.shape[0], max(HANDFUL, min(1000, BLOCK_CELLS // table.shape[1]))
-        rows = (
-            np.random.default_rng(0).integers(n_rows, size=size) if n_rows > size else slice(None)
-        )
+        n_rows, n_columns = table.shape
+        n_reviewed = max(FEWEST_TO_JUDGE, min(_REVIEWED_ROWS, MOST_CELLS_AT_ONCE // n_columns))
+        rows: Index = slice(None)
+        if n_rows > n_reviewed:
+            rows = np.random.default_rng(0).integers(n_rows, size=n_reviewed)
         for group in self.in_use:
             group.review(table, rows)
             group.warn_of_far_values(table)
 
+    def warn_of_lost_columns(self, table: Table) -> None:
+        """Warn of a column that had nothing to learn from at first, and varies in a later call."""
+        rows = slice(None, None, max(1, table.shape[0] // _REVIEWED_ROWS))
+        for reason in "empty", "constant", NO_REPEATS:
+            for j in self.left_out.get(reason, ()):
+                levels = map(as_level, table.cells(j, rows))
+                present = [level for level in levels if level is not None]
+                most_distinct = len(present) / 2 if reason == NO_REPEATS else len(present)
+                if 1 < len(set(present)) <= most_distinct:
+                    warn(
+                        f"{table.label(j)} could be learned from these rows, but the first call "
+                        f"left it out ({reason}). To learn from it, fit a new model."
+                    )
+
+    def unseen(self, table: Table, rows: Index) -> Any:
+        """Mark the rows with a cell that is new to the model, but is encoded as an ordinary one."""
+        self.parse(table)
+        masks = [group.unseen(group.read(table, rows)).any(axis=1) for group in self.in_use]
+        return np.any(masks, axis=0)
+
+    # The layout of an encoded row
+
     @cached_property
     def in_use(self) -> list[Columns]:
+        """The groups that encode at least one column."""
         return [group for group in self.groups if group.width]
 
     @cached_property
     def knots(self) -> np.ndarray:
+        """A row of quantiles for each of the leading encoded columns."""
         first, *others = (group.knots for group in self.groups)
-        return np.concatenate([first, *filter(len, others)])
+        # An array without rows is skipped, since its width may differ from the first one's.
+        return np.concatenate([first, *(knots for knots in others if len(knots))])
 
     @property
     def own_n_levels(self) -> tuple[int, ...]:
@@ -129,6 +195,7 @@ class Encoder:
 
     @cached_property
     def n_levels(self) -> tuple[int, ...]:
+        """The highest code in each encoded column that holds codes."""
         return self.own_n_levels + self.derived.n_levels
 
     @cached_property
@@ -146,131 +213,134 @@ class Encoder:
 
     @property
     def constant_so_far(self) -> np.ndarray:
-        masks = [np.isin(np.arange(g.width), g.constant_so_far) for g in self.groups]
-        return np.flatnonzero(self.join(np, [mask[None] for mask in masks]))
+        """The encoded columns that have not varied."""
+        masks = [np.isin(np.arange(group.width), group.constant_so_far) for group in self.groups]
+        return np.flatnonzero(self._join_vectors(masks))
 
     @cached_property
     def sources(self) -> np.ndarray:
-        """For each encoded column, two columns of the table. They differ only for a pair's code."""
-        own = self.join(np, [group.sources[None] for group in self.groups])[0]
-        own, derived = own if len(own) else np.zeros(1, np.int64), self.derived
-        singles = (*range(len(own)), *derived.value_columns)
-        return own[np.array([*((j, j) for j in singles), *(pair[:2] for pair in derived.pairs)])]
+        """The two columns of the table that each encoded column comes from, as (width, 2).
+
+        The two differ only for the code of a pair.
+        """
+        table_columns = self._join_vectors([group.sources for group in self.groups])
+        if not len(table_columns):  # The column of zeros.
+            table_columns = np.zeros(1, np.int64)
+        encoded_columns = [(j, j) for j in range(len(table_columns))]
+        encoded_columns += [(j, j) for j in self.derived.value_columns]
+        encoded_columns += [(first, second) for first, second, _ in self.derived.pairs]
+        return table_columns[np.array(encoded_columns)]
 
     def directions(self, wanted: list[int] | None) -> np.ndarray:
         """Turn a direction for each column of the table into one for each encoded number."""
         if wanted is None or not self.in_use:
             return np.zeros(self.n_numbers)
-        found = [group.directions(np.array(wanted))[None] for group in self.groups]
-        return self.join(np, found)[0, : self.n_numbers]
+        by_group = [group.directions(np.array(wanted)) for group in self.groups]
+        return self._join_vectors(by_group)[: self.n_numbers]
 
-    @property
-    def categories(self) -> dict[int, list[Level]]:
-        groups = [group for group in self.groups if isinstance(group, Categories)]
-        return {int(j): g.levels[i] for g in groups for i, j in enumerate(g.positions)}
-
-    @property
-    def spellings(self) -> dict[int, list[Level]]:
-        """The levels of each categorical column, and then the other spellings that it had."""
-        groups = [group for group in self.groups if isinstance(group, Categories)]
-        return {
-            j: levels + others
-            for group in groups
-            for j, levels, others in zip(
-                group.codebooks, group.levels, group.spellings, strict=True
-            )
-        }
-
-    @property
-    def codebooks(self) -> dict[int, Codebook]:
-        groups = [group for group in self.groups if isinstance(group, Categories)]
-        return {j: codebook for group in groups for j, codebook in group.codebooks.items()}
+    def _join_vectors(self, vectors: list[np.ndarray]) -> np.ndarray:
+        """As `join`, for a vector from each group with one entry for each encoded column."""
+        return self.join(np, [vector[None] for vector in vectors])[0]
 
     def numbers_with_knots(self) -> Iterator[tuple[int, Numbers, int]]:
-        """Yield each numeric group's index, the group, and where its quantiles lie in `knots`."""
+        """Yield each numeric group's index, the group, and where its quantiles begin in `knots`."""
         end = 0
         for index, group in enumerate(self.groups):
             end += len(group.knots)
             if isinstance(group, Numbers):
                 yield index, group, end - len(group.quantiles)
 
-    @cached_property
-    def _order(self) -> list[int] | None:
-        """Where each encoded column lies among the groups' results, unless it is in its place."""
-        counts = [(len(g.knots), g.width - len(g.n_levels), g.width) for g in self.groups]
-        roles = np.concatenate([np.repeat([0, 1, 2], np.diff([0, *each])) for each in counts])
-        return np.argsort(roles, kind="stable").tolist() if (np.diff(roles) < 0).any() else None
+    # The columns of the table
 
-    def join(self, xp: Any, encoded: Iterable[Any]) -> Any:
-        """Put what the groups have encoded into one matrix."""
-        first, *others = encoded
-        matrix = xp.concatenate([first, *others], 1) if others else first
-        return matrix if self._order is None else matrix[:, self._order]
+    @property
+    def categories(self) -> dict[int, list[Level]]:
+        """The levels of each categorical column, by its position."""
+        return {
+            j: group.levels[index]
+            for group in self._categorical_groups
+            for index, j in enumerate(group.positions.tolist())
+        }
 
-    def dense(self, table: Table, rows: Index) -> np.ndarray:
-        """Encode some rows, in float64."""
-        self.parse(table)
-        if not self.in_use:
-            return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
-        with np.errstate(over="ignore"):
-            X = self.join(np, [g.apply(np, g.read(table, rows)) for g in self.in_use])
-        return self.derived.append(np, X)
+    @property
+    def spellings(self) -> dict[int, list[Level]]:
+        """The levels of each categorical column, and then the other spellings that it had."""
+        return {
+            j: group.levels[index] + group.spellings[index]
+            for group in self._categorical_groups
+            for index, j in enumerate(group.positions.tolist())
+        }
 
-    def columns_with_knots(self, table: Table, rows: Index) -> np.ndarray:
-        """Encode those columns alone, with values that are equal up to rounding made the same."""
-        self.parse(table)
-        encoded = []
-        for group in self.in_use:
-            raw = np.apply_along_axis(without_rounding, 0, group.read(table, rows))
-            with np.errstate(over="ignore"):
-                encoded.append(group.apply(np, raw))
-        # The encoding rounds too, as in the sines of a date.
-        return np.apply_along_axis(
-            without_rounding, 0, self.join(np, encoded)[:, : len(self.knots)]
-        )
+    @property
+    def codebooks(self) -> dict[int, Codebook]:
+        return {
+            j: codebook
+            for group in self._categorical_groups
+            for j, codebook in group.codebooks.items()
+        }
 
-    def unseen(self, table: Table, rows: Index) -> Any:
-        """Tell which rows have a cell whose novelty the encoding hides."""
-        self.parse(table)
-        return np.any([g.unseen(g.read(table, rows)).any(axis=1) for g in self.in_use], axis=0)
+    @property
+    def _categorical_groups(self) -> list[Categories]:
+        return [group for group in self.groups if isinstance(group, Categories)]
 
-    def keeping_sparse(self, table: Table) -> Numbers | None:
-        """Return the one group of columns, if the table is sparse and its zeros stay zeros."""
-        match self.in_use:
-            case [Numbers() as numbers] if type(numbers) is Numbers and table.is_sparse:
-                is_whole = len(numbers.positions) == table.shape[1] and not self.derived.n_levels
-                return numbers if is_whole and numbers.keeps_zeros else None
-        return None
+    def describe(self, names: list[str]) -> list[dict[str, Any]]:
+        """Return the entry of ``columns_`` for each column of the table."""
+        by_position: dict[int, tuple[str, str]] = {}
+        for reason, columns in self.left_out.items():
+            by_position |= dict.fromkeys(columns, ("ignored", reason))
+        for group in self.groups:
+            for index, j in enumerate(group.positions.tolist()):
+                by_position[j] = group.describe(index)
+        notes = {notation.position: notation.notes for notation in self.notations}
+        n_levels = {j: len(levels) for j, levels in self.categories.items()}
 
-    def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
-        """Encode rows for training, with no temporary the size of the table."""
-        if numbers := self.keeping_sparse(table):
-            X = numbers.encode_sparse(table, rows)
-            X.data = _narrow(X.data, dtype)
-            return X
-        index = np.arange(table.shape[0])[rows]
-        out, start = np.empty((len(index), self.width), dtype=dtype), 0
-        for some in table.split_rows(index):
-            block = _narrow(self.dense(table, some), dtype)
-            out[start : start + len(block)] = block
-            start += len(block)
-        return out
+        entries = []
+        for j, name in enumerate(names):
+            # An old model did not store why it left a column out.
+            kind, detail = by_position.get(j, ("ignored", "empty, constant or an identifier"))
+            detail = ", ".join(note for note in [*notes.get(j, []), detail] if note)
+            entries.append(
+                {"name": name, "kind": kind, "n_levels": n_levels.get(j), "detail": detail}
+            )
+        return entries
 
     def check(self) -> None:
-        read = (*self.derived.value_columns, *(j for pair in self.derived.pairs for j in pair[:2]))
-        require(max(read, default=0) < self.own_width, "a code is derived from no column")
-        used = {j for group in self.groups for j in group.positions.tolist()}
-        dates = {j for g in self.groups if isinstance(g, Dates) for j in g.positions.tolist()}
-        check_notations(self.notations, used - dates - self.categories.keys(), dates)
+        """Raise ValueError if the fields, which were stored, disagree with each other."""
+        derived_from = list(self.derived.value_columns)
+        for first, second, _ in self.derived.pairs:
+            derived_from += [first, second]
+        require(max(derived_from, default=0) < self.own_width, "a code is derived from no column")
+        dates = _positions(group for group in self.groups if isinstance(group, Dates))
+        numbers = _positions(self.groups) - dates - self.categories.keys()
+        check_notations(self.notations, numbers, dates)
 
 
-def _in_use(notations: Iterable[Notation], groups: Iterable[Columns]) -> tuple[Notation, ...]:
-    used = {j for group in groups for j in group.positions.tolist()}
+def _learn_group(
+    kind: type[Columns],
+    context: ColumnContext,
+    positions: list[int],
+    left_out: dict[str, list[int]],
+) -> Columns:
+    """Learn these columns as one kind, and add to ``left_out`` those that it has no use for."""
+    group = kind.learn(context, positions)
+    for j in sorted(set(positions).difference(group.positions.tolist())):
+        left_out.setdefault(kind.why_left_out(context, j), []).append(j)
+    return group
+
+
+def _positions(groups: Iterable[Columns]) -> set[int]:
+    return {j for group in groups for j in group.positions.tolist()}
+
+
+def _notations_in_use(
+    notations: Iterable[Notation], groups: Iterable[Columns]
+) -> tuple[Notation, ...]:
+    used = _positions(groups)
     return tuple(notation for notation in notations if notation.position in used)
 
 
-def _narrow(values: np.ndarray, dtype: str) -> np.ndarray:
-    if (largest := np.abs(values).max(initial=0)) > np.finfo(dtype).max:
+def _checked_cast(values: np.ndarray, dtype: str) -> np.ndarray:
+    largest = np.abs(values).max(initial=0)
+    if largest > np.finfo(dtype).max:
         raise ValueError(
             f"After scaling, X holds {largest:.3g}, which is too large for {dtype}. "
             'Use scaling="robust".'

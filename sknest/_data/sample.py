@@ -1,4 +1,4 @@
-"""Check y and the weights that come with a table."""
+"""Check the y, the weights and the groups that come with a table."""
 
 from typing import Any, NamedTuple
 
@@ -14,26 +14,31 @@ from sknest._utils.warn import warn
 
 
 class Sample(NamedTuple):
-    """Checked input. ``y`` and ``weight`` are those of ``rows``, the rows of non-zero weight."""
+    """Checked input. ``y``, ``weight`` and ``groups`` have an entry for each of ``rows``."""
 
     table: Table
-    rows: Index
+    rows: Index  # The rows whose weight is not zero.
     y: np.ndarray
     weight: np.ndarray
-    all_y: np.ndarray
+    all_y: np.ndarray  # Of all rows.
     given_weight: np.ndarray  # Of all rows, before any class weights.
-    y_name: str  # The argument that y was.
-    groups: np.ndarray | None = None  # Of ``rows``, numbered from 0.
+    y_name: str  # The name of the argument that held y, for messages.
+    groups: np.ndarray | None = None  # Numbered from 0.
 
 
 def check_alignment(X: Any, others: dict[str, Any]) -> None:
-    """Rows are paired by position, so warn where pandas' indexes would pair them otherwise."""
-    if (index := _index_of(X)) is None:
+    """Warn where pandas' indexes would pair the rows otherwise than their positions do.
+
+    ``others`` holds the arguments that go with X, by name.
+    """
+    index = _index_of(X)
+    if index is None:
         return
     for name, other in others.items():
-        if (theirs := _index_of(other)) is None or index.equals(theirs):
+        other_index = _index_of(other)
+        if other_index is None or index.equals(other_index):
             continue
-        if theirs.isin(index).all() and index.isin(theirs).all():
+        if other_index.isin(index).all() and index.isin(other_index).all():
             warn(
                 f"{name} has the index of its table in another order, but rows are paired by "
                 f"position. To pair them by the index, pass {name}.loc[X.index]."
@@ -46,6 +51,7 @@ def _index_of(data: Any) -> Any:
 
 
 def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
+    """Return a weight for each row, from None, one number, or a vector of them."""
     if sample_weight is None:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
@@ -64,28 +70,30 @@ def read_weights(sample_weight: Any, n_rows: int, name: str) -> np.ndarray:
 
 def read_groups(groups: Any, sample: Sample) -> np.ndarray:
     """Number the groups of a sample's rows as they first occur, whatever their labels' type."""
-    labels, n_rows = as_array(groups), sample.table.shape[0]
+    labels = as_array(groups)
+    n_rows = sample.table.shape[0]
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"groups needs one label for each row, shape ({n_rows},); got {labels.shape}. Join "
             "several columns into one label."
         )
-    numbers: dict[Any, int] = {}
     cells = labels.ravel()[sample.rows].tolist()
-    found = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(cells))}
     if any(map(is_missing, numbers)):
         raise ValueError(
             "groups has missing labels, but every row needs one. Give a row that belongs to no "
             "group a label of its own."
         )
-    return found
+    return np.array([numbers[cell] for cell in cells])
 
 
 def read_labels(y: Any, name: str) -> np.ndarray:
     """Return a vector of labels, or an indicator matrix."""
-    y = y.toarray() if sparse.issparse(y) else y
-    if (given := as_array(y)).dtype.kind in "OT":
-        cells = given.ravel().tolist()
+    if sparse.issparse(y):
+        y = y.toarray()
+    unconverted = as_array(y)
+    if unconverted.dtype.kind in "OT":
+        cells = unconverted.ravel().tolist()
         if any(map(is_missing, cells)):
             raise ValueError(
                 f"{name} has missing labels, but every row needs one. Drop those rows."
@@ -94,7 +102,7 @@ def read_labels(y: Any, name: str) -> np.ndarray:
             raise ValueError(f"{name} mixes strings with other labels. Convert them to one type.")
     y = np.asarray(y)
     if y.dtype.kind == "T" or (y.dtype == object and y.size and not isinstance(y.flat[0], str)):
-        y = np.array(y.tolist())
+        y = np.array(y.tolist())  # NumPy then chooses a dtype that scikit-learn knows.
     y = check_array(y, ensure_2d=False, dtype=None, input_name=name)
     if y.ndim == 1 or y.shape[1] == 1:
         y = column_or_1d(y, warn=True)
@@ -113,26 +121,44 @@ def class_weights(
     train_y: np.ndarray,
     train_weight: np.ndarray,
 ) -> np.ndarray:
-    """Return a factor for each row of ``y``. Classes are balanced on the weighted training rows."""
+    """Return a factor for each row of ``y``. Classes are balanced on the weighted training rows.
+
+    With several columns in ``y``, their factors are multiplied.
+    """
+    # scikit-learn's compute_class_weight cannot do this. In 1.6 it balances without the rows'
+    # weights, and it refuses a dict that names a class which these rows happen to lack.
+    columns = y.reshape(len(y), -1).T
+    train_columns = train_y.reshape(len(train_y), -1).T
     factors = np.ones(len(y))
-    columns = y.reshape(len(y), -1).T, train_y.reshape(len(train_y), -1).T
-    for labels, train_labels in zip(*columns, strict=False):
-        table = class_weight
-        if isinstance(table, str):
-            found, inverse = np.unique(train_labels, return_inverse=True)
-            totals = np.bincount(inverse, train_weight)
-            shares = zip(found.tolist(), totals, strict=True)
-            table = {label: totals[totals > 0].mean() / total for label, total in shares if total}
-        found, inverse = np.unique(labels, return_inverse=True)
-        each = [table.get(label, 1.0) for label in found.tolist()]
-        factors *= np.array(each, dtype=float)[inverse]
+    # A y_val with the wrong number of columns is refused later, with its own message.
+    for labels, train_labels in zip(columns, train_columns, strict=False):
+        if isinstance(class_weight, str):
+            factor_by_class = _balancing_factors(train_labels, train_weight)
+        else:
+            factor_by_class = class_weight
+        classes, class_ids = np.unique(labels, return_inverse=True)
+        class_factors = [factor_by_class.get(label, 1.0) for label in classes.tolist()]
+        factors *= np.array(class_factors, dtype=float)[class_ids]
     if not (np.isfinite(factors).all() and factors.min() >= 0):
         raise ValueError(f"class_weight must be finite and non-negative; got {class_weight!r}.")
     return factors
 
 
+def _balancing_factors(labels: np.ndarray, weight: np.ndarray) -> dict[Any, float]:
+    """Return the factors that give the same total weight to every class that has any."""
+    classes, class_ids = np.unique(labels, return_inverse=True)
+    totals = np.bincount(class_ids, weight)
+    return {
+        label: totals[totals > 0].mean() / total
+        for label, total in zip(classes.tolist(), totals, strict=True)
+        if total > 0
+    }
+
+
 def read_values(y: Any, name: str) -> np.ndarray:
-    if (dtype := np.asarray(y).dtype).kind in "mM":
+    """Return the targets of a regression, as a float64 vector or matrix."""
+    dtype = np.asarray(y).dtype
+    if dtype.kind in "mM":
         raise ValueError(
             f"{name} must hold numbers; got times of dtype {dtype}. Convert them to the unit "
             'that you want predicted, as in y / np.timedelta64(1, "D").'

@@ -14,21 +14,27 @@ def quantiles(values: np.ndarray, weight: np.ndarray | None, levels: Any) -> np.
 
 
 def mean_and_deviation(values: np.ndarray, weight: np.ndarray | None) -> tuple[float, float]:
-    unit = np.abs(values).max() or 1.0
+    """Return the mean and the standard deviation."""
+    unit = np.abs(values).max() or 1.0  # In this unit, no square overflows.
     mean = np.average(values / unit, weights=weight)
-    return mean * unit, np.average((values / unit - mean) ** 2, weights=weight) ** 0.5 * unit
+    variance = np.average((values / unit - mean) ** 2, weights=weight)
+    return mean * unit, variance**0.5 * unit
 
 
 def median_and_spread(values: np.ndarray, weight: np.ndarray | None) -> tuple[float, float]:
-    """The spread is the interquartile range or, if that is zero, the typical departure."""
+    """Return the median and the interquartile range.
+
+    If that range is zero, the spread is the median distance of the other values from the median.
+    """
     low, median, high = quantiles(values, weight, [0.25, 0.5, 0.75])
     if high > low:
         return median, high - low
-    departs = values != median
-    if not departs.any():
+    differs = values != median
+    if not differs.any():
         return median, 0.0
-    weight = None if weight is None else weight[departs]
-    return median, float(quantiles(np.abs(values[departs] - median), weight, 0.5))
+    if weight is not None:
+        weight = weight[differs]
+    return median, float(quantiles(np.abs(values[differs] - median), weight, 0.5))
 
 
 def is_constant(low: Any, high: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The kinds of column: numbers, counters, categories and dates."""
+"""The kinds of column: numbers, counters, categories and dates. `base` has their interface."""

@@ -1,4 +1,4 @@
-"""What a kind of column is. Each kind is one subclass, listed in `sknest._registry`."""
+"""The interface of a kind of column. Each kind is one subclass, listed in `sknest._registry`."""
 
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
@@ -7,9 +7,10 @@ import numpy as np
 
 from sknest._data.table import Index, Table
 
-N_RAMPS = 192  # Between the quantiles that are kept. Each member takes its knots from these.
-SHARES = np.arange(N_RAMPS + 1) / N_RAMPS
-HANDFUL = 20  # Fewer rows than this may be odd by chance, and draw no warning.
+N_RAMPS = 192  # The intervals between the quantiles that are kept. Members take knots from these.
+QUANTILE_LEVELS = np.arange(N_RAMPS + 1) / N_RAMPS
+FEWEST_TO_JUDGE = 20  # Fewer rows or values than this may be odd by chance, and draw no warning.
+FEW_VALUES = 32  # A column with at most this many distinct values loses little by being levels.
 
 
 class ColumnContext(NamedTuple):
@@ -19,9 +20,9 @@ class ColumnContext(NamedTuple):
     rows: Index
     weight: np.ndarray | None  # Of those rows. None if they are all alike.
     y: np.ndarray  # Of those rows.
-    classifies: bool
+    classifies: bool  # Whether y holds classes.
     params: dict[str, Any]  # The estimator's.
-    more_to_come: bool  # If so, a column that has not varied yet stays in use.
+    more_to_come: bool  # True in partial_fit. A column that has not varied yet then stays in use.
     levels_off: bool = True  # Whether numbers are clipped far beyond their range.
 
     @property
@@ -32,8 +33,8 @@ class ColumnContext(NamedTuple):
     @property
     def listed(self) -> list[int]:
         """The columns that ``categorical_features`` names."""
-        chosen = self.params["categorical_features"]
-        return chosen if isinstance(chosen, list) else []
+        categorical_features = self.params["categorical_features"]
+        return categorical_features if isinstance(categorical_features, list) else []
 
     @property
     def constrained(self) -> set[int]:
@@ -43,7 +44,7 @@ class ColumnContext(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """All the columns of one kind, and what was learned about them.
+    """A group: all the columns of one kind, and what was learned about them.
 
     A kind reads its columns as numbers, and then encodes those. The encoded columns that have
     `knots` come first, and any codes for an embedding come last.
@@ -56,11 +57,12 @@ class Columns:
 
     @classmethod
     def claim(cls, context: ColumnContext, free: list[int]) -> list[int]:
-        """Choose this kind's columns among those that no later kind has taken."""
+        """Choose this kind's columns among the ``free`` ones, which no other kind has taken."""
         raise NotImplementedError
 
     @classmethod
     def learn(cls, context: ColumnContext, positions: list[int]) -> Self:
+        """Learn how to encode the columns that `claim` chose."""
         raise NotImplementedError
 
     def extended(self, context: ColumnContext) -> Self:
@@ -69,6 +71,7 @@ class Columns:
 
     @classmethod
     def why_left_out(cls, context: ColumnContext, j: int) -> str:
+        """Return the reason that ``columns_`` shows for a claimed column that `learn` dropped."""
         return "of no use"
 
     def describe(self, index: int) -> tuple[str, str]:
@@ -76,13 +79,13 @@ class Columns:
         return type(self).__name__.lower(), ""
 
     def review(self, table: Table, rows: Index) -> None:
-        """Warn if these rows of a later table are unlike those of training in a telling way."""
+        """Warn if these rows of a later table suggest that a column has changed its meaning."""
 
     def warn_of_far_values(self, table: Table) -> None:
         """Warn of any cell that lies far outside the range of training."""
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
-        """Return one float64 for each cell, as ``module_`` takes it."""
+        """Return the float64 input of `apply` and of ``module_``, as (n_rows, len(positions))."""
         return table.block(rows, self.positions)
 
     def fingerprints(self, table: Table, rows: Index) -> np.ndarray:
@@ -94,11 +97,12 @@ class Columns:
         return np.zeros(raw.shape, dtype=bool)
 
     def apply(self, xp: Any, raw: Any) -> Any:
-        """Encode what `read` gave. ``xp`` is NumPy, torch or an ONNX graph."""
+        """Encode what `read` gave, as (n_rows, width). ``xp`` is NumPy, torch or an ONNX graph."""
         return raw
 
     @property
     def width(self) -> int:
+        """The number of encoded columns."""
         return len(self.positions)
 
     @property
@@ -129,13 +133,18 @@ class Columns:
 
     @property
     def layout(self) -> list[Any]:
-        """What must be the same, beside the `constants`, for weights to suit another model."""
-        values = (getattr(self, field.name) for field in fields(self))
-        return [
-            value.tolist() if isinstance(value, np.ndarray) else value
-            for value in values
-            if not (isinstance(value, np.ndarray) and value.dtype.kind == "f")
-        ]
+        """What must be the same, beside the `constants`, for weights to suit another model.
+
+        By default, that is every field but the arrays of floats.
+        """
+        layout = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, np.ndarray):
+                layout.append(value)
+            elif value.dtype.kind != "f":
+                layout.append(value.tolist())
+        return layout
 
     def check(self) -> None:
         """Raise ValueError if the fields, which were stored, disagree with each other."""

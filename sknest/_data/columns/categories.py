@@ -4,11 +4,11 @@ import numbers
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sknest._data.columns.base import HANDFUL, ColumnContext, Columns
+from sknest._data.columns.base import FEW_VALUES, FEWEST_TO_JUDGE, ColumnContext, Columns
 from sknest._data.columns.level_counts import count_levels
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.old_codebooks import Format1Codebook, Format2Codebook
@@ -17,108 +17,69 @@ from sknest._utils.rules import require
 from sknest._utils.warn import warn
 
 MAX_LEVELS = 2**20
-NO_REPEATS = "its values do not repeat"
-_FEW_LEVELS = 32  # Up to here, even a level that occurs once is kept.
-# A stream may bring a level once in each call. It is kept at first sight, unless the column is an
-# identifier, whose values hardly ever come back, or has very many levels already.
-_LEAST_KNOWN_SHARE, _MOST_LEVELS_AT_FIRST_SIGHT = 0.01, 2**16
-_KNOWN_SHARE_ROWS = 100  # In a later call, the share so far counts as this many rows.
-_CODEBOOKS = {1: Format1Codebook, 2: Format2Codebook, 3: Codebook}
+NO_REPEATS = "its values do not repeat"  # The reason for leaving out an identifier.
 
-Choice = str | list[int] | None
+# A stream may bring a level only once in each call, so there one row is enough for a new level.
+_LEAST_KNOWN_SHARE = 0.01  # Below this, the column is an identifier, and a level needs two rows.
+_MOST_LEVELS_FROM_ONE_ROW = 2**16  # In a column with more levels, it needs two rows as well.
+_KNOWN_SHARE_ROWS = 100  # In a later call, the known share so far counts as this many rows.
+_CODEBOOKS = {1: Format1Codebook, 2: Format2Codebook, 3: Codebook}  # By `Categories.matching`.
+
+
+class _LearnedColumn(NamedTuple):
+    """One column's entries in the fields of `Categories`."""
+
+    levels: list[Level]
+    known_share: float
+    spellings: list[Level]
 
 
 @dataclass(frozen=True, eq=False)
 class Categories(Columns):
-    """Strings, category dtypes, and the columns that ``categorical_features`` lists."""
+    """Strings, category dtypes, and the columns that ``categorical_features`` lists.
 
-    levels: tuple[list[Level], ...]
-    known_shares: np.ndarray  # Of the training rows, those whose level was learned.
-    spellings: tuple[list[Level], ...]  # The others that training had for the levels.
+    Each is encoded as the code of its level, from 1. An unknown level has the code 0.
+    """
+
+    levels: tuple[list[Level], ...]  # For each column, in the order of their codes.
+    known_shares: np.ndarray  # For each column, the share of training rows whose level was learned.
+    spellings: tuple[list[Level], ...]  # For each column, the levels' other spellings in training.
     matching: int = 3  # The format whose rules match a cell to its level.
+
+    # Learning
 
     @classmethod
     def claim(cls, context: ColumnContext, free: list[int]) -> list[int]:
-        table, chosen = context.table, context.params["categorical_features"]
-        if chosen is None:
+        table = context.table
+        if context.params["categorical_features"] is None:
             return []
-        listed = set(context.listed)
-        if table.is_sparse and listed:
+        if table.is_sparse and context.listed:
             raise ValueError(
-                f"A sparse X cannot have categorical_features; got {chosen!r}. Make X dense, or "
-                "one-hot encode those columns."
+                f"A sparse X cannot have categorical_features; got {context.listed!r}. Make X "
+                "dense, or one-hot encode those columns."
             )
-        given = listed.union(table.declared)
-        found = [j for j in free if j in given or table.holds_text(j)]
-        if unordered := sorted(context.constrained.intersection(found)):
+        explicit = {*context.listed, *table.declared}
+        claimed = [j for j in free if j in explicit or table.holds_text(j)]
+        constrained = context.constrained.intersection(claimed)
+        if constrained:
             raise ValueError(
-                f"{table.label(unordered[0])} is categorical, but monotonic_cst takes numbers and "
-                "dates. Give it the direction 0, or turn its levels into numbers."
+                f"{table.label(min(constrained))} is categorical, but monotonic_cst takes numbers "
+                "and dates. Give it the direction 0, or turn its levels into numbers."
             )
-        return found
+        return claimed
 
     @classmethod
     def learn(cls, context: ColumnContext, positions: list[int]) -> Self:
-        kept, all_levels, shares, all_spellings = [], [], [], []
+        columns = {}
         for j in positions:
-            counts, respelt, _ = count_levels(context, j)
-            levels = _choose_levels(context, j, counts, 1 if len(counts) <= _FEW_LEVELS else 2)
-            if context.more_to_come:
-                levels = _with_declared(levels, context.table.declared.get(j, []))
-            if context.may_grow and not levels:
-                levels = [""]  # An embedding needs a row, even if no value has come twice so far.
-            _check_count(context.table, j, len(levels))
-            if len(levels) > 1 or context.may_grow:
-                chosen = set(levels)
-                kept.append(j)
-                all_levels.append(levels)
-                shares.append(sum(counts[level] for level in levels) / counts.total())
-                all_spellings.append([each for each, level in respelt.items() if level in chosen])
+            column = _learn_column(context, j)
+            if len(column.levels) > 1 or context.may_grow:
+                columns[j] = column
         return cls(
-            positions=np.array(kept, dtype=np.int64),
-            levels=tuple(all_levels),
-            known_shares=np.array(shares, float),
-            spellings=tuple(all_spellings),
-        )
-
-    def extended(self, context: ColumnContext) -> Self:
-        found = [self._extended_column(context, index) for index in range(len(self.positions))]
-        levels, shares, spellings = zip(*found, strict=True)
-        extended = replace(self, levels=levels, known_shares=np.array(shares), spellings=spellings)
-        vars(extended)["codebooks"] = {  # Fills the cached property.
-            j: codebook.extended(each[len(codebook.codes) :])
-            for (j, codebook), each in zip(self.codebooks.items(), levels, strict=True)
-        }
-        return extended
-
-    def _extended_column(
-        self, context: ColumnContext, index: int
-    ) -> tuple[list[Level], float, list[Level]]:
-        """Return a column's levels, known share and spellings, with those of a later call."""
-        j = int(self.positions[index])
-        levels, spellings, codebook = self.levels[index], self.spellings[index], self.codebooks[j]
-        counts, respelt, told_apart = count_levels(context, j, is_first_call=False)
-        own_cases = {level for level in told_apart if not codebook.has_lookalike(level)}
-        unknown = Counter(
-            {level: n for level, n in counts.items() if level in own_cases or not codebook[level]}
-        )
-
-        n_rows, n_singles = counts.total(), sum(n == 1 for n in unknown.values())
-        n_known = self.known_shares[index] * _KNOWN_SHARE_ROWS + n_rows - n_singles
-        share = n_known / (_KNOWN_SHARE_ROWS + n_rows)
-        most = _FEW_LEVELS
-        if context.more_to_come and share >= _LEAST_KNOWN_SHARE:
-            most = _MOST_LEVELS_AT_FIRST_SIGHT
-        new = _choose_levels(context, j, unknown, 1 if len(levels) + len(unknown) <= most else 2)
-        _check_count(context.table, j, len(levels) + len(new))
-
-        left_out = unknown.keys() - set(new)
-        seen = {level: level for level in counts if level not in unknown} | respelt
-        others = [s for s, level in seen.items() if not (s in codebook.codes or level in left_out)]
-        return (
-            levels + new if new else levels,
-            share,
-            list(dict.fromkeys(spellings + others)) if others else spellings,
+            positions=np.array(list(columns), dtype=np.int64),
+            levels=tuple(column.levels for column in columns.values()),
+            known_shares=np.array([column.known_share for column in columns.values()], float),
+            spellings=tuple(column.spellings for column in columns.values()),
         )
 
     @classmethod
@@ -128,47 +89,126 @@ class Categories(Columns):
             return NO_REPEATS
         return "empty" if None in counts else "constant"
 
-    def describe(self, index: int) -> tuple[str, str]:
-        has_rare = self.known_shares[index] < 0.75
-        return "category", "many values are too rare to learn" if has_rare else ""
+    def extended(self, context: ColumnContext) -> Self:
+        columns = [self._extended_column(context, index) for index in range(len(self.positions))]
+        extended = replace(
+            self,
+            levels=tuple(column.levels for column in columns),
+            known_shares=np.array([column.known_share for column in columns]),
+            spellings=tuple(column.spellings for column in columns),
+        )
+        # This fills the cached property. To build the codebooks afresh, each call would have to go
+        # through all the earlier levels.
+        vars(extended)["codebooks"] = {
+            j: codebook.extended(column.levels[len(codebook.codes) :])
+            for (j, codebook), column in zip(self.codebooks.items(), columns, strict=True)
+        }
+        return extended
+
+    def _extended_column(self, context: ColumnContext, index: int) -> _LearnedColumn:
+        """Add the levels and the spellings of a later call to those of one column."""
+        j = int(self.positions[index])
+        levels = self.levels[index]
+        spellings = self.spellings[index]
+        codebook = self.codebooks[j]
+        counts, main_spellings, told_apart = count_levels(context, j, is_first_call=False)
+
+        # A spelling that matches a level is still a new level if its targets differ.
+        distinct_variants = {level for level in told_apart if not codebook.has_lookalike(level)}
+        unknown: Counter[Level] = Counter()
+        for level, count in counts.items():
+            if level in distinct_variants or not codebook[level]:
+                unknown[level] = count
+
+        n_rows = counts.total()
+        n_single_rows = list(unknown.values()).count(1)
+        n_known = self.known_shares[index] * _KNOWN_SHARE_ROWS + n_rows - n_single_rows
+        known_share = n_known / (_KNOWN_SHARE_ROWS + n_rows)
+        most_levels = FEW_VALUES
+        if context.more_to_come and known_share >= _LEAST_KNOWN_SHARE:
+            most_levels = _MOST_LEVELS_FROM_ONE_ROW
+        least_rows = 1 if len(levels) + len(unknown) <= most_levels else 2
+        new_levels = _choose_levels(context, j, unknown, least_rows)
+        _check_count(context.table, j, len(levels) + len(new_levels))
+
+        too_rare = unknown.keys() - set(new_levels)
+        matched = {level: level for level in counts if level not in unknown} | main_spellings
+        new_spellings = [
+            spelling
+            for spelling, level in matched.items()
+            if spelling not in codebook.codes and level not in too_rare
+        ]
+        # The lists may be long, so they are copied only if they grow.
+        if new_levels:
+            levels = levels + new_levels
+        if new_spellings:
+            spellings = list(dict.fromkeys(spellings + new_spellings))
+        return _LearnedColumn(levels, known_share, spellings)
+
+    # Encoding
 
     @cached_property
     def codebooks(self) -> dict[int, Codebook]:
-        pairs = zip(self.positions.tolist(), self.levels, strict=True)
-        return {j: _CODEBOOKS[self.matching](levels) for j, levels in pairs}
+        """The codebook of each column, by its position in the table."""
+        codebook_class = _CODEBOOKS[self.matching]
+        return {
+            j: codebook_class(levels)
+            for j, levels in zip(self.positions.tolist(), self.levels, strict=True)
+        }
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
         return np.column_stack([self._codes(table, j, rows) for j in self.codebooks])
 
     def _codes(self, table: Table, j: int, rows: Index) -> np.ndarray:
         cells = table.cells(j, rows)
-        codes = {cell: self.codebooks[j][cell] for cell in table.count(j, cells)}
-        return np.fromiter(map(codes.__getitem__, cells), dtype=np.float64, count=len(cells))
+        code_by_cell = {cell: self.codebooks[j][cell] for cell in table.count(j, cells)}
+        return np.fromiter(map(code_by_cell.__getitem__, cells), dtype=np.float64, count=len(cells))
 
     def fingerprints(self, table: Table, rows: Index) -> np.ndarray:
-        """Tell apart the levels that were too rare to learn, unless most are, as in a row's key."""
+        """Return the codes, with a negative hash for each level that was too rare to learn.
+
+        If most of a column's levels are that rare, it is a key of the rows, and would hide their
+        copies. There they all keep the code 0.
+        """
         codes = self.read(table, rows)
-        for column, j, share in zip(codes.T, self.codebooks, self.known_shares, strict=True):
-            if share >= 0.5 and len(rare := np.flatnonzero(column == 0)):
+        for index, j in enumerate(self.positions.tolist()):
+            rare_rows = np.flatnonzero(codes[:, index] == 0)
+            if len(rare_rows) and self.known_shares[index] >= 0.5:
                 cells = table.cells(j, rows)
-                column[rare] = [-1 - hash(repr(as_level(cells[i]))) % 2**40 for i in rare]
+                hashes = [hash(repr(as_level(cells[row]))) % 2**40 for row in rare_rows]
+                codes[rare_rows, index] = -1 - np.array(hashes)
         return codes
+
+    # Comparing a later table with that of training
 
     def unseen(self, raw: np.ndarray) -> np.ndarray:
         return raw == 0
 
     def review(self, table: Table, rows: Index) -> None:
-        for j, levels, share in zip(self.codebooks, self.levels, self.known_shares, strict=True):
-            if table.shape[0] * share < HANDFUL / 2 or table.shape[0] < HANDFUL:
+        n_rows = table.shape[0]
+        if n_rows < FEWEST_TO_JUDGE:
+            return
+        for index, j in enumerate(self.positions.tolist()):
+            known_share = self.known_shares[index]
+            if n_rows * known_share < FEWEST_TO_JUDGE / 2:
                 continue
-            # Where training itself had many rare values, only far fewer known ones tell of a fault.
-            if (unknown := self._codes(table, j, rows) == 0).mean() > 1 - share**2 / 2:
+            is_unknown = self._codes(table, j, rows) == 0
+            # A column with many rare levels always has some unknown ones, so it needs a larger
+            # share of them to warn.
+            if is_unknown.mean() > 1 - known_share**2 / 2:
+                example = table.cells(j, rows)[is_unknown.argmax()]
                 warn(
                     f"{table.label(j)} has values that training did not see, in "
-                    f"{unknown.mean():.0%} of the rows, and they all count alike. One is "
-                    f"{table.cells(j, rows)[unknown.argmax()]!r:.60}, where training had the like "
-                    f"of {levels[:3]!r:.120}. Spell them as in training, or fit again."
+                    f"{is_unknown.mean():.0%} of the rows, and they all count alike. One is "
+                    f"{example!r:.60}, where training had the like of "
+                    f"{self.levels[index][:3]!r:.120}. Spell them as in training, or fit again."
                 )
+
+    # Describing the encoded columns
+
+    def describe(self, index: int) -> tuple[str, str]:
+        has_rare = self.known_shares[index] < 0.75
+        return "category", "many values are too rare to learn" if has_rare else ""
 
     @property
     def n_levels(self) -> tuple[int, ...]:
@@ -176,22 +216,27 @@ class Categories(Columns):
 
     @property
     def layout(self) -> list[Any]:
+        # The weights that 0.2 stored have a boolean here, and they must still load.
         return [self.positions.tolist(), self.levels, self.matching > 1]
 
     def check(self) -> None:
-        lengths = len(self.levels), len(self.known_shares), len(self.spellings)
-        require(set(lengths) == {len(self.positions)}, "a categorical column has no levels")
-        require(all(len(set(each)) == len(each) for each in self.levels), "a level occurs twice")
+        for entries in self.levels, self.known_shares, self.spellings:
+            require(len(entries) == len(self.positions), "a categorical column has no levels")
+        for levels in self.levels:
+            require(len(set(levels)) == len(levels), "a level occurs twice")
 
 
-def by_position(chosen: Any, n_columns: int, names: list[Any] | None) -> Choice:
-    """Write ``categorical_features`` one way, whether it gave positions, names or a mask."""
-    if chosen is None or isinstance(chosen, str):
-        return chosen
-    return sorted(_listed(list(chosen), n_columns, names or [])) or "from_dtype"
+def by_position(
+    categorical_features: Any, n_columns: int, names: list[Any] | None
+) -> str | list[int] | None:
+    """Turn the positions, names or mask in ``categorical_features`` into sorted positions."""
+    if categorical_features is None or isinstance(categorical_features, str):
+        return categorical_features
+    positions = _listed_positions(list(categorical_features), n_columns, names or [])
+    return sorted(positions) if positions else "from_dtype"
 
 
-def _listed(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
+def _listed_positions(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != n_columns:
             raise ValueError(
@@ -199,30 +244,48 @@ def _listed(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
                 f"of X; got {len(items)}."
             )
         return set(np.flatnonzero(items).tolist())
-    columns = set()
+    positions = set()
     for item in items:
         if isinstance(item, numbers.Integral) and 0 <= int(item) < n_columns:
-            columns.add(int(item))
+            positions.add(int(item))
         elif isinstance(item, str) and item in names:
-            columns.add(names.index(item))
+            positions.add(names.index(item))
         else:
             raise ValueError(
                 f"categorical_features lists {item!r}, which is not a column of X. Give a position "
                 f"from 0 to {n_columns - 1}, or the name of a column of a data frame."
             )
-    return columns
+    return positions
+
+
+def _learn_column(context: ColumnContext, j: int) -> _LearnedColumn:
+    counts, main_spellings, _ = count_levels(context, j)
+    least_rows = 1 if len(counts) <= FEW_VALUES else 2
+    levels = _choose_levels(context, j, counts, least_rows)
+    if context.more_to_come:
+        levels = _with_declared(levels, context.table.declared.get(j, []))
+    if context.may_grow and not levels:
+        levels = [""]  # An embedding needs a row, even if no value has come twice so far.
+    _check_count(context.table, j, len(levels))
+    learned = set(levels)
+    return _LearnedColumn(
+        levels=levels,
+        known_share=sum(counts[level] for level in levels) / counts.total(),
+        spellings=[spelling for spelling, level in main_spellings.items() if level in learned],
+    )
 
 
 def _choose_levels(
     context: ColumnContext, j: int, counts: Counter[Level], least_rows: int
 ) -> list[Level]:
-    """List the levels that have so many rows, the commonest first."""
+    """List the levels that have at least ``least_rows`` rows, the commonest first."""
     levels = [level for level, count in counts.items() if count >= least_rows]
     levels.sort(key=lambda level: (-counts[level], str(level)))
-    if long := [each for each in levels if isinstance(each, float) and 2**53 <= each < 2**128]:
+    inexact = [level for level in levels if isinstance(level, float) and 2**53 <= level < 2**128]
+    if inexact:
         warn(
-            f"{context.table.label(j)} holds codes as floats, such as {long[0]!r}, which have lost "
-            'their last digits. Read it with dtype="Int64" or dtype=str.'
+            f"{context.table.label(j)} holds codes as floats, such as {inexact[0]!r}, which have "
+            'lost their last digits. Read it with dtype="Int64" or dtype=str.'
         )
     return levels
 
@@ -230,7 +293,8 @@ def _choose_levels(
 def _with_declared(levels: list[Level], declared: list[Any]) -> list[Level]:
     """Add the levels that a dtype lists, apart from other spellings of those that have rows."""
     codebook = Codebook(levels)
-    return levels + list(dict.fromkeys(as_level(each) for each in declared if not codebook[each]))
+    without_rows = dict.fromkeys(as_level(cell) for cell in declared if not codebook[cell])
+    return levels + list(without_rows)
 
 
 def _check_count(table: Table, j: int, n_levels: int) -> None:

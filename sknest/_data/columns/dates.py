@@ -11,7 +11,7 @@ import numpy as np
 
 from sknest._data import statistics as stats
 from sknest._data.cells import EPOCH
-from sknest._data.columns.base import N_RAMPS, SHARES, ColumnContext
+from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS, ColumnContext
 from sknest._data.columns.numbers import Numbers
 from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
@@ -19,25 +19,29 @@ from sknest._utils.rules import require
 from sknest._utils.warn import warn
 
 DAY = 86_400
-PERIODS = {"time of day": DAY, "day of the week": 7 * DAY, "time of year": 365.2425 * DAY}
-_ZONE_RULES = range(-70 * 365 * DAY, 131 * 365 * DAY, 7 * DAY)  # Each week of 1900 to 2100.
+WEEK = 7 * DAY
+YEAR = 365.2425 * DAY
+PERIODS = {"time of day": DAY, "day of the week": WEEK, "time of year": YEAR}
+_WEEKS_OF_1900_TO_2100 = range(-70 * 365 * DAY, 131 * 365 * DAY, WEEK)
 
 
 @dataclass(frozen=True, eq=False)
 class Dates(Numbers):
     """Encodes as each wave's sine and cosine, the seconds as numbers, and the weekdays' codes.
 
+    A column has up to three cycles. The day and the year are waves, and the week is a code.
     The cycles follow the clock of the zone that the column had in training. Without a zone, the
     seconds are those of each cell's own clock. A column that has to be monotone has no cycles.
     """
 
     zones: tuple[str | None, ...]  # Their names, for messages. None for times without a zone.
     changes: np.ndarray  # The seconds at which the clock of some zone is moved.
-    offsets: np.ndarray  # For each column, its clock less UTC, before each change and at last.
-    wave_columns: tuple[int, ...]  # Indices into positions, as the weekday columns are.
-    wave_periods: tuple[float, ...]
-    wave_knots: np.ndarray
-    weekday_columns: tuple[int, ...]
+    # A row for each column: its offset from UTC before each of the changes, and after the last.
+    offsets: np.ndarray
+    wave_columns: tuple[int, ...]  # The column of each wave, as an index into `positions`.
+    wave_periods: tuple[float, ...]  # In seconds.
+    wave_knots: np.ndarray  # Two rows for each wave: the quantiles of its sine and its cosine.
+    weekday_columns: tuple[int, ...]  # Indices into `positions`.
 
     constants = (*Numbers.constants, "changes", "offsets")
 
@@ -47,96 +51,86 @@ class Dates(Numbers):
 
     @classmethod
     def learn(cls, context: ColumnContext, positions: list[int]) -> Self:
-        line, table = Numbers.learn(context, positions), context.table
-        zones = [table.zones[j] for j in line.positions.tolist()]
-        distinct = {str(zone): zone for zone in zones}.values()
-        changes = np.unique([0.0, *(time for zone in distinct for time in _changes(zone))])
-        moments = [changes[0] - 1, *changes]
-        offsets = np.array([[_offset(zone, time) for time in moments] for zone in zones])
-        offsets = offsets.reshape(len(zones), len(moments))
-        waves, knots, weekdays = [], [], []
-        for i, j in enumerate(line.positions.tolist()):
-            seconds = table.numbers(j)[context.rows]
-            known = ~np.isnan(seconds)
-            clock = _on_the_clock(np, seconds[known], changes, offsets[i])
-            weight = None if context.weight is None else context.weight[known]
-            for period in () if j in context.constrained else _cycles(clock, context.more_to_come):
-                if period == 7 * DAY:
-                    weekdays.append(i)
+        as_numbers = replace(Numbers.learn(context, positions), takes_dates=True)
+        zones = [context.table.zones[j] for j in as_numbers.positions.tolist()]
+        changes, offsets = _offset_table(zones)
+        wave_columns = []
+        wave_periods = []
+        wave_knots = []
+        weekday_columns = []
+        for i, j in enumerate(as_numbers.positions.tolist()):
+            if j in context.constrained:
+                continue
+            seconds = context.table.numbers(j)[context.rows]
+            is_present = ~np.isnan(seconds)
+            local = _local_seconds(np, seconds[is_present], changes, offsets[i])
+            weight = None if context.weight is None else context.weight[is_present]
+            for period in _covered_periods(local, context.more_to_come):
+                if period == WEEK:
+                    weekday_columns.append(i)
                     continue
-                waves.append((i, float(period)))
-                for wave in _waves(np, clock, period):
-                    knots.append(stats.quantiles(without_rounding(wave), weight, SHARES))
+                wave_columns.append(i)
+                wave_periods.append(float(period))
+                for values in _sine_and_cosine(np, local, period):
+                    quantiles = stats.quantiles(without_rounding(values), weight, QUANTILE_LEVELS)
+                    wave_knots.append(quantiles)
         return cls(
-            **vars(replace(line, takes_dates=True)),
+            **vars(as_numbers),
             zones=tuple(None if zone is None else str(zone) for zone in zones),
             changes=changes,
             offsets=offsets,
-            wave_columns=tuple(i for i, _ in waves),
-            wave_periods=tuple(period for _, period in waves),
-            wave_knots=without_narrow_ramps(np.reshape(knots, (-1, N_RAMPS + 1))),
-            weekday_columns=tuple(weekdays),
+            wave_columns=tuple(wave_columns),
+            wave_periods=tuple(wave_periods),
+            wave_knots=without_narrow_ramps(np.reshape(wave_knots, (-1, N_RAMPS + 1))),
+            weekday_columns=tuple(weekday_columns),
         )
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
         seconds = table.block(rows, self.positions)
         for i, j in enumerate(self.positions.tolist()):
-            if self.zones[i] and table.zones[j] is None:  # Take the clock to be that of training.
-                guess = _on_the_clock(np, seconds[:, i], self.changes, -self.offsets[i])
-                seconds[:, i] -= self.offsets[i][np.searchsorted(self.changes, guess, "right")]
+            if self.zones[i] and table.zones[j] is None:
+                # These times have lost their zone, and are taken to be in that of training.
+                seconds[:, i] = _utc_seconds(seconds[:, i], self.changes, self.offsets[i])
         return seconds
 
     def apply(self, xp: Any, raw: Any) -> Any:
-        missing = xp.isnan(raw)
-        seconds, waves, codes = xp.where(missing, 0.0, raw), [], []
-        clocks = {
-            i: _on_the_clock(xp, seconds[:, [i]], self.changes, self.offsets[i])
+        is_missing = xp.isnan(raw)
+        seconds = xp.where(is_missing, 0.0, raw)
+        local = {
+            i: _local_seconds(xp, seconds[:, [i]], self.changes, self.offsets[i])
             for i in sorted({*self.wave_columns, *self.weekday_columns})
         }
+        waves = []
         for i, period in zip(self.wave_columns, self.wave_periods, strict=True):
-            waves += [xp.where(missing[:, [i]], 0.0, w) for w in _waves(xp, clocks[i], period)]
+            for values in _sine_and_cosine(xp, local[i], period):
+                waves.append(xp.where(is_missing[:, [i]], 0.0, values))
+        weekdays = []
         for i in self.weekday_columns:
-            since_monday = (clocks[i] + 3 * DAY) % (7 * DAY)  # 1970 began on a Thursday.
+            since_monday = (local[i] + 3 * DAY) % WEEK  # 1970 began on a Thursday.
             day = ((since_monday - since_monday % DAY) / DAY).clip(0, 6)
-            codes.append(xp.where(missing[:, [i]], 0.0, day + 1))
-        return xp.concatenate([*waves, super().apply(xp, raw), *codes], 1)
+            weekdays.append(xp.where(is_missing[:, [i]], 0.0, day + 1))
+        return xp.concatenate([*waves, super().apply(xp, raw), *weekdays], 1)
 
     def review(self, table: Table, rows: Index) -> None:
         super().review(table, rows)
         for i, j in enumerate(self.positions.tolist()):
-            zone, given, label = self.zones[i], table.zones[j], table.label(j)
-            if not self.multiplier[i] or np.isnan(table.numbers(j)).all():
-                continue
-            if zone and not given:
-                warn(
-                    f"{label} had times in the zone {zone} in training, but now they have none. "
-                    "They are taken to be in that zone. Give them theirs with tz_localize."
-                )
-            elif given and not zone:
-                warn(
-                    f"{label} had times without a zone in training, but now they are in {given}. "
-                    "They are read in UTC. To keep their clock, use tz_localize(None)."
-                )
-            elif zone == "UTC" and str(given) == "UTC+01:00":
-                warn(
-                    f"{label} had the offset +00:00 in training, and now has +01:00. These times "
-                    "are converted to UTC, which is wrong for summer time in London or Lisbon. "
-                    "Give both tables their zone, or UTC, with tz_convert."
-                )
-            elif zone and zone[:4] in ("UTC+", "UTC-") and str(given) != zone:  # In format 2.
-                warn(
-                    f"{label} had the one offset {zone} in training, and now has another. Its "
-                    "cycles keep to the first, as in sknest 0.2. To have them follow each cell's "
-                    "own clock, fit the model again."
-                )
+            if self.multiplier[i] and not np.isnan(table.numbers(j)).all():
+                _warn_of_another_zone(table.label(j), self.zones[i], table.zones[j])
 
     def describe(self, index: int) -> tuple[str, str]:
         kind, detail = super().describe(index)
+        if kind != "number":
+            return kind, detail
         waves = zip(self.wave_columns, self.wave_periods, strict=True)
-        periods = {p for i, p in waves if i == index} | {7 * DAY * (index in self.weekday_columns)}
+        periods = {period for column, period in waves if column == index}
+        if index in self.weekday_columns:
+            periods.add(WEEK)
         notes = [name for name, period in PERIODS.items() if period in periods]
-        notes += [f"in {self.zones[index]}"] * bool(self.zones[index]) + [detail] * bool(detail)
-        return ("date", ", ".join(notes)) if kind == "number" else (kind, detail)
+        if self.zones[index]:
+            notes.append(f"in {self.zones[index]}")
+        if detail:
+            notes.append(detail)
+        return "date", ", ".join(notes)
 
     @property
     def width(self) -> int:
@@ -164,28 +158,82 @@ class Dates(Numbers):
 
     def check(self) -> None:
         super().check()
-        n, n_waves = len(self.positions), len(self.wave_columns)
-        shapes = len(self.zones), self.offsets.shape, len(self.wave_periods), len(self.wave_knots)
-        require(shapes == (n, (n, len(self.changes) + 1), n_waves, 2 * n_waves), "a cycle is lost")
-        require(max([-1, *self.wave_columns, *self.weekday_columns]) < n, "a cycle has no column")
+        n_columns = len(self.positions)
+        n_waves = len(self.wave_columns)
+        require(len(self.zones) == n_columns, "a cycle is lost")
+        require(self.offsets.shape == (n_columns, len(self.changes) + 1), "a cycle is lost")
+        require(len(self.wave_periods) == n_waves, "a cycle is lost")
+        require(len(self.wave_knots) == 2 * n_waves, "a cycle is lost")
+        for column in (*self.wave_columns, *self.weekday_columns):
+            require(column < n_columns, "a cycle has no column")
         require((np.diff(self.changes) > 0).all(), "the changes of the clock are out of order")
 
 
-def _on_the_clock(xp: Any, seconds: Any, changes: Any, offsets: Any) -> Any:
+def _warn_of_another_zone(label: str, trained: str | None, zone: datetime.tzinfo | None) -> None:
+    """Warn if times in ``zone`` may be misread by a column that was ``trained`` in another."""
+    if trained and not zone:
+        warn(
+            f"{label} had times in the zone {trained} in training, but now they have none. "
+            "They are taken to be in that zone. Give them theirs with tz_localize."
+        )
+    elif zone and not trained:
+        warn(
+            f"{label} had times without a zone in training, but now they are in {zone}. "
+            "They are read in UTC. To keep their clock, use tz_localize(None)."
+        )
+    elif trained == "UTC" and str(zone) == "UTC+01:00":
+        warn(
+            f"{label} had the offset +00:00 in training, and now has +01:00. These times "
+            "are converted to UTC, which is wrong for summer time in London or Lisbon. "
+            "Give both tables their zone, or UTC, with tz_convert."
+        )
+    elif trained and trained.startswith(("UTC+", "UTC-")) and str(zone) != trained:
+        # Only a model of format 2 gets here.
+        warn(
+            f"{label} had the one offset {trained} in training, and now has another. Its "
+            "cycles keep to the first, as in sknest 0.2. To have them follow each cell's "
+            "own clock, fit the model again."
+        )
+
+
+def _local_seconds(xp: Any, seconds: Any, changes: Any, offsets: Any) -> Any:
+    """Convert seconds in UTC to those that a zone's clock shows."""
     return seconds + xp.take(offsets, xp.searchsorted(changes, seconds, side="right"))
 
 
-def _waves(xp: Any, clock: Any, period: float) -> list[Any]:
-    angle = clock % period * (2 * math.pi / period)
+def _utc_seconds(local: np.ndarray, changes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Invert `_local_seconds`. The changes are in UTC, so a first estimate finds the offset."""
+    estimate = local - offsets[np.searchsorted(changes, local, side="right")]
+    return local - offsets[np.searchsorted(changes, estimate, side="right")]
+
+
+def _sine_and_cosine(xp: Any, seconds: Any, period: float) -> list[Any]:
+    angle = seconds % period * (2 * math.pi / period)
     return [xp.sin(angle), xp.sin(angle + math.pi / 2)]  # onnxruntime has no cosine in float64.
 
 
-def _cycles(clock: np.ndarray, more_to_come: bool) -> list[float]:
-    """Return the periods that the times cover once, or yet may, at more than two points in each."""
-    if len(times := np.unique(clock)) < 3:
+def _covered_periods(seconds: np.ndarray, more_to_come: bool) -> list[float]:
+    """Return the periods that the times cover in full, with more than two points in each.
+
+    If more rows are to come, they are expected to cover every period.
+    """
+    times = np.unique(seconds)
+    if len(times) < 3:
         return []
-    step, span = np.diff(times).min(), np.inf if more_to_come else np.ptp(times)
+    step = np.diff(times).min()
+    span = np.inf if more_to_come else np.ptp(times)
+    # The margin lets 365 days count as a year.
     return [period for period in PERIODS.values() if 2 * step < period <= (span + step) / 0.99]
+
+
+def _offset_table(zones: list[datetime.tzinfo | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `changes` and the `offsets` of `Dates`, so that predicting needs no zone rules."""
+    by_name = {str(zone): zone for zone in zones}  # Not every zone has a hash.
+    times = [time for zone in by_name.values() for time in _clock_changes(zone)]
+    changes = np.unique([0.0, *times])  # With 0, it is never empty.
+    moments = [changes[0] - 1, *changes]
+    offsets = np.array([[_offset(zone, moment) for moment in moments] for zone in zones])
+    return changes, offsets.reshape(len(zones), len(moments))
 
 
 def _offset(zone: datetime.tzinfo | None, seconds: float) -> float:
@@ -193,13 +241,19 @@ def _offset(zone: datetime.tzinfo | None, seconds: float) -> float:
     return (moment.utcoffset() or datetime.timedelta()).total_seconds()
 
 
-def _changes(zone: datetime.tzinfo | None) -> list[int]:
-    """Find when a zone's clock is moved. Stored, they need no database of zones to predict."""
-    if zone is None or zone.utcoffset(None) is not None:
+def _clock_changes(zone: datetime.tzinfo | None) -> list[int]:
+    """Return the seconds at which a zone's clock is moved."""
+    if zone is None or zone.utcoffset(None) is not None:  # Its offset is fixed.
         return []
-    weekly = ((time, _offset(zone, time)) for time in _ZONE_RULES)
+    weekly = [(time, _offset(zone, time)) for time in _WEEKS_OF_1900_TO_2100]
     return [
-        start + bisect_left(range(start, end), True, key=lambda t: _offset(zone, t) != before)
+        _first_change(zone, start, end)
         for (start, before), (end, after) in pairwise(weekly)
         if before != after
     ]
+
+
+def _first_change(zone: datetime.tzinfo, start: int, end: int) -> int:
+    """Find by bisection the first second whose offset is not that of ``start``."""
+    before = _offset(zone, start)
+    return start + bisect_left(range(start, end), True, key=lambda t: _offset(zone, t) != before)

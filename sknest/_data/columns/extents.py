@@ -1,6 +1,7 @@
-"""The range of each numeric column in training, and the values that lie far outside it.
+"""The range of each numeric column in training.
 
-An array of extents has two rows, the lowest values and the highest, and a column for each column.
+An array of extents has shape (2, n_columns): the lowest values, and then the highest. A column's
+span is the difference between the two.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ _LARGEST = np.finfo(float).max
 
 
 def none() -> np.ndarray:
-    """Return the extents of columns that have none."""
+    """Return the empty array that stands for no extents."""
     return np.zeros((2, 0))
 
 

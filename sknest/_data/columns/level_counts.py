@@ -1,7 +1,8 @@
 """Count the levels of a column, with the spellings of one level taken together.
 
-Spellings that look alike are always one level. Those that differ in letter case or in type, such
-as "us" and "US", are one level unless their targets show that they differ.
+Lookalikes, which differ in nothing that a reader would see, are always one level. Variants differ
+in letter case or in type, as "us" and "US" do. They are one level unless their targets differ. A
+level goes by its main spelling, which is the commonest.
 """
 
 from collections import Counter, defaultdict
@@ -14,116 +15,118 @@ from scipy import special
 
 from sknest._data.columns.base import ColumnContext
 from sknest._data.columns.levels import Level, as_level, has_whole_numbers_only, meaning, tidied
+from sknest._data.columns.outcomes import as_outcomes
 
 _SIGNIFICANCE = 1e-3
 _FEWEST_ROWS = 3  # Of each of two spellings, for them to be compared.
-_FEWEST_PAIRS = 4  # Of spellings, for them to speak for the whole column.
-_MOST_OUTCOMES = 10
+_FEWEST_PAIRS = 4  # Of spellings, for them to be evidence about the whole column.
 
 
 class LevelCounts(NamedTuple):
-    counts: Counter[Level]  # A level goes by its commonest spelling.
-    levels: dict[Level, Level]  # The level of each other spelling.
-    told_apart: set[Level]  # The levels that only their targets keep from being one.
+    counts: Counter[Level]  # By main spelling.
+    main_spellings: dict[Level, Level]  # The main spelling of each other spelling.
+    told_apart: set[Level]  # The variants that are separate levels because their targets differ.
 
 
 def count_levels(context: ColumnContext, j: int, is_first_call: bool = True) -> LevelCounts:
+    """Count the training rows of each level in column ``j``."""
     cells = context.table.cells(j, context.rows)
     counts: Counter[Level] = Counter()
     for cell, count in context.table.count(j, cells).items():
         counts[as_level(cell)] += count
 
-    lookalikes = _commonest_spellings(counts, tidied)
-    _merge(counts, lookalikes)
+    lookalikes = _main_spellings(counts, key=tidied)
+    _merge_counts(counts, lookalikes)
 
-    key = partial(meaning, whole_numbers=has_whole_numbers_only(counts))
-    variants = _commonest_spellings(counts, key)
-    told_apart: set[Level] = set()
+    whole_numbers = has_whole_numbers_only(counts)
+    variants = _main_spellings(counts, key=partial(meaning, whole_numbers=whole_numbers))
     if is_first_call and len(counts.keys() - variants.keys() - {None}) == 1:
-        # Letter case is all that the column has to say, as in the genotypes "aa", "Aa" and "AA".
+        # The levels differ in letter case alone, as the genotypes "aa", "Aa" and "AA" do. So only
+        # the spellings of a gap are merged.
         variants = {variant: main for variant, main in variants.items() if None in (variant, main)}
+    told_apart: set[Level] = set()
     if variants:
         row_levels = [lookalikes.get(level, level) for level in map(as_level, cells)]
-        differing = _differing(variants, row_levels, context)
+        differing = _differing_variants(variants, row_levels, context)
         told_apart = differing | {variants[variant] for variant in differing}
         variants = {variant: main for variant, main in variants.items() if variant not in differing}
-        _merge(counts, variants)
+        _merge_counts(counts, variants)
 
     lookalikes = {spelling: variants.get(main, main) for spelling, main in lookalikes.items()}
     return LevelCounts(counts, lookalikes | variants, told_apart)
 
 
-def _commonest_spellings(
-    counts: Counter[Level], key: Callable[[Level], Hashable]
-) -> dict[Level, Level]:
+def _main_spellings(counts: Counter[Level], key: Callable[[Level], Hashable]) -> dict[Level, Level]:
     """Map each spelling to the commonest one that has the same key, unless that is itself."""
     keys = list(map(key, counts))
     n_spellings = Counter(keys)
-    groups = defaultdict(list)
+    spellings_by_key = defaultdict(list)
     for spelling, its_key in zip(counts, keys, strict=True):
         if n_spellings[its_key] > 1:
-            groups[its_key].append(spelling)
-    found: dict[Level, Level] = {}
-    for group in groups.values():
-        main, *others = sorted(group, key=lambda s: (-counts[s], len(repr(s)), repr(s)))
-        found |= dict.fromkeys(others, main)
-    return found
+            spellings_by_key[its_key].append(spelling)
+
+    def commonest_then_shortest(spelling: Level) -> tuple[int, int, str]:
+        return -counts[spelling], len(repr(spelling)), repr(spelling)
+
+    main_spellings: dict[Level, Level] = {}
+    for spellings in spellings_by_key.values():
+        main, *others = sorted(spellings, key=commonest_then_shortest)
+        main_spellings |= dict.fromkeys(others, main)
+    return main_spellings
 
 
-def _merge(counts: Counter[Level], mains: dict[Level, Level]) -> None:
-    for spelling, main in mains.items():
+def _merge_counts(counts: Counter[Level], main_spellings: dict[Level, Level]) -> None:
+    for spelling, main in main_spellings.items():
         counts[main] += counts.pop(spelling)
 
 
-def _differing(
+def _differing_variants(
     variants: dict[Level, Level], row_levels: list[Level], context: ColumnContext
 ) -> set[Level]:
     """Return the variants whose targets differ from those of their main spelling, by a G-test."""
-    spellings = list(dict.fromkeys([*variants, *variants.values()]))
-    numbers = {spelling: number for number, spelling in enumerate(spellings)}
-    main_of = np.array([numbers[variants.get(spelling, spelling)] for spelling in spellings])
-    row_spellings = np.array([numbers.get(level, -1) for level in row_levels])
-    rows = np.flatnonzero(row_spellings >= 0)
-    row_spellings = row_spellings[rows]
+    spellings = list(dict.fromkeys([*variants, *variants.values()]))  # The variants come first.
+    ids = {spelling: index for index, spelling in enumerate(spellings)}
+    main_ids = np.array([ids[variants.get(spelling, spelling)] for spelling in spellings])
+    row_ids = np.array([ids.get(level, -1) for level in row_levels])
+    rows = np.flatnonzero(row_ids >= 0)
+    row_ids = row_ids[rows]
 
-    outcomes = _outcomes(context.y[rows], context.classifies, main_of[row_spellings])
-    sizes = np.bincount(row_spellings)[:, None]
-    hits = np.column_stack([np.bincount(row_spellings, outcome) for outcome in outcomes])
-    own, main = np.arange(len(variants)), main_of[: len(variants)]
-    apart = _log_likelihood(hits[own], sizes[own]) + _log_likelihood(hits[main], sizes[main])
-    together = _log_likelihood(hits[own] + hits[main], sizes[own] + sizes[main])
-    statistics = 2 * (apart - together)
+    # For each spelling, count the rows whose outcome is above the mean of all its level's rows.
+    outcomes = as_outcomes(context.y[rows], context.classifies).T
+    are_high = [_is_above_group_mean(outcome, main_ids[row_ids]) for outcome in outcomes]
+    n_high = np.column_stack([np.bincount(row_ids, is_high) for is_high in are_high])
+    n_rows = np.bincount(row_ids)[:, None]
 
-    is_comparable = np.minimum(sizes[own], sizes[main])[:, 0] >= _FEWEST_ROWS
+    variant = np.arange(len(variants))
+    main = main_ids[variant]
+    apart = _log_likelihood(n_high[variant], n_rows[variant])
+    apart += _log_likelihood(n_high[main], n_rows[main])
+    together = _log_likelihood(n_high[variant] + n_high[main], n_rows[variant] + n_rows[main])
+    statistics = 2 * (apart - together)  # Of shape (n_variants, n_outcomes).
+
+    is_comparable = np.minimum(n_rows[variant], n_rows[main])[:, 0] >= _FEWEST_ROWS
     if _differ_throughout(statistics[is_comparable]):
         return set(variants)
     differs = statistics.max(axis=1) > special.chdtri(1, _SIGNIFICANCE / len(outcomes))
-    return {spellings[number] for number in np.flatnonzero(differs & is_comparable)}
+    return {spellings[index] for index in np.flatnonzero(differs & is_comparable)}
 
 
-def _outcomes(y: np.ndarray, classifies: bool, groups: np.ndarray) -> list[np.ndarray]:
-    """Turn targets into yes or no: for each common class, or for being high within one's group."""
-    if classifies and y.ndim == 1:
-        _, classes, sizes = np.unique(y, return_inverse=True, return_counts=True)
-        commonest = np.argsort(-sizes, kind="stable")[: 1 if len(sizes) == 2 else _MOST_OUTCOMES]
-        return [classes == each for each in commonest]
-    outcomes = []
-    for target in y.reshape(len(y), -1).T[:_MOST_OUTCOMES]:
-        ranks = np.searchsorted(np.sort(target), target)
-        mean_ranks = np.bincount(groups, ranks) / np.maximum(np.bincount(groups), 1)
-        outcomes.append(ranks > mean_ranks[groups])
-    return outcomes
+def _is_above_group_mean(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    means = np.bincount(groups, values) / np.maximum(np.bincount(groups), 1)
+    return values > means[groups]
 
 
-def _log_likelihood(hits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return special.xlogy(hits, hits / sizes) + special.xlogy(sizes - hits, 1 - hits / sizes)
+def _log_likelihood(n_high: np.ndarray, n_rows: np.ndarray) -> np.ndarray:
+    """Return the binomial log likelihood at the observed rate."""
+    rate = n_high / n_rows
+    return special.xlogy(n_high, rate) + special.xlogy(n_rows - n_high, 1 - rate)
 
 
 def _differ_throughout(statistics: np.ndarray) -> bool:
     """Tell whether many small differences add up, as in codes where "aB" is never "Ab".
 
     By chance a statistic averages 1, or up to 1.5 on a few rows. It is capped, so that one pair
-    such as "us" and "US" does not speak for the others.
+    such as "us" and "US" does not decide for the others.
     """
     if len(statistics) < _FEWEST_PAIRS:
         return False

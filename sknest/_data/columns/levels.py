@@ -1,4 +1,4 @@
-"""The levels of one categorical column, and how a cell finds its own."""
+"""The levels of one categorical column, and how a cell is matched to one of them."""
 
 import numbers
 import re
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.cells import TIMES, is_missing, parse_date, second
+from sknest._data.cells import TIMES, cell_in_seconds, is_missing, parse_date
 
 Level = str | int | float | bool | None
 
@@ -28,7 +28,7 @@ def as_level(cell: Any) -> Level:
     if is_missing(cell):
         return None
     if isinstance(cell, TIMES):
-        return second(cell)
+        return cell_in_seconds(cell)
     if isinstance(cell, bool | np.bool_):
         return bool(cell)
     if isinstance(cell, numbers.Integral):
@@ -43,8 +43,10 @@ def tidied(level: Level) -> Level:
             level = unicodedata.normalize("NFC", level).translate(_INVISIBLE)
         return " ".join(level.split())
     if isinstance(level, float) and _has_fraction(level):
-        narrowed = np.float32(level)
-        return float(str(narrowed) if float(narrowed) == level else f"{level:.14g}")
+        as_float32 = np.float32(level)
+        if float(as_float32) == level:
+            return float(str(as_float32))  # The shortest decimal that gives this float32.
+        return float(f"{level:.14g}")
     return level
 
 
@@ -60,26 +62,26 @@ def meaning(level: Level, whole_numbers: bool) -> Hashable:
     text = " ".join(unicodedata.normalize("NFKC", level).casefold().split())
     if text in _WORDS:
         return _WORDS[text]
-    if whole := _WHOLE_NUMBER.fullmatch(text):
-        return int(whole[1]) if whole_numbers or whole[2] is None else text
+    if match := _WHOLE_NUMBER.fullmatch(text):
+        digits, zero_fraction = match.groups()
+        return int(digits) if whole_numbers or zero_fraction is None else text
     if _NUMBER.fullmatch(text):
         return tidied(float(text)) if repr(float(text)) == text else text
     date = parse_date(level)
-    return text if date is None else second(date)
+    return text if date is None else cell_in_seconds(date)
 
 
 def has_whole_numbers_only(levels: Iterable[Level]) -> bool:
     """Tell whether none of the levels is a number with a fraction."""
-    values = (_value(level) for level in levels)
-    return not any(isinstance(value, float) for value in values)
+    return not any(isinstance(_numeric_value(level), float) for level in levels)
 
 
 def _has_fraction(number: float) -> bool:
     return abs(number) < 2**23 and not number.is_integer()  # A larger float32 never has one.
 
 
-def _value(level: Level) -> int | float | None:
-    """Return the number that a level is or spells: an int if it is whole, and None if none."""
+def _numeric_value(level: Level) -> int | float | None:
+    """Return the number that a level is or spells, as an int if it is whole. Otherwise None."""
     if isinstance(level, str):
         if not _NUMBER.fullmatch(level.strip()):
             return None
@@ -99,6 +101,7 @@ class Codebook:
         self.codes = {level: code for code, level in enumerate(levels, start=first_code)}
 
     def __getitem__(self, cell: Any) -> int:
+        """Return the code of a cell."""
         level = as_level(cell)
         return self.codes.get(level) or self.match_spelling(level)
 
@@ -107,14 +110,20 @@ class Codebook:
         if not levels:
             return self
         extended = type(self)([*self.codes, *levels])
+        if type(self) is not Codebook:  # Those of old formats have other lookups.
+            return extended
         added = Codebook(levels, first_code=len(self.codes) + 1)
-        if type(self) is Codebook and (added._whole_numbers or not self._whole_numbers):
-            added._whole_numbers = extended._whole_numbers = self._whole_numbers
-            extended._by_tidied = added._by_tidied | self._by_tidied
-            extended._by_meaning = added._by_meaning | self._by_meaning
+        if self._whole_numbers and not added._whole_numbers:
+            return extended  # The first fraction changes what the earlier levels mean.
+        # The cached lookups of the earlier levels still hold.
+        added._whole_numbers = self._whole_numbers
+        extended._whole_numbers = self._whole_numbers
+        extended._by_tidied = added._by_tidied | self._by_tidied
+        extended._by_meaning = added._by_meaning | self._by_meaning
         return extended
 
     def has_lookalike(self, level: Level) -> bool:
+        """Tell whether some level differs from this one in nothing that a reader would see."""
         return tidied(level) in self._by_tidied
 
     def match_spelling(self, level: Level) -> int:
@@ -125,7 +134,7 @@ class Codebook:
             return code
         # A CSV reader that parses "007" or "3.10" drops the spelling, and leaves only the value.
         by_value = self._numbers_by_value if isinstance(level, str) else self._all_by_value
-        return by_value.get(_value(level), 0)
+        return by_value.get(_numeric_value(level), 0)
 
     @cached_property
     def _whole_numbers(self) -> bool:
@@ -133,11 +142,12 @@ class Codebook:
 
     @cached_property
     def _by_tidied(self) -> dict[Level, int]:
-        return {tidied(level): code for level, code in reversed(self.codes.items())}
+        rarest_first = reversed(self.codes.items())
+        return {tidied(level): code for level, code in rarest_first}
 
     @cached_property
     def _by_meaning(self) -> dict[Hashable, int]:
-        """Where training told two spellings apart, a third takes the commonest."""
+        # Where training told two spellings apart, a third takes the code of the commonest.
         rarest_first = reversed(self.codes.items())
         return {meaning(level, self._whole_numbers): code for level, code in rarest_first}
 
@@ -150,6 +160,11 @@ class Codebook:
         return self._by_unique_value(level for level in self.codes if not isinstance(level, str))
 
     def _by_unique_value(self, levels: Iterable[Level]) -> dict[Any, int]:
-        values = {self.codes[level]: _value(level) for level in levels}
-        counts = Counter(values.values())
-        return {v: code for code, v in values.items() if v is not None and counts[v] == 1}
+        """Return the codes of these levels by numeric value, unless two of them share it."""
+        value_by_code = {self.codes[level]: _numeric_value(level) for level in levels}
+        counts = Counter(value_by_code.values())
+        return {
+            value: code
+            for code, value in value_by_code.items()
+            if value is not None and counts[value] == 1
+        }

@@ -11,7 +11,8 @@ from scipy import sparse
 
 from sknest._data import statistics as stats
 from sknest._data.columns import extents
-from sknest._data.columns.base import HANDFUL, N_RAMPS, SHARES, ColumnContext, Columns
+from sknest._data.columns.base import FEWEST_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.summaries import Summaries, sparse_rows, summarize
 from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
 from sknest._utils.rules import require
@@ -22,27 +23,26 @@ LINEAR_RANGE = 3.0
 
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
-_FAR = math.log(1e300)  # Scaling can overflow, so the logarithm stops here.
+_LARGEST_LOGARITHM = math.log(1e300)  # Scaling can overflow, so the compression stops here.
 _MOST_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
-
-_SUMMARY = [
-    *((name, np.float64) for name in ("centre", "spread", "fill")),
-    *((name, np.bool_) for name in ("empty", "missing", "many_values")),
-]
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Columns):
-    """Encodes as the scaled columns, and then a flag for each that had missing values."""
+    """Encodes as the scaled columns, and then a flag for each that had missing values.
+
+    A value is clipped to `clip_range`, centred and multiplied, and then compressed by a logarithm
+    beyond `linear_range`. The columns with more than two values come first, and have knots.
+    """
 
     centre: np.ndarray
     multiplier: np.ndarray  # Zero for a constant column.
     fill: np.ndarray  # What stands in for a missing value, before scaling.
     linear_range: np.ndarray  # Empty if nothing is compressed.
-    flagged: np.ndarray  # Indices into positions, as the next are.
-    unvaried: np.ndarray
-    quantiles: np.ndarray  # Scaled, for the leading columns: those with more than two values.
-    takes_dates: bool  # So do `Dates`, and the numbers of a model from format 1.
+    flagged: np.ndarray  # The columns that had gaps, as indices into `positions`.
+    unvaried: np.ndarray  # The columns that were constant in the first call, likewise.
+    quantiles: np.ndarray  # Scaled. A row for each of the columns that have knots.
+    takes_dates: bool  # True for `Dates`, and for the numbers of a model from format 1.
     extents: np.ndarray  # The lowest and the highest values of training. Empty for a sparse X.
     clip_range: np.ndarray  # Where the encoding levels off, before scaling. Empty if it does not.
 
@@ -54,51 +54,63 @@ class Numbers(Columns):
         "clip_range",
     )
 
+    # Learning
+
     @classmethod
     def claim(cls, context: ColumnContext, free: list[int]) -> list[int]:
         return free
 
     @classmethod
     def learn(cls, context: ColumnContext, positions: list[int]) -> Self:
-        if context.table.is_sparse:
-            found = _summarize_sparse(context)[positions]
-        else:
-            found = np.zeros(len(positions), [*_SUMMARY, ("quantiles", np.float64, N_RAMPS + 1)])
-            for place, j in enumerate(positions):
-                found[place] = _summarize(context, j)
-        order = np.argsort(~found["many_values"], kind="stable")
-        if (
-            not context.more_to_come
-        ):  # An empty column is never read again, so it may hold anything.
-            order = order[~found["empty"][order]]
-        found = found[order]
+        summaries = summarize(context, positions)
+        order = np.argsort(~summaries.has_many_values, kind="stable")
+        if not context.more_to_come:
+            # An empty column is never read again, so a later table may hold anything in it.
+            order = order[~summaries.is_empty[order]]
+        summaries = summaries.take(order)
 
-        constant = found["spread"] == 0
-        spread = np.where(constant, np.maximum(np.abs(found["centre"]), 1), found["spread"])
-        multiplier = (context.more_to_come | ~constant) / np.maximum(spread, np.finfo(float).tiny)
-        with np.errstate(over="ignore"):
-            low, high = (found["quantiles"][:, [0, -1]].T - found["centre"]) * multiplier
-        tame = (np.maximum(-low, high) <= LINEAR_RANGE) & found["many_values"]
-        linear = np.maximum(LINEAR_RANGE, np.where(tame, _half_a_span_beyond(low, high), 0))
-        seen = (
-            extents.none() if context.table.is_sparse else found["quantiles"][:, [0, -1]].T.copy()
-        )
+        multiplier = _multipliers(summaries, context.more_to_come)
+        linear_range = np.zeros(0)
+        if context.params["scaling"] == "robust":
+            linear_range = _linear_ranges(summaries, multiplier)
+        training_extents = extents.none()
+        if not context.table.is_sparse:
+            training_extents = summaries.quantiles[:, [0, -1]].T.copy()
+        clip_range = extents.none()
+        if context.levels_off:
+            clip_range = extents.one_span_wider(training_extents)
         numbers = cls(
             positions=np.array(positions, dtype=np.int64)[order],
-            centre=found["centre"].copy(),
+            centre=summaries.centre,
             multiplier=multiplier,
-            fill=found["fill"].copy(),
-            linear_range=linear if context.params["scaling"] == "robust" else linear[:0],
-            flagged=np.flatnonzero(found["missing"]),
-            unvaried=np.flatnonzero(constant),
-            quantiles=found["quantiles"][found["many_values"]],
+            fill=summaries.fill,
+            linear_range=linear_range,
+            flagged=np.flatnonzero(summaries.has_gaps),
+            unvaried=np.flatnonzero(summaries.spread == 0),
+            quantiles=summaries.quantiles[summaries.has_many_values],  # They are scaled below.
             takes_dates=False,
-            extents=seen,
-            clip_range=extents.one_span_wider(seen) if context.levels_off else extents.none(),
+            extents=training_extents,
+            clip_range=clip_range,
         )
-        leading = np.arange(len(numbers.quantiles))[:, None]
-        knots = without_narrow_ramps(numbers.scale(numbers.quantiles, leading))
-        return replace(numbers, quantiles=knots)
+        with_knots = np.arange(len(numbers.quantiles))[:, None]
+        scaled_quantiles = numbers.scale(numbers.quantiles, with_knots)
+        return replace(numbers, quantiles=without_narrow_ramps(scaled_quantiles))
+
+    @classmethod
+    def why_left_out(cls, context: ColumnContext, j: int) -> str:
+        return "empty"
+
+    def kept_linear(self, indices: np.ndarray) -> Self:
+        """Compress these columns, which have knots, only from half their span beyond the data."""
+        quantiles = self.quantiles.copy()
+        linear_range = self.linear_range.copy()
+        for i in indices.tolist():
+            # Undo the compression of `_scale`.
+            inner = quantiles[i].clip(-linear_range[i], linear_range[i])
+            quantiles[i] = inner + np.sign(inner) * np.expm1(np.abs(quantiles[i] - inner))
+            low, high = quantiles[i, [0, -1]]
+            linear_range[i] = max(linear_range[i], _half_a_span_beyond(low, high))
+        return replace(self, quantiles=quantiles, linear_range=linear_range)
 
     def extended(self, context: ColumnContext) -> Self:
         return self._with_varying_columns(context)._with_wider_extents(context)
@@ -108,117 +120,47 @@ class Numbers(Columns):
         constant = self.unvaried[self.multiplier[self.unvaried] == 0]
         if not len(constant):
             return self
-        low, high = _extents_of(context, self.positions[constant])
         centre = self.centre[constant]
-        low, high = np.fmin(low, centre), np.fmax(high, centre)
+        low, high = extents.including(_extents_of(context, self.positions[constant]), centre[None])
         varies = ~stats.is_constant(low, high)
         for index in np.flatnonzero(varies):
             varies[index] = np.ptp(without_rounding(np.array([low[index], high[index]]))) > 0
         if not varies.any():
             return self
-        multiplier, reach = self.multiplier.copy(), np.maximum(high - centre, centre - low)[varies]
-        multiplier[constant[varies]] = 1 / reach if context.params["scaling"] else 1
+        largest_distance = np.maximum(high - centre, centre - low)[varies]
+        multiplier = self.multiplier.copy()
+        multiplier[constant[varies]] = 1 / largest_distance if context.params["scaling"] else 1
         return replace(self, multiplier=multiplier)
 
     def _with_wider_extents(self, context: ColumnContext) -> Self:
         if not self.extents.size:
             return self
-        seen = self.extents
+        new_extents = self.extents
         for rows in context.table.split_rows(context.rows):
-            seen = extents.including(seen, self.read(context.table, rows))
-        seen = np.where(self.multiplier > 0, seen, self.extents)
-        if np.array_equal(seen, self.extents):
+            new_extents = extents.including(new_extents, self.read(context.table, rows))
+        new_extents = np.where(self.multiplier > 0, new_extents, self.extents)
+        if np.array_equal(new_extents, self.extents):
             return self
-        self._warn_of_leaps(context.table, seen)
-        clip_range = extents.one_span_wider(seen) if self.clip_range.size else self.clip_range
-        return replace(self, extents=seen, clip_range=clip_range)
+        self._warn_of_far_training_values(context.table, new_extents)
+        clip_range = self.clip_range
+        if clip_range.size:
+            clip_range = extents.one_span_wider(new_extents)
+        return replace(self, extents=new_extents, clip_range=clip_range)
 
-    def _warn_of_leaps(self, table: Table, seen: np.ndarray) -> None:
-        """Warn of a value over four spans away. An ordered stream moves on by less at a time."""
-        low, high = extents.one_span_wider(self._usual_range)
-        for index in np.flatnonzero((seen[0] < low) | (seen[1] > high))[:_MOST_WARNINGS]:
-            # A first call with few values did not show the range.
-            if index < len(self.quantiles) and len(set(self.quantiles[index])) >= HANDFUL:
-                value = seen[0, index] if seen[0, index] < low[index] else seen[1, index]
-                example, first, last = map(self._shown, (value, *self.extents[:, index]))
-                warn(
-                    f"{table.label(self.positions[index])} holds {example}, which is far outside "
-                    f"its training range so far, {first} to {last}. The model now learns from it. "
-                    "If it marks a gap or has another unit, correct it and fit a new model."
-                )
-
-    @classmethod
-    def why_left_out(cls, context: ColumnContext, j: int) -> str:
-        return "empty"
-
-    def describe(self, index: int) -> tuple[str, str]:
-        has_gaps = index in self.flagged
-        if self.multiplier[index]:
-            return "number", "has gaps" if has_gaps else ""
-        return ("number", "constant but for its gaps") if has_gaps else ("ignored", "constant")
-
-    def review(self, table: Table, rows: Index) -> None:
-        for j in self.positions.tolist() if table.matrix is None and not self.takes_dates else ():
-            if table.holds_dates(j):
-                warn(
-                    f"{table.label(j)} had no dates in training, but now it has, and they count as "
-                    "seconds since 1970. Check the columns, or fit on rows that have dates."
-                )
-        if table.shape[0] < HANDFUL or table.is_sparse:
-            return
-        shares = np.isnan(self.read(table, rows)).mean(axis=0) * (self.multiplier > 0)
-        for index in np.setdiff1d(np.flatnonzero(shares > 0.5), self.flagged):
-            warn(
-                f"{table.label(self.positions[index])} had no gaps in training, but is missing in "
-                f"{shares[index]:.0%} of the rows, where its median stands in. Check how it was "
-                "read, or fit on rows that have such gaps."
-            )
-
-    def warn_of_far_values(self, table: Table) -> None:
-        if not self.extents.size or table.is_sparse:
-            return
-        low, high = self._usual_range
-        counts, examples = np.zeros(len(low), dtype=np.int64), np.zeros(len(low))
-        for rows in table.split_rows(slice(None)):
-            raw = self.read(table, rows)
-            is_far = (raw < low) | (raw > high)
-            if is_far.any():
-                first = raw[is_far.argmax(axis=0), np.arange(len(low))]
-                examples = np.where(counts == 0, first, examples)
-                counts += is_far.sum(axis=0)
-        effect = "levels off there" if self.clip_range.size else "can only guess there"
-        worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        for index in worst_first[:_MOST_WARNINGS]:
-            example, first, last = map(self._shown, (examples[index], *self.extents[:, index]))
-            warn(
-                f"{table.label(self.positions[index])} is far outside its training range, {first} "
-                f"to {last}, in {counts[index]:,} of {table.shape[0]:,} rows. One holds {example}, "
-                f"and the model {effect}. If that marks a gap, replace it with NaN. If not, check "
-                "its unit, or fit on such rows."
-            )
-        if len(others := self.positions[worst_first[_MOST_WARNINGS:]]):
-            labels = textwrap.shorten(", ".join(map(table.label, others)), 500)
-            warn(f"Further columns are far outside their training range: {labels}")
-
-    @cached_property
-    def _usual_range(self) -> np.ndarray:
-        return extents.one_span_wider(self.extents)
-
-    def _shown(self, value: float) -> str:
-        if self.takes_dates and abs(value) < 1e15:
-            return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
-        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.10g}"
-
-    def unseen(self, raw: np.ndarray) -> np.ndarray:
-        has_moved = (self.multiplier == 0) & ~np.isclose(raw, self.centre, atol=0)
-        return np.where(np.isnan(raw), ~np.isin(np.arange(raw.shape[1]), self.flagged), has_moved)
+    # Encoding
 
     def apply(self, xp: Any, raw: Any) -> Any:
-        missing = xp.isnan(raw)
-        z = self._scale(xp, xp.where(missing, self.fill, raw), slice(None))
+        is_missing = xp.isnan(raw)
+        scaled = self._scale(xp, xp.where(is_missing, self.fill, raw), slice(None))
         if not len(self.flagged):
-            return z
-        return xp.concatenate([z, xp.where(missing[:, self.flagged.tolist()], 1.0, 0.0)], 1)
+            return scaled
+        flags = xp.where(is_missing[:, self.flagged.tolist()], 1.0, 0.0)
+        return xp.concatenate([scaled, flags], 1)
+
+    @np.errstate(over="ignore")
+    def scale(self, values: np.ndarray, columns: Any) -> np.ndarray:
+        """Encode values that are not missing. ``columns`` indexes the column that each is from."""
+        return self._scale(np, values, columns)
 
     def _scale(self, xp: Any, values: Any, columns: Any) -> Any:
         if self.clip_range.shape[1]:
@@ -228,36 +170,131 @@ class Numbers(Columns):
             return z
         # Beyond the linear range, the identity goes on as a logarithm.
         inner = z.clip(-self.linear_range[columns], self.linear_range[columns])
-        return xp.log1p(abs(z - inner)).clip(0.0, _FAR) * xp.sign(z) + inner
-
-    @np.errstate(over="ignore")
-    def scale(self, values: np.ndarray, columns: Any) -> np.ndarray:
-        """Encode values that are not missing. ``columns`` says which column each is of."""
-        return self._scale(np, values, columns)
-
-    def kept_linear(self, indices: np.ndarray) -> Self:
-        """Compress these columns, which have knots, only from half their span beyond the data."""
-        quantiles, linear_range = self.quantiles.copy(), self.linear_range.copy()
-        for i in indices.tolist():
-            inner = quantiles[i].clip(-linear_range[i], linear_range[i])
-            quantiles[i] = z = inner + np.sign(inner) * np.expm1(np.abs(quantiles[i] - inner))
-            linear_range[i] = max(linear_range[i], _half_a_span_beyond(z[0], z[-1]))
-        return replace(self, quantiles=quantiles, linear_range=linear_range)
+        return xp.log1p(abs(z - inner)).clip(0.0, _LARGEST_LOGARITHM) * xp.sign(z) + inner
 
     @cached_property
     def keeps_zeros(self) -> bool:
+        """Whether every 0 is encoded as 0, and no column has knots, as `encode_sparse` needs."""
         low, high = self.clip_range
         clips_zero = (low > 0).any() or (high < 0).any()
         return not (self.centre.any() or len(self.quantiles) or clips_zero)
 
     def encode_sparse(self, table: Table, rows: Index) -> sparse.csr_array:
-        X = _canonical(table, rows)
-        missing = np.isnan(X.data)
-        X.data = self.scale(np.where(missing, self.fill[X.indices], X.data), X.indices)
+        """Do what `read` and `apply` do, to the stored entries alone."""
+        X = sparse_rows(table, rows)
+        is_missing = np.isnan(X.data)
+        X.data = self.scale(np.where(is_missing, self.fill[X.indices], X.data), X.indices)
         if not len(self.flagged):
             return X
-        flags = sparse.csr_array((missing * 1.0, X.indices, X.indptr), X.shape)[:, self.flagged]
-        return sparse.hstack([X, flags], format="csr")
+        flags = sparse.csr_array((is_missing.astype(np.float64), X.indices, X.indptr), X.shape)
+        return sparse.hstack([X, flags[:, self.flagged]], format="csr")
+
+    # Comparing a later table with that of training
+
+    def unseen(self, raw: np.ndarray) -> np.ndarray:
+        """Mark a gap in a column that had none, and another value in a constant column."""
+        had_no_gaps = ~np.isin(np.arange(raw.shape[1]), self.flagged)
+        has_moved = (self.multiplier == 0) & ~np.isclose(raw, self.centre, atol=0)
+        return np.where(np.isnan(raw), had_no_gaps, has_moved)
+
+    def review(self, table: Table, rows: Index) -> None:
+        if table.matrix is None and not self.takes_dates:
+            self._warn_of_new_dates(table)
+        if table.shape[0] >= FEWEST_TO_JUDGE and not table.is_sparse:
+            self._warn_of_new_gaps(table, rows)
+
+    def _warn_of_new_dates(self, table: Table) -> None:
+        for j in self.positions.tolist():
+            if table.holds_dates(j):
+                warn(
+                    f"{table.label(j)} had no dates in training, but now it has, and they count as "
+                    "seconds since 1970. Check the columns, or fit on rows that have dates."
+                )
+
+    def _warn_of_new_gaps(self, table: Table, rows: Index) -> None:
+        missing_shares = np.isnan(self.read(table, rows)).mean(axis=0)
+        mostly_missing = np.flatnonzero((missing_shares > 0.5) & (self.multiplier > 0))
+        for index in np.setdiff1d(mostly_missing, self.flagged):
+            warn(
+                f"{table.label(self.positions[index])} had no gaps in training, but is missing in "
+                f"{missing_shares[index]:.0%} of the rows, where its median stands in. Check how "
+                "it was read, or fit on rows that have such gaps."
+            )
+
+    def warn_of_far_values(self, table: Table) -> None:
+        if not self.extents.size or table.is_sparse:
+            return
+        counts, examples = self._count_far_values(table)
+        if not counts.any():
+            return
+        effect = "levels off there" if self.clip_range.size else "can only guess there"
+        worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        for index in worst_first[:_MOST_WARNINGS]:
+            warn(
+                f"{table.label(self.positions[index])} is far outside its training range, "
+                f"{self._format_range(index)}, in {counts[index]:,} of {table.shape[0]:,} rows. "
+                f"One holds {self._format_value(examples[index])}, and the model {effect}. If "
+                "that marks a gap, replace it with NaN. If not, check its unit, or fit on such "
+                "rows."
+            )
+        others = self.positions[worst_first[_MOST_WARNINGS:]]
+        if len(others):
+            labels = textwrap.shorten(", ".join(map(table.label, others)), 500)
+            warn(f"Further columns are far outside their training range: {labels}")
+
+    def _count_far_values(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's number of values outside `_usual_range`, and the first of them."""
+        low, high = self._usual_range
+        n_columns = len(self.positions)
+        counts = np.zeros(n_columns, dtype=np.int64)
+        examples = np.zeros(n_columns)
+        for rows in table.split_rows(slice(None)):
+            raw = self.read(table, rows)
+            is_far = (raw < low) | (raw > high)
+            if is_far.any():
+                first_far = raw[is_far.argmax(axis=0), np.arange(n_columns)]
+                examples = np.where(counts == 0, first_far, examples)
+                counts += is_far.sum(axis=0)
+        return counts, examples
+
+    def _warn_of_far_training_values(self, table: Table, new_extents: np.ndarray) -> None:
+        """Warn of a value over four spans away. An ordered stream moves on by less at a time."""
+        low, high = extents.one_span_wider(self._usual_range)
+        new_low, new_high = new_extents
+        for index in np.flatnonzero((new_low < low) | (new_high > high))[:_MOST_WARNINGS]:
+            has_knots = index < len(self.quantiles)
+            if not has_knots or len(set(self.quantiles[index])) < FEWEST_TO_JUDGE:
+                continue  # The first call had too few values to show the range.
+            value = new_low[index] if new_low[index] < low[index] else new_high[index]
+            warn(
+                f"{table.label(self.positions[index])} holds {self._format_value(value)}, which is "
+                f"far outside its training range so far, {self._format_range(index)}. The model "
+                "now learns from it. If it marks a gap or has another unit, correct it and fit a "
+                "new model."
+            )
+
+    @cached_property
+    def _usual_range(self) -> np.ndarray:
+        return extents.one_span_wider(self.extents)
+
+    def _format_range(self, index: int) -> str:
+        low, high = self.extents[:, index]
+        return f"{self._format_value(low)} to {self._format_value(high)}"
+
+    def _format_value(self, value: float) -> str:
+        if self.takes_dates and abs(value) < 1e15:
+            return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00")
+        return f"{value:.6g}" if abs(value) < 1e4 else f"{value:.10g}"
+
+    # Describing the encoded columns
+
+    def describe(self, index: int) -> tuple[str, str]:
+        has_gaps = index in self.flagged
+        if self.multiplier[index]:
+            return "number", "has gaps" if has_gaps else ""
+        if has_gaps:
+            return "number", "constant but for its gaps"
+        return "ignored", "constant"
 
     @property
     def width(self) -> int:
@@ -268,7 +305,7 @@ class Numbers(Columns):
         return np.append(self.positions, self.positions[self.flagged])
 
     def directions(self, wanted: np.ndarray) -> np.ndarray:
-        """Scaling keeps the order of the values. Being missing may act either way."""
+        # Scaling keeps the order of the values. The flags are free: a gap may act either way.
         return np.pad(wanted[self.positions], (0, len(self.flagged)))
 
     @property
@@ -284,72 +321,42 @@ class Numbers(Columns):
         require(len(self.centre) == len(self.multiplier) == len(self.fill) == n, "a scale is lost")
         require(len(self.linear_range) in (0, n), "a linear range is lost")
         require((np.append(self.multiplier, self.linear_range) >= 0).all(), "a scale is negative")
-        require(max([-1, *self.flagged, *self.unvaried]) < n, "a flag belongs to no column")
+        require((np.append(self.flagged, self.unvaried) < n).all(), "a flag belongs to no column")
         for ends in self.extents, self.clip_range:
             require(ends.shape in ((2, 0), (2, n)), "a column's range is lost")
             require((ends[0] <= ends[1]).all(), "a column's range ends before it begins")
-        n_rows, n_knots = self.quantiles.shape
-        require(n_rows <= n and n_knots > 1, "the knots do not suit the columns")
+        n_with_knots, n_knots = self.quantiles.shape
+        require(n_with_knots <= n and n_knots > 1, "the knots do not suit the columns")
+
+
+def _multipliers(summaries: Summaries, more_to_come: bool) -> np.ndarray:
+    """Return one over each spread. A constant column gets 0, unless it may vary in a later call."""
+    is_constant = summaries.spread == 0
+    spread = np.where(is_constant, np.maximum(np.abs(summaries.centre), 1), summaries.spread)
+    multiplier = 1 / np.maximum(spread, np.finfo(float).tiny)
+    if not more_to_come:
+        multiplier[is_constant] = 0
+    return multiplier
+
+
+def _linear_ranges(summaries: Summaries, multiplier: np.ndarray) -> np.ndarray:
+    """Return `LINEAR_RANGE` for each column, or more for one that has no outliers."""
+    with np.errstate(over="ignore"):
+        low, high = (summaries.quantiles[:, [0, -1]].T - summaries.centre) * multiplier
+    has_no_outliers = (np.maximum(-low, high) <= LINEAR_RANGE) & summaries.has_many_values
+    return np.maximum(LINEAR_RANGE, np.where(has_no_outliers, _half_a_span_beyond(low, high), 0))
 
 
 def _half_a_span_beyond(low: Any, high: Any) -> Any:
     return np.maximum(-low, high) + (high - low) / 2
 
 
-def _summarize(context: ColumnContext, j: int) -> tuple[Any, ...]:
-    table, rows, weight = context[:3]
-    scaling = context.params["scaling"]
-    values = table.numbers(j)[rows].astype(np.float64)
-    if np.isinf(values).any():
-        raise table.infinite(j)
-    present = ~np.isnan(values)
-    if not present.any():
-        return 0.0, 0.0, 0.0, True, False, False, 0.0
-    if missing := not present.all():
-        values, weight = values[present], None if weight is None else weight[present]
-    values = without_rounding(values)
-    knots = stats.quantiles(values, weight, SHARES)
-    low, median, high = knots[0], knots[N_RAMPS // 2], knots[-1]
-    if stats.is_constant(low, high):
-        return median, 0.0, median, False, missing, False, median
-    if scaling == "robust":
-        centre, spread = stats.median_and_spread(values, weight)
-    else:
-        centre, spread = stats.mean_and_deviation(values, weight) if scaling else (0.0, 1.0)
-    return centre, spread, median, False, missing, ((low < values) & (values < high)).any(), knots
-
-
 def _extents_of(context: ColumnContext, columns: np.ndarray) -> np.ndarray:
     """Return the lowest and the highest value of each column, or NaN if it is empty."""
     if context.table.is_sparse:
-        X = _canonical(context.table, context.rows)[:, columns]
-        return np.array([ends.toarray().ravel() for ends in (X.nanmin(axis=0), X.nanmax(axis=0))])
-    each_column = (context.table.block(context.rows, j) for j in columns[:, None])
-    return np.hstack([extents.including(np.full((2, 1), np.nan), each) for each in each_column])
-
-
-def _canonical(table: Table, rows: Index) -> sparse.csr_array:
-    X = sparse.csr_array(table.matrix[rows], dtype=np.float64, copy=True)
-    X.sum_duplicates()
-    if (infinite := np.isinf(X.data)).any():
-        raise table.infinite(X.indices[infinite.argmax()])
-    return X
-
-
-def _summarize_sparse(context: ColumnContext) -> np.ndarray:
-    """Scale each column by the root mean square of its non-zero values. Centring would fill it."""
-    table, rows, weight = context[:3]
-    X = _canonical(table, rows)
-    found = np.zeros(table.shape[1], [*_SUMMARY, ("quantiles", np.float64, 2)])
-    found["missing"][X.indices[np.isnan(X.data)]] = True
-    X.data[np.isnan(X.data)] = 0
-    X.eliminate_zeros()
-    low, high = X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
-    unit, spread = np.maximum(-low, high), np.ones(len(found))
-    if context.params["scaling"]:
-        share = np.ones(X.nnz) if weight is None else np.repeat(weight, np.diff(X.indptr))
-        squares = np.bincount(X.indices, share * (X.data / unit[X.indices]) ** 2, len(found))
-        mass = np.bincount(X.indices, share, len(found))
-        spread = unit * np.sqrt(squares / np.where(mass > 0, mass, 1))
-    found["spread"] = np.where(stats.is_constant(low, high), 0, spread)
-    return found
+        X = sparse_rows(context.table, context.rows)[:, columns]
+        return np.array([X.nanmin(axis=0).toarray().ravel(), X.nanmax(axis=0).toarray().ravel()])
+    low_and_high = np.full((2, len(columns)), np.nan)
+    for rows in context.table.split_rows(context.rows):
+        low_and_high = extents.including(low_and_high, context.table.block(rows, columns))
+    return low_and_high

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sknest._data.cells import parse_date, second
+from sknest._data.cells import cell_in_seconds, parse_date
 from sknest._data.columns.levels import Codebook, Level
 
 
@@ -21,8 +21,8 @@ class Format1Codebook(Codebook):
 
     @cached_property
     def _by_type(self) -> dict[Level, int]:
-        rounded = {level: code for level, code in self.codes.items() if isinstance(level, float)}
-        return {_retyped(level): code for level, code in self.codes.items()} | rounded
+        floats = {level: code for level, code in self.codes.items() if isinstance(level, float)}
+        return {_retyped(level): code for level, code in self.codes.items()} | floats
 
 
 class Format2Codebook(Codebook):
@@ -35,18 +35,22 @@ class Format2Codebook(Codebook):
     def _by_meaning(self) -> dict[Hashable, int]:
         meanings = list(map(_meaning, self.codes))
         counts = Counter(meanings)
-        return {each: code for code, each in enumerate(meanings, start=1) if counts[each] == 1}
+        return {
+            meaning: code for code, meaning in enumerate(meanings, start=1) if counts[meaning] == 1
+        }
 
 
 def _meaning(level: Level) -> Hashable:
     """Return what is left of a level without its letter case, spacing, encoding and type."""
     if isinstance(level, str):
         text = " ".join(unicodedata.normalize("NFKC", level).split())
-        if (date := parse_date(text)) is not None:
-            return second(date)
+        date = parse_date(text)
+        if date is not None:
+            return cell_in_seconds(date)
         level = {"": None, "true": True, "false": False}.get(text.casefold(), text.casefold())
         with suppress(InvalidOperation):
-            if (number := Decimal(text)).is_finite() and abs(number.adjusted()) < 40:
+            number = Decimal(text)
+            if number.is_finite() and abs(number.adjusted()) < 40:
                 level = int(number) if number == int(number) else float(number)
     if isinstance(level, float) and abs(level) < 2**23 and not level.is_integer():
         return "fraction", float(np.float32(level))

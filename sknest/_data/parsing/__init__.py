@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sknest._data.columns.base import ColumnContext
 from sknest._data.parsing import dates, numbers, times, unparsed
+from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.parsing.notation import Notation
-from sknest._data.parsing.tally import Tally, UnreadableError
 from sknest._utils.rules import require
 from sknest._utils.warn import warn
 
@@ -14,15 +14,18 @@ __all__ = ["Notation", "check_notations", "learn_notations"]
 
 def learn_notations(context: ColumnContext) -> list[Notation]:
     """Find the notation of each column that has one, and parse the table with it."""
-    table, notations = context.table, []
+    table = context.table
     table.forget_parsed()  # Another encoder may have read it.
     if table.matrix is not None:
         return []
     unparsed.check_header(table)
-    has_categories = context.params["categorical_features"] is not None
-    categorical = {*table.declared, *context.listed} if has_categories else set()
-    for j in sorted(set(range(table.shape[1])) - categorical):
-        may_be_levels = has_categories and j not in context.constrained
+    allows_categories = context.params["categorical_features"] is not None
+    categorical = {*table.declared, *context.listed} if allows_categories else set()
+    notations = []
+    for j in range(table.shape[1]):
+        if j in categorical:
+            continue
+        may_be_levels = allows_categories and j not in context.constrained
         try:
             notation = _infer(context, j, may_be_levels)
         except UnreadableError as error:
@@ -43,17 +46,25 @@ def _infer(context: ColumnContext, j: int, may_be_levels: bool) -> Notation | No
         return dates.DateNotation(j, from_text=False)
     if not context.table.holds_text(j):
         return None
-    tally = Tally.of(context, j, may_be_levels)
-    if not tally.counts:
+    column = CellCounts.of(context, j, may_be_levels)
+    if not column.counts:
         return None
-    notation = dates.infer(tally) or times.infer(tally) or numbers.infer(tally)
+    notation = dates.infer(column) or times.infer(column) or numbers.infer(column)
     if notation is None:
-        unparsed.check_free_text(tally)
+        unparsed.check_free_text(column)
     return notation
 
 
 def check_notations(notations: Sequence[Notation], numeric: set[int], dated: set[int]) -> None:
-    """Raise ValueError unless each column of dates has a notation, and any other is a number's."""
-    of_dates = {each.position for each in notations if isinstance(each, dates.DateNotation)}
-    others = {each.position for each in notations if not isinstance(each, dates.DateNotation)}
-    require(of_dates == dated and others <= numeric, "a notation does not suit its column")
+    """Raise ValueError unless a stored model's notations suit the kinds of their columns.
+
+    Exactly the ``dated`` columns have a notation of dates. Any other belongs to a ``numeric`` one.
+    """
+    of_dates = set()
+    of_numbers = set()
+    for notation in notations:
+        if isinstance(notation, dates.DateNotation):
+            of_dates.add(notation.position)
+        else:
+            of_numbers.add(notation.position)
+    require(of_dates == dated and of_numbers <= numeric, "a notation does not suit its column")

@@ -1,4 +1,4 @@
-"""Read one date from text. Neither the machine's locale and zone nor today's date has a say."""
+"""Read one date from text, whatever the machine's locale, its zone and today's date are."""
 
 import datetime
 import re
@@ -26,8 +26,9 @@ _AROUND_A_MONTH = re.compile(  # Such as "23-Jan-09".
 )
 # Web servers and SAS put a colon between the date and the time.
 _COLON_BEFORE_TIME = re.compile(r"^\[?(\d\d?[-/]?[A-Za-z]{3}[-/]?\d{2,4}):(\d\d:[^]]*)]?$")
-_LONGEST = 80
-_NO_YEAR = datetime.datetime(4, 1, 1)  # A leap year that no table holds.
+_LONGEST_TEXT = 80
+# What dateutil fills missing fields from. It is in a leap year that no table holds.
+_NO_YEAR = datetime.datetime(4, 1, 1)
 
 
 def needs_order(text: str) -> bool:
@@ -47,31 +48,50 @@ def lacks_year(text: str) -> bool:
 
 
 def read_date(text: str, order: str, first_year: int) -> datetime.datetime | None:
-    """A year of two digits is taken to lie in the century from ``first_year``."""
+    """Return the date that a text spells, or None.
+
+    ``order`` is a key of `ORDERS`, or empty if it is not known. A year of two digits is taken to
+    lie in the century that begins with ``first_year``.
+    """
     text = _tidied(text)
     if date := parse_date(text):
         return date
-    if match := _IN_SOME_ORDER.match(text):
-        if not order:
-            return None
-        # Told that the day is first, dateutil would still read "01/13/2024", with the month first.
-        fields = dict(zip(order, re.findall(r"\d+", match[0]), strict=True))
-        year = _with_century(int(fields["y"]), first_year) if len(fields["y"]) == 2 else fields["y"]
-        text = f"{year}-{fields['m']}-{fields['d']}{text[match.end() :]}"
-    elif match := _AROUND_A_MONTH.match(text):
-        day, year = match.group("last", "first") if order == "ymd" else match.group("first", "last")
-        if len(year) < 2:
-            return None
-        text = f"{day} {match['month']} {_with_century(int(year), first_year)}{text[match.end() :]}"
-    date = _parse(text)
+    unambiguous = _with_fields_in_order(text, order, first_year)
+    if unambiguous is None:
+        return None
+    date = _parse(unambiguous)
     if date is None or date.year == _NO_YEAR.year:
         return None
-    if str(date.year) in text:
+    if str(date.year) in unambiguous:
         return date
-    try:
+    try:  # dateutil has chosen the century, by today's date.
         return date.replace(year=_with_century(date.year, first_year))
     except ValueError:  # 29 February 1900.
         return None
+
+
+def _with_fields_in_order(text: str, order: str, first_year: int) -> str | None:
+    """Rewrite the like of "03/01/24" and "23-Jan-09" so that it has one reading, or return None.
+
+    dateutil cannot be left to do this. Told that the day is first, it would still read
+    "01/13/2024", with the month first.
+    """
+    if match := _IN_SOME_ORDER.match(text):
+        if not order:
+            return None
+        fields = dict(zip(order, re.findall(r"\d+", match[0]), strict=True))
+        year = fields["y"]
+        if len(year) == 2:
+            year = _with_century(int(year), first_year)
+        return f"{year}-{fields['m']}-{fields['d']}{text[match.end() :]}"
+    if match := _AROUND_A_MONTH.match(text):
+        day, year = match["first"], match["last"]
+        if order == "ymd":
+            day, year = year, day
+        if len(year) < 2:
+            return None
+        return f"{day} {match['month']} {_with_century(int(year), first_year)}{text[match.end() :]}"
+    return text
 
 
 def _tidied(text: str) -> str:
@@ -79,7 +99,7 @@ def _tidied(text: str) -> str:
 
 
 def _parse(text: str) -> datetime.datetime | None:
-    if len(text) > _LONGEST or not _WITH_ONE_READING.match(text):
+    if len(text) > _LONGEST_TEXT or not _WITH_ONE_READING.match(text):
         return None
     text = re.sub(r"(GMT|UTC)(?=[-+])", "", text)  # dateutil takes "GMT+1" to be west of Greenwich.
     try:
@@ -89,7 +109,7 @@ def _parse(text: str) -> datetime.datetime | None:
 
 
 def _written_offset(name: str | None, seconds: int | None) -> datetime.tzinfo | None:
-    """A name such as "CST" stands for several zones, so it is passed over."""
+    """Give dateutil the zone of an offset. A name such as "CST" is ambiguous, and is ignored."""
     return None if seconds is None else datetime.timezone(datetime.timedelta(seconds=seconds))
 
 

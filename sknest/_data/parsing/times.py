@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from dateutil import parser
 
-from sknest._data.cells import DATES, NUMBERS, TIMES, second
+from sknest._data.cells import DATES, NUMBERS, TIMES, cell_in_seconds
+from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.parsing.notation import Notation
-from sknest._data.parsing.tally import Tally, UnreadableError
 
 _CLOCK = re.compile(r"\d{1,4}:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]\.?m\.?)?", re.IGNORECASE)
 _DURATION = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,4}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
@@ -17,13 +17,16 @@ _DURATION = re.compile(r"(?:(-?\d{1,6}) days?,? \+?)?(\d{1,4}):([0-5]\d):([0-5]\
 
 @dataclass(frozen=True)
 class TimeNotation(Notation):
-    """Two fields are hours and minutes. Were they minutes and seconds, only the scale would err."""
+    """Times of day and durations.
+
+    "12:30" is read as hours and minutes. If it meant minutes and seconds, only the scale is wrong.
+    """
 
     noun: ClassVar[str] = "times"
 
     def read(self, cell: Any) -> float | None:
         if isinstance(cell, TIMES):
-            return None if isinstance(cell, DATES) else second(cell)
+            return None if isinstance(cell, DATES) else cell_in_seconds(cell)
         if not isinstance(cell, str):
             return float(cell) if isinstance(cell, NUMBERS) else None
         if duration := _DURATION.fullmatch(cell.strip()):  # dateutil reads none beyond a day.
@@ -32,7 +35,7 @@ class TimeNotation(Notation):
         if not _CLOCK.fullmatch(cell.strip()):
             return None
         try:
-            return second(parser.parse(cell, default=datetime.datetime.min).time())
+            return cell_in_seconds(parser.parse(cell, default=datetime.datetime.min).time())
         except ValueError:
             return None
 
@@ -41,23 +44,23 @@ class TimeNotation(Notation):
         return [*super().notes, "in seconds"]
 
 
-def infer(tally: Tally) -> TimeNotation | None:
+def infer(column: CellCounts) -> TimeNotation | None:
     """Return the notation, if the column is one of times."""
-    clocks = [text for text in tally.texts if _is_a_time(text.strip())]
-    times = [cell for cell in tally.counts if isinstance(cell, TIMES)]
-    strays = tally.other_than({*clocks, *times})
-    if not tally.are_few(strays) or (strays and tally.suits_levels):
+    time_texts = [text for text in column.texts if _is_a_time(text.strip())]
+    time_objects = [cell for cell in column.counts if isinstance(cell, TIMES)]
+    strays = column.other_than({*time_texts, *time_objects})
+    if not column.are_few(strays) or (strays and column.suits_levels):
         return None
-    notation = TimeNotation(tally.position)
-    too_long = [text for text in clocks if notation.read(text) is None]
-    if too_long and tally.suits_levels:
+    notation = TimeNotation(column.position)
+    too_long = [text for text in time_texts if notation.read(text) is None]  # Such as "75:30".
+    if not too_long:
+        return notation
+    if column.suits_levels:
         return None
-    if too_long:
-        raise UnreadableError(
-            f"holds durations such as {too_long[0]!r}, which may be in hours or in minutes. Write "
-            "them with hours, minutes and seconds"
-        )
-    return notation
+    raise UnreadableError(
+        f"holds durations such as {too_long[0]!r}, which may be in hours or in minutes. Write "
+        "them with hours, minutes and seconds"
+    )
 
 
 def _is_a_time(text: str) -> bool:

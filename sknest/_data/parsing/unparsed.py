@@ -1,8 +1,9 @@
-"""What no notation can mend: a file that was split wrongly, and free text."""
+"""Recognise what no notation can read: a file that was split wrongly, and free text."""
 
 import re
 
-from sknest._data.parsing.tally import Tally, UnreadableError
+from sknest._data.columns.base import FEWEST_TO_JUDGE
+from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.table import Table
 from sknest._utils.warn import warn
 
@@ -16,17 +17,20 @@ def check_header(table: Table) -> None:
             "their separator as sep."
         )
     unnamed = [j for j, name in enumerate(names) if re.fullmatch(r"Unnamed: [1-9]\d*", name)]
-    if unnamed and sum(map(table.holds_text, unnamed)) >= len(names) / 2:
+    with_text = [j for j in unnamed if table.holds_text(j)]
+    if with_text and len(with_text) >= len(names) / 2:
         warn(
             f"X has columns such as {names[0]!r:.60} and {names[unnamed[0]]!r}, so its header "
             "seems to lie among its rows. Give read_csv the lines above the header as skiprows."
         )
 
 
-def check_free_text(tally: Tally) -> None:
-    texts = tally.texts
+def check_free_text(column: CellCounts) -> None:
+    """Raise if a column has many distinct texts, of several words each."""
+    texts = column.texts
     n_words = sum(len(text.split()) for text in texts)
-    if len(texts) > 20 and n_words >= (6 if tally.repeats else 3) * len(texts):
+    least_words = 6 if column.repeats else 3  # Texts that repeat may be the long names of levels.
+    if len(texts) > FEWEST_TO_JUDGE and n_words >= least_words * len(texts):
         raise UnreadableError(
             f"holds free text, such as {texts[0][:60]!r}, whose words this model does not read. "
             "Encode it first, as skrub's StringEncoder does, or drop it"
