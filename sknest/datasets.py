@@ -9,7 +9,7 @@ with warnings.catch_warnings():  # Some dependencies add warning filters as they
 
 __all__ = ["make_spiral"]
 
-_RADIUS = 0.005
+_NOISE_RADIUS = 0.005
 _MAX_SAMPLES = 10**8
 
 
@@ -50,11 +50,12 @@ def make_spiral(
     rng = np.random.RandomState() if random_state is None else check_random_state(random_state)
     y = rng.permutation(n_samples) % 2
     angles = np.linspace(0, half_turns * np.pi, 100_000)
-    points = np.empty(n_samples, dtype=complex)
+    points = np.empty(n_samples, dtype=complex)  # The point (a, b) is the number a + bi.
     for arm in 0, 1:
         curve = (arm + angles / np.pi) * np.exp(1j * angles) / (2 * half_turns + 4)
-        length = np.cumsum(np.abs(np.diff(curve, prepend=curve[0])))
-        points[y == arm] = np.interp(rng.uniform(0, length[-1], np.sum(y == arm)), length, curve)
-    distance, direction = rng.uniform(size=(2, n_samples))
-    points += _RADIUS * np.sqrt(distance) * np.exp(2j * np.pi * direction)
+        arc_lengths = np.cumsum(np.abs(np.diff(curve, prepend=curve[0])))
+        drawn_lengths = rng.uniform(0, arc_lengths[-1], np.sum(y == arm))
+        points[y == arm] = np.interp(drawn_lengths, arc_lengths, curve)
+    squared_radii, turns = rng.uniform(size=(2, n_samples))
+    points += _NOISE_RADIUS * np.sqrt(squared_radii) * np.exp(2j * np.pi * turns)
     return np.column_stack([points.real, points.imag]) + 0.5, y

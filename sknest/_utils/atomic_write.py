@@ -14,17 +14,17 @@ def write_atomically(path: FilePath, content: bytes) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {str(target.parent)!r} does not exist. Create it.")
     if target.exists() and not target.is_file():
-        kind = IsADirectoryError if target.is_dir() else OSError
-        raise kind(f"path must name a regular file, and {str(path)!r} is not one. Choose another.")
+        error = IsADirectoryError if target.is_dir() else OSError
+        raise error(f"path must name a regular file, and {str(path)!r} is not one. Choose another.")
     # tempfile would ignore the umask, and leave a file that only its owner can read.
-    context = target.with_name(f".sknest-{secrets.token_hex(8)}")
+    temporary = target.with_name(f".sknest-{secrets.token_hex(8)}")
     try:
-        with context.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, context)
+                shutil.copymode(target, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(context, target)
+        os.replace(temporary, target)
     finally:
-        context.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

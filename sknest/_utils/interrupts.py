@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 
 def run_to_end(step: Callable[[], object]) -> None:
-    """Begin ``step`` again after each Ctrl-C, and raise that only once it has ended.
+    """Run ``step``. After a Ctrl-C, run it again, and raise the interrupt once it has ended.
 
     The step must be safe to repeat.
     """

@@ -1,4 +1,4 @@
-"""Import torch and its like late, without leaving a trace or half a module."""
+"""Import large libraries such as torch on first use, safely and without side effects."""
 
 import os
 import signal
@@ -12,19 +12,25 @@ IMPORTING_PROCESS = os.getpid()  # Any other process that sees this value is a f
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Undo the warning filters that they add, and put off Ctrl-C until they have ended.
+    """Undo the warning filters that the imports add, and put off Ctrl-C until they have ended.
 
     A torch whose import was interrupted can never be imported in that process.
     """
-    handler, pressed = signal.getsignal(signal.SIGINT), []
-    holds = callable(handler) and threading.current_thread() is threading.main_thread()
-    if holds:
-        signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    was_interrupted = False
+
+    def record_interrupt(*_: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
+
+    handler = signal.getsignal(signal.SIGINT)
+    can_defer = callable(handler) and threading.current_thread() is threading.main_thread()
+    if can_defer:
+        signal.signal(signal.SIGINT, record_interrupt)
     try:
         with warnings.catch_warnings():
             yield
     finally:
-        if holds:
+        if can_defer:
             signal.signal(signal.SIGINT, handler)
-        if pressed:
+        if was_interrupted:
             signal.raise_signal(signal.SIGINT)

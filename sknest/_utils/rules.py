@@ -9,59 +9,82 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_MOST_QUANTILES = 1000
+
 
 class Rule(NamedTuple):
-    words: str
+    """A test of a value, with its description. ``first | second`` accepts what either does."""
+
+    words: str  # They complete the sentence "The parameter must be ...".
     accepts: Callable[[Any], Any]
 
     def __or__(self, other: "Rule") -> "Rule":
-        return Rule(f"{self.words} or {other.words}", lambda v: self.accepts(v) or other.accepts(v))
+        return Rule(
+            f"{self.words} or {other.words}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
 
 
 def one_of(*options: str) -> Rule:
-    return Rule(" or ".join(map(repr, options)), lambda v: isinstance(v, str) and v in options)
+    words = " or ".join(map(repr, options))
+    return Rule(words, lambda value: isinstance(value, str) and value in options)
 
 
 def instance(kind: Any, words: str) -> Rule:
-    return Rule(words, lambda v: isinstance(v, kind))
+    return Rule(words, lambda value: isinstance(value, kind))
 
 
 def integer(low: int, high: float = math.inf) -> Rule:
+    """Accept the integers from ``low`` to ``high``, both included."""
     words = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-    return Rule(f"an integer {words}", lambda v: isinstance(v, Integral) and low <= int(v) <= high)
+    return Rule(
+        f"an integer {words}",
+        lambda value: isinstance(value, Integral) and low <= int(value) <= high,
+    )
 
 
-def number(words: str, holds: Callable[[Any], bool]) -> Rule:
-    return Rule(f"a number {words}", lambda v: isinstance(v, Real) and holds(v))
+def number(words: str, condition: Callable[[Any], bool]) -> Rule:
+    return Rule(f"a number {words}", lambda value: isinstance(value, Real) and condition(value))
+
+
+def is_torch_device(value: Any) -> bool:
+    """Recognise a ``torch.device``, without importing torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].device)
+
+
+def _is_array_like(value: Any) -> bool:
+    return (hasattr(value, "__len__") or hasattr(value, "shape")) and not np.isscalar(value)
+
+
+def _are_quantiles(values: Any) -> bool:
+    if not _is_array_like(values) or np.asarray(values, dtype=object).ndim != 1:
+        return False
+    if not all(map(FRACTION.accepts, values)):
+        return False
+    return 0 < len(values) <= _MOST_QUANTILES and len(set(values)) == len(values)
 
 
 AUTO = one_of("auto")
 NONE = instance(type(None), "None")
 BOOLEAN = instance(bool | np.bool_, "a boolean")
 CALLABLE = Rule("a callable", callable)
-ARRAY_LIKE = Rule(
-    "a sequence", lambda v: (hasattr(v, "__len__") or hasattr(v, "shape")) and not np.isscalar(v)
-)
-COUNT, SEED = integer(1), integer(0, 2**32 - 1)
+ARRAY_LIKE = Rule("a sequence", _is_array_like)
+COUNT = integer(1)
+SEED = integer(0, 2**32 - 1)
 VERBOSE = integer(0) | BOOLEAN
-POSITIVE = number("above 0", lambda v: 0 < v < math.inf)
-NON_NEGATIVE = number("of at least 0", lambda v: 0 <= v < math.inf)
-FRACTION = number("strictly between 0 and 1", lambda v: 0 < v < 1)
-DROPOUT = number("of at least 0 and below 1", lambda v: 0 <= v < 1)
-POWER = number("from 1 to 5", lambda v: 1 <= v <= 5)
+POSITIVE = number("above 0", lambda value: 0 < value < math.inf)
+NON_NEGATIVE = number("of at least 0", lambda value: 0 <= value < math.inf)
+FRACTION = number("strictly between 0 and 1", lambda value: 0 < value < 1)
+DROPOUT = number("of at least 0 and below 1", lambda value: 0 <= value < 1)
+POWER = number("from 1 to 5", lambda value: 1 <= value <= 5)  # Of the Tweedie loss.
 QUANTILES = FRACTION | Rule(
-    "a sequence of up to 1000 such numbers, all different",
-    lambda v: (
-        ARRAY_LIKE.accepts(v)
-        and np.asarray(v, dtype=object).ndim == 1
-        and all(map(FRACTION.accepts, v))
-        and 0 < len(set(v)) == len(v) <= 1000
-    ),
+    f"a sequence of up to {_MOST_QUANTILES} such numbers, all different", _are_quantiles
 )
+DEVICE = Rule("a device", lambda value: isinstance(value, str) or is_torch_device(value))
 
 
 class ParameterError(ValueError, TypeError):
-    """Both at once, as scikit-learn's own error for a bad parameter is."""
+    """A bad parameter. It has both bases, as scikit-learn's own error for one has."""
 
 
 def parameter(default: Any, rule: Rule) -> Any:
@@ -70,8 +93,10 @@ def parameter(default: Any, rule: Rule) -> Any:
 
 
 def check_parameters(estimator: Any) -> None:
+    """Apply the rule of each field that was declared with `parameter`."""
     for field in dataclasses.fields(estimator):
-        rule, value = field.metadata.get("rule"), getattr(estimator, field.name)
+        rule = field.metadata.get("rule")
+        value = getattr(estimator, field.name)
         if rule and not rule.accepts(value):
             raise ParameterError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be "
@@ -80,19 +105,13 @@ def check_parameters(estimator: Any) -> None:
 
 
 def check_arguments(**arguments: tuple[Any, Rule]) -> None:
+    """Check a function's arguments, each given as ``name=(value, rule)``."""
     for name, (value, rule) in arguments.items():
         if not rule.accepts(value):
             raise ParameterError(f"{name} must be {rule.words}; got {value!r:.200}.")
 
 
-def require(holds: Any, rule: str) -> None:
-    """Check one fact about a stored model. The caller says that the model is damaged."""
-    if not holds:
-        raise ValueError(rule)
-
-
-def is_torch_device(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].device)
-
-
-DEVICE = Rule("a device", lambda value: isinstance(value, str) or is_torch_device(value))
+def require(condition: Any, problem: str) -> None:
+    """Check one fact about a stored model. The caller adds that the model is damaged."""
+    if not condition:
+        raise ValueError(problem)

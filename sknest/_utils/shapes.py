@@ -1,17 +1,20 @@
 """The shapes that a network may have, and their arithmetic. Nothing here needs torch."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
 MAX_PARAMETERS = 2**30
-MAX_UNITS = 2**16
-STARTS = ("paper", "zigzag", "relu", "grid")
-SHARINGS = ("network", "layer", "neuron")
+MAX_UNITS = 2**16  # The ReLUs of one activation, with all its nesting written out.
+MAX_HEIGHT = 64
+STARTS = ("paper", "zigzag", "relu", "grid")  # The values of ``activation_init``.
+SHARINGS = ("network", "layer", "neuron")  # The values of ``activation_sharing``.
 
 
 def count(name: str, value: Any, minimum: int = 1) -> int:
+    """Check that an argument is an integer of at least ``minimum``, and return it as an int."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
     return int(value)
@@ -24,12 +27,14 @@ def layer_sizes(name: str, value: Any) -> tuple[int, ...]:
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """Check that an argument is one of the options, and return it."""
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
     return value
 
 
 def affordable(n_parameters: int, remedy: str) -> None:
+    """Raise ValueError, with this remedy, if a model would have too many parameters."""
     if n_parameters > MAX_PARAMETERS:
         raise ValueError(
             f"This model needs {n_parameters:,} parameters, and the limit is "
@@ -48,13 +53,14 @@ def is_lookup(sizes: tuple[int, ...], height: int, init: str) -> bool:
 
 
 def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None:
+    """Raise ValueError if activations with these hidden layers and this height cannot be built."""
     if not sizes:
         raise ValueError("An activation needs at least one hidden layer; got (). Try (3,).")
-    if height > 64 or sum(sizes) ** (height - 1) > MAX_UNITS:
+    if height > MAX_HEIGHT or sum(sizes) ** (height - 1) > MAX_UNITS:
         raise ValueError(
-            f"Written out, an activation may have {MAX_UNITS:,} units and a height of 64, but "
-            f"layers {sizes} at height {height} make {sum(sizes)}^{height - 1} units. "
-            "Lower the height or narrow the activation's layers."
+            f"Written out, an activation may have {MAX_UNITS:,} units and a height of "
+            f"{MAX_HEIGHT}, but layers {sizes} at height {height} make {sum(sizes)}^{height - 1} "
+            "units. Lower the height or narrow the activation's layers."
         )
     n_parameters = n_functions * (height - 1) * count_weights((1, *sizes, 1))
     affordable(n_parameters, "Narrow the activation's layers, or share it more widely.")
@@ -70,23 +76,33 @@ class Grid(NamedTuple):
         return 2 * self.radius / n_knots
 
     def stride(self, n_knots: int) -> int:
-        """Return the knots from one trained value to the next."""
-        return -(-n_knots // self.most_spans)
+        """Return the number of knots in a span, which runs from one trained value to the next."""
+        return math.ceil(n_knots / self.most_spans)
 
     def count_values(self, n_knots: int) -> int:
+        """Count the trained values: those of a broken line, or of a cubic B-spline."""
         stride = self.stride(n_knots)
-        return -(-n_knots // stride) + (1 if stride == 1 else 3)
+        n_spans = math.ceil(n_knots / stride)
+        degree = 1 if stride == 1 else 3
+        return n_spans + degree
 
 
 GRID = Grid(radius=4.0, most_spans=32)
 
 
 def grid_heights(xp: Any, values: Any, blend: Any, n_knots: int) -> Any:
-    """Return a grid's function at each knot, and one step past the last, in NumPy or torch."""
-    n_spans = values.shape[-1] - blend.shape[1] + 1
-    spans = xp.stack([values[..., k : k + n_spans] for k in range(blend.shape[1])], -1) @ blend.T
-    starts = spans[..., :-1].reshape(*values.shape[:-1], -1)
-    return xp.concatenate([starts, spans[..., -1, -1:]], -1)[..., : n_knots + 1]
+    """Return a grid's function at each knot, and one step past the last, in NumPy or torch.
+
+    ``values`` has shape (..., n_values), and the result (..., n_knots + 1). ``blend`` has a row for
+    each knot of a span, both ends included, with the weights of the values around that span.
+    """
+    window = blend.shape[1]
+    n_spans = values.shape[-1] - window + 1
+    windows = xp.stack([values[..., k : k + n_spans] for k in range(window)], -1)
+    by_span = windows @ blend.T
+    # A span ends where the next begins, so only the last one keeps its end.
+    without_ends = by_span[..., :-1].reshape(*values.shape[:-1], -1)
+    return xp.concatenate([without_ends, by_span[..., -1, -1:]], -1)[..., : n_knots + 1]
 
 
 def grid_hinges(xp: Any, heights: Any, spacing: float) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_PASSING_ON = ("sknest.", "contextlib.", "sklearn.callback.")
+_SKIPPED_PACKAGES = ("sknest.", "contextlib.", "sklearn.callback.")  # None is the user's code.
 _is_repeat = ContextVar("is_repeat", default=False)
 
 
@@ -21,9 +21,12 @@ def already_warned() -> Iterator[None]:
 
 
 def warn(message: str) -> None:
+    """Issue a UserWarning that points at the first caller outside this package."""
     if _is_repeat.get():
         return
-    frame, level = inspect.currentframe(), 1
-    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_PASSING_ON):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    frame = inspect.currentframe()
+    stacklevel = 1
+    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_SKIPPED_PACKAGES):
+        frame = frame.f_back
+        stacklevel += 1
+    warnings.warn(message, stacklevel=stacklevel)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest.plot._axes import panels, shade_density
-from sknest.plot._columns import density, span
+from sknest.plot._columns import histogram, points_to_draw
 from sknest.plot._text import AS_WRITTEN
 
 
@@ -71,24 +71,28 @@ class ActivationDisplay:
         -------
         ActivationDisplay
         """
-        from sknest.plot._trained import Probe
+        from sknest.plot._trained import InspectedMember, evaluate_activations
 
-        probe = Probe(estimator, X, member)
-        if not (seen := probe.activation_inputs()):
+        inspected = InspectedMember(estimator, X, member)
+        inputs = inspected.activation_inputs()
+        if not inputs:
             raise ValueError("This model has no activations, as hidden_layer_sizes is empty.")
-        titles = [f"Layer {layer + 1}" for layer in range(len(seen))]
-        sharing = probe.architecture.layers.activation_sharing
+        titles = [f"Layer {layer + 1}" for layer in range(len(inputs))]
+        sharing = inspected.architecture.layers.activation_sharing
         if sharing == "network":
-            seen, titles = [np.hstack(seen)], ["All layers"]
-        if sharing != "neuron":
-            seen = [values.reshape(-1, 1) for values in seen]
-        x = [span(values) for values in seen]
-        learned, initial = (
-            [probe.run(module.network.activations[i], points) for i, points in enumerate(x)]
-            for module in (probe.learned, probe.initial)
+            inputs = [np.hstack(inputs)]
+            titles = ["All layers"]
+        if sharing != "neuron":  # One function takes the inputs of all the neurons.
+            inputs = [values.reshape(-1, 1) for values in inputs]
+        x = [points_to_draw(values) for values in inputs]
+        display = cls(
+            x=x,
+            learned=evaluate_activations(inspected.learned, x),
+            initial=evaluate_activations(inspected.initial, x),
+            counts=list(map(histogram, inputs, x)),
+            titles=titles,
         )
-        counts = list(map(density, seen, x))
-        return cls(x=x, learned=learned, initial=initial, counts=counts, titles=titles).plot(ax)
+        return display.plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the curves.
@@ -107,11 +111,12 @@ class ActivationDisplay:
         for index, panel in enumerate(self.axes_):
             x = self.x[index]
             style = {"linewidth": 2} if x.shape[1] == 1 else {"linewidth": 0.8, "alpha": 0.6}
-            panel.plot(x, self.learned[index], color="C0", **style)[0].set_label("Learned")
+            learned_lines = panel.plot(x, self.learned[index], color="C0", **style)
+            learned_lines[0].set_label("Learned")
             # All functions start alike, so one line through all their points shows the start.
             order = np.argsort(x, axis=None)
-            start = x.flat[order], self.initial[index].flat[order]
-            panel.plot(*start, color="C1", linestyle="--", label="At the start")
+            initial = self.initial[index].flat[order]
+            panel.plot(x.flat[order], initial, color="C1", linestyle="--", label="At the start")
             shade_density(panel, self.counts[index], x.min(), x.max(), "Inputs seen")
             panel.set_title(self.titles[index], **AS_WRITTEN)
             panel.set_xlabel("Input")

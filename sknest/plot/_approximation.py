@@ -102,30 +102,27 @@ class ApproximationDisplay:
                 f"{type(estimator).__name__}. For others, use PartialDependenceDisplay."
             )
         check_is_fitted(estimator)
-        (low, high), names = estimator.bounds_.T, estimator._column_names()
-        point = (low + high) / 2 if through is None else np.asarray(through, dtype=float)
-        if point.shape != low.shape or not np.all((low <= point) & (point <= high)):
-            raise ValueError(
-                f"through must be a point within the bounds, {estimator.bounds_.tolist()}; "
-                f"got {through!r}."
-            )
-        k = estimator.n_outputs_
-        index = 0 if output is None and k == 1 else output
-        if index is None or not integer(0, k - 1).accepts(index):
-            raise ValueError(
-                f"output must be the position of one of the model's {k} output(s), from 0 to "
-                f"{k - 1}; got {output!r}. Pass one, such as output=0."
-            )
-        j, points = find_column(feature, names), np.tile(point, (_N_POINTS, 1))
-        points[:, j] = np.linspace(low[j], high[j], _N_POINTS)
-        return cls(
-            x=points[:, j].copy(),
-            prediction=estimator._decoder(points)[:, index],
-            target=None if f is None else sample_outputs(f, points, k)[0][:, index],
-            error_bound=float(np.ravel(estimator.error_bound_)[index]),
+        names = estimator._column_names()
+        point = _check_point(through, estimator.bounds_)
+        output = _check_output(output, estimator.n_outputs_)
+        j = find_column(feature, names)
+        low, high = estimator.bounds_[j]
+        x = np.linspace(low, high, _N_POINTS)
+        points = np.tile(point, (_N_POINTS, 1))
+        points[:, j] = x
+        prediction = estimator._decoder(points)[:, output]
+        target = None
+        if f is not None:
+            target = sample_outputs(f, points, estimator.n_outputs_)[0][:, output]
+        display = cls(
+            x=x,
+            prediction=prediction,
+            target=target,
+            error_bound=float(np.ravel(estimator.error_bound_)[output]),
             certified=estimator.certified_,
             feature_name=names[j],
-        ).plot(ax, kind=kind)
+        )
+        return display.plot(ax, kind=kind)
 
     def plot(self, ax: Any = None, *, kind: str = "values") -> Self:
         """Draw the curves and the band.
@@ -156,7 +153,8 @@ class ApproximationDisplay:
             middle = np.zeros(len(self.x))
             error = self.target - self.prediction
             ax.plot(self.x, error, color="C1", linewidth=0.7, label="Target minus network")
-        if np.isfinite(bound := self.error_bound):
+        bound = self.error_bound
+        if np.isfinite(bound):
             label = f"{'Certified' if self.certified else 'Estimated'} bound, ±{bound:.2g}"
             style = {"color": "C0", "alpha": 0.2, "linewidth": 0, "label": label}
             ax.fill_between(self.x, middle - bound, middle + bound, **style)
@@ -164,3 +162,26 @@ class ApproximationDisplay:
         ax.set_ylabel("Value" if kind == "values" else "Error")
         ax.legend(loc="best" if kind == "values" else "upper right")
         return self
+
+
+def _check_point(through: Any, bounds: np.ndarray) -> np.ndarray:
+    """Return the point that the slice passes through. ``bounds`` has shape (n_features, 2)."""
+    low, high = bounds.T
+    point = (low + high) / 2 if through is None else np.asarray(through, dtype=float)
+    if point.shape != low.shape or not np.all((low <= point) & (point <= high)):
+        raise ValueError(
+            f"through must be a point within the bounds, {bounds.tolist()}; got {through!r}."
+        )
+    return point
+
+
+def _check_output(output: int | None, n_outputs: int) -> int:
+    """Return the position of the output to draw."""
+    if output is None and n_outputs == 1:
+        return 0
+    if output is None or not integer(0, n_outputs - 1).accepts(output):
+        raise ValueError(
+            f"output must be the position of one of the model's {n_outputs} output(s), from 0 to "
+            f"{n_outputs - 1}; got {output!r}. Pass one, such as output=0."
+        )
+    return output

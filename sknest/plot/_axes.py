@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-_COLUMNS = 4
+_MOST_PANELS_IN_A_ROW = 4
 
 
 def one_panel(ax: Any, size: tuple[float, float] | None = None) -> Any:
+    """Return the given axes, or those of a new figure of this size."""
     try:
         import matplotlib.pyplot as plt
     except ImportError as error:
@@ -23,20 +24,22 @@ def one_panel(ax: Any, size: tuple[float, float] | None = None) -> Any:
 def panels(ax: Any, count: int) -> np.ndarray:
     """Return ``count`` axes: those given, or new ones in the place of a single one."""
     if isinstance(ax, list | tuple | np.ndarray):
-        if len(given := np.ravel(np.array(ax, dtype=object))) != count:
+        axes = np.ravel(np.array(ax, dtype=object))
+        if len(axes) != count:
             raise ValueError(
-                f"This display has {count} panels, but ax holds {len(given)} axes. Give one for "
+                f"This display has {count} panels, but ax holds {len(axes)} axes. Give one for "
                 "each panel, or a single Axes to divide."
             )
-        return np.array([one_panel(each) for each in given])
+        return np.array([one_panel(panel) for panel in axes])
     if count == 1:
         return np.array([one_panel(ax)])
-    n_rows = math.ceil(count / _COLUMNS)
+    n_rows = math.ceil(count / _MOST_PANELS_IN_A_ROW)
     n_columns = math.ceil(count / n_rows)
     whole = one_panel(ax, size=(3 * n_columns, 0.3 + 2.4 * n_rows))
     if whole.get_subplotspec() is None:
         raise ValueError(f"Only a subplot can be divided. Give ax as a list of {count} axes.")
-    figure, grid = whole.figure, whole.get_subplotspec().subgridspec(n_rows, n_columns)
+    figure = whole.figure
+    grid = whole.get_subplotspec().subgridspec(n_rows, n_columns)
     whole.remove()
     return np.array([figure.add_subplot(grid[index]) for index in range(count)])
 

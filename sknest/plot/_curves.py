@@ -10,8 +10,8 @@ import numpy as np
 from sknest.plot._axes import one_panel
 from sknest.plot._text import draw_legend
 
-_SIZES = {"n_parameters": "Parameters", "n_bits": "Stored bits", "fit_time": "Seconds to fit"}
-_STYLES = {
+_SIZE_LABELS = {"n_parameters": "Parameters", "n_bits": "Stored bits", "fit_time": "Seconds to fit"}
+_COLOURS_AND_MARKERS = {
     "constructed, height 1": ("#6baed6", "o"),
     "constructed, height 2": ("#2171b5", "o"),
     "constructed, height 3": ("#08306b", "o"),
@@ -70,31 +70,46 @@ class ApproximationCurvesDisplay:
         -------
         self
         """
-        if self.size not in _SIZES:
-            raise ValueError(f"size must be one of {list(_SIZES)}; got {self.size!r}.")
+        self._check_table()
+        methods = np.asarray(self.table["method"])
+        sizes = np.asarray(self.table[self.size])
+        errors = np.asarray(self.table["max_error"])
+        bounds = np.asarray(self.table["error_bound"])
+        is_proved = np.array(list(map(_is_true, np.asarray(self.table["certified"]))), dtype=bool)
+        nonzero_errors = np.where(errors != 0, errors, np.nan)
+
+        self.ax_ = ax = one_panel(ax)
+        self.figure_ = ax.figure
+        labels = {}
+        for method in dict.fromkeys(methods.tolist()):
+            rows = np.flatnonzero(methods == method)
+            rows = rows[sizes[rows].argsort(kind="stable")]
+            colour, marker = _COLOURS_AND_MARKERS.get(method, (None, "."))
+            style = {"color": colour, "marker": marker, "markersize": 4}
+            (line,) = ax.plot(sizes[rows], nonzero_errors[rows], **style)
+            labels[line] = str(method)
+            proved_rows = rows[is_proved[rows]]
+            if self.show_bounds and len(proved_rows):
+                ax.plot(sizes[proved_rows], bounds[proved_rows], ":", color=line.get_color())
+        if self.show_bounds and is_proved.any():
+            ax.plot([], [], ":", color="0.3", label="proved bound")  # For the legend alone.
+        ax.set(xscale="log", xlabel=_SIZE_LABELS[self.size], ylabel="Largest error")
+        ax.set_yscale("log" if errors.any() else "linear")
+        draw_legend(ax, labels, frameon=False, fontsize="small")
+        return self
+
+    def _check_table(self) -> None:
+        if self.size not in _SIZE_LABELS:
+            raise ValueError(f"size must be one of {list(_SIZE_LABELS)}; got {self.size!r}.")
         names = ["method", self.size, "max_error", "error_bound", "certified"]
-        if missing := [name for name in names if name not in self.table]:
+        missing = [name for name in names if name not in self.table]
+        if missing:
             raise ValueError(
                 f"table must have the columns {names}, but lacks {missing}. Start from the result "
                 "of sknest.approximation_curves."
             )
-        methods, sizes, errors, bounds, marks = (np.asarray(self.table[name]) for name in names)
-        # Rows of the user's own may leave the mark out, and NaN would count as true.
-        proved = np.array([isinstance(m, Real | np.bool_) and m == 1 for m in marks], dtype=bool)
-        self.ax_ = ax = one_panel(ax)
-        self.figure_, labels = ax.figure, {}
-        for method in dict.fromkeys(methods.tolist()):
-            rows = np.flatnonzero(methods == method)
-            rows = rows[sizes[rows].argsort(kind="stable")]
-            colour, marker = _STYLES.get(method, (None, "."))
-            style = {"color": colour, "marker": marker, "markersize": 4}
-            (line,) = ax.plot(sizes[rows], np.where(errors, errors, np.nan)[rows], **style)
-            labels[line] = str(method)
-            if self.show_bounds and len(rows := rows[proved[rows]]):
-                ax.plot(sizes[rows], bounds[rows], ":", color=line.get_color())
-        if self.show_bounds and proved.any():
-            ax.plot([], [], ":", color="0.3", label="proved bound")
-        ax.set(xscale="log", xlabel=_SIZES[self.size], ylabel="Largest error")
-        ax.set_yscale("log" if errors.any() else "linear")
-        draw_legend(ax, labels, frameon=False, fontsize="small")
-        return self
+
+
+def _is_true(cell: Any) -> bool:
+    """Read a cell of "certified". A user's own rows may have NaN, which ``bool`` takes for true."""
+    return isinstance(cell, Real | np.bool_) and bool(cell == 1)

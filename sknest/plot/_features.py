@@ -6,9 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.columns.dates import Dates
 from sknest.plot._axes import panels, shade_density
-from sknest.plot._columns import density, find_column, span
+from sknest.plot._columns import find_column, histogram, points_to_draw
 from sknest.plot._text import AS_WRITTEN
 
 _DEFAULT_PANELS = 12
@@ -79,32 +78,33 @@ class FeatureActivationDisplay:
         -------
         FeatureActivationDisplay
         """
-        from sknest.plot._trained import Probe
+        from sknest.plot._trained import InspectedMember
 
-        probe = Probe(estimator, X, member)
-        if probe.features is None:
+        inspected = InspectedMember(estimator, X, member)
+        if inspected.features is None:
             raise ValueError(
                 "This model has no feature activations. They need feature_channels above 0, a "
                 "height above 1, and a dense numeric column with more than two values."
             )
-        usable = list(probe.activated)
         names = estimator._column_names()
-        chosen = _choose(features, usable, names)
-        x, channels, counts = [], [], []
-        for j in chosen:
-            group, index, _ = probe.activated[j]
-            is_date = probe.table.column(j).dtype.kind == "M" or isinstance(group, Dates)
-            values = group.read(probe.table, probe.rows)[:, index]
-            if not len(values := values[np.isfinite(values)]):
+        columns = _choose_columns(features, sorted(inspected.activated_columns), names)
+        x = []
+        channels = []
+        counts = []
+        for j in columns:
+            values = inspected.feature_values(j)
+            if not len(values):
                 raise ValueError(
                     f"X has no values in column {names[j]!r}. Leave it out of features."
                 )
-            points = span(values)
-            channels.append(probe.feature_channels(j, points))
-            counts.append(density(values, points))
-            x.append((points * 1e6).astype("M8[us]") if is_date else points)
-        labels = [names[j] for j in chosen]
-        return cls(x=x, channels=channels, counts=counts, feature_names=labels).plot(ax)
+            points = points_to_draw(values)
+            channels.append(inspected.feature_channels(j, points))
+            counts.append(histogram(values, points))
+            if inspected.holds_dates(j):
+                points = (points * 1e6).astype("datetime64[us]")
+            x.append(points)
+        feature_names = [names[j] for j in columns]
+        return cls(x=x, channels=channels, counts=counts, feature_names=feature_names).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw a panel for each feature, all on one scale, with a curve for each channel.
@@ -120,27 +120,30 @@ class FeatureActivationDisplay:
         """
         self.axes_ = panels(ax, len(self.feature_names))
         self.figure_ = self.axes_[0].figure
-        reach = 1.05 * max(np.abs(channels).max() for channels in self.channels) or 1
-        parts = zip(self.axes_, self.x, self.channels, self.counts, self.feature_names, strict=True)
-        for panel, x, channels, counts, name in parts:
+        largest = max(np.abs(channels).max() for channels in self.channels)
+        y_limit = 1.05 * largest if largest else 1
+        for panel, x, channels, counts, name in zip(
+            self.axes_, self.x, self.channels, self.counts, self.feature_names, strict=True
+        ):
             panel.plot(x, channels)
             shade_density(panel, counts, x[0], x[-1], label=None)
             panel.set_xlabel(name, **AS_WRITTEN)
-            panel.set_ylim(-reach, reach)
+            panel.set_ylim(-y_limit, y_limit)
             if x.dtype.kind == "M":
                 panel.tick_params(axis="x", labelrotation=90)
         self.axes_[0].set_ylabel("Activation")
         return self
 
 
-def _choose(features: Any, usable: list[int], names: list[str]) -> list[int]:
+def _choose_columns(features: Any, activated: list[int], names: list[str]) -> list[int]:
+    """Return the positions of the columns to draw, which must be among the ``activated`` ones."""
     if features is None:
-        return sorted(usable)[:_DEFAULT_PANELS]
+        return activated[:_DEFAULT_PANELS]
     listed = features if np.ndim(features) else [features]
-    chosen = [find_column(feature, names) for feature in listed]
-    if not chosen or not set(chosen) <= set(usable):
+    columns = [find_column(feature, names) for feature in listed]
+    if not columns or not set(columns) <= set(activated):
         raise ValueError(
             f"features must list numeric columns with more than two values; got {features!r}. "
-            f"Choose from {[names[j] for j in sorted(usable)]!r:.300}."
+            f"Choose from {[names[j] for j in activated]!r:.300}."
         )
-    return chosen
+    return columns

@@ -1,4 +1,4 @@
-"""The course of training."""
+"""The training and validation loss by epoch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,12 +65,13 @@ class LossCurveDisplay:
 
         check_trained(estimator)
         curves = estimator._store.curves.by_epoch
-        # partial_fit adds epochs without validation, at any point.
-        validation = [curves["valid_loss"].get(epoch, np.nan) for epoch in curves["train_loss"]]
-        train, known = list(curves["train_loss"].values()), bool(curves["valid_loss"])
-        return cls(train_loss=train, validation_loss=validation if known else None, name=name).plot(
-            ax
-        )
+        train = curves["train_loss"]
+        valid = curves["valid_loss"]
+        validation_loss = None
+        if valid:  # partial_fit may have added epochs without validation, at any point.
+            validation_loss = [valid.get(epoch, np.nan) for epoch in train]
+        display = cls(train_loss=list(train.values()), validation_loss=validation_loss, name=name)
+        return display.plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the curves in one colour, on a logarithmic scale if they fall more than tenfold.
@@ -87,20 +88,19 @@ class LossCurveDisplay:
         self.ax_ = ax = one_panel(ax)
         self.figure_ = ax.figure
         epochs = np.arange(1, len(self.train_loss) + 1)
-        training, validation = (
-            kind.capitalize() if self.name is None else f"{self.name}, {kind}"
-            for kind in ("training", "validation")
-        )
         marker = "." if len(epochs) < 20 else None
         (line,) = ax.plot(epochs, self.train_loss, marker=marker)
-        names = {line: training}
+        labels = {line: self._label("training")}
         if self.validation_loss is not None:
             style = {"color": line.get_color(), "linestyle": "--", "marker": marker}
             (dashed,) = ax.plot(epochs, self.validation_loss, **style)
-            names[dashed] = validation
+            labels[dashed] = self._label("validation")
         if 0 < 10 * min(self.train_loss) < max(self.train_loss):
             ax.set_yscale("log")
         ax.set(xlabel="Epoch", ylabel="Loss")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-        draw_legend(ax, names, frameon=False)
+        draw_legend(ax, labels, frameon=False)
         return self
+
+    def _label(self, curve: str) -> str:
+        return curve.capitalize() if self.name is None else f"{self.name}, {curve}"

@@ -14,9 +14,15 @@ from sknest.plot._axes import one_panel
 from sknest.plot._outline import outline_exact, outline_trained
 from sknest.plot._text import AS_WRITTEN
 
-_MAX_NETWORKS, _MAX_LAYERS, _MAX_NEURONS = 6, 10, 5
-_PLAIN = {"identity": ("Linear", "white"), "relu": ("ReLU", "0.65"), "step": ("Step", "0.15")}
-_UNSHOWN = "C6"
+_MAX_NETWORKS = 6
+_MAX_LAYERS = 10  # Of each network.
+_MAX_NEURONS = 5  # Of each layer.
+_BASIC_ACTIVATIONS = {  # The label and the colour of each.
+    "identity": ("Linear", "white"),
+    "relu": ("ReLU", "0.65"),
+    "step": ("Step", "0.15"),
+}
+_OMITTED_COLOUR = "C6"  # Of a neuron whose activation is a network that is not drawn.
 
 
 class NestingDisplay:
@@ -113,60 +119,77 @@ class NestingDisplay:
         self.ax_ = ax = one_panel(ax, size=(7, 0.5 + 1.35 * len(names)))
         self.figure_ = ax.figure
         colours = {name: f"C{row}" for row, name in enumerate(names[1:])}
-        colours |= {kind: colour for kind, (_, colour) in _PLAIN.items()}
-        drawn: set[str] = set()
+        colours |= {activation: colour for activation, (_, colour) in _BASIC_ACTIVATIONS.items()}
+        activations: set[str] = set()
         for row, name in enumerate(names):
             colour = colours.get(name, "black")
             ax.axhspan(-row - 0.5, -row + 0.45, color=colour, alpha=0.07, linewidth=0)
             ax.text(-0.45, -row, name, color=colour, verticalalignment="center", **AS_WRITTEN)
-            drawn |= _draw_network(ax, self.networks[name], -row, colours)
-
-        key = [entry for kind, entry in _PLAIN.items() if kind in drawn]
-        if n_more := len(self.networks) - len(names):
-            key.append((f"{n_more} more, not drawn", _UNSHOWN))
-        dots = [ax.scatter([], [], c=colour, edgecolors="0.2", label=text) for text, colour in key]
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": len(key) or 1}
-        ax.legend(handles=dots, frameon=False, **place)
+            activations |= _draw_network(ax, self.networks[name], -row, colours)
+        _draw_key(ax, activations, n_omitted=len(self.networks) - len(names))
         ax.set(xlim=(-0.48, 1.06), ylim=(0.5 - len(names), 0.45))
         ax.set_axis_off()
         return self
 
 
 def _draw_network(
-    ax: Any, layers: Sequence[Sequence[str]], level: float, colours: dict[str, str]
+    ax: Any, layers: Sequence[Sequence[str]], y: float, colours: dict[str, str]
 ) -> set[str]:
-    """Draw across the unit interval at this level, and return the activations that appear."""
-    chosen = _choose_layers(layers)
-    columns = {}
-    for index, x in zip(chosen, np.linspace(0, 1, len(chosen)), strict=True):
-        shown = _choose_neurons(layers[index])
-        heights = level + 0.06 + 0.15 * ((len(shown) - 1) / 2 - np.arange(len(shown)))
-        fills = [colours.get(activation, _UNSHOWN) for activation in shown]
-        ax.scatter([x] * len(shown), heights, s=70, c=fills, edgecolors="0.2", zorder=3)
-        ax.text(x, level - 0.47, f"{len(layers[index]):,}", ha="center", va="bottom", size="small")
-        columns[index] = x, heights
-    for before, after in pairwise(chosen):
-        (left, starts), (right, ends) = columns[before], columns[after]
-        if skipped := after - before - 1:
-            middle, note = (left + right) / 2, f"+{skipped:,}\nlayer{'s' * (skipped > 1)}"
-            ax.text(middle, level + 0.06, note, ha="center", va="center", size="x-small")
+    """Draw a network from x = 0 to 1, around this y, and return the activations that appear."""
+    drawn = _choose_layers(layers)
+    middle_y = y + 0.06  # The layers' widths are written below.
+    layer_xs = dict(zip(drawn, np.linspace(0, 1, len(drawn)), strict=True))
+    neuron_ys = {}
+    for index, x in layer_xs.items():
+        neurons = _choose_neurons(layers[index])
+        ys = middle_y + 0.15 * ((len(neurons) - 1) / 2 - np.arange(len(neurons)))
+        fills = [colours.get(activation, _OMITTED_COLOUR) for activation in neurons]
+        ax.scatter([x] * len(neurons), ys, s=70, c=fills, edgecolors="0.2", zorder=3)
+        ax.text(x, y - 0.47, f"{len(layers[index]):,}", ha="center", va="bottom", size="small")
+        neuron_ys[index] = ys
+    for before, after in pairwise(drawn):
+        left, right = layer_xs[before], layer_xs[after]
+        n_skipped = after - before - 1
+        if n_skipped:
+            noun = "layer" if n_skipped == 1 else "layers"
+            note = f"+{n_skipped:,}\n{noun}"
+            ax.text((left + right) / 2, middle_y, note, ha="center", va="center", size="x-small")
         else:
-            links = np.array(list(product(starts, ends))).T
+            links = np.array(list(product(neuron_ys[before], neuron_ys[after]))).T
             ax.plot([left, right], links, color="0.7", linewidth=0.5)
-    return {activation for index in chosen for activation in layers[index]}
+    return {activation for index in drawn for activation in layers[index]}
+
+
+def _draw_key(ax: Any, activations: set[str], n_omitted: int) -> None:
+    """Explain the colours that belong to no row: basic activations, and networks left out."""
+    entries = [entry for name, entry in _BASIC_ACTIVATIONS.items() if name in activations]
+    if n_omitted:
+        entries.append((f"{n_omitted} more, not drawn", _OMITTED_COLOUR))
+    dots = [ax.scatter([], [], c=colour, edgecolors="0.2", label=text) for text, colour in entries]
+    ax.legend(
+        handles=dots,
+        frameon=False,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        ncols=max(len(entries), 1),
+    )
 
 
 def _choose_neurons(layer: Sequence[str]) -> list[str]:
     """Take one neuron of each activation in turn, and keep those that are alike together."""
     counts = Counter(layer)
-    turns = [kind for turn in range(_MAX_NEURONS) for kind in counts if turn < counts[kind]]
-    return sorted(turns[:_MAX_NEURONS], key=turns.index)
+    in_turns = []
+    for turn in range(_MAX_NEURONS):
+        in_turns += [activation for activation in counts if turn < counts[activation]]
+    return sorted(in_turns[:_MAX_NEURONS], key=in_turns.index)
 
 
 def _choose_layers(layers: Sequence[Sequence[str]]) -> list[int]:
     """Prefer the two ends, then the first layer to use each activation, then the earliest."""
     first_uses: dict[str, int] = {}
     for index, layer in enumerate(layers):
-        first_uses = dict.fromkeys(layer, index) | first_uses
+        for activation in set(layer):
+            first_uses.setdefault(activation, index)
     ranked = [0, len(layers) - 1, *sorted(first_uses.values()), *range(len(layers))]
-    return sorted(list(dict.fromkeys(ranked))[:_MAX_LAYERS])
+    without_repeats = list(dict.fromkeys(ranked))
+    return sorted(without_repeats[:_MAX_LAYERS])

@@ -1,46 +1,64 @@
 """Reduce a model to what a diagram needs: its networks, and what activates each neuron."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sknest._model.architecture import Architecture
 from sknest._model.parts.inputs import FeatureActivations
 from sknest.exact import Network
 
-Layers = list[list[str]]
-Outline = dict[str, Layers]
+NetworkOutline = list[list[str]]  # For each layer, from the inputs on, each neuron's activation.
+Outline = dict[str, NetworkOutline]  # By the networks' names, the outermost first.
+
+_FEATURES = "Feature activations\nfor each feature"
 
 
 def outline_exact(network: Network) -> Outline:
-    inner = sorted(network.subnetworks, key=lambda each: -each.height)
+    """Outline a network with rational weights, and all those inside it."""
     names: dict[Any, str] = {network: f"Network\nheight {network.height}"}
-    names |= {each: f"Activation {i}\nheight {each.height}" for i, each in enumerate(inner, 1)}
-    return {
-        name: [
-            ["identity"] * each.n_inputs,
-            *([names.get(n.activation, str(n.activation)) for n in layer] for layer in each.layers),
-        ]
-        for each, name in names.items()
-    }
+    highest_first = sorted(network.subnetworks, key=lambda subnetwork: -subnetwork.height)
+    for number, subnetwork in enumerate(highest_first, start=1):
+        names[subnetwork] = f"Activation {number}\nheight {subnetwork.height}"
+
+    outline = {}
+    for named_network, name in names.items():
+        layers = [["identity"] * named_network.n_inputs]
+        for layer in named_network.layers:
+            activations = [neuron.activation for neuron in layer]
+            layers.append([names.get(activation, str(activation)) for activation in activations])
+        outline[name] = layers
+    return outline
 
 
 def outline_trained(architecture: Architecture) -> Outline:
-    a, part = architecture.layers, architecture.find(FeatureActivations)
-    n_channels = part.n_outputs if part else 0
-    shared = (
-        "shared" if a.activation_sharing == "network" else f"one for each {a.activation_sharing}"
-    )
-    heights = range(a.height - 1, 0, -1) if a.hidden_layer_sizes else ()
-    names = [f"Activation\nheight {height}\n{shared}" for height in heights]
+    """Outline a member: its network, its activation at each height, and its feature activations."""
+    layers = architecture.layers
+    features = architecture.find(FeatureActivations)
+    sharing = f"one for each {layers.activation_sharing}"
+    if layers.activation_sharing == "network":
+        sharing = "shared"
 
-    def network(inputs: list[str], hidden: tuple[int, ...], activation: str, n_out: int) -> Layers:
-        return [inputs, *([activation] * width for width in hidden), ["identity"] * n_out]
+    # Each network is activated by the next in this list.
+    names = [f"Network\nheight {layers.height}"]
+    if layers.hidden_layer_sizes:
+        for height in range(layers.height - 1, 0, -1):
+            names.append(f"Activation\nheight {height}\n{sharing}")
+    activations = [*names[1:], "relu"]
 
-    features, (outermost, *below) = "Feature activations\nfor each feature", [*names, "relu"]
-    inputs = [features] * n_channels + ["identity"] * (a.n_inputs - n_channels)
-    whole = network(inputs, a.hidden_layer_sizes, outermost, len(a.output_bias))
-    outline = {f"Network\nheight {a.height}": whole}
-    for name, activation in zip(names, below, strict=True):
-        outline[name] = network(["identity"], a.activation_layer_sizes, activation, 1)
-    if part:
-        outline[features] = network(["identity"], part.knots.shape[1:], "relu", part.n_channels)
+    n_channels = features.n_outputs if features else 0
+    inputs = [_FEATURES] * n_channels + ["identity"] * (layers.n_inputs - n_channels)
+    n_outputs = len(layers.output_bias)
+    outline = {names[0]: _perceptron(inputs, layers.hidden_layer_sizes, activations[0], n_outputs)}
+    for name, activation in zip(names[1:], activations[1:], strict=True):
+        outline[name] = _perceptron(["identity"], layers.activation_layer_sizes, activation, 1)
+    if features:
+        n_knots = features.knots.shape[1]
+        outline[_FEATURES] = _perceptron(["identity"], [n_knots], "relu", features.n_channels)
     return outline
+
+
+def _perceptron(
+    inputs: list[str], hidden_layer_sizes: Sequence[int], activation: str, n_outputs: int
+) -> NetworkOutline:
+    hidden_layers = [[activation] * width for width in hidden_layer_sizes]
+    return [inputs, *hidden_layers, ["identity"] * n_outputs]

@@ -8,7 +8,7 @@ AS_WRITTEN = {"parse_math": False, "usetex": False}
 
 
 def draw_legend(ax: Any, names: Mapping[Any, str], **style: Any) -> None:
-    """Label each of these artists with its name, and draw a legend of all that has a label."""
+    """Label each of these artists with its name, and draw a legend of every labelled artist."""
     for artist, name in names.items():
         artist.set_label(_escaped(name))
     artists, labels = ax.get_legend_handles_labels()
