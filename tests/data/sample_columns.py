@@ -14,7 +14,8 @@ def fit(cells, make=pd.DataFrame, y=None, **params):
 
 def read(model, cells):
     """Return the numbers, or the seconds, that the model takes these cells for."""
-    encoder, table = model._store.ensemble.encoder, Table(pd.DataFrame({"c": list(cells)}))
+    encoder = model._store.ensemble.encoder
+    table = Table(pd.DataFrame({"c": list(cells)}))
     encoder.parse(table)
     (group,) = encoder.in_use
     return group.read(table, slice(None))[:, 0]

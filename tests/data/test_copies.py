@@ -62,14 +62,17 @@ class KeepHoldout(Callback):
 @pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("source", ROWS)
 def test_copies_are_found(table, source, copies_in):
-    rows, y = ROWS[source], np.random.default_rng(1).integers(2, size=N)
+    rows = ROWS[source]
+    y = np.random.default_rng(1).integers(2, size=N)
     found = copies_in(take(TABLES[table], rows), y[rows], classifier)
     assert_array_equal(found, pd.factorize(rows)[0])
 
 
 def test_a_numeric_target_gives_away_the_copies_of_a_few_valued_table(copies_in):
-    rng, rows = np.random.default_rng(1), ROWS["join"]
-    X, y = rng.integers(6, size=(N, 4)), rng.normal(size=N)
+    rng = np.random.default_rng(1)
+    rows = ROWS["join"]
+    X = rng.integers(6, size=(N, 4))
+    y = rng.normal(size=N)
     assert_array_equal(copies_in(X[rows], y[rows]), rows)
 
 
@@ -104,7 +107,8 @@ def test_an_ignored_identifier_hides_no_copy(copies_in):
 @pytest.mark.parametrize("seed", range(8))
 def test_rows_that_agree_by_chance_are_not_copies(seed, copies_in):
     rng = np.random.default_rng(seed)
-    n_columns, n_values = rng.integers(2, 12), rng.integers(2, 5)
+    n_columns = rng.integers(2, 12)
+    n_values = rng.integers(2, 5)
     tendency = rng.normal(size=(1500, 1))  # Makes the columns depend on each other.
     X = (tendency + rng.normal(size=(1500, n_columns)) + n_values / 2).clip(0, n_values - 1).round()
     y = X[:, 0] + rng.normal(size=1500) > n_values / 2
@@ -131,17 +135,20 @@ def test_a_price_list_with_exceptions_keeps_its_levels():
 
 
 def test_repeated_measurements_are_not_copies(copies_in):
-    X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).normal(size=3 * N)
+    X = TABLES["numbers"][ROWS["join"]]
+    y = np.random.default_rng(1).normal(size=3 * N)
     assert_array_equal(copies_in(X, y), np.arange(3 * N))
 
 
 def test_a_rare_class_does_not_make_copies_of_repeated_measurements(copies_in):
-    X, y = TABLES["numbers"][ROWS["join"]], np.random.default_rng(1).random(3 * N) < 0.02
+    X = TABLES["numbers"][ROWS["join"]]
+    y = np.random.default_rng(1).random(3 * N) < 0.02
     assert_array_equal(copies_in(X, y, classifier), np.arange(3 * N))
 
 
 def test_a_few_copies_with_another_label_are_still_copies(copies_in):
-    rng, rows = np.random.default_rng(1), ROWS["join"]
+    rng = np.random.default_rng(1)
+    rows = ROWS["join"]
     y = rng.integers(2, size=N)[rows] ^ (rng.random(3 * N) < 0.04)
     assert_array_equal(copies_in(TABLES["numbers"][rows], y, classifier), rows)
 
@@ -154,7 +161,8 @@ def test_rows_that_differ_in_a_level_too_rare_to_learn_are_not_copies(copies_in)
 
 
 def test_no_held_out_row_has_a_copy_in_training_unless_groups_say_so():
-    (X, y), rows = noise(N), ROWS["join"]
+    X, y = noise(N)
+    rows = ROWS["join"]
     model = regressor(max_iter=1, early_stopping=True, skorch_callbacks=[KeepHoldout()])
 
     def held_out_copies(**given):
@@ -174,7 +182,8 @@ def test_intervals_cover_new_rows(source):
 
 
 def test_an_identifier_does_not_become_levels_through_its_copies():
-    (X, y), rows = noise(N), ROWS["join"]
+    X, y = noise(N)
+    rows = ROWS["join"]
     table = pd.DataFrame({"x": X[:, 0], "customer": [f"c{i:x}" for i in range(N)]})
     model = regressor(max_iter=1).fit(table.iloc[rows], y[rows])
     assert [column["kind"] for column in model.columns_] == ["number", "ignored"]

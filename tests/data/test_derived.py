@@ -27,7 +27,7 @@ def test_a_value_takes_the_code_of_the_nearest_one_in_training():
 def test_a_pair_has_a_code_of_its_own_if_training_saw_it_in_three_rows(seed):
     rng = np.random.default_rng(seed)
     n_levels = (int(rng.integers(32, 50)), 5, int(rng.integers(32, 50)))
-    old, new = (rng.integers(np.add(n_levels, 1), size=(900, 3)).astype(float) for _ in "ab")
+    old, new = rng.integers(np.add(n_levels, 1), size=(2, 900, 3)).astype(float)
     coder = Derived().with_pairs(np.tile(old, (3, 1)), choose_pairs(0, n_levels))
     seen = sorted({(a, b) for a, _, b in old.tolist() if a and b})
     expected = [seen.index((a, b)) + 1 if (a, b) in seen else 0 for a, _, b in new.tolist()]
@@ -46,7 +46,8 @@ def test_pairs_are_limited_to_the_largest_columns_and_the_commonest_keys(monkeyp
 def test_an_embedding_of_values_learns_what_a_few_knots_cannot():
     rng = np.random.default_rng(0)
     X = rng.integers(30, size=(600, 1))
-    y, options = rng.normal(size=30)[X[:, 0]], {"feature_knots": 3, "max_iter": 10}
+    y = rng.normal(size=30)[X[:, 0]]
+    options = {"feature_knots": 3, "max_iter": 10}
     assert regressor(**options, value_embeddings=True).fit(X, y).score(X, y) > 0.99
     assert regressor(**options).fit(X, y).score(X, y) < 0.6
 

@@ -64,10 +64,12 @@ def test_a_frame_without_labels_of_its_own_is_matched_by_position():
 
 @pytest.mark.parametrize("name", ["y", "sample_weight", "y_val"])
 def test_the_same_index_in_another_order_draws_a_warning(name):
-    given = {"y": pd.Series(y), "sample_weight": pd.Series(y**2), "y_val": pd.Series(y)}
-    regressor(max_iter=1).fit(TABLE, X_val=TABLE, **given | {name: given[name].set_axis(y)})
+    arguments = {"y": pd.Series(y), "sample_weight": pd.Series(y**2), "y_val": pd.Series(y)}
+    with_unrelated_index = arguments | {name: arguments[name].set_axis(y)}
+    regressor(max_iter=1).fit(TABLE, X_val=TABLE, **with_unrelated_index)
+    with_reversed_index = arguments | {name: arguments[name][::-1]}
     with pytest.warns(UserWarning, match=f"^{name} has the index of its table in another order"):
-        regressor(max_iter=1).fit(TABLE, X_val=TABLE, **given | {name: given[name][::-1]})
+        regressor(max_iter=1).fit(TABLE, X_val=TABLE, **with_reversed_index)
 
 
 @pytest.mark.parametrize(("label", "message"), [("c", "has labels"), (None, "has missing")])

@@ -80,7 +80,8 @@ def hourly_times():
 def test_times_on_whole_hours_predict_alike_in_every_form(tmp_path):
     X = hourly_times()
     model = regressor(**FINE).fit(X, Y)
-    expected, seconds = model.predict(X), 1704067200.0 + 3600 * STEP[:, None]
+    expected = model.predict(X)
+    seconds = 1704067200.0 + 3600 * STEP[:, None]
     sknest.to_onnx(model, tmp_path / "model.onnx")
     (served,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"X": seconds})
     assert_allclose(served, expected, atol=1e-9)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from sknest._data.table import Table
 from tests.small import plane, regressor
 
 X, y = plane()
@@ -26,6 +27,11 @@ def with_gaps(cells):
     return [None if gap else cell for cell, gap in zip(cells, GAPS, strict=True)]
 
 
+@pytest.fixture(scope="module")
+def array_predictions():
+    return predictions(X)
+
+
 @pytest.mark.parametrize(
     "convert",
     [
@@ -40,8 +46,34 @@ def with_gaps(cells):
     ],
     ids=["list", "fortran", "tuples", "objects", "big-endian", "reversed", "pandas", "polars"],
 )
-def test_the_container_does_not_change_the_model(convert):
-    assert_array_equal(predictions(convert(X)), predictions(X))
+def test_the_container_does_not_change_the_model(convert, array_predictions):
+    assert_array_equal(predictions(convert(X)), array_predictions)
+
+
+@pytest.mark.parametrize("n_rows", [1, N])
+def test_predict_gathers_the_numbers_of_a_small_table_once(n_rows, monkeypatch):
+    model = regressor(max_iter=1).fit(pd.DataFrame(X), y)
+    columns_read = []
+    numbers = Table.numbers
+
+    def recording_numbers(table, j):
+        columns_read.append(j)
+        return numbers(table, j)
+
+    monkeypatch.setattr(Table, "numbers", recording_numbers)
+    model.predict(pd.DataFrame(X[:n_rows]))
+    assert columns_read == [0, 1, 2]
+
+
+def test_a_block_that_is_read_again_is_a_fresh_copy_with_the_latest_parsed_numbers():
+    table = Table(pd.DataFrame({"c": ["1", "2"]}))
+    columns = np.array([0])
+    table.block(slice(None), columns)[:] = 0
+    assert table.block(slice(1, 2), columns).tolist() == [[2]]
+    table.set_parsed(0, np.array([10.0, 20.0]))
+    assert table.block(slice(None), columns).tolist() == [[10], [20]]
+    table.forget_parsed()
+    assert table.block(slice(None), columns).tolist() == [[1], [2]]
 
 
 def test_read_only_memory_maps_are_accepted(tmp_path, engine):
@@ -57,7 +89,9 @@ def test_read_only_memory_maps_are_accepted(tmp_path, engine):
 @pytest.mark.parametrize("container", [np.array, pd.DataFrame, sparse.csr_array])
 def test_the_callers_data_is_left_unchanged(container):
     holed = np.where(X > 1, np.nan, X)
-    given, target, weight = container(holed.copy()), y.copy(), COUNTS.astype(float)
+    given = container(holed.copy())
+    target = y.copy()
+    weight = COUNTS.astype(float)
     regressor(max_iter=2).fit(given, target, weight).predict(given)
     assert_array_equal(given.toarray() if sparse.issparse(given) else given, holed)
     assert_array_equal(target, y)
@@ -80,7 +114,8 @@ def test_nullable_numbers_equal_floats_with_nan(frame, dtype):
     ("frame", "dtype"), [(pd, "boolean"), (pd, object), (pl, pl.Boolean)], ids=str
 )
 def test_booleans_equal_zeros_and_ones(frame, dtype):
-    odd, high = COUNTS % 2 == 1, COUNTS > 9
+    odd = COUNTS % 2 == 1
+    high = COUNTS > 9
     table = frame.DataFrame(
         {"x": X[:, 0], "high": high, "odd": frame.Series(with_gaps(odd.tolist()), dtype=dtype)}
     )
@@ -90,7 +125,8 @@ def test_booleans_equal_zeros_and_ones(frame, dtype):
 
 @pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT, decimal.Decimal("NaN")], ids=repr)
 def test_every_mark_of_a_missing_cell_equals_nan(missing):
-    cells, floats = X.astype(object), X.copy()
+    cells = X.astype(object)
+    floats = X.copy()
     cells[GAPS, 0], floats[GAPS, 0] = missing, np.nan
     assert_array_equal(predictions(cells), predictions(floats))
 
@@ -151,11 +187,11 @@ def test_a_string_in_a_numeric_column_is_named_at_predict():
 
 @pytest.mark.parametrize("frame", [pd, pl], ids=["pandas", "polars"])
 @pytest.mark.parametrize("names", [["", "X", "weight"], ["a.b", "größe (m²)", "^.*$"]], ids=str)
-def test_any_string_can_name_a_column(frame, names):
+def test_any_string_can_name_a_column(frame, names, array_predictions):
     table = frame.DataFrame(dict(zip(names, X.T, strict=True)))
     model = regressor(max_iter=2).fit(table, y)
     assert model.feature_names_in_.tolist() == names
-    assert_array_equal(model.predict(table), predictions(X))
+    assert_array_equal(model.predict(table), array_predictions)
 
 
 @pytest.mark.parametrize("names", [[5, 3, 1], pd.MultiIndex.from_product([["a"], [1, 2, 3]])])

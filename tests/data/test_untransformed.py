@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-from tests.small import regressor
+from tests.small import classifier, regressor
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=(300, 6))
@@ -43,11 +43,17 @@ SCALERS = [StandardScaler(), MinMaxScaler(), RobustScaler(), QuantileTransformer
 pytestmark = pytest.mark.filterwarnings("ignore:.*far outside its training range")
 
 
+def labels(X):
+    """Most of these tests classify, which is faster: a regression also fits its intervals."""
+    return np.arange(X.shape[0]) % 3 == 0
+
+
 def fit_pipeline(step, X, transform_input=None):
     """Every fourth row is for validation."""
-    y, is_valid = np.sin(np.arange(X.shape[0])), np.arange(X.shape[0]) % 4 == 0
+    y = labels(X)
+    is_valid = np.arange(X.shape[0]) % 4 == 0
     with sklearn.config_context(enable_metadata_routing=True):
-        model = regressor(max_iter=1).set_fit_request(X_val=True, y_val=True)
+        model = classifier(max_iter=1).set_fit_request(X_val=True, y_val=True)
         pipeline = make_pipeline(sklearn.clone(step), model, transform_input=transform_input)
         pipeline.fit(X[~is_valid], y[~is_valid], X_val=X[is_valid], y_val=y[is_valid])
     return model
@@ -59,9 +65,9 @@ def assert_needs_transform_input(step, X):
     assert len(fit_pipeline(step, X, ["X_val"]).validation_scores_) == 1
 
 
-def assert_passes(X, X_val):
-    y, y_val = np.sin(np.arange(X.shape[0])), np.sin(np.arange(X_val.shape[0]))
-    assert len(regressor(max_iter=1).fit(X, y, X_val=X_val, y_val=y_val).validation_scores_) == 1
+def assert_passes(X, X_val, make=classifier):
+    model = make(max_iter=1).fit(X, labels(X), X_val=X_val, y_val=labels(X_val))
+    assert len(model.validation_scores_) == 1
 
 
 @pytest.mark.parametrize("step", [*SCALERS, PCA()], ids=lambda step: type(step).__name__)
@@ -126,9 +132,9 @@ def test_a_few_columns_may_drift_far(n_drifted, factor, shift, decimals):
     ids=["all columns grow", "random walks", "one column explodes", "only a time, after a gap"],
 )
 def test_the_last_tenth_of_a_series_passes(X):
-    assert_passes(X[:270], X[270:])
+    assert_passes(X[:270], X[270:], regressor)
 
 
 @pytest.mark.parametrize("n_rows", [1, 5, 10, 100])
 def test_rows_that_were_only_rounded_pass(n_rows):
-    assert_passes(NORMAL[:200], NORMAL[200:][:n_rows].round(3))
+    assert_passes(NORMAL[:200], NORMAL[200:][:n_rows].round(3), regressor)

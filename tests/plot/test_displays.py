@@ -84,9 +84,8 @@ class TestActivations:
 
     def test_the_range_is_that_of_the_real_inputs(self):
         rows = rng.normal(size=(300, 2))
-        model = NestNetRegressor(3, feature_channels=0, scaling=None, max_iter=1).fit(
-            rows, total(rows)
-        )
+        model = NestNetRegressor(3, feature_channels=0, scaling=None, max_iter=1, n_estimators=1)
+        model.fit(rows, total(rows))
         member = model.nets_[0].module_
         seen = member.network.linears[0](torch.tensor(rows).float() * member.gain).detach()
         display = ActivationDisplay.from_estimator(model, rows)
@@ -96,8 +95,9 @@ class TestActivations:
     def test_what_cannot_be_drawn_is_refused(self, model):
         with pytest.raises(ValueError, match="member must be an integer from 0 to 1"):
             ActivationDisplay.from_estimator(model, X, member=2)
+        linear = NestNetRegressor((), max_iter=1, n_estimators=1).fit(X, y)
         with pytest.raises(ValueError, match="no activations"):
-            ActivationDisplay.from_estimator(NestNetRegressor((), max_iter=1).fit(X, y), X)
+            ActivationDisplay.from_estimator(linear, X)
 
 
 class TestFeatures:
@@ -109,8 +109,10 @@ class TestFeatures:
 
     def test_the_curves_are_what_the_first_layer_reads(self, model):
         display = FeatureActivationDisplay.from_estimator(model, X, features="gaps")
-        rows, member, seen = np.zeros((len(display.x[0]), 4)), model.nets_[0].module_, []
+        rows = np.zeros((len(display.x[0]), 4))
         rows[:, 3] = display.x[0]
+        member = model.nets_[0].module_
+        seen = []
         with member.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
             model.module_(torch.tensor(rows))
         varying = seen[0].detach().numpy()[:, np.ptp(seen[0].detach().numpy(), axis=0) > 0]
@@ -123,8 +125,9 @@ class TestFeatures:
             FeatureActivationDisplay.from_estimator(model, X, features=features)
 
     def test_a_model_without_them_is_refused(self):
+        model = NestNetRegressor(**SMALL, height=1).fit(X, y)
         with pytest.raises(ValueError, match="no feature activations"):
-            FeatureActivationDisplay.from_estimator(NestNetRegressor(height=1).fit(X, y), X)
+            FeatureActivationDisplay.from_estimator(model, X)
 
 
 class TestLosses:
@@ -230,7 +233,8 @@ class TestAllDisplays:
             display.plot(figure)
 
     def test_drawing_changes_neither_the_model_nor_torchs_generator(self, model):
-        before, state = model.predict(X), torch.get_rng_state()
+        before = model.predict(X)
+        state = torch.get_rng_state()
         for display in ActivationDisplay, FeatureActivationDisplay:
             display.from_estimator(model, X)
         assert_array_equal(model.predict(X), before)

@@ -15,7 +15,8 @@ from tests.small import classifier, halves
 
 NAMES = ["$a_$", "$5 to $10", "_private", r"cost in \$"]
 LINE = np.linspace(1, 2, 5)
-CURVE, COUNTS = [LINE[:, None]], [np.ones(3)]
+CURVE = [LINE[:, None]]
+COUNTS = [np.ones(3)]
 ONE_ROW = {"n_parameters": [3], "max_error": [0.1], "error_bound": [0.2], "certified": [True]}
 DISPLAYS = {
     "losses": lambda name: plot.LossCurveDisplay(train_loss=LINE, name=name),
@@ -35,23 +36,28 @@ DISPLAYS = {
 
 @pytest.fixture(autouse=True)
 def _figures():
+    """Leave out the labels of the ticks, which take most of the time to draw."""
     plt.switch_backend("agg")
-    yield
+    with plt.rc_context({"xtick.labelbottom": False, "ytick.labelleft": False}):
+        yield
     plt.close("all")
 
 
 def rendered(figure):
     """Return each piece of text in the picture. Mathtext would come out a letter at a time."""
+    picture = io.StringIO()
     with plt.rc_context({"svg.fonttype": "none"}):
-        figure.savefig(picture := io.StringIO(), format="svg")
-    texts = ElementTree.fromstring(picture.getvalue()).iterfind(".//{*}text")
-    return [(each.text or "").strip() for each in texts]
+        figure.savefig(picture, format="svg")
+    elements = ElementTree.fromstring(picture.getvalue()).iterfind(".//{*}text")
+    return [(element.text or "").strip() for element in elements]
 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("kind", DISPLAYS)
 def test_every_display_shows_a_name_as_it_is_written(kind, name):
-    shown = rendered(DISPLAYS[kind](name).plot().figure_)
+    figure, ax = plt.subplots()
+    DISPLAYS[kind](name).plot(ax)
+    shown = rendered(figure)
     assert name in [text.removesuffix(", training") for text in shown]
 
 
@@ -78,7 +84,8 @@ def test_a_users_own_curves_keep_matplotlibs_markup():
 
 
 def test_the_html_of_an_estimator_escapes_names_levels_and_labels():
-    name, (X, y) = "<u>a</u>", halves()
+    name = "<u>a</u>"
+    X, y = halves()
     table = pd.DataFrame({name: X[:, 0], "kind": np.where(X[:, 1] > 0, name, "b")})
     model = classifier(max_iter=1, monotonic_cst={name: 1}, activation_init="relu")
     page = estimator_html_repr(model.fit(table, np.where(y, name, "b")))

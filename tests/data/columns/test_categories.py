@@ -103,7 +103,8 @@ def test_an_identifier_costs_nothing_and_changes_nothing():
 
 def test_very_many_levels_are_all_learned():
     rng = np.random.default_rng(0)
-    codes, effects = np.arange(40_000) % 10_000, rng.normal(size=10_000)
+    codes = np.arange(40_000) % 10_000
+    effects = rng.normal(size=10_000)
     table = pd.DataFrame({"postcode": [f"P{code}" for code in codes]})
     model = regressor(max_iter=6, batch_size=512)
     model.fit(table, effects[codes] + rng.normal(0, 0.3, 40_000))
@@ -160,7 +161,9 @@ def test_bad_categorical_features_are_refused(table, chosen, message):
 
 def test_a_column_of_very_many_levels_gets_narrow_vectors_and_large_batches():
     codes = np.arange(400_000)[:, None] % 200_000
-    model = NestNetRegressor(categorical_features=[0], n_estimators=1, max_iter=1, random_state=0)
+    model = NestNetRegressor(
+        4, categorical_features=[0], n_estimators=1, max_iter=1, random_state=0
+    )
     model.fit(codes, np.random.default_rng(0).normal(size=400_000))
     assert model.nets_[0].module_.embeddings[0].shape == (200_000, 2)
     assert model.estimator_params_[0]["batch_size"] == 781

@@ -1,6 +1,7 @@
 """Columns that only number the rows."""
 
 import io
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,15 @@ def test_a_counter_is_one_beside_another_that_was_added_after_oversampling():
     assert [column["kind"] for column in columns] == ["ignored"] * 2 + ["number"] * 3
 
 
+def test_a_counter_is_one_after_oversampling_with_gaps_text_and_rounding():
+    rows = np.arange(200).repeat(3)
+    shops = np.array(["north", "south", None])[np.arange(200) % 3]
+    table = with_first("id", np.arange(200)).assign(shop=shops, b=SORTED["b"].where(y == 1))
+    table = table.iloc[rows].reset_index(drop=True)
+    table.loc[::2, "a"] = np.nextafter(table["a"][::2], np.inf)
+    assert first_column(table, y[rows]) == IGNORED  # A join would draw a warning.
+
+
 def test_a_counter_is_one_after_a_join_and_draws_a_warning():
     rows = np.arange(200).repeat(3)
     table = with_first("customer_id", np.arange(200)).iloc[rows].assign(item=np.arange(600) % 7)
@@ -90,9 +100,10 @@ def test_a_stream_learns_an_identifier_that_hardly_repeats_in_its_first_rows(n_s
     table = pd.DataFrame(
         {"store_id": rng.integers(n_stores, size=3200), "z": rng.normal(size=3200)}
     )
-    target, model = 3 * table["store_id"] / n_stores + 0.1 * table["z"], regressor()
-    for start in range(0, 3200, 32):
-        model.partial_fit(table[start : start + 32], target[start : start + 32])
+    target = 3 * table["store_id"] / n_stores + 0.1 * table["z"]
+    model = regressor()
+    for start, stop in pairwise([0, 32, 64, 128, 512, 1600, 3200]):
+        model.partial_fit(table[start:stop], target[start:stop])
     assert model.score(table, target) > 0.9
 
 

@@ -23,7 +23,8 @@ TIMES = pd.Series(
     pd.Timestamp("2022-01-01") + pd.to_timedelta(rng.integers(10**6, size=200), "min")
 )
 TIMES = TIMES.where(np.arange(200) % 9 > 0)
-DAYS, y = TIMES.dt.normalize(), rng.normal(size=200)
+DAYS = TIMES.dt.normalize()
+y = rng.normal(size=200)
 PARIS = TIMES.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")
 
 
@@ -48,11 +49,17 @@ FORMS = {
 }
 
 
+@pytest.fixture(scope="module")
+def model_of_days():
+    return fitted(DAYS)
+
+
 @pytest.mark.parametrize("name", FORMS)
-def test_every_form_of_a_date_gives_the_same_model(name):
-    make, parsed = pl.DataFrame if "polars" in name else pd.DataFrame, pd.DataFrame({"t": DAYS})
-    expected = fitted(DAYS).predict(parsed)
-    assert_array_equal(fitted(DAYS).predict(make({"t": FORMS[name]})), expected)
+def test_every_form_of_a_date_gives_the_same_model(name, model_of_days):
+    make = pl.DataFrame if "polars" in name else pd.DataFrame
+    parsed = pd.DataFrame({"t": DAYS})
+    expected = model_of_days.predict(parsed)
+    assert_array_equal(model_of_days.predict(make({"t": FORMS[name]})), expected)
     assert_array_equal(fitted(FORMS[name], make).predict(parsed), expected)
 
 
@@ -130,8 +137,8 @@ def test_times_that_have_lost_their_zone_draw_a_warning_and_keep_their_clock(fra
 
 
 @pytest.mark.parametrize("cell", [20240101, 1.7e9, "45292", "03/01/2024", pd.Timedelta(days=1)])
-def test_anything_but_a_date_is_refused_in_a_column_of_dates(cell, frame):
-    model = fitted(DAYS, frame)
+def test_anything_but_a_date_is_refused_in_a_column_of_dates(cell, frame, model_of_days):
+    model = model_of_days
     with pytest.raises(ValueError, match="Column 't' held dates in training, but row 1 "):
         model.predict(frame({"t": [None, cell]}))
     assert_array_equal(model.predict(frame({"t": [np.nan]})), model.predict(frame({"t": DAYS[:1]})))
@@ -145,10 +152,8 @@ def test_a_matrix_of_numbers_is_refused_too():
 
 def test_a_model_of_format_1_still_takes_times_as_bare_seconds():
     path = Path(__file__).parents[2] / "fixtures/format_1/regressor.safetensors"
-    model, rows = (
-        sknest.load(path),
-        pd.DataFrame(json.loads(path.with_suffix(".json").read_text())["X"]),
-    )
+    model = sknest.load(path)
+    rows = pd.DataFrame(json.loads(path.with_suffix(".json").read_text())["X"])
     as_times = rows.assign(code=pd.to_datetime(rows["code"], unit="s"))
     assert_array_equal(model.predict(as_times), model.predict(rows))
 

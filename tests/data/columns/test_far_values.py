@@ -25,7 +25,8 @@ def built_in(*years):
 @pytest.mark.parametrize("scaling", ["robust", "standard"])
 def test_every_form_of_the_model_levels_off_one_span_beyond_the_data(scaling, tmp_path):
     model = regressor(scaling=scaling).fit(HOUSES, PRICE)
-    expected, far = model.predict(built_in(1800, 1800, 2100, 2100)), built_in(1799, 0, 2101, 1e30)
+    expected = model.predict(built_in(1800, 1800, 2100, 2100))
+    far = built_in(1799, 0, 2101, 1e30)
     assert expected[2] - expected[0] == pytest.approx(900, rel=0.2)
     with pytest.warns(UserWarning, match="far outside"):
         assert_allclose(model.predict(far), expected)

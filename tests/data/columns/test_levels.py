@@ -115,7 +115,8 @@ def test_a_code_does_not_match_its_neighbour_in_float32():
 
 def test_long_codes_in_a_nullable_column_are_kept_apart(frame):
     codes = [10**18 + 1, 10**18 + 2, None]
-    table, effects = frame({"c": pd.array(codes * 40, dtype="Int64")}), [1.0, 2.0, 3.0]
+    table = frame({"c": pd.array(codes * 40, dtype="Int64")})
+    effects = [1.0, 2.0, 3.0]
     model = regressor(categorical_features=["c"]).fit(table, effects * 40)
     assert set(model.categories_[0]) == set(codes)
     assert_allclose(model.predict(table)[:3], effects, atol=0.1)

@@ -21,7 +21,7 @@ def test_the_units_of_x_and_y_do_not_matter(scaling, seed):
 
 @pytest.mark.parametrize("scaling", ["robust", "standard"])
 def test_unit_spread_near_a_billion_is_resolved(scaling, engine):
-    model = regressor(scaling=scaling, engine=engine).fit(X + 1e9, y + 1e9)
+    model = regressor(scaling=scaling, engine=engine, max_iter=8).fit(X + 1e9, y + 1e9)
     assert model.score(X_TEST + 1e9, Y_TEST + 1e9) > 0.97
 
 
@@ -41,7 +41,8 @@ def test_a_column_that_was_constant_is_ignored_at_predict(scaling):
 
 def test_a_rare_flag_is_not_taken_for_a_constant():
     flag = np.arange(len(X)) % 20 == 0
-    table, target = np.c_[X, 1e-6 * flag], y + 10 * flag
+    table = np.c_[X, 1e-6 * flag]
+    target = y + 10 * flag
     assert regressor().fit(table, target).score(table, target) > 0.97
 
 

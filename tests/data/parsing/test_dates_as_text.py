@@ -31,6 +31,12 @@ def predict(model, cells):
     return model.predict(pd.DataFrame({"c": cells}))
 
 
+@pytest.fixture(scope="module")
+def expected_by_unit():
+    """The predictions of the models that were given parsed days, and parsed minutes."""
+    return {"days": predict(fit(DAYS), DAYS), "minutes": predict(fit(TIMES), TIMES)}
+
+
 @pytest.mark.parametrize(
     "form",
     [
@@ -41,12 +47,13 @@ def predict(model, cells):
         *("%d/%b/%Y:%H:%M:%S +0000", "[%d/%b/%Y:%H:%M:%S +0000]", "%d%b%y:%H:%M:%S", "%d %B %y"),
     ],
 )
-def test_every_way_to_write_a_date_gives_the_model_of_the_dates(form):
-    times = TIMES if "%M" in form else DAYS
+def test_every_way_to_write_a_date_gives_the_model_of_the_dates(form, expected_by_unit):
+    unit = "minutes" if "%M" in form else "days"
+    times = TIMES if unit == "minutes" else DAYS
     cells = times.strftime(form)
     model = fit(cells)
     assert_array_equal(read(model, cells), seconds(times))
-    assert_array_equal(predict(model, cells), predict(fit(times), times))
+    assert_array_equal(predict(model, cells), expected_by_unit[unit])
 
 
 @pytest.mark.parametrize("form", ["%Y-%m", "%b %Y", "%m/%Y"])
@@ -147,7 +154,8 @@ def test_with_several_offsets_each_cell_keeps_its_written_clock(frame):
 
 
 def test_the_graph_of_several_offsets_takes_the_seconds_of_the_written_clock(tmp_path):
-    sknest.to_onnx(model := fit(WITH_OFFSETS), tmp_path / "model.onnx")
+    model = fit(WITH_OFFSETS)
+    sknest.to_onnx(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(None, {"X": seconds(TIMES)[:, None]})
     assert_allclose(found, predict(model, WITH_OFFSETS), atol=1e-9)
@@ -174,10 +182,19 @@ def test_an_offset_after_gmt_lies_east_of_greenwich():
 
 def test_learning_twice_from_one_table_gives_the_same_encoder():
     columns = {"a": WITH_OFFSETS, "b": DAYS, "c": [f"${number}" for number in range(200)]}
-    table, params = Table(pd.DataFrame(columns)), regressor(scaling="robust").get_params()
-    context = ColumnContext(table, slice(None), None, np.zeros(200), False, params, False)
+    table = Table(pd.DataFrame(columns))
+    context = ColumnContext(
+        table=table,
+        rows=slice(None),
+        weight=None,
+        y=np.zeros(200),
+        classifies=False,
+        params=regressor(scaling="robust").get_params(),
+        more_to_come=False,
+    )
     kinds = [record.kind for record in COLUMNS.values()]
-    first, second = Encoder.learn(context, kinds), Encoder.learn(context, kinds)
+    first = Encoder.learn(context, kinds)
+    second = Encoder.learn(context, kinds)
     assert len(first.notations) == 3
     assert first.notations == second.notations == first.relearned(context).notations
     fresh = Table(pd.DataFrame(columns))

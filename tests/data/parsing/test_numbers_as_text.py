@@ -43,15 +43,20 @@ FORMS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def expected():
+    """The predictions of the model that was given the amounts as numbers."""
+    return fit(AMOUNTS).predict(pd.DataFrame({"c": AMOUNTS}))
+
+
 @pytest.mark.parametrize("cells", FORMS, ids=lambda cells: cells[AMOUNTS.argmin()])
-def test_every_way_to_write_a_number_gives_the_model_of_the_numbers(cells):
-    model, clean = fit(cells), pd.DataFrame({"c": AMOUNTS})
+def test_every_way_to_write_a_number_gives_the_model_of_the_numbers(cells, expected):
+    model = fit(cells)
     assert_array_equal(read(model, cells), AMOUNTS)
-    assert_array_equal(model.predict(clean), fit(AMOUNTS).predict(clean))
+    assert_array_equal(model.predict(pd.DataFrame({"c": AMOUNTS})), expected)
 
 
-def test_each_library_of_frames_and_a_list_of_rows_are_read_alike(frame):
-    expected = fit(AMOUNTS).predict(pd.DataFrame({"c": AMOUNTS}))
+def test_each_library_of_frames_and_a_list_of_rows_are_read_alike(frame, expected):
     assert_array_equal(fit(GERMAN, frame).predict(frame({"c": GERMAN})), expected)
     rows = [[cell] for cell in GERMAN]
     assert_array_equal(fit(GERMAN, lambda _: rows).predict(rows), expected)
@@ -130,7 +135,8 @@ def test_the_gaps_that_astype_writes_draw_no_warning():
 
 
 def test_one_row_is_read_as_training_was_in_every_stored_form(tmp_path):
-    model, row = fit(GERMAN), pd.DataFrame({"c": ["1.234"]})
+    model = fit(GERMAN)
+    row = pd.DataFrame({"c": ["1.234"]})
     assert model.columns_[0]["detail"] == "from text, in €, with a decimal comma"
     sknest.save(model, tmp_path / "model.safetensors")
     expected = model.predict(pd.DataFrame({"c": [1234.0]}))
