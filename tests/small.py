@@ -39,7 +39,7 @@ def _small(params):
     small = dict(SMALL)
     if params.get("height") == 1:
         small["feature_channels"] = 0
-    if params.get("height") == 1 or params.get("hidden_layer_sizes") == ():
+    if params.get("height") == 1 or np.size(params.get("hidden_layer_sizes", 1)) == 0:
         small["activation_init"] = "auto"  # It would have no effect, and so draw a warning.
     return small | params
 

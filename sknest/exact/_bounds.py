@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from sknest._utils.labels import are_positions
+
 _NAMES_OF_ENDS = [
     ("min", "max"),
     ("minimum", "maximum"),
@@ -69,11 +71,6 @@ def pairs_in_order(bounds: Any, names: Sequence[str] | None) -> Any:
         f"The labels of bounds must be the feature names, {list(names)!r:.200}; got "
         f"{labels!r:.200}. {_ADVICE}, or correct the labels."
     )
-
-
-def are_positions(labels: Sequence[str]) -> bool:
-    """Tell whether labels count from 0, as pandas makes them when it was given none."""
-    return list(labels) == [str(position) for position in range(len(labels))]
 
 
 def as_builtins(bounds: Any) -> Any:

@@ -43,6 +43,7 @@ def test_a_column_transformer_may_hand_on_a_sparse_matrix():
 def test_worker_processes_give_the_serial_results():
     """One test for searches and for members, as each process has to import torch."""
     model = regressor(max_iter=3, dropout=0.1, n_estimators=2, early_stopping=True)
+    model.set_params(activation_init="auto")
     grid = {"height": [1, 2, 3], "feature_channels": ["auto"], "engine": ["compiled", "torch"]}
     scores = [
         GridSearchCV(model, grid, cv=2, n_jobs=n_jobs, error_score="raise")

@@ -70,7 +70,7 @@ def interrupt_after_training(model, method, n_calls):
     def trace(frame, event, argument):
         nonlocal is_counting
         code = frame.f_code
-        is_counting |= code.co_name == "_adopt"
+        is_counting |= code.co_name == "_commit"
         # In a generator, a tracer's error would skip the handlers. In a finalizer, it is dropped.
         is_generator = code.co_flags & inspect.CO_GENERATOR
         is_ours = frame.f_globals.get("__name__", "").startswith(("sknest", "contextlib"))

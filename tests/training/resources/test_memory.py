@@ -34,7 +34,7 @@ def test_it_is_refused_before_a_member_is_built(limit, monkeypatch, tmp_path):
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces the limit")
 def test_it_is_refused_under_a_real_limit():
     code = (
-        "import psutil, resource, sknest, sknest._estimators.course\n"
+        "import psutil, resource, sknest, sknest._training.steps\n"
         f"model = sknest.NestNetRegressor(**{LARGE}, n_estimators=1)\n"
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1))\n"
         "model.fit([[0], [1]], [0, 1])"
