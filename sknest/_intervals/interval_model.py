@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._intervals.novel_cells import all_extents, find_novel_cells
 from sknest._intervals.novelty import Novelty, widened, widened_in_logs
@@ -25,8 +26,6 @@ class IntervalModel:
         """Return the ends of each target's interval, in an array of shape (n_rows, ..., 2)."""
         targets = ensemble.targets
         assert isinstance(targets, Values)
-        if self.novelty:
-            extents = all_extents(ensemble.encoder, self.novelty.spare_extents)
         chunks = []
         start = 0
         for X in ensemble.chunks(table):
@@ -34,10 +33,7 @@ class IntervalModel:
             start = rows.stop
             with np.errstate(all="ignore"):
                 outputs, log_scales = self.outputs_and_log_scales(ensemble, X)
-                extra = np.zeros_like(log_scales)
-                if self.novelty:
-                    cells = find_novel_cells(ensemble.encoder, extents, table, rows)
-                    extra = self.novelty.deviations(cells, log_scales)
+                extra = self._extra_deviations(ensemble.encoder, table, rows, log_scales)
                 central = outputs[:, targets.central]
                 offsets = self.offsets(targets.loss, central, log_scales, extra, coverage)
                 ends = targets.around(outputs, offsets)
@@ -55,6 +51,7 @@ class IntervalModel:
             )
 
     def outputs_and_log_scales(self, ensemble: Ensemble, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the ensemble's outputs and the `log_scales` for a chunk of encoded rows."""
         assert isinstance(ensemble.targets, Values)
         central = ensemble.targets.central
         folds = np.array(fold_indices(member.settings for member in ensemble.members))
@@ -63,28 +60,45 @@ class IntervalModel:
         disagreements = disagreement(member_outputs[:, central], ensemble.votes, folds).T
         return outputs, self.log_scales(outputs[:, central], disagreements, X)
 
-    def log_scales(self, central: np.ndarray, disagreements: np.ndarray, X: Any) -> np.ndarray:
-        """Return the logarithm of the size of the errors, for each row and target."""
-        columns = [
-            model.log_scales(central[:, target], disagreements[:, target], X)
+    def log_scales(self, outputs: np.ndarray, disagreements: np.ndarray, X: Any) -> np.ndarray:
+        """Return the logarithm of the residuals' scale, of shape (n_rows, n_targets).
+
+        ``outputs`` and ``disagreements`` have that shape too, and X holds the encoded rows.
+        """
+        by_target = [
+            model.log_scales(outputs[:, target], disagreements[:, target], X)
             for target, model in enumerate(self.residual_models)
         ]
-        return np.column_stack(columns)
+        return np.column_stack(by_target)
 
     def offsets(
         self,
         loss: Loss,
-        central: np.ndarray,
+        outputs: np.ndarray,
         log_scales: np.ndarray,
-        extra: np.ndarray,
+        extra_deviations: np.ndarray,
         coverage: float,
     ) -> np.ndarray:
-        """Return the two ends of each row's and target's error, widened by an extra deviation."""
+        """Return the residuals' intervals, of shape (n_rows, n_targets, 2).
+
+        The three arrays have the shape (n_rows, n_targets).
+        """
         by_target = list(zip(self.residual_models, log_scales.T, strict=True))
         offsets = np.stack([model.offsets(logs, coverage) for model, logs in by_target], axis=1)
-        if not extra.any():
+        if not extra_deviations.any():
             return offsets
         if isinstance(loss, LogLink):
-            return widened_in_logs(offsets, np.exp(central), extra, coverage)
+            return widened_in_logs(offsets, np.exp(outputs), extra_deviations, coverage)
         medians = np.column_stack([model.medians(logs) for model, logs in by_target])
-        return widened(offsets, medians, extra, coverage)
+        return widened(offsets, medians, extra_deviations, coverage)
+
+    def _extra_deviations(
+        self, encoder: Encoder, table: Table, rows: slice, log_scales: np.ndarray
+    ) -> np.ndarray:
+        """Return what the novel cells of some rows add, of shape (n_rows, n_targets)."""
+        if self.novelty is not None:
+            extents = all_extents(encoder, self.novelty.spare_extents)
+            cells = find_novel_cells(encoder, extents, table, rows)
+            if len(cells.rows):
+                return self.novelty.deviations(cells, log_scales)
+        return np.zeros_like(log_scales)

@@ -1,4 +1,7 @@
-"""Find the cells of a table that are gaps, unknown levels, or numbers outside their range."""
+"""Find the cells of a table that are gaps, unknown levels, or numbers outside their range.
+
+A column's extents are the two ends of its training range, and its span is their difference.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,13 +13,14 @@ from sknest._data.columns.numbers import Numbers
 from sknest._data.encoder import Encoder
 from sknest._data.table import Index, Table
 
-_FARTHEST = 1e12  # Spans. A greater distance could overflow.
+_MAX_DISTANCE = 1e12  # In spans. A greater distance could overflow.
 
 
 class NovelCells(NamedTuple):
-    """A distance is in spans of the column's range, and is negative below it.
+    """Three vectors, with an entry for each novel cell.
 
-    It is NaN for a gap, an unknown level, and a change in a column that was constant.
+    A distance is in spans from the nearer end of the column's range, and is negative below it. It
+    is NaN for an unknown cell: a gap, a new level, or a change in a column that was constant.
     """
 
     rows: np.ndarray
@@ -24,65 +28,94 @@ class NovelCells(NamedTuple):
     distances: np.ndarray
 
     @staticmethod
-    def joined(parts: Iterable["NovelCells"]) -> "NovelCells":
-        none = NovelCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
-        return NovelCells(*map(np.concatenate, zip(none, *parts, strict=True)))
+    def concatenate(parts: Iterable["NovelCells"]) -> "NovelCells":
+        empty = NovelCells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
+        rows, columns, distances = zip(empty, *parts, strict=True)
+        return NovelCells(np.concatenate(rows), np.concatenate(columns), np.concatenate(distances))
 
-    def where(self, is_kept: np.ndarray) -> "NovelCells":
-        return NovelCells(*(each[is_kept] for each in self))
+    def where(self, mask: np.ndarray) -> "NovelCells":
+        return NovelCells(self.rows[mask], self.columns[mask], self.distances[mask])
+
+    def unknown(self) -> "NovelCells":
+        return self.where(np.isnan(self.distances))
+
+    def out_of_range(self) -> "NovelCells":
+        return self.where(~np.isnan(self.distances))
+
+
+def numeric_groups(encoder: Encoder) -> list[Numbers]:
+    """Return the encoder's groups of numbers and of dates."""
+    return [group for group in encoder.in_use if isinstance(group, Numbers)]
 
 
 def all_extents(encoder: Encoder, spare_extents: np.ndarray) -> np.ndarray:
-    """Return the range of each column of the table: the encoder's, or else the spare one."""
+    """Return each column's extents, of shape (2, n_columns): the encoder's, or else the spare."""
+    groups = [group for group in numeric_groups(encoder) if group.extents.size]
+    if not groups:
+        # This runs for each prediction, and a sparse table may have millions of columns to copy.
+        return spare_extents
     extents = spare_extents.copy()
-    for group in encoder.in_use:
-        if isinstance(group, Numbers) and group.extents.size:
-            extents[:, group.positions] = group.extents
+    for group in groups:
+        extents[:, group.positions] = group.extents
     return extents
 
 
 def find_novel_cells(
     encoder: Encoder, extents: np.ndarray, table: Table, rows: Index
 ) -> NovelCells:
-    """The cells' rows are counted within ``rows``."""
+    """Return the novel cells of some rows of a table. Their rows are counted within ``rows``."""
     if encoder.keeping_sparse(table):
-        return _outside_sparse(extents, table.matrix[rows])
+        return _novel_sparse_numbers(extents, table.matrix[rows])
     parts = []
     for group in encoder.in_use:
         raw = group.read(table, rows)
         if isinstance(group, Numbers):
-            parts.append(_outside_dense(extents, raw, group.positions))
+            parts.append(_novel_numbers(extents, raw, group.positions))
         else:
-            found, places = np.nonzero(group.unseen(raw))
-            parts.append(NovelCells(found, group.positions[places], np.full(len(found), np.nan)))
-    return NovelCells.joined(parts)
+            cell_rows, indices = np.nonzero(group.unseen(raw))
+            distances = np.full(len(cell_rows), np.nan)
+            parts.append(NovelCells(cell_rows, group.positions[indices], distances))
+    return NovelCells.concatenate(parts)
 
 
-def _outside_dense(extents: np.ndarray, raw: np.ndarray, columns: np.ndarray) -> NovelCells:
+def _novel_numbers(extents: np.ndarray, values: np.ndarray, columns: np.ndarray) -> NovelCells:
+    """``values`` is a dense matrix of those columns of the table."""
     low, high = extents[:, columns]
-    rows, places = np.nonzero(~((low <= raw) & (raw <= high)))
-    return _measured(extents, rows, columns[places], raw[rows, places])
+    is_inside = (low <= values) & (values <= high)  # False for a gap too.
+    rows, indices = np.nonzero(~is_inside)
+    return _with_distances(extents, rows, columns[indices], values[rows, indices])
 
 
-def _outside_sparse(extents: np.ndarray, matrix: sparse.csr_array) -> NovelCells:
-    """Read the zeros only of the columns whose range does not hold zero."""
-    (low, high), X = extents, sparse.coo_array(matrix, dtype=np.float64, copy=True)
+def _novel_sparse_numbers(extents: np.ndarray, matrix: sparse.csr_array) -> NovelCells:
+    X = sparse.coo_array(matrix, dtype=np.float64, copy=True)
     X.sum_duplicates()
-    holds_zero = (low <= 0) & (high >= 0)
-    is_outside = holds_zero[X.col] & ~((low[X.col] <= X.data) & (X.data <= high[X.col]))
-    entries = _measured(extents, X.row[is_outside], X.col[is_outside], X.data[is_outside])
-    full = np.flatnonzero(~holds_zero)
-    return NovelCells.joined([entries, _outside_dense(extents, X.tocsr()[:, full].toarray(), full)])
+    low, high = extents
+    zero_is_inside = (low <= 0) & (high >= 0)
+
+    # In a column whose range holds zero, only a stored entry can be novel.
+    is_inside = (low[X.col] <= X.data) & (X.data <= high[X.col])
+    is_novel = zero_is_inside[X.col] & ~is_inside
+    among_entries = _with_distances(extents, X.row[is_novel], X.col[is_novel], X.data[is_novel])
+
+    # The other columns are read whole.
+    columns = np.flatnonzero(~zero_is_inside)
+    in_other_columns = _novel_numbers(extents, X.tocsr()[:, columns].toarray(), columns)
+    return NovelCells.concatenate([among_entries, in_other_columns])
 
 
 @np.errstate(all="ignore")
-def _measured(
+def _with_distances(
     extents: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray
 ) -> NovelCells:
-    (low, high), values = extents[:, columns] / 2, values / 2  # Halves cannot overflow.
-    distances = ((values - values.clip(low, high)) / (high - low)).clip(-_FARTHEST, _FARTHEST)
+    """Measure cells that are not within their extents, and drop those that are not novel."""
+    # The difference of two halves cannot overflow.
+    low, high = extents[:, columns] / 2
+    values = values / 2
+    distances = (values - values.clip(low, high)) / (high - low)
+    distances = distances.clip(-_MAX_DISTANCE, _MAX_DISTANCE)
+
     # A constant column has no span to measure by. A gap in one most likely hides the constant.
     is_constant = low == high
-    is_the_same = np.isnan(values) | np.isclose(values, low, rtol=1e-6, atol=0)
-    cells = NovelCells(rows, columns, np.where(is_constant, np.nan, distances))
-    return cells.where(~(is_constant & is_the_same))
+    distances[is_constant] = np.nan
+    is_unchanged = np.isnan(values) | np.isclose(values, low, rtol=1e-6, atol=0)
+    return NovelCells(rows, columns, distances).where(~(is_constant & is_unchanged))

@@ -1,4 +1,4 @@
-"""How far a target may lie from its prediction: the stored summary behind prediction intervals."""
+"""The distribution of one target's residuals, as it is stored for prediction intervals."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,73 +9,97 @@ from scipy import sparse, special
 from sknest._utils.rules import require
 
 MAX_TARGETS = 32
+
+# The features of a row are numbered. Two come from the model, and the encoded columns follow them.
+OUTPUT_FEATURE = 0
+DISAGREEMENT_FEATURE = 1
 N_OWN_FEATURES = 2
-"""The clues to a row's error are its output, the members' disagreement, and its encoded columns."""
+
+VOTE_FLOOR = 1e-12  # Added to the votes, so that members who all have none can be averaged.
+_VARIANCE_FLOOR = 1e-18  # A single member does not vary, and zero has no logarithm.
 
 
 @dataclass(frozen=True, eq=False)
 class ResidualModel:
-    """The errors of one target: a scale for each row, and the quantiles of errors in that scale.
+    """A scale for each row, and the quantiles of the residuals in units of that scale.
 
-    The scale's logarithm is a sum of piecewise linear functions, each of one clue. Rows of small
-    and of large scale have quantiles of their own, as their errors may differ in shape.
+    The logarithm of the scale is a sum of piecewise linear functions, each of one feature. The
+    residuals of quiet and of noisy rows may differ in shape, so there may be several sets of
+    quantiles. A row interpolates between them by its scale.
     """
 
-    features: tuple[int, ...]
-    knots: tuple[np.ndarray, ...]
-    heights: tuple[np.ndarray, ...]
-    centres: np.ndarray  # The logarithm of the scale at which each row of quantiles holds.
-    logits: np.ndarray  # Of the quantiles' levels.
-    quantiles: np.ndarray
-    n_rows: int  # The independent ones that each row of quantiles is worth.
+    features: tuple[int, ...]  # The number of the feature that each function reads.
+    knots: tuple[np.ndarray, ...]  # Of each function.
+    heights: tuple[np.ndarray, ...]  # Each function's values at its knots.
+    centres: np.ndarray  # (n_sets,): the log scale at which each set of quantiles holds.
+    logits: np.ndarray  # (n_levels,): the logits of the quantiles' levels.
+    quantiles: np.ndarray  # (n_sets, n_levels)
+    n_rows: int  # The effective number of rows behind each set.
 
-    def log_scales(self, output: np.ndarray, unrest: np.ndarray, X: Any) -> np.ndarray:
-        """Return the logarithm of each row's scale."""
-        columns = [j for j in self.features if j >= N_OWN_FEATURES]
-        part = X[:, np.array(columns, dtype=int) - N_OWN_FEATURES]
-        found = dict(zip(columns, part.toarray().T if sparse.issparse(X) else part.T, strict=True))
-        found |= {0: output, 1: unrest}
-        logs = np.zeros(len(output))
-        for j, knots, heights in zip(self.features, self.knots, self.heights, strict=True):
-            logs += np.interp(found[j], knots, heights)
-        return logs
+    def log_scales(self, outputs: np.ndarray, disagreements: np.ndarray, X: Any) -> np.ndarray:
+        """Return the logarithm of each row's scale. X holds the encoded rows, dense or sparse."""
+        column_features = [feature for feature in self.features if feature >= N_OWN_FEATURES]
+        columns = X[:, np.array(column_features, dtype=int) - N_OWN_FEATURES]
+        if sparse.issparse(columns):
+            columns = columns.toarray()
+        values = dict(zip(column_features, columns.T, strict=True))
+        values[OUTPUT_FEATURE] = outputs
+        values[DISAGREEMENT_FEATURE] = disagreements
 
-    def offsets(self, logs: np.ndarray, coverage: float) -> np.ndarray:
-        """Return the least and the most of each row's error, of shape (n_rows, 2)."""
-        ends = np.array([self._ends(each, coverage) for each in self.quantiles]).T
-        return (np.exp(logs) * [np.interp(logs, self.centres, end) for end in ends]).T
+        log_scales = np.zeros(len(outputs))
+        for feature, knots, heights in zip(self.features, self.knots, self.heights, strict=True):
+            log_scales += np.interp(values[feature], knots, heights)
+        return log_scales
 
-    def medians(self, logs: np.ndarray) -> np.ndarray:
-        """Return the median of each row's error."""
-        middles = [np.interp(0, self.logits, each) for each in self.quantiles]
-        return np.exp(logs) * np.interp(logs, self.centres, middles)
+    def offsets(self, log_scales: np.ndarray, coverage: float) -> np.ndarray:
+        """Return the interval of each row's residual, of shape (n_rows, 2)."""
+        ends_by_set = np.array([self._ends(quantiles, coverage) for quantiles in self.quantiles])
+        lower = np.interp(log_scales, self.centres, ends_by_set[:, 0])
+        upper = np.interp(log_scales, self.centres, ends_by_set[:, 1])
+        return (np.exp(log_scales) * [lower, upper]).T
+
+    def medians(self, log_scales: np.ndarray) -> np.ndarray:
+        """Return the median of each row's residual."""
+        medians_by_set = [np.interp(0, self.logits, quantiles) for quantiles in self.quantiles]
+        return np.exp(log_scales) * np.interp(log_scales, self.centres, medians_by_set)
 
     def _ends(self, quantiles: np.ndarray, coverage: float) -> np.ndarray:
         """Leave equal tails, unless that would leave out the prediction itself."""
-        below = special.expit(np.interp(0, quantiles, self.logits))
-        start = np.clip((1 - coverage) / 2, below - coverage, below)
-        ends = np.interp(special.logit([start, start + coverage]), self.logits, quantiles)
-        return ends.clip([-np.inf, 0], [0, np.inf])
+        level_of_zero = special.expit(np.interp(0, quantiles, self.logits))
+        lower_level = np.clip((1 - coverage) / 2, level_of_zero - coverage, level_of_zero)
+        logits = special.logit([lower_level, lower_level + coverage])
+        lower, upper = np.interp(logits, self.logits, quantiles)
+        return np.array([min(lower, 0.0), max(upper, 0.0)])
 
     def check(self) -> None:
-        lengths = [list(map(len, each)) for each in (self.knots, self.heights)]
-        fits = (
-            lengths[0] == lengths[1] and len(self.features) == len(self.knots) and all(lengths[0])
+        """Raise ValueError unless the stored tables agree with each other."""
+        n_knots = [len(knots) for knots in self.knots]
+        sizes_agree = (
+            len(self.features) == len(self.knots)
+            and n_knots == [len(heights) for heights in self.heights]
+            and 0 not in n_knots
+            and self.quantiles.shape == (len(self.centres), len(self.logits))
+            and self.quantiles.size > 0
         )
-        fits &= self.quantiles.shape == (len(self.centres), len(self.logits))
-        require(fits and self.quantiles.size, "the intervals' tables differ in size")
-        rising = (*self.knots, self.centres, self.logits, self.quantiles)
-        require(all((np.diff(a) >= 0).all() for a in rising), "an interval's table is out of order")
+        require(sizes_agree, "the intervals' tables differ in size")
+        for table in (*self.knots, self.centres, self.logits, self.quantiles):
+            require((np.diff(table) >= 0).all(), "an interval's table is out of order")
 
 
-def disagreement(outputs: np.ndarray, votes: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Return the logarithm of the spread of ``outputs[member]`` among members of one fold.
+def disagreement(member_outputs: np.ndarray, votes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Return the log standard deviation of the outputs, among the members that share a fold.
 
-    Only those can be compared on a held-out row. For a new row, the full folds are averaged.
+    All three arrays have a first axis for the members, which the result lacks. Only the members of
+    one fold can be compared on a held-out row. So for a new row too they are compared within each
+    fold, and the results are averaged over the folds that have the most members.
     """
-    sizes, logs = np.bincount(places), []
-    for place in np.flatnonzero(sizes == sizes.max()):
-        own, share = outputs[places == place], votes[places == place] + 1e-12
-        departures = own - np.average(own, axis=0, weights=share)
-        logs.append(np.log(np.average(departures**2, axis=0, weights=share) + 1e-18) / 2)
-    return np.mean(logs, axis=0)
+    fold_sizes = np.bincount(folds)
+    log_deviations = []
+    for fold in np.flatnonzero(fold_sizes == fold_sizes.max()):
+        in_fold = folds == fold
+        outputs = member_outputs[in_fold]
+        weights = votes[in_fold] + VOTE_FLOOR
+        mean = np.average(outputs, axis=0, weights=weights)
+        variance = np.average((outputs - mean) ** 2, axis=0, weights=weights)
+        log_deviations.append(np.log(variance + _VARIANCE_FLOOR) / 2)
+    return np.mean(log_deviations, axis=0)
