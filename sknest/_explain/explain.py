@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import read_weights
 from sknest._data.table import Table
-from sknest._explain.masked_rows import MaskedRows, as_cells
-from sknest._explain.shapley import FoldedWalk, Walk, shapley_values
+from sknest._explain.folded_predictor import FoldedPredictor
+from sknest._explain.masked_rows import MaskedRowPredictor, as_cells
+from sknest._explain.shapley import PathPredictor, shapley_values
 from sknest._model.estimator_interface import EnsembleEstimator
 
 MAX_VALUES = 2**30
@@ -60,44 +61,44 @@ def explain(model: Any, X: Any, background: Any, *, background_weight: Any = Non
     >>> sknest.explain(model, [[1, 2]], background=[[0, 0]]).values.round().tolist()
     [[3.0, -2.0]]
     """
-    method = "predict_proba" if hasattr(model, "fit") and is_classifier(model) else "predict"
-    if not hasattr(model, method):
-        raise TypeError(
-            f"explain takes a fitted model with {method}, then X and a background; got a "
-            f"{type(model).__name__}."
-        )
+    method = _method_to_explain(model)
     check_is_fitted(model)
     model = getattr(model, "best_estimator_", model)
-    predict, table, others = getattr(model, method), Table(X), Table(background)
+    predict = getattr(model, method)
+
+    table = Table(X)
+    background_table = Table(background)
     n_rows, n_columns = table.shape
     if n_columns > MAX_COLUMNS:
         raise ValueError(
             f"explain takes at most {MAX_COLUMNS:,} columns, as its time grows with their square; "
             f"got {n_columns:,}. Select columns by feature_importances_, and fit on those."
         )
-    weight = read_weights(background_weight, others.shape[0], "background_weight")
-    if not weight.any():
-        raise ValueError("background_weight must contain a non-zero number; got only zeros.")
-    weight = weight / weight.sum()
-    base = np.tensordot(weight, np.asarray(predict(background), dtype=float), 1)
-    if (count := n_rows * n_columns * base.size) > MAX_VALUES:
+    weight = _normalized_weights(background_weight, background_table.shape[0])
+    base_value = np.tensordot(weight, np.asarray(predict(background), dtype=float), 1)
+    n_values = n_rows * n_columns * base_value.size
+    if n_values > MAX_VALUES:
         raise ValueError(
             f"explain returns at most {MAX_VALUES:,} values, one for each row, column and output; "
-            f"these rows need {count:,}. Explain fewer at a time."
+            f"these rows need {n_values:,}. Explain fewer at a time."
         )
     predict(X)  # It refuses a table that does not suit the model.
-    walk = _folded_walk(model, table, others) or _predicting_walk(predict, X, background, n_rows)
+
+    predictor = _folded_predictor(model, table, background_table)
+    if predictor is None:
+        predictor = MaskedRowPredictor(predict, X, background, n_rows)
     with np.errstate(all="ignore"):
-        values = shapley_values(walk, (n_rows, n_columns, base.size), weight)
+        values = shapley_values(predictor, (n_rows, n_columns, base_value.size), weight)
     if not np.isfinite(values).all():
         raise ValueError(
-            "The prediction overflowed for a blend of a row and a background row. Clip X, or fit "
-            'with scaling="robust".'
+            "The prediction overflowed for a row with some values from X and the others from the "
+            'background. Clip X, or fit with scaling="robust".'
         )
+
     names = table.names or getattr(model, "feature_names_in_", [f"x{j}" for j in range(n_columns)])
     return _Explanation(
-        values=values.reshape(n_rows, n_columns, *base.shape),
-        base_values=base[None].repeat(n_rows, axis=0),
+        values=values.reshape(n_rows, n_columns, *base_value.shape),
+        base_values=base_value[None].repeat(n_rows, axis=0),
         data=as_cells(X),
         feature_names=list(map(str, names)),
     )
@@ -109,8 +110,26 @@ class _Explanation(Bunch):
     values = property(itemgetter("values"))  # type: ignore[assignment]
 
 
-def _folded_walk(model: Any, table: Table, background: Table) -> Walk | None:
-    """Return the fast walk, if each input of the model's layers comes from one of these columns."""
+def _method_to_explain(model: Any) -> str:
+    # is_classifier fails on an object that is no estimator.
+    method = "predict_proba" if hasattr(model, "fit") and is_classifier(model) else "predict"
+    if not hasattr(model, method):
+        raise TypeError(
+            f"explain takes a fitted model with {method}, then X and a background; got a "
+            f"{type(model).__name__}."
+        )
+    return method
+
+
+def _normalized_weights(background_weight: Any, n_rows: int) -> np.ndarray:
+    weight = read_weights(background_weight, n_rows, "background_weight")
+    if not weight.any():
+        raise ValueError("background_weight must contain a non-zero number; got only zeros.")
+    return weight / weight.sum()
+
+
+def _folded_predictor(model: Any, table: Table, background: Table) -> PathPredictor | None:
+    """Return the fast predictor, if each input of the model's layers comes from one column."""
     if not isinstance(model, EnsembleEstimator) or model._has_own_predictions():
         return None
     ensemble = model._current_ensemble()
@@ -118,15 +137,4 @@ def _folded_walk(model: Any, table: Table, background: Table) -> Walk | None:
         return None
     targets = ensemble.targets
     decode = partial(targets.loss.link, np) if targets.loss.classifies else targets.decide
-    return FoldedWalk(ensemble, table, background, decode)
-
-
-def _predicting_walk(predict: Any, X: Any, background: Any, n_rows: int) -> Walk:
-    blender = MaskedRows(X, background)
-
-    def walk(rows: np.ndarray, others: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        is_own = masks.swapaxes(1, 2)
-        sources = np.where(is_own, rows[:, None, None, None], n_rows + others[:, None, None])
-        return np.asarray(predict(blender.blend(sources.reshape(-1, masks.shape[1]))), dtype=float)
-
-    return walk
+    return FoldedPredictor(ensemble, table, background, decode)

@@ -21,7 +21,7 @@ def measure_importances(ensemble: Ensemble, data: EncodedData, n_columns: int) -
         return None
     n_rows = len(data.y)
     n_pairs = min(n_rows, int(np.clip(n_rows // 8, _MIN_PAIRS, _MAX_PAIRS)))
-    rows = draw_by_weight(data.weight, n_pairs)
+    rows = draw_by_weight(data.weight, n_pairs)  # Each is paired with the one before it.
 
     reader = RowReader(ensemble, data)
     chunk_rows = reader.chunk_rows
@@ -35,7 +35,10 @@ def measure_importances(ensemble: Ensemble, data: EncodedData, n_columns: int) -
 def update_importances(
     before: np.ndarray | None, of_new_rows: np.ndarray | None, n_new_rows: int
 ) -> np.ndarray | None:
-    """Let the importances of a few rows move those so far only a little."""
+    """Merge the importances of one ``partial_fit`` call into those of the calls before it.
+
+    The earlier ones count as `_MIN_PAIRS` rows, so a few new rows move them only a little.
+    """
     if before is None or of_new_rows is None:
         return of_new_rows
     total = before * _MIN_PAIRS + of_new_rows * n_new_rows

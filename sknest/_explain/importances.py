@@ -2,7 +2,10 @@
 
 Between two rows, a function of one variable acts as the slope of its secant. The folded network is
 then linear, and an input's share of the difference in the outputs is its own difference times a
-product of matrices. This is the rescale rule of Shrikumar, Greenside and Kundaje's DeepLIFT (2017).
+product of matrices. This is the rescale rule of Shrikumar, Greenside and Kundaje's DeepLIFT (2017),
+who call that product the input's multiplier.
+
+As in the folded form, a matrix has a row for each neuron and a column for each sample.
 """
 
 from collections.abc import Iterable
@@ -15,75 +18,101 @@ from sknest._model.ensemble import Ensemble
 from sknest._model.folded import Affine, Inputs, SplitMember
 from sknest._model.losses import Softmax
 
-_SAME = 1e-10  # Closer inputs have a secant that is all rounding.
+_MIN_DIFFERENCE = 1e-10  # The secant between closer inputs is all rounding.
 
 
 def importances(ensemble: Ensemble, chunks: Iterable[Any], n_columns: int) -> np.ndarray:
-    """Return each column's part of the absolute shares, between each encoded row and the next.
+    """Return each column's part of the absolute `contributions`, over chunks of encoded rows.
 
-    Each pair probes the outputs in a random direction, so that their number costs nothing.
+    Each pair of rows projects the outputs on a random direction, so their number costs nothing.
     """
-    rng, total = np.random.default_rng(0), np.zeros(n_columns)
+    rng = np.random.default_rng(0)
+    totals = np.zeros(n_columns)
     for X in chunks:
-        if X.shape[0] == 1:  # A lone row is compared with the centre.
-            X = sparse.csr_array([[1.0], [0.0]]) @ X
-        probes = rng.normal(size=(ensemble.targets.n_outputs, X.shape[0]))
+        if X.shape[0] == 1:
+            X = sparse.csr_array([[1.0], [0.0]]) @ X  # A lone row is paired with a row of zeros.
+        directions = rng.normal(size=(ensemble.targets.n_outputs, X.shape[0]))
         if isinstance(ensemble.targets.loss, Softmax):  # What moves all logits alike does nothing.
-            probes -= probes.mean(axis=0)
-        probes /= np.linalg.norm(probes, axis=0).clip(min=_SAME)
-        total += abs(shares(ensemble, X, probes, n_columns)).sum(axis=1)
-    return total / (total.sum() or 1)
+            directions -= directions.mean(axis=0)
+        directions /= np.linalg.norm(directions, axis=0).clip(min=_MIN_DIFFERENCE)
+        totals += abs(contributions(ensemble, X, directions, n_columns)).sum(axis=1)
+    return totals / (totals.sum() or 1)
 
 
-def shares(ensemble: Ensemble, X: Any, probes: np.ndarray, n_columns: int) -> Any:
-    """Share out how far each row's outputs lie, along its probe, from those of the row before.
+def contributions(ensemble: Ensemble, X: Any, directions: np.ndarray, n_columns: int) -> Any:
+    """Split the difference between each row's outputs and the previous row's among the columns.
 
-    Two columns take half each of what their pair's code does.
+    ``directions`` has the shape (n_outputs, n_rows), and each difference is taken along its row's.
+    The result has the shape (n_columns, n_rows), and is sparse if X is.
     """
-    encoded = (_of_entries if sparse.issparse(X) else _of_cells)(ensemble, X, probes)
-    return sum(_adder(each, n_columns) @ encoded for each in ensemble.encoder.sources.T) / 2
+    if sparse.issparse(X):
+        by_encoded_column = _sparse_contributions(ensemble, X, directions)
+    else:
+        by_encoded_column = _dense_contributions(ensemble, X, directions)
+    # Each encoded column has two sources, which take half each. Only for a pair's code they differ.
+    first, second = (
+        _summing_matrix(sources, n_columns) @ by_encoded_column
+        for sources in ensemble.encoder.sources.T
+    )
+    return (first + second) / 2
 
 
-def _of_cells(ensemble: Ensemble, X: np.ndarray, probes: np.ndarray) -> np.ndarray:
-    x, found = Inputs(np, np.ascontiguousarray(X.T)), np.zeros(X.shape[::-1])
+def _dense_contributions(ensemble: Ensemble, X: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    n_rows, n_encoded = X.shape
+    x = Inputs(np, np.ascontiguousarray(X.T))
+    total = np.zeros((n_encoded, n_rows))
     for member, factor in ensemble.opened:
-        inputs, own = member.inputs(x), probes * factor
-        g = member.layers[0].weight.T @ _at_first_layer(member, inputs, x, own)
-        g[: member.skip.shape[1]] += member.skip.T @ own
-        found += _adder(member.sources, len(found)) @ (g * _difference(inputs))
-    return found
+        inputs = member.inputs(x)
+        at_outputs = directions * factor
+        multipliers = member.layers[0].weight.T @ _backpropagate(member, inputs, x, at_outputs)
+        multipliers[: member.skip.shape[1]] += member.skip.T @ at_outputs
+        total += _summing_matrix(member.sources, n_encoded) @ (multipliers * _differences(inputs))
+    return total
 
 
-def _of_entries(ensemble: Ensemble, X: sparse.csr_array, probes: np.ndarray) -> sparse.csc_array:
-    """The same for sparse rows: only where they differ is there a share."""
-    changes = (X - X[np.arange(X.shape[0]) - 1]).tocoo()
-    x, slopes = Inputs(np, X.T), np.zeros(changes.nnz)
+def _sparse_contributions(
+    ensemble: Ensemble, X: sparse.csr_array, directions: np.ndarray
+) -> sparse.csc_array:
+    """Only the entries in which two rows differ contribute, so only those are computed."""
+    n_rows, n_encoded = X.shape
+    differences = (X - X[np.arange(n_rows) - 1]).tocoo()
+    rows, columns = differences.row, differences.col
+    x = Inputs(np, X.T)
+    multipliers = np.zeros(differences.nnz)
     for member, factor in ensemble.opened:
-        g = _at_first_layer(member, x.columns, x, probes * factor)
-        slopes += np.vecdot(member.layers[0].weight.T[changes.col], g.T[changes.row])
-    return sparse.csc_array((slopes * changes.data, (changes.col, changes.row)), X.shape[::-1])
+        at_first_layer = _backpropagate(member, x.columns, x, directions * factor)
+        multipliers += np.vecdot(member.layers[0].weight.T[columns], at_first_layer.T[rows])
+    return sparse.csc_array((multipliers * differences.data, (columns, rows)), (n_encoded, n_rows))
 
 
-def _at_first_layer(member: SplitMember, inputs: Any, x: Inputs, probes: np.ndarray) -> np.ndarray:
-    """Return the secant slopes of the probed outputs, in the results of the first matrix."""
-    values, g = [inputs], probes
+def _backpropagate(
+    member: SplitMember, inputs: Any, x: Inputs, at_outputs: np.ndarray
+) -> np.ndarray:
+    """Carry the multipliers from a member's outputs back to the results of its first matrix."""
+    activations = [inputs]
     for step in member.layers:
-        values.append(step(values[-1], x))
-    for index in range(len(member.layers) - 1, 0, -1):
-        if isinstance(step := member.layers[index], Affine):
-            g = step.weight.T @ g
+        activations.append(step(activations[-1], x))
+
+    multipliers = at_outputs
+    for index in reversed(range(1, len(member.layers))):
+        step = member.layers[index]
+        if isinstance(step, Affine):
+            multipliers = step.weight.T @ multipliers
         else:
-            run, rise = map(_difference, values[index : index + 2])
-            run[np.abs(run) < _SAME] = np.inf
-            g *= rise / run
-    return g
+            run = _differences(activations[index])
+            rise = _differences(activations[index + 1])
+            run[np.abs(run) < _MIN_DIFFERENCE] = np.inf
+            multipliers *= rise / run
+    return multipliers
 
 
-def _difference(h: np.ndarray) -> np.ndarray:
-    return h - np.roll(h, 1, axis=1)
+def _differences(values: np.ndarray) -> np.ndarray:
+    """Subtract from each sample the one before it, and from the first the last."""
+    return values - np.roll(values, 1, axis=1)
 
 
-def _adder(targets: np.ndarray, n_targets: int) -> sparse.csc_array:
-    """Return the matrix that adds row ``i`` to row ``targets[i]``."""
-    entries = np.ones(len(targets)), targets, np.arange(len(targets) + 1)
-    return sparse.csc_array(entries, shape=(n_targets, len(targets)))
+def _summing_matrix(destinations: np.ndarray, n_rows: int) -> sparse.csc_array:
+    """Return the matrix that adds row ``i`` of another to row ``destinations[i]``."""
+    n_sources = len(destinations)
+    entries = np.ones(n_sources), destinations, np.arange(n_sources + 1)
+    return sparse.csc_array(entries, shape=(n_rows, n_sources))

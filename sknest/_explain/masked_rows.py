@@ -1,5 +1,6 @@
-"""Rows that take some columns from one row and the rest from another, in the table's own form."""
+"""Predict for masked rows by building them, as a table of the same kind as the user's."""
 
+from collections.abc import Callable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,6 +10,39 @@ from scipy import sparse
 from sknest._data.table import as_array
 
 
+class MaskedRowPredictor:
+    """A `PathPredictor` for any model. It needs only the model's method that predicts."""
+
+    def __init__(self, predict: Callable[[Any], Any], X: Any, background: Any, n_rows: int) -> None:
+        self.predict = predict
+        self.is_sparse = sparse.issparse(X)
+        self.stacked = _stack(X, background)
+        self.first_background_row = n_rows
+
+    def __call__(
+        self, rows: np.ndarray, background_rows: np.ndarray, masks: np.ndarray
+    ) -> np.ndarray:
+        n_columns = masks.shape[1]
+        # The stacked row that each cell comes from, of shape (n_rows, n_paths, n_steps, n_columns).
+        sources = np.where(
+            masks.swapaxes(1, 2),
+            rows[:, None, None, None],
+            self.first_background_row + background_rows[:, None, None],
+        )
+        return np.asarray(self.predict(self._gather(sources.reshape(-1, n_columns))), dtype=float)
+
+    def _gather(self, sources: np.ndarray) -> Any:
+        """Return a table whose cell (i, j) is that of the stacked row ``sources[i, j]``."""
+        if isinstance(self.stacked, np.ndarray):
+            cells = np.take_along_axis(self.stacked, sources, axis=0)
+            return sparse.csr_array(cells) if self.is_sparse else cells
+        columns = [
+            nw.maybe_reset_index(self.stacked[rows, [column]])
+            for column, rows in enumerate(sources.T)
+        ]
+        return nw.concat(columns, how="horizontal").to_native()
+
+
 def as_cells(X: Any) -> np.ndarray:
     """Return a table as one dense array, of objects if its columns differ in kind."""
     frame = nw.from_native(X, eager_only=True, pass_through=True)
@@ -16,53 +50,47 @@ def as_cells(X: Any) -> np.ndarray:
         return X.toarray() if sparse.issparse(X) else as_array(X)
     if all(dtype.is_numeric() for dtype in frame.schema.values()):
         return frame.to_numpy()
-    return np.column_stack([np.fromiter(each.to_list(), object) for each in frame.iter_columns()])
+    columns = [np.fromiter(column.to_list(), object) for column in frame.iter_columns()]
+    return np.column_stack(columns)
 
 
-def _kind(X: Any) -> str:
-    return f"{type(X).__module__.partition('.')[0]}.{type(X).__name__}"
+def _stack(X: Any, background: Any) -> Any:
+    """Return the rows of X and then the background's, as an array or as a narwhals frame."""
+    frames = [nw.from_native(rows, eager_only=True, pass_through=True) for rows in (X, background)]
+    libraries = {getattr(frame, "implementation", None) for frame in frames}  # None for an array.
+    if len(libraries) > 1:
+        raise TypeError(
+            f"X and background must be tables of one kind; got {_type_name(X)} and "
+            f"{_type_name(background)}. Convert one of them."
+        )
+    if libraries == {None}:
+        return np.concatenate([as_cells(X), as_cells(background)])
+    return nw.maybe_reset_index(nw.concat(_with_common_columns(*frames)))
 
 
-def _with_common_types(first: nw.DataFrame, second: nw.DataFrame) -> list[nw.DataFrame]:
-    """pandas finds a column's common type as it stacks frames. Other libraries insist on one."""
-    if missing := [name for name in first.columns if name not in second.columns]:
+def _type_name(X: Any) -> str:
+    library, _, _ = type(X).__module__.partition(".")
+    return f"{library}.{type(X).__name__}"
+
+
+def _with_common_columns(X: nw.DataFrame, background: nw.DataFrame) -> list[nw.DataFrame]:
+    """Give two frames the same columns, with types that allow them to be stacked."""
+    missing = [name for name in X.columns if name not in background.columns]
+    if missing:
         raise ValueError(f"background must have all columns of X, but lacks {missing!r:.200}.")
-    second = second.select(first.columns)
-    if first.implementation.is_pandas_like():
-        return [first, second]
+    background = background.select(X.columns)
+    if X.implementation.is_pandas_like():
+        return [X, background]  # pandas finds a common type by itself. The others insist on one.
+
     casts = []
-    for name, other in second.schema.items():
-        if (own := first.schema[name]) != other:
-            if own.is_numeric() and other.is_numeric():
-                other = nw.Float64()
-            elif isinstance(other, nw.Categorical | nw.Enum):
-                other = nw.String()
-            casts.append(nw.col(name).cast(other))
-    return [first.with_columns(casts), second.with_columns(casts)]
-
-
-class MaskedRows:
-    """Holds the rows of two tables, those of the first coming first."""
-
-    def __init__(self, first: Any, second: Any) -> None:
-        frames = [nw.from_native(X, eager_only=True, pass_through=True) for X in (first, second)]
-        libraries = {getattr(frame, "implementation", None) for frame in frames}
-        if len(libraries) > 1:
-            raise TypeError(
-                f"X and background must be tables of one kind; got {_kind(first)} and "
-                f"{_kind(second)}. Convert one of them."
-            )
-        self.is_sparse = sparse.issparse(first)
-        self.rows: Any
-        if libraries == {None}:
-            self.rows = np.concatenate([as_cells(first), as_cells(second)])
+    for name, dtype in background.schema.items():
+        dtype_in_X = X.schema[name]
+        if dtype_in_X == dtype:
+            continue
+        if dtype_in_X.is_numeric() and dtype.is_numeric():
+            casts.append(nw.col(name).cast(nw.Float64()))
+        elif isinstance(dtype, nw.Categorical | nw.Enum):
+            casts.append(nw.col(name).cast(nw.String()))
         else:
-            self.rows = nw.maybe_reset_index(nw.concat(_with_common_types(*frames)))
-
-    def blend(self, sources: np.ndarray) -> Any:
-        """Return a table whose cell (i, j) is that of row ``sources[i, j]``."""
-        if isinstance(self.rows, np.ndarray):
-            cells = np.take_along_axis(self.rows, sources, axis=0)
-            return sparse.csr_array(cells) if self.is_sparse else cells
-        columns = (self.rows[rows, [j]] for j, rows in enumerate(sources.T))
-        return nw.concat(list(map(nw.maybe_reset_index, columns)), how="horizontal").to_native()
+            casts.append(nw.col(name).cast(dtype))
+    return [X.with_columns(casts), background.with_columns(casts)]

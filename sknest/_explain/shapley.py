@@ -1,173 +1,133 @@
-"""Shapley values, by walking from a background row to the explained one a column at a time.
+"""Estimate Shapley values by sampling orders of the columns.
 
-What a step changes is that column's share, and the Shapley value is its mean over all orders and
-all background rows. Each background row gets orders of its own, so that their errors cancel.
+A path leads from a background row to the explained row. Its steps take the explained row's values
+one column at a time, in some order. The change in prediction at a step is that column's
+contribution, and the Shapley value is its mean over all orders and all background rows. Each
+background row gets orders of its own, so that their errors cancel.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
-from sknest._data.table import Table
 from sknest._model.architecture import CHUNK_CELLS
-from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Inputs, SplitMember
 
-Walk = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-"""Takes some explained rows, each walk's background row, and masks of the rows' own columns.
-
-The masks have the shape (n_walks, n_columns, n_columns + 1). It returns a prediction for each row,
-walk and step, in that order.
-"""
-
-_LEAST_STEPS, _LEAST_WALKS = 1800, 100  # For each explained row, in one round.
-_MOST_ROUNDS, _TOLERATED_DOUBT = 32, 0.07
-_MOST_EXACT_COLUMNS, _MOST_PAIRED_COLUMNS = 3, 16
-_MOST_STEPS = 8192  # That are prepared at once.
-_BLOCK = 1024  # Steps that go through the layers together, in the cache.
+# One round spends at least so many steps, and so many paths, on each explained row.
+_MIN_STEPS = 1800
+_MIN_PATHS = 100
+_MAX_ROUNDS = 32
+_TOLERANCE = 0.07  # For the sum of a row's standard errors, over that of its absolute values.
+_MAX_COLUMNS_FOR_ALL_ORDERS = 3
+_MAX_COLUMNS_ALWAYS_REVERSED = 16
+_MAX_STEPS_AT_ONCE = 8192
 
 
-def shapley_values(walk: Walk, shape: tuple[int, ...], weight: np.ndarray) -> np.ndarray:
-    """Return an array of shape (n_rows, n_columns, n_predictions). ``weight`` sums to 1.
+class PathPredictor(Protocol):
+    def __call__(
+        self, rows: np.ndarray, background_rows: np.ndarray, masks: np.ndarray
+    ) -> np.ndarray:
+        """Return a prediction for each explained row, path and step, flattened in that order.
 
-    A row gets further rounds while its values are small beside what the order changes in them.
+        ``rows`` are indices into X, and ``background_rows`` holds the start of each path. ``masks``
+        has the shape (n_paths, n_columns, n_steps), and is true where a column has the explained
+        row's value. The start counts as a step, so n_steps is n_columns + 1.
+        """
+
+
+class _Orders(NamedTuple):
+    """A batch of orders of the columns."""
+
+    background_rows: np.ndarray  # (n_orders,)
+    # (n_orders, n_directions, n_columns): when each column's turn comes, in the order itself and,
+    # if there are two directions, in its reverse.
+    ranks: np.ndarray
+    weight: np.ndarray  # (n_orders,): over all the batches of a round, these sum to 1.
+
+
+def shapley_values(
+    predictor: PathPredictor, shape: tuple[int, int, int], background_weight: np.ndarray
+) -> np.ndarray:
+    """Return an array of that shape: (n_rows, n_columns, n_predictions). The weights sum to 1.
+
+    A row gets further rounds of orders for as long as its values depend much on the order.
     """
-    sums, n_rounds = np.zeros((2, *shape)), np.zeros((shape[0], 1, 1))
-    rows, rng = np.arange(shape[0]), np.random.default_rng(0)
-    for _ in range(_MOST_ROUNDS if shape[1] > _MOST_EXACT_COLUMNS else 1):
-        _add_round(sums, walk, rows, weight, rng)
+    n_rows, n_columns, _ = shape
+    rng = np.random.default_rng(0)
+    value_sums = np.zeros(shape)
+    variance_sums = np.zeros(shape)
+    n_rounds = np.zeros(n_rows)
+    rows = np.arange(n_rows)  # Those that need another round.
+    max_rounds = 1 if n_columns <= _MAX_COLUMNS_FOR_ALL_ORDERS else _MAX_ROUNDS
+    for _ in range(max_rounds):
+        _add_round(value_sums, variance_sums, predictor, rows, background_weight, rng)
         n_rounds[rows] += 1
-        values, variances = sums[:, rows]
-        doubt, size = np.sqrt(variances).sum(axis=(1, 2)), np.abs(values).sum(axis=(1, 2))
-        if not len(rows := rows[doubt > _TOLERATED_DOUBT * size]):
+        errors = np.sqrt(variance_sums[rows]).sum(axis=(1, 2))
+        sizes = np.abs(value_sums[rows]).sum(axis=(1, 2))
+        rows = rows[errors > _TOLERANCE * sizes]
+        if not len(rows):
             break
-    return sums[0] / n_rounds
+    return value_sums / n_rounds[:, None, None]
 
 
 def _add_round(
-    sums: np.ndarray, walk: Walk, chosen: np.ndarray, weight: np.ndarray, rng: np.random.Generator
+    value_sums: np.ndarray,
+    variance_sums: np.ndarray,
+    predictor: PathPredictor,
+    rows: np.ndarray,
+    background_weight: np.ndarray,
+    rng: np.random.Generator,
 ) -> None:
-    """Add an estimate, and the variance that it would have if reversing an order did not help."""
-    (values, variances), (n_columns, n_predictions) = sums, sums.shape[2:]
-    room = CHUNK_CELLS // max(n_columns, n_predictions)
-    for others, turns, share in _walks(weight, n_columns, min(room, _MOST_STEPS), rng):
-        masks = turns.reshape(-1, n_columns, 1) < np.arange(n_columns + 1)
-        size = max(room // masks[:, 0].size, 1)
-        for rows in np.split(chosen, range(size, len(chosen), size)):
-            path = walk(rows, others.repeat(turns.shape[1]), masks)
-            path = path.reshape(len(rows), *turns.shape[:2], -1, n_predictions)
-            steps = np.take_along_axis(np.diff(path, axis=3), turns[None, ..., None], axis=3)
-            values[rows] += np.einsum("w,rwcp->rcp", share, steps.mean(axis=2))
-            variances[rows] += np.einsum("w,rwcp->rcp", share**2, steps.var(axis=2))
+    """Add an estimate for some rows, and the variance it would have if reversing did not help."""
+    _, n_columns, n_predictions = value_sums.shape
+    n_steps = n_columns + 1
+    max_masked_rows = CHUNK_CELLS // max(n_columns, n_predictions)
+    steps_per_batch = min(max_masked_rows, _MAX_STEPS_AT_ONCE)
+    for orders in _draw_orders(background_weight, n_columns, steps_per_batch, rng):
+        n_orders, n_directions, _ = orders.ranks.shape
+        background_rows = orders.background_rows.repeat(n_directions)
+        masks = orders.ranks.reshape(-1, n_columns, 1) < np.arange(n_steps)
+        chunk_rows = max(max_masked_rows // (len(masks) * n_steps), 1)
+        for start in range(0, len(rows), chunk_rows):
+            chunk = rows[start : start + chunk_rows]
+            paths = predictor(chunk, background_rows, masks)
+            paths = paths.reshape(len(chunk), n_orders, n_directions, n_steps, n_predictions)
+            by_step = np.diff(paths, axis=3)
+            by_column = np.take_along_axis(by_step, orders.ranks[None, ..., None], axis=3)
+            # The letters stand for order, row, column and prediction.
+            value_sums[chunk] += np.einsum("o,rocp->rcp", orders.weight, by_column.mean(axis=2))
+            variances = by_column.var(axis=2)
+            variance_sums[chunk] += np.einsum("o,rocp->rcp", orders.weight**2, variances)
 
 
-def _walks(
-    weight: np.ndarray, n_columns: int, n_steps: int, rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield, for some orders at a time, their background rows, their columns' turns and weights.
+def _draw_orders(
+    background_weight: np.ndarray, n_columns: int, steps_per_batch: int, rng: np.random.Generator
+) -> Iterator[_Orders]:
+    """Yield the orders of one round, in batches.
 
-    The turns' second axis holds an order and, unless columns and rows are many, its reverse. The
-    two are together exact where columns act in pairs at most. A row's further orders are rotations,
-    so that each column comes early and late equally often.
+    Unless columns and background rows are both many, each order is also taken in reverse. The two
+    are together exact where columns interact in pairs at most. A background row's further orders
+    are rotations of its first, so that each column comes early and late equally often.
     """
-    others = np.flatnonzero(weight)
-    n_each = math.ceil(max(_LEAST_STEPS / (n_columns + 1), _LEAST_WALKS) / len(others))
-    if n_columns <= _MOST_EXACT_COLUMNS:
-        n_each = math.factorial(n_columns)  # These are all the orders.
-    n_ways = 2 if n_each > 1 or n_columns <= _MOST_PAIRED_COLUMNS else 1
-    n_rotations = min(math.ceil(n_each / n_ways), n_columns)
-    n_orders = max(round(n_each / n_ways / n_rotations), 1)
+    n_steps = n_columns + 1
+    background_rows = np.flatnonzero(background_weight)
+    if n_columns <= _MAX_COLUMNS_FOR_ALL_ORDERS:
+        paths_per_row = math.factorial(n_columns)  # The rotations and their reverses are all.
+    else:
+        paths_per_row = math.ceil(max(_MIN_STEPS / n_steps, _MIN_PATHS) / len(background_rows))
+    n_directions = 2 if paths_per_row > 1 or n_columns <= _MAX_COLUMNS_ALWAYS_REVERSED else 1
+    n_rotations = min(math.ceil(paths_per_row / n_directions), n_columns)
+    n_shuffles = max(round(paths_per_row / n_directions / n_rotations), 1)
+
     shifts = np.arange(n_rotations)[:, None] * n_columns // n_rotations
-    size = max(n_steps // (n_ways * n_rotations * (n_columns + 1)), 1)
-    others = others.repeat(n_orders)
-    for rows in np.split(others, range(size, len(others), size)):
-        turns = (rng.random((len(rows), 1, n_columns)).argsort() + shifts) % n_columns
-        ways = np.stack([turns, n_columns - 1 - turns][:n_ways], axis=2)
+    row_of_shuffle = background_rows.repeat(n_shuffles)
+    shuffles_per_batch = max(steps_per_batch // (n_directions * n_rotations * n_steps), 1)
+    for start in range(0, len(row_of_shuffle), shuffles_per_batch):
+        rows = row_of_shuffle[start : start + shuffles_per_batch]
+        shuffles = rng.random((len(rows), 1, n_columns)).argsort()
+        ranks = ((shuffles + shifts) % n_columns).reshape(-1, 1, n_columns)
+        if n_directions == 2:
+            ranks = np.concatenate([ranks, n_columns - 1 - ranks], axis=1)
         rows = rows.repeat(n_rotations)
-        yield rows, ways.reshape(-1, n_ways, n_columns), weight[rows] / (n_rotations * n_orders)
-
-
-@dataclass
-class FoldedWalk:
-    """Walks inside the members. A step only changes its own column's term of the first layer.
-
-    So no row is built, read or encoded for it, and what is left runs in float32.
-    """
-
-    ensemble: Ensemble
-    table: Table
-    background: Table
-    decode: Callable[[np.ndarray], np.ndarray]
-
-    def __call__(self, rows: np.ndarray, others: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        encoder, n_columns = self.ensemble.encoder, masks.shape[1]
-        distinct, others = np.unique(others, return_inverse=True)
-        X = np.vstack([encoder.dense(self.table, rows), encoder.dense(self.background, distinct)])
-        x, others, owners = Inputs(np, X.T.copy()), others + len(rows), encoder.sources[:, 0]
-        own = masks.astype(np.float32)
-        outputs = np.zeros((len(rows), self.ensemble.targets.n_outputs, *masks[:, 0].shape))
-        for member, factor in self.ensemble.opened:
-            terms = _terms(member, x, owners[member.sources], n_columns)
-            outputs += factor * _outputs(member, terms[: len(rows)], terms[others], own)
-        path = outputs.transpose(0, 2, 3, 1) + self.ensemble.shift
-        ends = self.ensemble.outputs(np, X)
-        differs = np.zeros((n_columns, len(rows), len(others)), dtype=bool)
-        np.logical_or.at(differs, owners, X.T[:, : len(rows), None] != X.T[:, None, others])
-        n_changed = (differs.T.astype(np.float32) @ own).swapaxes(0, 1)
-        path = _without_rounding(path, n_changed, ends[others], ends[: len(rows)])
-        return self.decode(path.reshape(-1, path.shape[-1]))
-
-
-def _without_rounding(
-    path: np.ndarray, n_changed: np.ndarray, starts: np.ndarray, ends: np.ndarray
-) -> np.ndarray:
-    """Give each walk its float64 ends, and make a step that changes no value change nothing."""
-    path[:, :, 0] = starts
-    path = np.where((n_changed == n_changed[..., -1:])[..., None], ends[:, None, None], path)
-    moves = (np.diff(n_changed, prepend=-1) > 0) * np.arange(path.shape[2])
-    return np.take_along_axis(path, np.maximum.accumulate(moves, axis=2)[..., None], axis=2)
-
-
-def _terms(member: SplitMember, x: Inputs, owners: np.ndarray, n_columns: int) -> np.ndarray:
-    """Return what each column of each row adds to the first layer, and then to the outputs."""
-    inputs, first, skip = member.inputs(x).astype(np.float32), member.layers[0].weight, member.skip
-    weight = np.zeros((len(inputs), len(first) + len(skip)), dtype=np.float32)
-    weight[:, : len(first)], weight[: skip.shape[1], len(first) :] = first.T, skip.T
-    n_rows = inputs.shape[1]
-    places = owners[:, None] + n_columns * np.arange(n_rows)
-    entries = inputs.ravel(), places.ravel(), n_rows * np.arange(len(inputs) + 1)
-    by_column = sparse.csc_array(entries, shape=(n_rows * n_columns, len(inputs)))
-    return (by_column @ weight).reshape(n_rows, n_columns, -1).swapaxes(1, 2)
-
-
-def _outputs(
-    member: SplitMember, own: np.ndarray, others: np.ndarray, masks: np.ndarray
-) -> np.ndarray:
-    """Return one member's outputs, of shape (n_rows, n_outputs, n_walks, n_columns + 1)."""
-    first, *layers = map(_narrowed, member.layers)
-    width, x, size = len(first.bias), Inputs(np, None), max(_BLOCK // masks.shape[2], 1)
-    found = np.empty((len(own), len(member.skip), *masks[:, 0].shape), dtype=np.float32)
-    for walks in (slice(start, start + size) for start in range(0, len(masks), size)):
-        flat = masks[walks].swapaxes(0, 1).reshape(masks.shape[1], -1)
-        base = np.empty((own.shape[1], flat.shape[1]), dtype=np.float32)
-        by_walk = base.reshape(len(base), -1, masks.shape[2]).swapaxes(0, 1)
-        np.matmul(others[walks], 1 - masks[walks], out=by_walk)
-        base[:width] += first.bias
-        for row, terms in zip(found, own, strict=True):
-            z = terms @ flat
-            z += base
-            h = z[:width]
-            for step in layers:
-                h = step(h, x)
-            row[:, walks] = (h + z[width:]).reshape(len(row), -1, masks.shape[2])
-    return found
-
-
-def _narrowed(step: Any) -> Any:
-    if not isinstance(step, tuple):
-        return step
-    return type(step)(*(a.astype(np.float32) if isinstance(a, np.ndarray) else a for a in step))
+        yield _Orders(rows, ranks, background_weight[rows] / (n_rotations * n_shuffles))

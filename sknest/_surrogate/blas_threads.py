@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 
 class _SharedLimit:
-    """The limit holds for the whole process, so the last fit to leave it lifts it."""
+    """A context manager. The limit is the whole process's, so only the last fit to end lifts it."""
 
     def __init__(self) -> None:
         self.limit = ExitStack()

@@ -1,4 +1,8 @@
-"""Error bars from members that are linear in their unknowns, near the likeliest ones (Laplace)."""
+"""A surrogate's standard deviations, by Laplace's approximation.
+
+Each member is taken as linear in its unknowns near the most probable ones, so that its outputs have
+a normal posterior.
+"""
 
 from dataclasses import dataclass
 
@@ -11,40 +15,49 @@ from sknest._model.targets import Values
 from sknest._surrogate.linearization import Linearization
 from sknest._utils.warn import warn
 
-_LEAST_SHARE = 1e-6  # Members with less of the vote are not worth their time.
-_DISSENT = 2 / 3  # A disagreement counts by this power of the vote, so that minorities are heard.
+_MIN_VOTE_SHARE = 1e-6  # Members with less of the vote are not worth their time.
+# A member's disagreement counts by this power of its vote, so that small votes count for more.
+_DISAGREEMENT_POWER = 2 / 3
 
 
 @dataclass(frozen=True, eq=False)
 class LaplacePosterior:
-    """What the training rows left open."""
+    """The uncertainty of the members' unknowns, given the training rows."""
 
-    roots: tuple[np.ndarray, ...]  # For each member, R such that R.T @ R is its covariance.
-    stretch: float  # What the deviations that follow from those are multiplied by.
-    box: np.ndarray  # The least and the most of each encoded number.
-    checksum: str  # Of the rows.
+    roots: tuple[np.ndarray, ...]  # For each member, the factor R of its covariance R.T @ R.
+    stretch: float  # A calibration: it multiplies the standard deviation of the outputs.
+    box: np.ndarray  # (2, n_numbers): the least and the greatest value of each encoded number.
+    checksum: str  # Of the training rows.
 
 
 class ErrorBars:
-    def __init__(self, ensemble: Ensemble, doubt: LaplacePosterior) -> None:
+    """Computes the standard deviations. It holds tables that are too costly to build each time."""
+
+    def __init__(self, ensemble: Ensemble, posterior: LaplacePosterior) -> None:
         self.ensemble = ensemble
+        self.posterior = posterior
         votes = ensemble.votes
-        kept = np.flatnonzero(votes >= _LEAST_SHARE * votes.sum()).tolist()
-        self.members = []
-        for index in kept:
-            member = ensemble.members[index]
-            linearization = Linearization(member.architecture, member.weights)
-            self.members.append((linearization, doubt.roots[index]))
-        self.votes, self.doubt = votes[kept], doubt
-        noises = [tangent.weights["prior.noise"] for tangent, _ in self.members]
-        self.noise = np.average(noises, axis=0, weights=self.votes)
-        widest = max(len(root) for _, root in self.members) * len(self.noise)
-        self.chunk_rows = max(CHUNK_CELLS // widest, 1)
+        voters = np.flatnonzero(votes >= _MIN_VOTE_SHARE * votes.sum()).tolist()
+        self.votes = votes[voters]
+        self.covariance_factors = [posterior.roots[index] for index in voters]
+        members = [ensemble.members[index] for index in voters]
+        self.members = [Linearization(member.architecture, member.weights) for member in members]
+
+        noises = [member.weights["prior.noise"] for member in self.members]
+        self.noise = np.average(noises, axis=0, weights=self.votes)  # Each target's variance.
+        derivatives_per_row = max(map(len, self.covariance_factors)) * len(self.noise)
+        self.chunk_rows = max(CHUNK_CELLS // derivatives_per_row, 1)
 
     def predict(self, table: Table) -> np.ndarray:
         """Return the standard deviation of each new y about its prediction."""
-        encoder, targets = self.ensemble.encoder, self.ensemble.targets
+        encoder = self.ensemble.encoder
+        targets = self.ensemble.targets
         assert isinstance(targets, Values)
+        if any(member.has_constant_output for member in self.members):
+            warn(
+                "A target had one value in all the training rows, so nothing shows how far it may "
+                "vary, and its standard deviation means nothing. Fit on rows in which it differs."
+            )
         chunks = []
         for start in range(0, table.shape[0], self.chunk_rows):
             rows = slice(start, start + self.chunk_rows)
@@ -57,30 +70,34 @@ class ErrorBars:
         return np.concatenate(chunks)
 
     def _deviations(self, X: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
-        """Return the deviation at (row, target), on the scale of the encoded y."""
-        if any(tangent.has_flat_output for tangent, _ in self.members):
-            warn(
-                "A target had one value in all the training rows, so nothing shows how far it may "
-                "vary, and its standard deviation means nothing. Fit on rows in which it differs."
-            )
+        """Return the deviations of shape (n_rows, n_targets), on the scale of the encoded y."""
+        model_variance = self.posterior.stretch**2 * self._posterior_variance(X)
+        # A row with a gap or a level that training did not see is as uncertain as y itself.
+        floor = np.where(is_unseen, 1.0, 0.0)
+        novelty_deviation = np.maximum(self._extrapolation_deviation(X), floor)
+        return np.sqrt(self.noise + model_variance + novelty_deviation[:, None] ** 2)
+
+    def _posterior_variance(self, X: np.ndarray) -> np.ndarray:
+        """Return the variance within the members plus that between them, by row and target."""
         means, variances = [], []
-        for tangent, root in self.members:
-            outputs, jacobian = tangent.linearised(tangent.start, tangent.given(X))
-            whitened = (root @ jacobian.reshape(len(root), -1)).reshape(jacobian.shape)
+        for member, factor in zip(self.members, self.covariance_factors, strict=True):
+            outputs, jacobian = member.outputs_and_jacobian(member.stored_point, member.prepare(X))
+            whitened = (factor @ jacobian.reshape(len(factor), -1)).reshape(jacobian.shape)
             means.append(outputs)
-            variances.append(np.einsum("uor,uor->or", whitened, whitened))
-        departures = means - np.average(means, axis=0, weights=self.votes)
-        variance = np.average(variances, axis=0, weights=self.votes)
-        variance += np.average(departures**2, axis=0, weights=self.votes**_DISSENT)
-        ignorance = np.maximum(self._remoteness(X), is_unseen)[:, None]
-        return np.sqrt(self.noise + self.doubt.stretch**2 * variance.T + ignorance**2)
+            variances.append(np.einsum("uor,uor->or", whitened, whitened))  # Sum over unknowns.
+        within = np.average(variances, axis=0, weights=self.votes)
+        differences = means - np.average(means, axis=0, weights=self.votes)
+        between = np.average(differences**2, axis=0, weights=self.votes**_DISAGREEMENT_POWER)
+        return (within + between).T
 
-    def _remoteness(self, X: np.ndarray) -> np.ndarray:
-        """Far from the data, activations level off, and all members may agree on nonsense.
+    def _extrapolation_deviation(self, X: np.ndarray) -> np.ndarray:
+        """Return a deviation for each row that grows with its distance from the training box.
 
-        This is next to nothing near the box, and y's own deviation at one side's length from it.
+        Far from the data the activations level off, and all members may agree on nonsense. This is
+        next to nothing near the box, and y's own deviation at one side's length from it.
         """
-        (low, high), numbers = self.doubt.box, X[:, : self.doubt.box.shape[1]]
+        low, high = self.posterior.box
+        numbers = X[:, : len(low)]
         sides = np.where(high > low, high - low, 1)
-        beyond = (abs(numbers - numbers.clip(low, high)) / sides).max(axis=1, initial=0)
-        return np.minimum(beyond**4, beyond)
+        distance = (abs(numbers - numbers.clip(low, high)) / sides).max(axis=1, initial=0)
+        return np.minimum(distance**4, distance)

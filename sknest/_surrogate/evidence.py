@@ -19,113 +19,157 @@ if TYPE_CHECKING:
 
     from sknest._rows.batches import RowSubset
 
-FIRST_DAMPING = 1e3
-_PROBE = 0.1  # The bend of a step is measured this far along it.
-_PRECISIONS, _LEAST_NOISE = (1e-3, 1e8), 1e-13
+_INITIAL_DAMPING = 1e3
+_FINITE_STEP = 0.1  # The second derivative along a step is measured over this fraction of it.
+_MIN_PRECISION = 1e-3
+_MAX_PRECISION = 1e8
+_MIN_NOISE = 1e-13
 # A faint prior on the precisions: each group counts this many unknowns more, of this total square.
-_COUNT, _SQUARE = 0.05, 1e-6
-# Leverage misses what the bends and the precisions learn. Counted at face value, it lets a member
-# follow the noise, find none left, and follow it further.
-_CAUTION = 1.3
+_HYPERPRIOR_COUNT = 0.05
+_HYPERPRIOR_SQUARE = 1e-6
+# Leverage leaves out what the nonlinearity and the precisions learn. Counted at face value, it lets
+# a member follow the noise, find none left, and follow it further.
+_LEVERAGE_FACTOR = 1.3
+_RELATIVE_JITTER = 1e-15  # This share of the trace, on the diagonal, outweighs rounding.
 _SCHEDULE = DampingSchedule(
-    first_increase=3, acceleration=1, least_to_increase=_PRECISIONS[0], least=0.0
+    first_increase=3, acceleration=1, least_to_increase=_MIN_PRECISION, least=0.0
 )
-_ROUNDING = 1e-15  # Of the curvature's trace. Added to its diagonal, it keeps it positive.
 
 
 class EvidenceMaximizer:
-    """One member's unknowns, given some rows. Costs are twice the negative log-probability."""
+    """Fits one member to some rows. A cost is twice the negative log-probability.
+
+    The targets, outputs and residuals have the shape (n_targets, n_rows). Steps and updates use the
+    Jacobian from the last call to `linearize`.
+    """
 
     def __init__(
-        self, tangent: Linearization, X: np.ndarray, y: np.ndarray, weight: np.ndarray
+        self, member: Linearization, X: np.ndarray, y: np.ndarray, weight: np.ndarray
     ) -> None:
-        self.tangent, self.given, self.y = tangent, tangent.given(X), y.T
-        self.weight, self.groups = weight / weight.mean(), np.array(tangent.prior.groups)
-        self.point, self.damping = tangent.start, FIRST_DAMPING
-        self.precisions = tangent.weights["prior.precisions"]
-        self.noise = tangent.weights["prior.noise"]
+        self.member = member
+        self.inputs = member.prepare(X)
+        self.y = y.T
+        self.weight = weight / weight.mean()
+        self.groups = np.array(member.prior.groups)
+
+        self.point = member.stored_point  # All the unknowns, in one vector.
+        self.precisions = member.weights["prior.precisions"]  # Of each unknown's prior.
+        self.noise = member.weights["prior.noise"]  # Each target's variance.
+        self.damping = _INITIAL_DAMPING
 
     @classmethod
     def of(cls, net: NeuralNet, rows: RowSubset) -> Self:
-        linearization = Linearization(net.architecture, net.read_tensors())
-        return cls(linearization, *rows.data.dense(rows.index))
+        X, y, weight = rows.data.dense(rows.index)
+        return cls(Linearization(net.architecture, net.read_tensors()), X, y, weight)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the member's tensors, as far as training changes them."""
-        variances = {"prior.precisions": self.precisions, "prior.noise": self.noise}
-        return self.tangent.tensors(self.point) | variances
+        hyperparameters = {"prior.precisions": self.precisions, "prior.noise": self.noise}
+        return self.member.tensors(self.point) | hyperparameters
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        """Return the outputs for other encoded rows."""
+        return self.member.outputs(self.point, self.member.prepare(X))
 
     def training_loss(self) -> float:
-        return float(np.mean((self.outputs - self.y) ** 2 * self.weight)) / 2
+        return float(np.mean(self._residuals**2 * self.weight)) / 2
 
-    @property
-    def scale(self) -> np.ndarray:
-        """What turns an error into deviations of its noise."""
-        return np.sqrt(self.weight / self.noise[:, None])
+    def leave_one_out_error(self, leverage: np.ndarray) -> np.ndarray:
+        """Return each target's mean squared error, as if each row had been left out of the fit."""
+        residuals = self._residuals / (1 - leverage).clip(min=1e-6)
+        return residuals**2 @ self.weight / len(self.weight)
 
-    def linearise(self) -> None:
-        self.outputs, jacobian = self.tangent.linearised(self.point, self.given)
-        jacobian *= self.scale
-        self.jacobian = jacobian.reshape(len(jacobian), -1)
-        self.curvature = blas.dsyrk(1.0, self.jacobian.T, trans=True, lower=True)
-        self.rounding = _ROUNDING * np.trace(self.curvature)
+    def linearize(self) -> None:
+        """Compute the outputs, the whitened Jacobian and the Gauss-Newton matrix at the point."""
+        self.outputs, jacobian = self.member.outputs_and_jacobian(self.point, self.inputs)
+        jacobian *= self._whitening
+        self.jacobian = jacobian.reshape(len(jacobian), -1)  # (n_unknowns, n_targets * n_rows)
+        self.gauss_newton = blas.dsyrk(1.0, self.jacobian.T, trans=True, lower=True)
+        self.jitter = _RELATIVE_JITTER * np.trace(self.gauss_newton)
 
-    def spread(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return a root ``R`` of the covariance ``R.T @ R``, and the leverage of each target."""
-        root = lapack.dtrtri(self._factor(0.0), lower=True, overwrite_c=True)[0]
-        whitened = blas.dtrmm(1.0, root, self.jacobian.T, side=True, lower=True, trans_a=True)
-        return root, np.einsum("ru,ru->r", whitened, whitened).reshape(self.y.shape)
-
-    def reweigh(self) -> None:
-        """Share the rows' degrees of freedom between the groups of unknowns and the noise."""
-        root, leverage = self.spread()
-        fixed = 1 - (self.precisions + self.rounding) * np.einsum("ij,ij->j", root, root)
-        counts, squares = (np.bincount(self.groups, w) for w in (fixed.clip(0), self.point**2))
-        self.precisions = ((counts + _COUNT) / (squares + _SQUARE)).clip(*_PRECISIONS)[self.groups]
-        noise = self.likeliest_noise(leverage)
-        self.damping *= np.median(self.noise / noise)
-        self.noise = noise
-
-    def likeliest_noise(self, leverage: np.ndarray) -> np.ndarray:
-        spare = (1 - _CAUTION * leverage).sum(axis=1).clip(1)
-        return ((self.outputs - self.y) ** 2 @ self.weight / spare).clip(_LEAST_NOISE)
-
-    def descend(self) -> float:
+    def take_step(self) -> float:
         """Take a step that lowers the cost, if there is one, and return by how much."""
-        scale, before = self.scale, self._cost(self.point, self.outputs)
-        gradient = self.jacobian @ ((self.outputs - self.y) * scale).ravel()
+        whitening = self._whitening
+        cost = self._cost(self.point, self.outputs)
+        gradient = self.jacobian @ (self._residuals * whitening).ravel()
         gradient += self.precisions * self.point
 
         def try_step(damping: float) -> tuple[tuple[np.ndarray, np.ndarray], float]:
-            factor = self._factor(damping)
-            step = -_solve(factor, gradient)
-            moved = self.tangent.outputs(self.point + _PROBE * step, self.given) - self.outputs
-            bend = ((moved * scale).ravel() / _PROBE - step @ self.jacobian) / _PROBE
-            point = self.point + step - _solve(factor, self.jacobian @ bend)
-            outputs = self.tangent.outputs(point, self.given)
+            cholesky = self._cholesky(damping)
+            step = -_solve(cholesky, gradient)
+            # Geodesic acceleration: correct the step for the outputs' curvature along it.
+            nearby_outputs = self.member.outputs(self.point + _FINITE_STEP * step, self.inputs)
+            secant = ((nearby_outputs - self.outputs) * whitening).ravel() / _FINITE_STEP
+            second_order = (secant - step @ self.jacobian) / _FINITE_STEP
+            point = self.point + step - _solve(cholesky, self.jacobian @ second_order)
+            outputs = self.member.outputs(point, self.inputs)
             return (point, outputs), self._cost(point, outputs)
 
-        accepted = levenberg_marquardt_step(try_step, before, self.damping, _SCHEDULE)
+        accepted = levenberg_marquardt_step(try_step, cost, self.damping, _SCHEDULE)
         if accepted is None:
             self.damping = 1.0
             return 0.0
         self.point, self.outputs = accepted.point
         self.damping = accepted.next_damping
-        return before - accepted.cost
+        return cost - accepted.cost
+
+    def update_hyperparameters(self) -> None:
+        """Set the precisions and the noise, from the degrees of freedom that each group takes."""
+        factor, leverage = self.covariance_factor_and_leverage()
+        posterior_variances = np.einsum("ij,ij->j", factor, factor)
+        # MacKay's gamma: how far the rows determine each unknown, and not its prior.
+        determined = (1 - (self.precisions + self.jitter) * posterior_variances).clip(min=0)
+        counts = np.bincount(self.groups, determined) + _HYPERPRIOR_COUNT
+        squares = np.bincount(self.groups, self.point**2) + _HYPERPRIOR_SQUARE
+        self.precisions = (counts / squares).clip(_MIN_PRECISION, _MAX_PRECISION)[self.groups]
+
+        noise = self._likeliest_noise(leverage)
+        self.damping *= np.median(self.noise / noise)  # It grows as the Gauss-Newton matrix does.
+        self.noise = noise
+
+    def update_noise(self) -> None:
+        """Set the noise alone, from a fresh linearization."""
+        self.linearize()
+        _, leverage = self.covariance_factor_and_leverage()
+        self.noise = self._likeliest_noise(leverage)
+
+    def covariance_factor_and_leverage(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return R, where ``R.T @ R`` is the unknowns' covariance, and each residual's leverage."""
+        factor, _ = lapack.dtrtri(self._cholesky(damping=0.0), lower=True, overwrite_c=True)
+        whitened = blas.dtrmm(1.0, factor, self.jacobian.T, side=True, lower=True, trans_a=True)
+        leverage = np.einsum("ru,ru->r", whitened, whitened)
+        return factor, leverage.reshape(self.y.shape)
+
+    @property
+    def _residuals(self) -> np.ndarray:
+        return self.outputs - self.y
+
+    @property
+    def _whitening(self) -> np.ndarray:
+        """The factors that turn the residuals into standard deviations of their noise."""
+        return np.sqrt(self.weight / self.noise[:, None])
+
+    def _likeliest_noise(self, leverage: np.ndarray) -> np.ndarray:
+        degrees_of_freedom = (1 - _LEVERAGE_FACTOR * leverage).sum(axis=1).clip(min=1)
+        return (self._residuals**2 @ self.weight / degrees_of_freedom).clip(min=_MIN_NOISE)
 
     def _cost(self, point: np.ndarray, outputs: np.ndarray) -> float:
-        return (outputs - self.y) ** 2 @ self.weight @ (1 / self.noise) + self.precisions @ point**2
+        misfit = (outputs - self.y) ** 2 @ self.weight @ (1 / self.noise)
+        return misfit + self.precisions @ point**2
 
-    def _factor(self, damping: float) -> np.ndarray:
-        matrix = self.curvature.copy(order="F")
-        np.einsum("ii->i", matrix)[:] += self.precisions + self.rounding + damping
-        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    def _cholesky(self, damping: float) -> np.ndarray:
+        """Return the lower Cholesky factor of the damped posterior precision matrix."""
+        matrix = self.gauss_newton.copy(order="F")
+        diagonal = np.einsum("ii->i", matrix)  # A view.
+        diagonal += self.precisions + self.jitter + damping
+        cholesky, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
         if failed:
             raise ValueError(
                 'solver="evidence" met numbers too large to work with. Check that scaling is on.'
             )
-        return factor
+        return cholesky
 
 
-def _solve(factor: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return lapack.dpotrs(factor, vector, lower=True)[0]
+def _solve(cholesky: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    solution, _ = lapack.dpotrs(cholesky, vector, lower=True)
+    return solution

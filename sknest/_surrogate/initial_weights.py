@@ -5,33 +5,31 @@ from itertools import pairwise
 import numpy as np
 
 from sknest._model.parts.layers import Layers
-from sknest._surrogate import designs
-from sknest._surrogate.linearization import grid_name
+from sknest._surrogate.designs import Design, spline_positions
+from sknest._surrogate.linearization import grid_name, linear_name
 
 _BIAS_DEVIATION = 0.5
 
 
-def draw_initial_weights(
-    layers: Layers, design: designs.Design, seed: int
-) -> dict[str, np.ndarray]:
+def draw_initial_weights(layers: Layers, design: Design, seed: int) -> dict[str, np.ndarray]:
     """Return the matrices, the biases and the activations' splines, by the name of their tensor."""
     rng = np.random.default_rng(seed)
-    spline_positions = designs.places()
+    positions = spline_positions()
     tensors = {}
-    for layer, (n_in, n_out) in enumerate(pairwise(layers.sizes)):
-        weight = rng.normal(0, design.spread / n_in**0.5, (n_out, n_in))
-        bias = rng.normal(0, _BIAS_DEVIATION, n_out)
-        curves = [design.start]
-        if layer == 0 and design.inputs:  # Each neuron reads one input.
-            weight = np.eye(n_in).repeat(len(design.inputs), axis=0)
-            bias = np.zeros(n_out)
-            curves = list(design.inputs) * n_in
+    for layer, (n_inputs, n_neurons) in enumerate(pairwise(layers.sizes)):
+        weight = rng.normal(0, design.initial_deviation / n_inputs**0.5, (n_neurons, n_inputs))
+        bias = rng.normal(0, _BIAS_DEVIATION, n_neurons)
+        curves = [design.initial_curve]
+        if layer == 0 and design.input_curves:  # Each neuron reads one input.
+            weight = np.eye(n_inputs).repeat(len(design.input_curves), axis=0)
+            bias = np.zeros(n_neurons)
+            curves = list(design.input_curves) * n_inputs
         if layer < len(layers.hidden_layer_sizes):
-            splines = np.array([[curve(spline_positions)] for curve in curves])
+            splines = np.array([[curve(positions)] for curve in curves])
             tensors[grid_name(layer, "values")] = splines
         else:
             weight[layers.constant_outputs] = 0
             bias[layers.constant_outputs] = 0
-        tensors[f"network.linears.{layer}.weight"] = weight
-        tensors[f"network.linears.{layer}.bias"] = bias
+        tensors[linear_name(layer, "weight")] = weight
+        tensors[linear_name(layer, "bias")] = bias
     return tensors

@@ -1,10 +1,11 @@
-"""A member with a `Prior`, as a function of its unknowns, and its derivatives by them, in NumPy.
+"""A member with a `Prior`, as a function of its unknowns, and its Jacobian by them, in NumPy.
 
+A point is a vector of all the unknowns. An activation is a fixed curve plus a combination of the
+curves in a basis, and the coefficients of that combination are the tensor ``prior.shapes{layer}``.
 As in the folded form, a matrix has a row for each neuron and a column for each sample.
 """
 
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,148 +14,214 @@ from sknest._model.architecture import Architecture
 from sknest._model.folded import Inputs
 from sknest._model.parts.base import Weights
 from sknest._model.parts.inputs import Embeddings
-from sknest._surrogate.prior import Prior
+from sknest._surrogate.prior import Prior, coefficients_name
 from sknest._utils.shapes import grid_heights
 
 
-class Given(NamedTuple):
-    """Some rows, taken as far as no unknown bears on them."""
+class PreparedInputs(NamedTuple):
+    """Some rows, carried through the member as far as no unknown affects them.
 
-    h: np.ndarray
-    curves: np.ndarray | None  # If the first matrix is held, its basis at (curve, neuron, row).
+    If the first matrix is fixed, that is as far as the first layer's curves.
+    """
+
+    values: np.ndarray  # The layers' inputs, or else the first layer's fixed curves.
+    basis_values: np.ndarray | None  # The first layer's basis: (n_curves, n_neurons, n_rows).
 
 
-class _Place(NamedTuple):
-    """Where some values lie on a grid."""
+class _GridPosition(NamedTuple):
+    """Where the neurons' weighted sums lie among the knots. Both arrays are (n_neurons, n_rows).
 
-    knot: np.ndarray
-    past: np.ndarray
+    A table holds the heights of some curves, in the shape (n_curves, n_knots).
+    """
 
-    def read(self, tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the heights and rises of one function for all neurons, or of one for each."""
-        at = self.knot + tables.shape[1] * np.arange(len(tables))[:, None]
-        low = tables.take(at)
-        rise = tables.take(at + 1) - low
-        return low + self.past * rise, rise
+    knot: np.ndarray  # The one to the left.
+    fraction: np.ndarray  # Of the way to the next.
 
-    def read_each(self, tables: np.ndarray) -> np.ndarray:
-        """Return the heights of every function at every value."""
-        low, found = tables.take(self.knot, axis=1), tables.take(self.knot + 1, axis=1)
-        found -= low
-        found *= self.past
-        found += low
-        return found
+    def interpolate(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the heights, and the rises between the two knots.
+
+        The table has one curve for all neurons, or one for each.
+        """
+        n_curves, n_knots = table.shape
+        flat_index = self.knot + n_knots * np.arange(n_curves)[:, None]
+        left = table.take(flat_index)
+        rise = table.take(flat_index + 1) - left
+        return left + self.fraction * rise, rise
+
+    def interpolate_all(self, table: np.ndarray) -> np.ndarray:
+        """Return every curve's height for every neuron, of shape (n_curves, n_neurons, n_rows)."""
+        left = table.take(self.knot, axis=1)
+        heights = table.take(self.knot + 1, axis=1)
+        heights -= left  # In place, as this array is large.
+        heights *= self.fraction
+        heights += left
+        return heights
+
+
+class _ForwardPass(NamedTuple):
+    """The outputs, and what the backward pass needs of each layer whose matrix is trained."""
+
+    outputs: np.ndarray
+    inputs: dict[int, np.ndarray]  # What the matrix read.
+    positions: dict[int, _GridPosition]  # Of its results, in a hidden layer.
+    rises: dict[int, np.ndarray]  # Of the activation there, from knot to knot.
 
 
 class Linearization:
+    """Evaluates one member and its Jacobian at any point."""
+
     def __init__(self, architecture: Architecture, weights: Weights) -> None:
-        prior, layers = architecture.find(Prior), architecture.layers
+        prior = architecture.find(Prior)
         assert prior is not None
-        self.architecture, self.prior = architecture, prior
-        self.weights = {name: np.array(each, np.float64) for name, each in weights.items()}
-        self.slots = prior.free_slots(layers) + prior.shape_slots()
-        ends = np.cumsum([0, *(math.prod(slot.shape) for slot in self.slots)]).tolist()
-        self.spans = {s.name: slice(*at) for s, at in zip(self.slots, pairwise(ends), strict=True)}
-        self.start = np.concatenate([self.weights[slot.name].ravel() for slot in self.slots])
+        layers = architecture.layers
+        self.architecture = architecture
+        self.prior = prior
+        self.weights = {name: np.array(tensor, np.float64) for name, tensor in weights.items()}
+        self.n_hidden_layers = len(prior.bases)
         self.n_knots = layers.activation_layer_sizes[0]
         self.spacing = layers.grid.spacing(self.n_knots)
-        # Each layer's splines without their shapes, and then those and the basis at the knots.
-        self.splines: list[np.ndarray] = []
-        self.rests: list[np.ndarray] = []
-        self.bases: list[np.ndarray] = []
+
+        # Lay the unknowns out in one vector.
+        self.slots = prior.unknown_slots(layers)
+        self.slices = {}
+        start = 0
+        for slot in self.slots:
+            stop = start + math.prod(slot.shape)
+            self.slices[slot.name] = slice(start, stop)
+            start = stop
+        self.stored_point = np.concatenate([self.weights[slot.name].ravel() for slot in self.slots])
+
+        # For each hidden layer, recover the fixed curves, and tabulate them and the basis.
+        self.fixed_splines: list[np.ndarray] = []
+        self.fixed_tables: list[np.ndarray] = []
+        self.basis_tables: list[np.ndarray] = []
         for layer, basis in enumerate(prior.bases):
-            values, blend = (self.weights[grid_name(layer, end)] for end in ("values", "blend"))
-            self.splines.append(rest := values[:, 0] - self.weights[f"prior.shapes{layer}"] @ basis)
-            distinct = rest[:1] if (rest == rest[0]).all() else rest
-            for tables, splines in (self.rests, distinct), (self.bases, basis):
-                tables.append(np.ascontiguousarray(grid_heights(np, splines, blend, self.n_knots)))
+            splines = self.weights[grid_name(layer, "values")][:, 0]
+            fixed = splines - self.weights[coefficients_name(layer)] @ basis
+            distinct = fixed[:1] if (fixed == fixed[0]).all() else fixed
+            self.fixed_splines.append(fixed)
+            self.fixed_tables.append(self._tabulate(layer, distinct))
+            self.basis_tables.append(self._tabulate(layer, basis))
 
     @property
-    def has_flat_output(self) -> bool:
+    def has_constant_output(self) -> bool:
         """A target that has never varied leaves its weights at zero."""
-        return not self.weights[f"network.linears.{len(self.bases)}.weight"].any(axis=1).all()
+        output_weight = self.weights[linear_name(self.n_hidden_layers, "weight")]
+        return not output_weight.any(axis=1).all()
 
     def unpack(self, point: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: point[self.spans[name]].reshape(shape) for name, shape, *_ in self.slots}
+        """Return views of the unknowns by name. Any further axes of ``point`` come last."""
+        return {
+            slot.name: point[self.slices[slot.name]].reshape(slot.shape + point.shape[1:])
+            for slot in self.slots
+        }
 
     def tensors(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """Return the member's tensors that depend on the unknowns."""
-        found = self.unpack(point)
-        for layer, (rest, basis) in enumerate(zip(self.splines, self.prior.bases, strict=True)):
-            values = rest + found[f"prior.shapes{layer}"] @ basis
-            found[grid_name(layer, "values")] = values[:, None]
-        return found
-
-    def given(self, X: np.ndarray) -> Given:
-        x, embeddings = Inputs(np, np.ascontiguousarray(X.T)), self.architecture.find(Embeddings)
-        h = x.columns[: self.architecture.n_numbers]
-        for step in embeddings.fold(self.weights) if embeddings else ():
-            h = step(h, x)
-        if not self.prior.holds_first:
-            return Given(h, None)
-        place = self._locate(_affine(self.weights, 0, h))
-        return Given(place.read(self.rests[0])[0], place.read_each(self.bases[0]))
-
-    def outputs(self, point: np.ndarray, given: Given) -> np.ndarray:
-        return self._forward(self.unpack(point), given)[0]
-
-    def linearised(self, point: np.ndarray, given: Given) -> tuple[np.ndarray, np.ndarray]:
-        """Return the outputs, and their derivatives at (unknown, output, row)."""
         tensors = self.unpack(point)
-        outputs, inputs, visits = self._forward(tensors, given)
-        jacobian = np.empty((len(point), *outputs.shape))
-        blocks = {
-            name: jacobian[self.spans[name]].reshape(*shape, *outputs.shape)
-            for name, shape, *_ in self.slots
-        }
-        g = np.eye(len(outputs))[:, :, None].repeat(outputs.shape[1], axis=2)  # By each neuron.
-        for layer in reversed(range(len(self.bases) + 1)):
-            if layer in visits:
-                place, rise = visits[layer]
-                _by_shapes(g, place.read_each(self.bases[layer]), blocks[f"prior.shapes{layer}"])
-                g = g * (rise / self.spacing)[:, None]
-            if layer in inputs:
-                name = f"network.linears.{layer}"
-                np.multiply(g[:, None], inputs[layer][:, None], out=blocks[f"{name}.weight"])
-                blocks[f"{name}.bias"][:] = g
-                g = (tensors[f"{name}.weight"].T @ g.reshape(len(g), -1)).reshape(-1, *g.shape[1:])
-        if given.curves is not None:
-            _by_shapes(g, given.curves, blocks["prior.shapes0"])
-        return outputs, jacobian
+        for layer, basis in enumerate(self.prior.bases):
+            splines = self.fixed_splines[layer] + tensors[coefficients_name(layer)] @ basis
+            tensors[grid_name(layer, "values")] = splines[:, None]
+        return tensors
 
-    def _forward(
-        self, tensors: Weights, given: Given
-    ) -> tuple[np.ndarray, dict[int, np.ndarray], dict[int, tuple[_Place, np.ndarray]]]:
-        """Return the outputs, what each free matrix read, and where its results met the grid."""
-        h, inputs, visits = given.h, {}, {}
-        if given.curves is not None:
-            h = h + np.einsum("uc,cur->ur", tensors["prior.shapes0"], given.curves)
-        for layer in range(self.prior.holds_first, len(self.bases) + 1):
-            inputs[layer], h = h, _affine(tensors, layer, h)
-            if layer < len(self.bases):
-                tables = self.rests[layer] + tensors[f"prior.shapes{layer}"] @ self.bases[layer]
-                place = self._locate(h)
-                h, rise = place.read(tables)
-                visits[layer] = place, rise * (place.knot + place.past > 0)  # Flat on the left.
-        return h, inputs, visits
+    def prepare(self, X: np.ndarray) -> PreparedInputs:
+        """Do the work on some encoded rows that is the same at every point."""
+        x = Inputs(np, np.ascontiguousarray(X.T))
+        values = x.columns[: self.architecture.n_numbers]
+        embeddings = self.architecture.find(Embeddings)
+        if embeddings is not None:
+            for step in embeddings.fold(self.weights):
+                values = step(values, x)
+        if not self.prior.holds_first:
+            return PreparedInputs(values, None)
+        position = self._locate(_affine(self.weights, 0, values))
+        fixed_values, _ = position.interpolate(self.fixed_tables[0])
+        return PreparedInputs(fixed_values, position.interpolate_all(self.basis_tables[0]))
 
-    def _locate(self, z: np.ndarray) -> _Place:
-        steps = np.maximum(z / self.spacing + self.n_knots // 2, 0)
+    def outputs(self, point: np.ndarray, inputs: PreparedInputs) -> np.ndarray:
+        """Return an array of shape (n_outputs, n_rows)."""
+        return self._forward(self.unpack(point), inputs).outputs
+
+    def outputs_and_jacobian(
+        self, point: np.ndarray, inputs: PreparedInputs
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outputs, and their derivatives of shape (n_unknowns, n_outputs, n_rows)."""
+        tensors = self.unpack(point)
+        forward = self._forward(tensors, inputs)
+        n_outputs, n_rows = forward.outputs.shape
+        jacobian = np.empty((len(point), n_outputs, n_rows))
+        blocks = self.unpack(jacobian)
+
+        # The derivatives by the current layer's neurons, of shape (n_neurons, n_outputs, n_rows).
+        gradient = np.eye(n_outputs)[:, :, None].repeat(n_rows, axis=2)
+        for layer in reversed(self._trained_layers):
+            if layer < self.n_hidden_layers:
+                basis_values = forward.positions[layer].interpolate_all(self.basis_tables[layer])
+                _coefficient_jacobian(gradient, basis_values, blocks[coefficients_name(layer)])
+                gradient = gradient * (forward.rises[layer] / self.spacing)[:, None]
+            weight_name = linear_name(layer, "weight")
+            np.multiply(gradient[:, None], forward.inputs[layer][:, None], out=blocks[weight_name])
+            blocks[linear_name(layer, "bias")][:] = gradient
+            flat_gradient = tensors[weight_name].T @ gradient.reshape(len(gradient), -1)
+            gradient = flat_gradient.reshape(-1, n_outputs, n_rows)
+        if inputs.basis_values is not None:
+            _coefficient_jacobian(gradient, inputs.basis_values, blocks[coefficients_name(0)])
+        return forward.outputs, jacobian
+
+    @property
+    def _trained_layers(self) -> range:
+        """The layers whose matrices are unknowns. The last gives the outputs."""
+        return range(self.prior.first_trained_layer, self.n_hidden_layers + 1)
+
+    def _forward(self, tensors: Weights, prepared: PreparedInputs) -> _ForwardPass:
+        values = prepared.values
+        if prepared.basis_values is not None:
+            coefficients = tensors[coefficients_name(0)]
+            values = values + np.einsum("nc,cnr->nr", coefficients, prepared.basis_values)
+
+        inputs, positions, rises = {}, {}, {}
+        for layer in self._trained_layers:
+            inputs[layer] = values
+            values = _affine(tensors, layer, values)
+            if layer < self.n_hidden_layers:
+                learned = tensors[coefficients_name(layer)] @ self.basis_tables[layer]
+                position = self._locate(values)
+                values, rise = position.interpolate(self.fixed_tables[layer] + learned)
+                rise[position.knot + position.fraction == 0] = 0  # It is flat left of the grid.
+                positions[layer] = position
+                rises[layer] = rise
+        return _ForwardPass(values, inputs, positions, rises)
+
+    def _tabulate(self, layer: int, splines: np.ndarray) -> np.ndarray:
+        """Turn rows of spline coefficients into rows of heights at the knots."""
+        interpolation = self.weights[grid_name(layer, "blend")]
+        return np.ascontiguousarray(grid_heights(np, splines, interpolation, self.n_knots))
+
+    def _locate(self, weighted_sums: np.ndarray) -> _GridPosition:
+        steps = np.maximum(weighted_sums / self.spacing + self.n_knots // 2, 0)
         knot = np.fmin(steps, self.n_knots - 1).astype(np.intp)  # NaN takes the last knot.
-        return _Place(knot, steps - knot)
+        return _GridPosition(knot, steps - knot)
 
 
 def grid_name(layer: int, tensor: str) -> str:
+    """Return the full name of a tensor of a hidden layer's activation."""
     return f"network.activations.{layer}.levels.0.1.{tensor}"
 
 
-def _affine(tensors: Weights, layer: int, h: np.ndarray) -> np.ndarray:
-    name = f"network.linears.{layer}"
-    return tensors[f"{name}.weight"] @ h + tensors[f"{name}.bias"][:, None]
+def linear_name(layer: int, tensor: str) -> str:
+    """Return the full name of a layer's weight or bias."""
+    return f"network.linears.{layer}.{tensor}"
 
 
-def _by_shapes(g: np.ndarray, curves: np.ndarray, out: np.ndarray) -> None:
-    if len(out) == 1:
-        np.einsum("uor,cur->cor", g, curves, out=out[0])
+def _affine(tensors: Weights, layer: int, inputs: np.ndarray) -> np.ndarray:
+    weight = tensors[linear_name(layer, "weight")]
+    bias = tensors[linear_name(layer, "bias")]
+    return weight @ inputs + bias[:, None]
+
+
+def _coefficient_jacobian(gradient: np.ndarray, basis_values: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out``, of shape (n_activations, n_curves, n_outputs, n_rows)."""
+    if len(out) == 1:  # The neurons share one activation, so their derivatives add up.
+        np.einsum("nor,cnr->cor", gradient, basis_values, out=out[0])
     else:
-        np.multiply(g[:, None], curves.swapaxes(0, 1)[:, :, None], out=out)
+        np.multiply(gradient[:, None], basis_values.swapaxes(0, 1)[:, :, None], out=out)

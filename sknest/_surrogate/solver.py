@@ -14,12 +14,12 @@ from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.layers import Layers
 from sknest._model.settings import Settings
 from sknest._solvers.base import FullBatchSolver, OptimizerSpec, Params, ProblemSize
-from sknest._surrogate import member_weights
 from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS, Design
 from sknest._surrogate.error_bars import LaplacePosterior
 from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.initial_weights import draw_initial_weights
+from sknest._surrogate.posterior import fit_posterior, reset_priors_for_new_rows
 from sknest._surrogate.prior import Prior
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _FEW_INPUTS = 8  # Up to here, a design may learn two functions of each input.
 _STEPS_BEFORE_FIRST_UPDATE = 10  # Of the precisions and the noise.
 _STEPS_BETWEEN_UPDATES = 5
 _NEGLIGIBLE_GAIN = 1e-3  # If new precisions gain less than this, they are as good as the old ones.
-_REFUSED = "feature_channels", "value_embeddings", "target_statistics", "early_stopping"
+_REFUSED_PARAMETERS = "feature_channels", "value_embeddings", "target_statistics", "early_stopping"
 
 
 class _Effort(NamedTuple):
@@ -65,7 +65,7 @@ class EvidenceSolver(FullBatchSolver):
 
     def check_params(self, user_params: Params) -> None:
         super().check_params(user_params)
-        for name in _REFUSED:
+        for name in _REFUSED_PARAMETERS:
             if user_params.get(name):
                 raise ValueError(
                     f'solver="evidence" cannot use {name}={user_params[name]!r}. Leave it at '
@@ -89,7 +89,8 @@ class EvidenceSolver(FullBatchSolver):
             )
 
     def obstacle(self, net: NeuralNet) -> str | None:
-        if edit := net.user_edit():
+        edit = net.user_edit()
+        if edit:
             return edit
         for part in net.architecture.parts:
             if type(part) not in (Embeddings, Layers):
@@ -114,10 +115,11 @@ class EvidenceSolver(FullBatchSolver):
 
     def auto_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
         design = _design(user_params, recipe, size)
-        growth = np.clip((size.n_rows / 300) ** 0.35, 1, 2) * min(size.n_outputs**0.5, 2)
-        layer_sizes = [round(width * growth) for width in design.widths]
-        if design.inputs:
-            layer_sizes.insert(0, size.n_inputs * len(design.inputs))
+        # The layers widen with the rows and with the targets, by at most 2 for each.
+        widening = np.clip((size.n_rows / 300) ** 0.35, 1, 2) * min(size.n_outputs**0.5, 2)
+        layer_sizes = [round(width * widening) for width in design.widths]
+        if design.input_curves:
+            layer_sizes.insert(0, size.n_inputs * len(design.input_curves))
         return super().auto_values(user_params, recipe, size) | {
             "hidden_layer_sizes": tuple(layer_sizes),
             "max_iter": _EFFORTS[user_params["effort"]].max_iter,
@@ -125,10 +127,11 @@ class EvidenceSolver(FullBatchSolver):
 
     def forced_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
         design = _design(user_params, recipe, size)
+        is_per_neuron = design.input_curves or design.activation_per_neuron
         return {
             "activation_layer_sizes": (N_KNOTS,),
             "activation_init": "grid",
-            "activation_sharing": "neuron" if design.inputs or design.own_shapes else "layer",
+            "activation_sharing": "neuron" if is_per_neuron else "layer",
             "feature_channels": 0,
             "value_embeddings": False,
             "target_statistics": False,
@@ -149,10 +152,10 @@ class EvidenceSolver(FullBatchSolver):
     def before_training(
         self, nets: list[NeuralNet], rows: RowSubset, posterior: LaplacePosterior | None
     ) -> None:
-        member_weights.reset_priors_for_new_rows(nets, rows, posterior)
+        reset_priors_for_new_rows(nets, rows, posterior)
 
     def after_training(self, nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
-        return member_weights.weigh_members(nets, rows)
+        return fit_posterior(nets, rows)
 
     def reset(self) -> None:
         self._maximizer = None
@@ -169,11 +172,11 @@ class EvidenceSolver(FullBatchSolver):
         maximizer = self._maximizer
 
         with one_blas_thread(), np.errstate(all="ignore"):  # A step that overflows is not taken.
-            maximizer.linearise()
-            gain = maximizer.descend()
+            maximizer.linearize()
+            gain = maximizer.take_step()
             self.converged = gain < _NEGLIGIBLE_GAIN and _is_time_to_update(n_steps_done)
             if _is_time_to_update(n_steps_done + 1):
-                maximizer.reweigh()
+                maximizer.update_hyperparameters()
             net.write_tensors(maximizer.tensors())
             net.history.record("damping", float(maximizer.damping))
             return maximizer.training_loss()
@@ -188,7 +191,7 @@ def _design(user_params: Params, recipe: str, size: ProblemSize) -> Design:
         n_input_functions = 2
     else:
         n_input_functions = 1
-    return design._replace(inputs=design.inputs[:n_input_functions])
+    return design._replace(input_curves=design.input_curves[:n_input_functions])
 
 
 def _is_time_to_update(n_steps: int) -> bool:
