@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
+from scipy.interpolate import BSpline
 
 from sknest._data.derived import FEWEST_ROWS
 from sknest._data.encoder import Encoder
@@ -167,12 +168,11 @@ def _fit_scale(
 
 
 def _linear_basis(values: np.ndarray, knots: np.ndarray) -> sparse.csr_array:
-    """Return the matrix that interpolates heights at the knots."""
-    place = np.interp(values, knots, np.arange(len(knots)))
-    left = np.minimum(place.astype(np.intp), len(knots) - 2)
-    shares, columns = np.column_stack([left + 1 - place, place - left]), left[:, None] + [0, 1]
-    entries = shares.ravel(), columns.ravel(), 2 * np.arange(len(values) + 1)
-    return sparse.csr_array(entries, shape=(len(values), len(knots)))
+    """Return the matrix that interpolates heights at the knots. Beyond those it is constant."""
+    clipped = values.clip(knots[0], knots[-1])
+    clamped_knots = np.concatenate([knots[:1], knots, knots[-1:]])
+    # Nothing is left to extrapolate, but to allow it skips a slow check of the bounds.
+    return BSpline.design_matrix(clipped, clamped_knots, k=1, extrapolate=True)
 
 
 def _boost(
