@@ -11,10 +11,10 @@ from sklearn.exceptions import NotFittedError
 import sknest
 from tests.small import regressor
 
-HOLDING = {"early_stopping": True, "n_estimators": 5, "max_iter": 5}
+HOLD_OUT = {"early_stopping": True, "n_estimators": 5, "max_iter": 5}  # Each row, once.
 
 
-def rows(n_rows, seed):
+def houses(n_rows, seed):
     """The noise grows with ``risk`` and in the hills. Neither moves the mean."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.uniform(-1, 1, (n_rows, 2)), columns=["size", "risk"])
@@ -23,13 +23,13 @@ def rows(n_rows, seed):
     return X, 100 + 10 * X["size"].to_numpy() + scale * rng.normal(size=n_rows), scale
 
 
-X, y, _ = rows(2500, 0)
-X_new, y_new, SCALE = rows(6000, 1)
+X, y, _ = houses(2500, 0)
+X_new, y_new, SCALE = houses(6000, 1)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return regressor(**HOLDING).fit(X, y)
+    return regressor(**HOLD_OUT).fit(X, y)
 
 
 def covered(ends, y):
@@ -50,9 +50,8 @@ def test_the_width_follows_the_noise(model):
 
 
 def test_intervals_nest_around_the_prediction(model):
-    lows, highs = np.array([model.predict_interval(X_new, c).T for c in (0.01, 0.5, 0.9)]).swapaxes(
-        0, 1
-    )
+    ends = np.array([model.predict_interval(X_new, coverage) for coverage in (0.01, 0.5, 0.9)])
+    lows, highs = ends[..., 0], ends[..., 1]
     assert np.diff([*lows[::-1], model.predict(X_new), *highs], axis=0).min() > -1e-9
 
 
@@ -70,7 +69,7 @@ def test_the_default_fit_has_intervals():
 
 
 def test_each_target_has_its_own():
-    model = regressor(**HOLDING).fit(X, np.c_[y, -1000 * y])
+    model = regressor(**HOLD_OUT).fit(X, np.c_[y, -1000 * y])
     ends = model.predict_interval(X_new)
     assert ends.shape == (len(X_new), 2, 2)
     assert_allclose(covered(ends, np.c_[y_new, -1000 * y_new]).mean(axis=0), 0.9, atol=0.025)
@@ -80,19 +79,23 @@ def test_each_target_has_its_own():
     "params", [{"loss": "tweedie"}, {"loss": "quantile", "quantile": [0.1, 0.5, 0.8]}], ids=str
 )
 def test_a_skewed_target_gets_a_skewed_interval(params):
-    amounts, new = (
-        np.random.default_rng(len(each)).exponential(np.exp(each["size"])) for each in (X, X_new)
+    amounts, new_amounts = (
+        np.random.default_rng(len(table)).exponential(np.exp(table["size"])) for table in (X, X_new)
     )
-    ends = regressor(**HOLDING, **params).fit(X, amounts).predict_interval(X_new)
-    assert_allclose([np.mean(new < ends[:, 0]), np.mean(new > ends[:, 1])], 0.05, atol=0.025)
-    assert ends.min() >= 0 or params["loss"] == "quantile"
+    ends = regressor(**HOLD_OUT, **params).fit(X, amounts).predict_interval(X_new)
+    assert_allclose(
+        [np.mean(new_amounts < ends[:, 0]), np.mean(new_amounts > ends[:, 1])], 0.05, atol=0.025
+    )
+    if params["loss"] == "tweedie":
+        assert ends.min() >= 0
 
 
 def test_coverage_is_that_of_the_weighted_rows():
     rng = np.random.default_rng(0)
-    is_wild = rng.random(2500) < 0.5
-    target, weight = rng.normal(0, np.where(is_wild, 10, 1)), np.where(is_wild, 1e-3, 1)
-    ends = regressor(**HOLDING).fit(X, target, weight).predict_interval(X_new)
+    is_noisy = rng.random(2500) < 0.5
+    target = rng.normal(0, np.where(is_noisy, 10, 1))
+    weight = np.where(is_noisy, 1e-3, 1)
+    ends = regressor(**HOLD_OUT).fit(X, target, weight).predict_interval(X_new)
     assert np.median(np.ptp(ends, axis=1)) == pytest.approx(2 * 1.645, rel=0.1)
 
 
@@ -102,17 +105,19 @@ def test_validation_rows_calibrate_without_early_stopping():
 
 
 def test_a_constant_target_has_an_interval_of_no_width():
-    ends = regressor(**HOLDING).fit(X[:100], np.full(100, 7)).predict_interval(X_new[:5])
+    ends = regressor(**HOLD_OUT).fit(X[:100], np.full(100, 7)).predict_interval(X_new[:5])
     assert_allclose(ends, 7, atol=1e-6)
 
 
 def test_without_held_out_rows_there_are_none(model):
     with pytest.raises(NotFittedError):
         regressor().predict_interval(X)
-    moved_on = pickle.loads(pickle.dumps(model)).set_params(early_stopping="auto").partial_fit(X, y)
-    for each in regressor(max_iter=1).fit(X, y), moved_on:
+    never_held_out = regressor(max_iter=1).fit(X[:100], y[:100])
+    trained_further = pickle.loads(pickle.dumps(model)).set_params(early_stopping="auto")
+    trained_further.partial_fit(X[:100], y[:100])
+    for estimator in never_held_out, trained_further:
         with pytest.raises(ValueError, match="needs held-out rows"):
-            each.predict_interval(X)
+            estimator.predict_interval(X)
 
 
 def test_too_many_targets_are_refused():
@@ -142,7 +147,8 @@ def test_a_coverage_beyond_the_evidence_warns(model):
     ],
 )
 def test_rows_that_an_earlier_call_trained_on_give_no_intervals(first, later):
-    model = regressor(**HOLDING | first, warm_start=True).fit(X[:300], y[:300])
+    small = HOLD_OUT | {"n_estimators": 2, "max_iter": 2}
+    model = regressor(**small | first, warm_start=True).fit(X[:300], y[:300])
     model.set_params(early_stopping=True, validation_fraction=0.2)
     for _ in range(2):
         with pytest.raises(ValueError, match="has never trained on"):
@@ -156,7 +162,7 @@ def test_a_warm_start_on_the_same_rows_keeps_them(model):
     assert covered(again.predict_interval(X_new), y_new).mean() == pytest.approx(0.9, abs=0.03)
 
 
-def test_looking_at_the_members_keeps_the_findings_and_changing_one_ends_them(model):
+def test_looking_at_the_members_keeps_the_intervals_and_changing_one_drops_them(model):
     again = pickle.loads(pickle.dumps(model))
     bias = again.nets_[0].module_.network.linears[-1].bias
     assert_array_equal(again.predict_interval(X), model.predict_interval(X))
@@ -167,15 +173,16 @@ def test_looking_at_the_members_keeps_the_findings_and_changing_one_ends_them(mo
 
 
 @pytest.mark.parametrize(
-    "given", [{"groups": np.arange(600) % 10}, {"sample_weight": 1 + 1e9 * (np.arange(600) < 10)}]
+    "fit_params",
+    [{"groups": np.arange(600) % 10}, {"sample_weight": np.repeat([1e9, 1], [10, 590])}],
 )
-def test_ten_groups_or_ten_heavy_rows_count_as_ten_rows(given):
-    model = regressor(**HOLDING).fit(X[:600], y[:600], **given)
+def test_ten_groups_or_ten_heavy_rows_count_as_ten_rows(fit_params):
+    model = regressor(**HOLD_OUT).fit(X[:600], y[:600], **fit_params)
     with pytest.warns(UserWarning, match="more than the 10 held-out rows"):
         model.predict_interval(X)
 
 
 def test_a_narrow_interval_holds_the_median_of_quantiles_that_were_sorted():
-    model = regressor(**HOLDING, loss="quantile", quantile=[0.49, 0.5, 0.51]).fit(X, y)
+    model = regressor(**HOLD_OUT, loss="quantile", quantile=[0.49, 0.5, 0.51]).fit(X, y)
     ends = np.add(model.predict_interval(X, coverage=0.01), [-1e-9, 1e-9])
     assert covered(ends, model.predict(X)[:, 1]).all()

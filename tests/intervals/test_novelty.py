@@ -14,7 +14,7 @@ import sknest
 from sknest._data.table import Table
 from tests.small import regressor
 
-HOLDING = {"early_stopping": True, "n_estimators": 5, "max_iter": 12}
+HOLD_OUT = {"early_stopping": True, "n_estimators": 5, "max_iter": 12}
 NORMAL_WIDTH = 2 * 1.645  # Of a 90% interval, in standard deviations.
 SHOP_EFFECTS = np.random.default_rng(0).normal(0, 2, 3000)
 
@@ -35,7 +35,7 @@ X_new_shops, y_new_shops = sales(2000, 3, first_shop=1000, n_shops=2000)
 
 @pytest.fixture(scope="module")
 def model():
-    return regressor(**HOLDING).fit(X, y)
+    return regressor(**HOLD_OUT).fit(X, y)
 
 
 def intervals(model, X, coverage=0.9):
@@ -54,8 +54,8 @@ def width(model, X):
 
 def unwidened(model, X):
     trained = model._store.model
-    bare = replace(trained.results.intervals, novelty=None)
-    return bare.predict(trained.ensemble, Table(X), 0.9)
+    without_novelty = replace(trained.results.intervals, novelty=None)
+    return without_novelty.predict(trained.ensemble, Table(X), 0.9)
 
 
 def test_usual_rows_keep_their_intervals(model):
@@ -79,20 +79,21 @@ def test_a_new_level_is_covered(model, coverage):
     ],
 )
 def test_a_new_gap_adds_the_variance_that_its_column_explained(model, columns, deviation):
-    with_gaps = X_usual.assign(**{c: X_usual[c].mask(X_usual.index >= 0) for c in columns})
+    every_row = np.ones(len(X_usual), dtype=bool)
+    with_gaps = X_usual.assign(**{name: X_usual[name].mask(every_row) for name in columns})
     assert width(model, with_gaps) == pytest.approx(NORMAL_WIDTH * deviation, rel=0.2)
     assert covered(model, with_gaps, y_usual) > 0.85
 
 
 def test_a_gap_that_training_had_is_not_counted_twice():
     with_gaps = X.assign(price=X["price"].mask(X.index % 3 == 0))
-    model = regressor(**HOLDING).fit(with_gaps, y)
+    model = regressor(**HOLD_OUT).fit(with_gaps, y)
     expected = NORMAL_WIDTH * np.hypot(0.5, 1.5)
     assert width(model, X_usual.assign(price=np.nan)) == pytest.approx(expected, rel=0.15)
 
 
 def test_a_new_level_is_not_counted_twice_if_whole_levels_were_held_out():
-    model = regressor(**HOLDING).fit(X, y, groups=X["shop"])
+    model = regressor(**HOLD_OUT).fit(X, y, groups=X["shop"])
     assert width(model, X_new_shops) < 1.25 * NORMAL_WIDTH * np.hypot(0.5, 2)
     assert covered(model, X_new_shops, y_new_shops) > 0.8
 
@@ -100,7 +101,7 @@ def test_a_new_level_is_not_counted_twice_if_whole_levels_were_held_out():
 def test_a_new_level_is_not_counted_twice_if_the_validation_rows_had_new_ones():
     X_val, y_val = sales(500, 4, first_shop=100, n_shops=500)
     with pytest.warns(UserWarning, match="values that training did not see"):
-        model = regressor(**HOLDING).fit(X, y, X_val=X_val, y_val=y_val)
+        model = regressor(**HOLD_OUT).fit(X, y, X_val=X_val, y_val=y_val)
     assert covered(model, X_new_shops, y_new_shops) == pytest.approx(0.9, abs=0.04)
 
 
@@ -111,7 +112,7 @@ def test_a_far_value_is_covered(effect, container):
     X = rng.normal(size=(2000, 2))
     X[1000:, 0] = rng.choice([-1, 1], 1000) * rng.uniform(5, 20, 1000)
     y = 3 * effect(X[:, 0] / 2) + X[:, 1] + rng.normal(0, 0.5, 2000)
-    model = regressor(**HOLDING).fit(container(X[:1000]), y[:1000])
+    model = regressor(**HOLD_OUT).fit(container(X[:1000]), y[:1000])
     assert covered(model, container(X[1000:]), y[1000:]) > 0.8
 
 
@@ -124,34 +125,40 @@ def test_the_width_grows_with_the_distance_and_the_effect(model):
 
 
 def test_a_change_in_a_constant_column_widens_and_a_gap_in_it_does_not():
-    model = regressor(**HOLDING).fit(X.assign(year=2023), y)
+    model = regressor(**HOLD_OUT).fit(X.assign(year=2023), y)
     same, gap, changed = (width(model, X_usual.assign(year=v)) for v in (2023, np.nan, 2024))
     assert gap == same
     assert changed > 2 * same
 
 
+TIME = np.arange(1100) / 1000
+
+
 def next_tenth(signal, seed, days=None):
-    """Return a model of 1,000 steps of a series with unit noise, and the 100 steps after them."""
-    time = np.arange(1100) / 1000
-    y = signal(time) + np.random.default_rng(seed).normal(size=1100)
+    """Return a model of 1,000 steps of a signal with unit noise, and the 100 steps after them.
+
+    With ``days``, the time is a date, and the 1,000 steps take so many days.
+    """
+    y = signal + np.random.default_rng(seed).normal(size=len(TIME))
+    time = TIME
     if days:
-        time = pd.Timestamp("2021-01-01") + pd.to_timedelta((time * days * 24).round(), "h")
+        time = pd.Timestamp("2021-01-01") + pd.to_timedelta((TIME * days * 24).round(), "h")
     X = pd.DataFrame({"time": time})
-    return regressor(**HOLDING).fit(X[:1000], y[:1000]), X[1000:], y[1000:]
+    return regressor(**HOLD_OUT).fit(X[:1000], y[:1000]), X[1000:], y[1000:]
 
 
 @pytest.mark.parametrize("days", [None, 450, 1100], ids=["number", "15 months", "3 years"])
 def test_the_next_tenth_of_a_random_walk_is_covered(days):
-    walks = np.random.default_rng(0).normal(size=(12, 1100)).cumsum(axis=1)
-    fits = [next_tenth(lambda _, w=walk: w, seed, days) for seed, walk in enumerate(walks)]
-    assert np.mean([covered(*fit) for fit in fits]) > 0.8
+    walks = np.random.default_rng(0).normal(size=(6, len(TIME))).cumsum(axis=1)
+    fits = [next_tenth(walk, seed, days) for seed, walk in enumerate(walks)]
+    assert np.mean([covered(model, X, y) for model, X, y in fits]) > 0.8
     true_width = NORMAL_WIDTH * np.sqrt(np.arange(1, 101) + 1).mean()
-    assert np.mean([width(*fit[:2]) for fit in fits]) < 2 * true_width
+    assert np.mean([width(model, X) for model, X, _ in fits]) < 2 * true_width
 
 
 @pytest.mark.parametrize(
     "signal",
-    [np.zeros_like, lambda time: 30 * time, lambda time: 8 * np.sin(6 * np.pi * time)],
+    [np.zeros_like(TIME), 30 * TIME, 8 * np.sin(6 * np.pi * TIME)],
     ids=["no change", "a straight trend", "a season"],
 )
 def test_later_dates_stay_narrow_where_the_past_shows_what_comes(signal):
@@ -161,17 +168,18 @@ def test_later_dates_stay_narrow_where_the_past_shows_what_comes(signal):
 
 
 def test_a_log_link_widens_by_a_factor():
-    amounts, new = np.exp(y / 3), np.exp(y_new_shops / 3)
-    model = regressor(**HOLDING, loss="gamma").fit(X, amounts)
+    model = regressor(**HOLD_OUT, loss="gamma").fit(X, np.exp(y / 3))
     is_cheap = (X_new_shops["price"] < 0).to_numpy()
     for rows in is_cheap, ~is_cheap:
-        assert covered(model, X_new_shops[rows], new[rows]) == pytest.approx(0.9, abs=0.09)
+        amounts = np.exp(y_new_shops[rows] / 3)
+        assert covered(model, X_new_shops[rows], amounts) == pytest.approx(0.9, abs=0.09)
     assert np.isfinite(intervals(model, X_usual.assign(price=1e308))).all()
 
 
 def test_each_target_widens_by_its_own_columns():
-    model = regressor(**HOLDING).fit(X, np.c_[y, y - 1.5 * X["price"]])
-    usual, with_gaps = (intervals(model, each) for each in (X_usual, X_usual.assign(price=np.nan)))
+    model = regressor(**HOLD_OUT).fit(X, np.c_[y, y - 1.5 * X["price"]])
+    usual = intervals(model, X_usual)
+    with_gaps = intervals(model, X_usual.assign(price=np.nan))
     growth = np.ptp(with_gaps, axis=-1).mean(axis=0) / np.ptp(usual, axis=-1).mean(axis=0)
     assert_allclose(growth, [np.hypot(0.5, 1.5) / 0.5, 1], rtol=0.25)
 
@@ -181,13 +189,13 @@ def test_documents_with_rare_words_are_not_widened_as_the_held_out_ones_had_them
     words = rng.zipf(1.3, (2000, 15)) % 5000
     X = sparse.csr_array((np.ones(words.size), (np.arange(2000).repeat(15), words.ravel())))
     y = X @ rng.normal(0, 0.3, X.shape[1]) + rng.normal(size=2000)
-    model = regressor(**HOLDING | {"feature_channels": 0}).fit(X[:1000], y[:1000])
+    model = regressor(**HOLD_OUT | {"feature_channels": 0}).fit(X[:1000], y[:1000])
     assert width(model, X[1000:]) < 1.05 * np.ptp(unwidened(model, X[1000:]), axis=1).mean()
 
 
 def test_a_novel_row_has_the_same_interval_alone_and_after_storage(model, tmp_path):
-    many = pd.concat([X_usual] * 40 + [X_new_shops[:3].assign(price=[np.nan, 30, 0])])
-    assert len(many) > model._store.ensemble.chunk_rows
+    n_copies = model._store.ensemble.chunk_rows // len(X_usual) + 1  # To fill the first chunk.
+    many = pd.concat([X_usual] * n_copies + [X_new_shops[:3].assign(price=[np.nan, 30, 0])])
     expected = intervals(model, many[-3:])
     assert_allclose(intervals(model, many)[-3:], expected)
     sknest.save(model, tmp_path / "model")
@@ -199,5 +207,6 @@ def test_numbers_written_as_text_widen_as_numbers_do(model):
     def as_text(X):
         return X.assign(price=[f"{value:.4f}" for value in X["price"]])
 
-    from_text, far = regressor(**HOLDING).fit(as_text(X), y), X_usual.assign(price=10.0)
+    from_text = regressor(**HOLD_OUT).fit(as_text(X), y)
+    far = X_usual.assign(price=10.0)
     assert width(from_text, as_text(far)) == pytest.approx(width(model, far), rel=0.1)

@@ -10,11 +10,12 @@ from sknest import NestNetRegressor, presets
 from sknest._surrogate.designs import DESIGNS
 from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.linearization import Linearization, grid_name
-from sknest._surrogate.member_weights import votes
-from sknest._surrogate.prior import Prior
+from sknest._surrogate.posterior import member_votes
+from sknest._surrogate.prior import Prior, coefficients_name
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(30, 2))
+WITH_INTERCEPT = np.column_stack([X, np.ones(30)])
 
 
 @pytest.fixture(scope="module")
@@ -26,64 +27,77 @@ def model():
 
 @pytest.mark.parametrize("index", range(len(DESIGNS)), ids=list(DESIGNS))
 def test_outputs_and_derivatives_are_those_of_the_torch_module(model, index):
-    member, module = model._store.ensemble.members[index], model.nets_[index].module_
-    tangent, rng = Linearization(member.architecture, member.weights), np.random.default_rng(index)
+    member = model._store.ensemble.members[index]
+    module = model.nets_[index].module_
+    linearization = Linearization(member.architecture, member.weights)
     # The last rows lie beyond both ends of the grids.
     rows = np.column_stack([np.r_[X[:4], [[40, -40], [-40, 40]]], np.arange(6) % 4])
-    outputs, jacobian = tangent.linearised(tangent.start, tangent.given(rows))
-    mix, expected = rng.normal(size=outputs.shape), module(torch.tensor(rows)).T
-    assert_allclose(outputs, expected.detach(), rtol=1e-9, atol=1e-12)
+    outputs, jacobian = linearization.outputs_and_jacobian(
+        linearization.stored_point, linearization.prepare(rows)
+    )
+    torch_outputs = module(torch.tensor(rows)).T
+    assert_allclose(outputs, torch_outputs.detach(), rtol=1e-9, atol=1e-12)
 
-    named = dict(module.named_parameters())
-    slopes = torch.autograd.grad(expected, list(named.values()), torch.tensor(mix))
-    by_tensor = {name: each.numpy() for name, each in zip(named, slopes, strict=True)}
+    # Compare the gradients of one random combination of the outputs.
+    combination = np.random.default_rng(index).normal(size=outputs.shape)
+    names, parameters = zip(*module.named_parameters(), strict=True)
+    gradients = torch.autograd.grad(torch_outputs, parameters, torch.tensor(combination))
+    expected = {name: gradient.numpy() for name, gradient in zip(names, gradients, strict=True)}
     prior = member.architecture.find(Prior)
-    for layer, (count, basis) in enumerate(zip(prior.n_shapes, prior.bases, strict=True)):
-        by_shape = by_tensor[grid_name(layer, "values")][:, 0] @ basis.T
-        by_tensor[f"prior.shapes{layer}"] = by_shape.reshape(count, -1, len(basis)).sum(axis=1)
-    for name, found in tangent.unpack((jacobian * mix).sum(axis=(1, 2))).items():
-        assert_allclose(found, by_tensor[name], rtol=1e-7, atol=1e-8, err_msg=name)
+    for layer, (n_activations, basis) in enumerate(zip(prior.n_shapes, prior.bases, strict=True)):
+        by_neuron = expected[grid_name(layer, "values")][:, 0] @ basis.T
+        by_activation = by_neuron.reshape(n_activations, -1, len(basis)).sum(axis=1)
+        expected[coefficients_name(layer)] = by_activation
+    for name, gradient in linearization.unpack((jacobian * combination).sum(axis=(1, 2))).items():
+        assert_allclose(gradient, expected[name], rtol=1e-7, atol=1e-8, err_msg=name)
 
 
 @pytest.fixture(scope="module")
 def linear():
     """Without hidden layers, a member is Bayesian linear regression."""
-    y, weight = X @ [2, 0] + 0.3 * rng.normal(size=30), rng.uniform(0.5, 2, 30)
+    y = X @ [2, 0] + 0.3 * rng.normal(size=30)
+    weight = rng.uniform(0.5, 2, 30)
     params = presets.surrogate(hidden_layer_sizes=(), n_estimators=1, scaling=None)
     model = NestNetRegressor(**params, random_state=0).fit(X, y, weight)
     return model, model._store.ensemble.targets.encode(y), weight / weight.mean()
 
 
-def ridge(A, y, weight, weights):
-    scaled = A.T * weight / weights["prior.noise"]
-    covariance = np.linalg.inv(scaled @ A + np.diag(weights["prior.precisions"]))
+def ridge(y, weight, tensors):
+    """Return the mean and the covariance of the posterior, under a member's prior and noise."""
+    scaled = WITH_INTERCEPT.T * weight / tensors["prior.noise"]
+    covariance = np.linalg.inv(scaled @ WITH_INTERCEPT + np.diag(tensors["prior.precisions"]))
     return covariance @ scaled @ y, covariance
 
 
 def test_a_linear_member_has_the_posterior_of_the_closed_form(linear):
     model, y, weight = linear
-    ensemble, A = model._store.ensemble, np.column_stack([X, np.ones(30)])
-    weights, targets = ensemble.members[0].weights, ensemble.targets
-    point, covariance = ridge(A, y, weight, weights)
-    doubt = model._store.model.results.posterior.stretch**2 * ((A @ covariance) * A).sum(axis=1)
+    targets = model._store.ensemble.targets
+    tensors = model._store.ensemble.members[0].weights
+    coefficients, covariance = ridge(y, weight, tensors)
+    variance = ((WITH_INTERCEPT @ covariance) * WITH_INTERCEPT).sum(axis=1)
+    variance *= model._store.model.results.posterior.stretch**2
     mean, std = model.predict(X, return_std=True)
-    assert_allclose(mean, targets.decide(A @ point), atol=2e-3)
-    assert_allclose(std, targets.spread * np.sqrt(weights["prior.noise"] + doubt), rtol=1e-9)
-    assert weights["prior.precisions"][1] > 100 * weights["prior.precisions"][0]  # It is useless.
+    assert_allclose(mean, targets.decide(WITH_INTERCEPT @ coefficients), atol=2e-3)
+    assert_allclose(std, targets.spread * np.sqrt(tensors["prior.noise"] + variance), rtol=1e-9)
+    assert tensors["prior.precisions"][1] > 100 * tensors["prior.precisions"][0]  # It is useless.
 
 
 def test_leverage_gives_the_errors_of_refitting_without_each_row(linear):
     model, y, weight = linear
-    member, A = model._store.ensemble.members[0], np.column_stack([X, np.ones(30)])
-    found = EvidenceMaximizer(Linearization(member.architecture, member.weights), X, y, weight)
-    found.linearise()
-    misses = A @ ridge(A, y, weight, member.weights)[0] - y
-    without = [ridge(A, y, weight * (np.arange(30) != i), member.weights)[0] for i in range(30)]
-    expected = (A * np.array(without)[..., 0]).sum(axis=1) - y[:, 0]
-    assert_allclose(misses[:, 0] / (1 - found.spread()[1][0]), expected, rtol=1e-8)
+    member = model._store.ensemble.members[0]
+    maximizer = EvidenceMaximizer(Linearization(member.architecture, member.weights), X, y, weight)
+    maximizer.linearize()
+    _, leverage = maximizer.covariance_factor_and_leverage()
+    coefficients, _ = ridge(y, weight, member.weights)
+    residuals = WITH_INTERCEPT @ coefficients - y
+    for row in range(30):
+        refitted, _ = ridge(y, np.where(np.arange(30) == row, 0, weight), member.weights)
+        expected = WITH_INTERCEPT[row] @ refitted - y[row]
+        assert_allclose(residuals[row] / (1 - leverage[:, row]), expected, rtol=1e-8)
 
 
 def test_a_member_that_no_other_agrees_with_is_outvoted_whatever_it_claims():
-    opinions = np.random.default_rng(0).normal(size=(3, 1, 500)) * [[[0.01]], [[0.01]], [[1]]]
-    found = votes(np.array([[1e-4], [1e-4], [1e-12]]), opinions)
-    assert_allclose(found, [1.5, 1.5, 0], atol=1e-6)
+    probe_outputs = np.random.default_rng(0).normal(size=(3, 1, 500))
+    probe_outputs[:2] *= 0.01
+    squared_errors = np.array([[1e-4], [1e-4], [1e-12]])
+    assert_allclose(member_votes(squared_errors, probe_outputs), [1.5, 1.5, 0], atol=1e-6)

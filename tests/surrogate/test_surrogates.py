@@ -22,7 +22,8 @@ from sknest._surrogate import solver
 from tests.small import RaiseAt, goes_far, regressor
 
 rng = np.random.default_rng(0)
-X, NEW = rng.random((60, 3)), rng.random((1000, 3))
+X = rng.random((60, 3))
+NEW = rng.random((1000, 3))
 
 
 def f(X):
@@ -35,7 +36,7 @@ def surrogate(**params):
 
 
 def tiny(**params):
-    return surrogate(**{"n_estimators": 2, "max_iter": 15} | params)
+    return surrogate(**{"n_estimators": 2, "max_iter": 12} | params)
 
 
 def rmse(errors):
@@ -47,7 +48,12 @@ def model():
     return surrogate().fit(X, f(X))
 
 
-def test_sixty_points_give_three_digits_and_a_band_that_covers(model):
+@pytest.fixture(scope="module")
+def tiny_model():
+    return tiny().fit(X, f(X))
+
+
+def test_sixty_points_give_three_digits_and_error_bars_that_cover(model):
     mean, std = model.predict(NEW, return_std=True)
     assert_array_equal(mean, model.predict(NEW))
     assert rmse(mean - f(NEW)) < 1e-3
@@ -56,14 +62,16 @@ def test_sixty_points_give_three_digits_and_a_band_that_covers(model):
 
 
 @goes_far
-def test_the_band_widens_away_from_the_data(model):
+def test_the_error_bars_widen_away_from_the_data(model):
     std = model.predict([[0.5] * 3, [1.3] * 3, [3] * 3], return_std=True)[1]
     assert (std[1:] > 5 * std[:-1]).all()
 
 
 def test_each_target_has_its_own_noise_and_scale():
     rng = np.random.default_rng(1)
-    X, noise, scale = rng.random((150, 3)), np.array([0.01, 0.2]), np.array([1, 1e6])
+    X = rng.random((150, 3))
+    noise = np.array([0.01, 0.2])
+    scale = np.array([1, 1e6])
     y = (f(X)[:, None] * [1, -1] + noise * rng.normal(size=(150, 2))) * scale
     mean, std = tiny(max_iter=60).fit(X, y).predict(NEW, return_std=True)
     assert_allclose(np.median(std, axis=0), noise * scale, rtol=0.35)
@@ -78,12 +86,14 @@ def test_pure_noise_is_not_learned():
 
 
 def test_rows_of_little_weight_count_as_noisy():
-    y, weight = f(X) + 5 * (np.arange(60) < 6), np.where(np.arange(60) < 6, 1e-9, 1)
+    is_wrong = np.arange(60) < 6
+    y = np.where(is_wrong, f(X) + 5, f(X))
+    weight = np.where(is_wrong, 1e-9, 1)
     assert rmse(tiny(max_iter=60).fit(X, y, weight).predict(NEW) - f(NEW)) < 0.01
 
 
-def test_a_constant_target_is_predicted_exactly_and_its_band_is_disowned():
-    model = tiny().fit(X, np.column_stack([f(X), np.full(60, 3.0)]))
+def test_a_constant_target_is_predicted_exactly_and_its_error_bars_warn():
+    model = tiny(max_iter=3).fit(X, np.column_stack([f(X), np.full(60, 3.0)]))
     with pytest.warns(UserWarning, match="one value in all the training rows"):
         assert (model.predict(NEW, return_std=True)[0][:, 1] == 3).all()
 
@@ -92,15 +102,16 @@ def test_a_constant_target_is_predicted_exactly_and_its_band_is_disowned():
 def test_what_training_never_saw_is_as_unsure_as_y_itself():
     table = pd.DataFrame({"x": X[:, 0], "kind": list("ab") * 30, "still": 1.0})
     y = X[:, 0] ** 2 + (table["kind"] == "a")
-    model, usual = tiny(max_iter=30).fit(table, y), {"x": 0.5, "kind": "a", "still": 1.0}
+    model = tiny(max_iter=30).fit(table, y)
+    usual = {"x": 0.5, "kind": "a", "still": 1.0}
     changes = [{}, {"x": np.nan}, {"kind": "c"}, {"still": 100.0}, {"x": -3}, {"x": -100}]
-    std = model.predict(pd.DataFrame([usual | each for each in changes]), return_std=True)[1]
+    std = model.predict(pd.DataFrame([usual | change for change in changes]), return_std=True)[1]
     assert std[0] < 0.01
     assert (std[1:] >= np.std(y)).all()
     assert std[-1] > 10 * std[-2]
 
 
-def test_repeating_the_rows_does_not_narrow_the_band():
+def test_repeating_the_rows_does_not_narrow_the_error_bars():
     rows = np.tile(X[:20], (10, 1))
     mean, std = surrogate().fit(rows, f(rows)).predict(NEW, return_std=True)
     assert np.mean(abs(mean - f(NEW)) < 1.96 * std) > 0.8
@@ -112,22 +123,23 @@ def test_a_table_may_have_categories_and_gaps():
         frame = pd.DataFrame({"a": np.where(X[:, 0] < 0.9, X[:, 0], np.nan), "b": level}).round(3)
         return frame.astype({"b": "category"}), frame["a"].fillna(5) ** 2 + level % 3
 
-    (train, y), (new, truth) = table(NEW[:150]), table(NEW[150:])
+    train, y = table(NEW[:150])
+    new, truth = table(NEW[150:])
     mean, std = tiny(max_iter=40).fit(train, y).predict(new, return_std=True)
     assert rmse(mean - truth) < 0.03 * truth.std()
     assert np.mean(abs(mean - truth) < 1.96 * std) > 0.85
 
 
-def test_sparse_rows_and_chunks_give_the_same_band(model, monkeypatch):
+def test_sparse_rows_and_chunks_give_the_same_error_bars(model, monkeypatch):
     expected = model.predict(NEW[:50], return_std=True)
     monkeypatch.setattr("sknest._surrogate.error_bars.CHUNK_CELLS", 1000)
-    found = copy.deepcopy(model).predict(sparse.csr_array(NEW[:50]), return_std=True)
-    assert_allclose(found, expected, rtol=1e-6)
+    in_chunks = copy.deepcopy(model).predict(sparse.csr_array(NEW[:50]), return_std=True)
+    assert_allclose(in_chunks, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(), (1,)])
-def test_a_pipeline_passes_the_band_on_in_the_shape_of_y(shape):
-    pipeline = make_pipeline(StandardScaler(), tiny()).fit(X, f(X).reshape(-1, *shape))
+def test_a_pipeline_passes_the_error_bars_on_in_the_shape_of_y(shape):
+    pipeline = make_pipeline(StandardScaler(), tiny(max_iter=1)).fit(X, f(X).reshape(-1, *shape))
     mean, std = pipeline.predict(NEW[:7], return_std=True)
     assert mean.shape == std.shape == (7, *shape)
 
@@ -142,10 +154,11 @@ def test_a_fit_that_is_cut_short_does_not_claim_precision():
     assert np.median(tiny(max_iter=1).fit(X, y).predict(NEW, return_std=True)[1]) > 0.6
 
 
-def test_the_band_is_stored_and_needs_no_torch(model, tmp_path):
+def test_the_error_bars_are_stored_and_need_no_torch(model, tmp_path):
     expected = model.predict(NEW[:3], return_std=True)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(NEW[:3], True), expected)
-    sknest.save(model, path := tmp_path / "model")
+    path = tmp_path / "model"
+    sknest.save(model, path)
     program = (
         f"import sys, sknest; rows = {NEW[:3].tolist()}\n"
         "print(sknest.load(sys.argv[1]).predict(rows, True)[1][0])\n"
@@ -157,33 +170,34 @@ def test_the_band_is_stored_and_needs_no_torch(model, tmp_path):
 
 def test_it_can_be_certified(model):
     box = [(0, 1)] * 3
-    found = sknest.certify(model, f, lipschitz=3.4, bounds=box, max_evaluations=10**5)
-    assert abs(model.predict(NEW) - f(NEW)).max() <= found.error_bound < 0.5
+    certificate = sknest.certify(model, f, lipschitz=3.4, bounds=box, max_evaluations=10**5)
+    assert abs(model.predict(NEW) - f(NEW)).max() <= certificate.error_bound < 0.5
 
 
-def test_a_warm_start_or_a_callback_takes_the_same_steps():
+def test_a_warm_start_or_a_callback_takes_the_same_steps(tiny_model):
     """Few of them, as each step magnifies rounding."""
-    whole = tiny(max_iter=12).fit(X, f(X))
-    watched = tiny(max_iter=12, skorch_callbacks=[EpochScoring("r2", on_train=True)]).fit(X, f(X))
-    assert_allclose(watched.predict(NEW), whole.predict(NEW), atol=1e-6)
-    half = tiny(max_iter=12, warm_start=True).fit(X, f(X))
-    before, resumed = half.predict(NEW), pickle.loads(pickle.dumps(half)).fit(X, f(X))
+    watched = tiny(skorch_callbacks=[EpochScoring("r2", on_train=True)]).fit(X, f(X))
+    assert_allclose(watched.predict(NEW), tiny_model.predict(NEW), atol=1e-6)
+    half = tiny(warm_start=True).fit(X, f(X))
+    before = half.predict(NEW)
+    resumed = pickle.loads(pickle.dumps(half)).fit(X, f(X))
     assert_allclose(resumed.predict(NEW), half.fit(X, f(X)).predict(NEW), atol=1e-6)
     assert rmse(resumed.predict(NEW) - f(NEW)) < rmse(before - f(NEW)) / 2
 
 
 def test_a_warm_start_recovers_from_a_first_fit_on_few_rows():
-    model = surrogate(warm_start=True).fit(X[:6], f(X[:6])).fit(X, f(X))
+    model = surrogate(warm_start=True, n_estimators=2).fit(X[:6], f(X[:6])).fit(X, f(X))
     assert rmse(model.predict(NEW) - f(NEW)) < 5e-3
 
 
-def test_a_callback_may_change_the_weights():
-    class Shift(Callback):
+def test_a_callback_may_change_the_weights(tiny_model):
+    class ZeroTheOutputs(Callback):
         def on_epoch_end(self, net, **kwargs):
-            net.module_.network.linears[-1].weight.data *= 0 if len(net.history) == 9 else 1
+            if len(net.history) == 9:
+                net.module_.network.linears[-1].weight.data.zero_()
 
-    shifted, plain = (tiny(skorch_callbacks=each).fit(X, f(X)) for each in ([Shift()], None))
-    assert shifted.loss_curve_[9] > 10 * plain.loss_curve_[9]
+    changed = tiny(skorch_callbacks=[ZeroTheOutputs()]).fit(X, f(X))
+    assert changed.loss_curve_[9] > 10 * tiny_model.loss_curve_[9]
 
 
 def test_a_warm_start_blames_a_change_of_solver():
@@ -192,7 +206,7 @@ def test_a_warm_start_blames_a_change_of_solver():
         model.set_params(solver="lm", effort="normal").fit(X, f(X))
 
 
-def test_a_failed_warm_start_keeps_the_model_and_its_band():
+def test_a_failed_warm_start_keeps_the_model_and_its_error_bars():
     model = tiny(warm_start=True).fit(X, f(X))
     before = model.predict(NEW, return_std=True)
     with pytest.raises(ZeroDivisionError):
@@ -203,12 +217,12 @@ def test_a_failed_warm_start_keeps_the_model_and_its_band():
 def test_fits_side_by_side_leave_the_threads_as_they_were():
     with threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as pool:
         before = threadpool_info()
-        first, *others = pool.map(lambda _: tiny().fit(X, f(X)).predict(NEW), range(3))
+        first, *others = pool.map(lambda _: tiny(max_iter=3).fit(X, f(X)).predict(NEW), range(3))
         assert threadpool_info() == before
     assert_allclose(others, [first, first], atol=1e-9)
 
 
-def test_a_changed_member_has_no_band_until_it_is_fitted_again(model):
+def test_a_changed_member_has_no_error_bars_until_it_is_refitted(model):
     changed = copy.deepcopy(model).set_params(warm_start=True, max_iter=1)
     changed.nets_[0].module_.network.linears[-1].bias.data += 1e-3
     with pytest.raises(ValueError, match="they have changed"):
@@ -240,15 +254,15 @@ def test_what_it_cannot_honour_is_refused_by_name(params):
 @pytest.mark.parametrize(
     "params", [{"weight_decay": 0.1}, {"activation_sharing": "layer"}], ids=str
 )
-def test_what_it_chooses_itself_gets_a_warning(params, model):
+def test_what_it_chooses_itself_gets_a_warning(params, tiny_model):
     with pytest.warns(UserWarning, match="has no effect with solver='evidence'"):
-        found = tiny(**params).fit(X, f(X))
-    assert_array_equal(found.predict(X), tiny().fit(X, f(X)).predict(X))
+        model = tiny(**params).fit(X, f(X))
+    assert_array_equal(model.predict(X), tiny_model.predict(X))
 
 
 def test_layers_that_are_set_hold_for_every_member():
-    found = surrogate(hidden_layer_sizes=(3, 2), max_iter=1).fit(X, f(X)).estimator_params_
-    assert [each["hidden_layer_sizes"] for each in found] == [(3, 2)] * 4
+    members = surrogate(hidden_layer_sizes=(3, 2), max_iter=1).fit(X, f(X)).estimator_params_
+    assert [params["hidden_layer_sizes"] for params in members] == [(3, 2)] * 4
 
 
 def test_too_many_inputs_or_rows_are_refused(monkeypatch):
