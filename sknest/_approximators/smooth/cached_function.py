@@ -1,6 +1,7 @@
 """A function that is asked for values on tensor grids, and evaluated once at each point."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,67 +10,74 @@ from sknest.exact._domain import FLOAT64, Rounding, Target, sample_outputs
 from sknest.exact._smooth.samples import Sampler
 
 
-class _Record(NamedTuple):
+class _SampledGrid(NamedTuple):
     axes: list[np.ndarray]  # Each strictly increasing.
     values: np.ndarray  # With one more axis, for the outputs.
 
 
-class RememberedFunction:
-    """Keeps each grid that it has sampled. That takes the values alone, and no list of points."""
+class CachedFunction:
+    """Keeps each grid that it has sampled, as its axes and values. It keeps no list of points."""
 
     def __init__(self, f: Target) -> None:
         self._f = f
-        self._records: list[_Record] = []
+        self._grids: list[_SampledGrid] = []
         self.n_outputs: int | None = None  # Known from the first call on.
-        self.rounding = FLOAT64
-
-    def output(self, index: int) -> Sampler:
-        def sampler(axes: Sequence[np.ndarray]) -> tuple[np.ndarray, Rounding]:
-            return self(axes)[..., index], self.rounding
-
-        return sampler
+        self.rounding = FLOAT64  # The coarsest so far.
 
     def __call__(self, axes: Sequence[np.ndarray]) -> np.ndarray:
         """Return the values on a grid, with the outputs along a last axis."""
-        distinct, places = zip(*(np.unique(x, return_inverse=True) for x in axes), strict=True)
-        missing = np.ones([len(x) for x in distinct], dtype=bool)
-        overlaps = []
-        for record in self._records:
-            here, there = zip(*map(_shared, distinct, record.axes), strict=True)
-            if all(map(len, here)):
-                overlaps.append((np.ix_(*here), np.ix_(*there), record.values))
-                missing[np.ix_(*here)] = False
-        columns = [x[index] for x, index in zip(distinct, np.nonzero(missing), strict=True)]
-        new = self._evaluate(np.column_stack(columns))
-        values = np.empty((*missing.shape, new.shape[1]))
-        values[missing] = new
-        for target, source, known in overlaps:
-            values[target] = known[source]
-        if len(new) and len(axes) == 1:
-            self._keep_line(_Record(columns, new))
-        elif len(new):
-            self._records.append(_Record(list(distinct), values))
-        return values[np.ix_(*places)]
+        distinct, inverses = zip(*(np.unique(x, return_inverse=True) for x in axes), strict=True)
+        is_missing = np.ones([len(x) for x in distinct], dtype=bool)
+        cached = []
+        for grid in self._grids:
+            in_request, in_cache = zip(*map(_common_indices, distinct, grid.axes), strict=True)
+            if all(len(indices) for indices in in_request):
+                cached.append((np.ix_(*in_request), grid.values[np.ix_(*in_cache)]))
+                is_missing[np.ix_(*in_request)] = False
+
+        columns = [x[index] for x, index in zip(distinct, np.nonzero(is_missing), strict=True)]
+        new_values = self._evaluate(np.column_stack(columns))
+        values = np.empty((*is_missing.shape, new_values.shape[1]))
+        values[is_missing] = new_values
+        for index, cached_values in cached:
+            values[index] = cached_values
+
+        if len(new_values) and len(axes) == 1:
+            self._store_line(_SampledGrid(columns, new_values))
+        elif len(new_values):
+            self._grids.append(_SampledGrid(list(distinct), values))
+        return values[np.ix_(*inverses)]
+
+    def samplers(self) -> list[Sampler]:
+        """Return a sampler for each output. The function must have been called."""
+        assert self.n_outputs is not None
+        return [partial(self._sample_output, output) for output in range(self.n_outputs)]
+
+    def _sample_output(
+        self, output: int, axes: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, Rounding]:
+        return self(axes)[..., output], self.rounding
 
     def _evaluate(self, points: np.ndarray) -> np.ndarray:
         if not len(points):
             return np.empty((0, self.n_outputs or 1))
         values, rounding = sample_outputs(self._f, points, self.n_outputs)
-        self.n_outputs, self.rounding = values.shape[1], max(self.rounding, rounding)
+        self.n_outputs = values.shape[1]
+        self.rounding = max(self.rounding, rounding)
         return values
 
-    def _keep_line(self, record: _Record) -> None:
-        """Merge records of like length, so that the many calls of a search leave only a few."""
-        while self._records and len(self._records[-1].values) < 2 * len(record.values):
-            older = self._records.pop()
-            x = np.concatenate([*older.axes, *record.axes])
+    def _store_line(self, line: _SampledGrid) -> None:
+        """Merge grids of one axis and like length, so that many calls leave only a few."""
+        while self._grids and len(self._grids[-1].values) < 2 * len(line.values):
+            older = self._grids.pop()
+            x = np.concatenate([*older.axes, *line.axes])
             order = np.argsort(x, kind="stable")
-            record = _Record([x[order]], np.concatenate([older.values, record.values])[order])
-        self._records.append(record)
+            line = _SampledGrid([x[order]], np.concatenate([older.values, line.values])[order])
+        self._grids.append(line)
 
 
-def _shared(wanted: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return where the coordinates that two axes share lie in each."""
-    there = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
-    here = np.flatnonzero(known[there] == wanted)
-    return here, there[here]
+def _common_indices(requested: np.ndarray, cached: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices, in each of two sorted axes, of the coordinates that they share."""
+    nearest = np.minimum(np.searchsorted(cached, requested), len(cached) - 1)
+    in_request = np.flatnonzero(cached[nearest] == requested)
+    return in_request, nearest[in_request]

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebvander
 
-from sknest.exact._domain import FLOAT64, Rounding, Target, sample_with_rounding
+from sknest.exact._chebyshev import ChebyshevSeries
+from sknest.exact._domain import FLOAT32, FLOAT64, Rounding, Target, sample_with_rounding
 
 # Maps the coordinates along each axis to one output's values on that grid, and their rounding.
 Sampler = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, Rounding]]
+
+_FLOAT32_BITS = 24
 
 
 def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
@@ -17,6 +19,7 @@ def grid_points(axes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def sample_grid(f: Target, axes: Sequence[np.ndarray]) -> tuple[np.ndarray, Rounding]:
+    """Return the values of f in the shape of a tensor grid, and their rounding."""
     values, rounding = sample_with_rounding(f, grid_points(axes))
     return values.reshape([len(axis) for axis in axes]), rounding
 
@@ -32,36 +35,44 @@ def at_angles(turns: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def rounding_at_nodes(values: np.ndarray, rounding: Rounding) -> Rounding:
-    """See through float32 results that were cast to float64, as ``np.column_stack`` can do.
+    """Return `rounding`, or that of float32 if the values were cast from it to float64.
 
-    At irrational nodes, no accurate f gives four different values that each need about 24 bits.
-    At round ones it may, and is then given more allowance than it needs.
+    ``np.column_stack`` can do such a cast. At irrational nodes, no accurate f gives four different
+    values that each need about 24 bits. At round nodes it may, and is then given more allowance
+    than it needs.
     """
-    if (np.ldexp(np.frexp(values.flat[:64])[0], 24) % 1).any():  # Spares sorting millions.
+    if not _fit_in_bits(values.flat[:64], _FLOAT32_BITS):  # Spares sorting millions of values.
         return rounding
-    significands = np.frexp(np.unique(values))[0]
-    fits, is_short = (not (np.ldexp(significands, bits) % 1).any() for bits in (24, 20))
-    if len(significands) >= 4 and fits and not is_short:
-        return max(rounding, Rounding.of(np.zeros(0, np.float32)))
-    return rounding
+    distinct = np.unique(values)
+    if len(distinct) < 4 or _fit_in_bits(distinct, _FLOAT32_BITS - 4):
+        return rounding
+    return max(rounding, FLOAT32) if _fit_in_bits(distinct, _FLOAT32_BITS) else rounding
+
+
+def _fit_in_bits(values: np.ndarray, n_bits: int) -> bool:
+    """Tell whether every value has at most this many significant bits."""
+    significands, _ = np.frexp(values)
+    return not (np.ldexp(significands, n_bits) % 1).any()
 
 
 def largest_miss(
     sampler: Sampler, box: np.ndarray, coefficients: np.ndarray, axes: Sequence[np.ndarray]
 ) -> float:
     """Return the largest difference between f and a dense series on a grid."""
-    fitted = coefficients
-    for x, (low, high), count in zip(axes, box.tolist(), coefficients.shape, strict=True):
-        basis = chebvander(2 * ((x - low) / ((high - low) or 1.0)) - 1, count - 1)
-        fitted = np.tensordot(fitted, basis, (0, 1))
-    return float(np.abs(fitted - sampler(axes)[0]).max())
+    positions = [
+        (x - low) / ((high - low) or 1.0) for x, (low, high) in zip(axes, box.tolist(), strict=True)
+    ]
+    fitted = ChebyshevSeries.from_dense(coefficients).on_grid(positions)
+    values, _ = sampler(axes)
+    return float(np.abs(fitted - values).max())
 
 
 def resolution(box: np.ndarray, coefficients: np.ndarray) -> float:
-    """A generous guess at the error that float64 alone puts in `largest_miss`."""
+    """Return a generous guess at the error that float64 alone puts in `largest_miss`."""
     sensitivity = np.ones(coefficients.shape)
-    indices: Sequence[np.ndarray] = np.indices(coefficients.shape, sparse=True)
-    for (low, high), k in zip(box.tolist(), indices, strict=True):
-        sensitivity += k**2 * (1 + max(-low, high) / ((high - low) or np.inf))
+    degrees: Sequence[np.ndarray] = np.indices(coefficients.shape, sparse=True)
+    for (low, high), degree in zip(box.tolist(), degrees, strict=True):
+        # A polynomial's slope is up to its degree squared, and it magnifies the input's rounding.
+        sensitivity += degree**2 * (1 + max(-low, high) / ((high - low) or np.inf))
     underflow = coefficients.size * FLOAT64.absolute
     return float(np.sum(np.abs(coefficients) * 2.0**-48 * sensitivity)) + underflow

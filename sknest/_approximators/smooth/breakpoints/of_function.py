@@ -1,0 +1,245 @@
+"""Search for the breakpoints of a function, which can be asked for more samples.
+
+Where one polynomial does not fit, the search samples ever narrower windows around the best cut.
+That places a jump or a kink to within rounding, and tells it from a smooth bend.
+"""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from sknest._approximators.cells import NEARLY_HALF
+from sknest._approximators.smooth.adaptive import adaptive_interpolant, irregular_points
+from sknest._approximators.smooth.breakpoints.search import (
+    HIGH_DEGREE,
+    LOW_DEGREE,
+    MEDIUM_DEGREE,
+    MIN_PIECE_SAMPLES,
+    PiecewiseFit,
+    divide,
+    noise_estimates,
+)
+from sknest._approximators.smooth.cached_function import CachedFunction
+from sknest.exact._numbers import to_float
+from sknest.exact._smooth.samples import rounding_at_nodes
+
+_N_NODES = 257  # The Chebyshev nodes at which a piece is tested.
+_N_WINDOW = 33  # The even samples in a window.
+_CLEAR_MISFIT = 1000  # From here on, noise does not decide whether a cut pays.
+_JUMP_CONTRAST = 30  # A jump is this many times the median step between a window's samples.
+_CUSP_SHARE = 1 / 8  # Pieces that shrink by this factor resolve a cusp, as that of sqrt at 0.
+
+
+def breakpoints_of_function(
+    f: CachedFunction, low: float, high: float, tol: float, max_pieces: int
+) -> list[float]:
+    """Return fewer than `max_pieces` cuts, between which polynomials seem to reach `tol`."""
+    if low == high:
+        return []
+    cutter = _FunctionCutter(f, low, high, tol, max_pieces)
+    first = _end_with_value(f, low, high)
+    last = _end_with_value(f, high, low)
+    cuts = divide(first, last, cutter.next_cut)
+
+    # A bisection only served the search. It stays where one polynomial cannot do without it.
+    breakpoints = [cut for cut in cuts if cut not in cutter.bisections]
+    for start, end in pairwise([first, *breakpoints, last]):
+        inside = [cut for cut in cutter.bisections if start < cut <= end]
+        if inside and not _converges(f, start, end, tol):
+            breakpoints += inside
+    cutter.check_count(len(breakpoints))
+    return sorted(breakpoints)
+
+
+def _end_with_value(f: CachedFunction, end: float, other_end: float) -> float:
+    """Return an end of the interval, or its neighbour if f has no value there, as x * log(x)."""
+    try:
+        with np.errstate(all="ignore"):
+            f([np.array([end])])
+    except (ValueError, ArithmeticError):
+        return math.nextafter(end, other_end)
+    return end
+
+
+def _converges(f: CachedFunction, low: float, high: float, tol: float) -> bool:
+    box = np.array([[low, high]])
+    errors = (adaptive_interpolant(sampler, box, tol).error for sampler in f.samplers())
+    return all(to_float(error) <= 0.75 * tol for error in errors)
+
+
+class _Window(NamedTuple):
+    """The narrowest window of a zoom in which f is more than a cubic."""
+
+    x: np.ndarray
+    outputs: np.ndarray  # (n_outputs, n_samples)
+    cut: int  # The best one, as an index into x.
+    has_kink: bool
+
+
+class _FunctionCutter:
+    """Decides where to cut an interval, which is given by its first and its last float."""
+
+    def __init__(
+        self, f: CachedFunction, low: float, high: float, tol: float, max_pieces: int
+    ) -> None:
+        self._f = f
+        self._tol = tol
+        self._max_pieces = max_pieces
+        self._n_singularities = 0
+        self.bisections: set[float] = set()
+        # A scan of the whole interval shows features that would hide between a piece's nodes.
+        self._scan = irregular_points(low, high, 1)
+        scanned = self._sample(self._scan)
+        self._largest = np.abs(scanned).max(axis=1)
+        self._rounding = max(rounding_at_nodes(y, f.rounding) for y in scanned)
+
+    def next_cut(self, first: float, last: float) -> float | None:
+        """Return a cut at a jump or a kink, or one that brings the search closer to it, or None."""
+        shares = (1 - np.cos(np.linspace(0, np.pi, _N_NODES)[:-1])) / 2
+        nodes = np.minimum(first + (last - first) * shares, last)
+        scan = self._scan[(first <= self._scan) & (self._scan <= last)]
+        x = np.unique(np.concatenate([nodes, scan, [last]]))
+        outputs = self._sample(x)
+        # Within this noise, a fit cannot be good and leave any one residual over tol / 8.
+        negligible = self._tol / 8 / math.sqrt(2 * outputs.size)
+        noise = np.maximum(negligible, 4 * self._rounding_error(x, outputs))
+        if _fit(x, outputs, noise).misfit(0, len(x), MEDIUM_DEGREE) <= 1:
+            return None
+
+        window, measured_noise = self._zoom(first, last)
+        cut = None if window is None else self._cut_at_singularity(window, first, last)
+        if cut is not None and first < cut <= last:
+            self._n_singularities += 1
+            self.check_count(self._n_singularities)
+            return cut
+
+        noise = np.maximum(noise, 2 * measured_noise)
+        middle = first + (last - first) * NEARLY_HALF
+        if middle == first or _fit(x, outputs, noise).misfit(0, len(x), HIGH_DEGREE) <= 1:
+            return None
+        self.bisections.add(middle)
+        self.check_count(len(self.bisections) // 4)  # Most of them will be dropped.
+        return middle
+
+    def check_count(self, n_cuts: int) -> None:
+        if n_cuts >= self._max_pieces:
+            raise ValueError(
+                f"breakpoints='auto' ran out of pieces before it reached tol={self._tol}, so f "
+                "is rough or changes very often. Raise tol, narrow the bounds, or use "
+                "ConstructiveApproximator."
+            )
+
+    def _zoom(self, first: float, last: float) -> tuple[_Window | None, np.ndarray]:
+        """Narrow a window around its best cut, until a cubic fits it or floats run out.
+
+        Returns the last window that no cubic fitted, and each output's noise at the end. A steep
+        bend looks like a kink from afar, so the last window in which the matter is clear decides.
+        """
+        finest_width = 16 * math.ulp(max(-first, last)) * (_N_WINDOW - 1)
+        steps = np.arange(float(_N_WINDOW))
+        low, high = first, last
+        window = None
+        has_kink = False
+        while True:
+            x = np.linspace(low, high, _N_WINDOW)
+            outputs = self._sample(x)
+            rounding_error = self._rounding_error(x, outputs)
+            noise = np.maximum(np.median(noise_estimates(steps, outputs), axis=1), rounding_error)
+            fit = _fit(steps, outputs, noise)
+            misfit = fit.misfit(0, _N_WINDOW, LOW_DEGREE)
+            # What looks like large noise may be detail that a narrower window resolves.
+            if misfit <= 1 and (noise <= np.maximum(self._tol / 8, 4 * rounding_error)).all():
+                return window, noise
+
+            cut = fit.best_cut(0, _N_WINDOW, LOW_DEGREE)
+            if misfit > _CLEAR_MISFIT:
+                # Two cubics must beat one polynomial that has as many coefficients and one more.
+                with_cut = fit.total_cost([0, cut, _N_WINDOW], LOW_DEGREE)
+                has_kink = with_cut < fit.cost(0, _N_WINDOW, 2 * LOW_DEGREE + 2)
+            if misfit > 1:
+                window = _Window(x, outputs, cut, has_kink)
+            if high - low <= finest_width:
+                return window, noise
+            # A cut near an end may stand for a singularity at that end.
+            if cut > 2 * MIN_PIECE_SAMPLES:
+                low = float(x[cut - MIN_PIECE_SAMPLES])
+            if cut < _N_WINDOW - 2 * MIN_PIECE_SAMPLES:
+                high = float(x[cut + MIN_PIECE_SAMPLES - 1])
+
+    def _cut_at_singularity(self, window: _Window, first: float, last: float) -> float | None:
+        """Return the cut for the jump, kink or cusp that a zoom ended on, if there is one."""
+        jump = self._jump_in(window)
+        if jump is not None:
+            return jump
+        x = window.x
+        width = x[-1] - x[0]
+        if width < (last - first) / 1000:  # A zoom on a smooth bend soon leaves the ends.
+            if x[0] == first:
+                return first + (last - first) * _CUSP_SHARE
+            if x[-1] == last:
+                return last - (last - first) * _CUSP_SHARE
+        if window.has_kink:
+            return _round_number(x[0], x[-1], guess=x[window.cut] - width / (_N_WINDOW - 1) / 2)
+        return None
+
+    def _jump_in(self, window: _Window) -> float | None:
+        """Return the first float after a jump, if the window's largest step proves to be one."""
+        steps = np.abs(np.diff(window.outputs))
+        excess = steps / _JUMP_CONTRAST - np.median(steps, axis=1, keepdims=True)
+        output, i = np.unravel_index(excess.argmax(), excess.shape)
+        if excess[output, i] <= 0:
+            return None
+        # Bisecting the floats' ranks reaches two adjacent ones quickly, even around zero.
+        left, right = _float_rank(window.x[i]), _float_rank(window.x[i + 1])
+        left_value, right_value = window.outputs[output, i : i + 2]
+        while right - left > 1:
+            middle = (left + right) // 2
+            (value,) = self._sample(np.array([_float_of_rank(middle)]))[output]
+            if abs(value - left_value) > abs(value - right_value):
+                right, right_value = middle, value
+            else:
+                left, left_value = middle, value
+        if abs(right_value - left_value) > np.ptp(window.outputs[output]) / 4:
+            return _float_of_rank(right)
+        return None
+
+    def _sample(self, x: np.ndarray) -> np.ndarray:
+        """Return the values of f, of shape (n_outputs, n_samples)."""
+        return self._f([x]).T
+
+    def _rounding_error(self, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return each output's error from rounding its values and its inputs."""
+        largest = np.maximum(self._largest, np.abs(outputs).max(axis=1))
+        of_values = largest * self._rounding.relative / 2 + self._rounding.absolute
+        gaps = np.diff(x)
+        (shift,) = self._rounding.shift(x[None])
+        with np.errstate(over="ignore"):
+            shares = np.minimum(shift / gaps[gaps > 0], 1e9)
+            of_inputs = np.abs(np.diff(outputs))[:, gaps > 0] * shares
+        # The quantile leaves out the slope across a jump.
+        return of_values + np.quantile(of_inputs, 0.8, axis=1, method="lower")
+
+
+def _fit(x: np.ndarray, outputs: np.ndarray, noise: np.ndarray) -> PiecewiseFit:
+    """Take one level of noise for each output."""
+    centred = outputs - outputs[:, len(x) // 2, None]  # The fits then add no rounding of their own.
+    return PiecewiseFit(x, centred / noise[:, None], np.ones(outputs.shape))
+
+
+def _float_rank(x: float) -> int:
+    """Number the floats in order, with 0 for zero."""
+    rank = int(np.float64(abs(x)).view(np.int64))
+    return -rank if x < 0 else rank
+
+
+def _float_of_rank(rank: int) -> float:
+    return math.copysign(float(np.int64(abs(rank)).view(np.float64)), rank)
+
+
+def _round_number(low: float, high: float, guess: float) -> float:
+    """Return a number of the interval that is too round to be there by chance, or the guess."""
+    n_decimals = -math.ceil(math.log10(high - low)) - 2
+    rounded = round(float(guess), n_decimals) + 0.0  # Adding zero turns -0.0 into 0.0.
+    return rounded if low <= rounded <= high else float(guess)
