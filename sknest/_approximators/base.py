@@ -1,4 +1,4 @@
-"""What the two constructed estimators share: their methods, and the state around the network."""
+"""The base class of the approximators: their public methods, and the state around the network."""
 
 from collections.abc import Sequence
 from numbers import Integral, Rational
@@ -10,12 +10,12 @@ from scipy.sparse import issparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from sknest._approximators.outputs import side_by_side
 from sknest._approximators.training_points import (
     TrainingPoints,
     check_near_box,
     check_not_transposed,
-    rounding_of_values,
+    input_shift,
+    output_roundings,
     within_box,
 )
 from sknest._data.column_labels import check_labels, column_labels
@@ -26,7 +26,8 @@ from sknest._utils.records import array, entry, list_of
 from sknest._utils.rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require
 from sknest.exact import Network
 from sknest.exact._bounds import are_positions, pairs_in_order, read_bounds
-from sknest.exact._domain import MAX_VALUE, Rounding, Target, check_box
+from sknest.exact._builder import Builder, apply
+from sknest.exact._domain import MAX_VALUE, Target, check_box
 from sknest.exact._storage import network_from_arrays, network_to_arrays
 
 _ROWS_AT_A_TIME = 2**17  # Keeps a decoder's temporary arrays small enough to stay in cache.
@@ -41,11 +42,21 @@ _Decoder = TypeVar("_Decoder", bound=Decoder)
 
 
 class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[_Decoder]):
-    """A regressor whose network is written down from a proof, and not trained."""
+    """A regressor whose network is written down from a proof, and not trained.
+
+    A subclass builds the exact network, and a decoder that gives its outputs quickly in float64.
+    """
 
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_decoder", "bounds_", "network_", "error_bound_", "certified_", "n_bits_"),
-        *("n_outputs_", "_column_labels", "_refuses_far_points"),
+        "_column_labels",
+        "_decoder",
+        "_refuses_far_points",
+        "bounds_",
+        "certified_",
+        "error_bound_",
+        "n_bits_",
+        "n_outputs_",
+        "network_",
     }
     bounds: Any
     verbose: Any
@@ -70,29 +81,20 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         """
         with self._all_or_nothing():
             check_parameters(self)
-            if issparse(y):
-                raise TypeError("y must be dense, but is sparse. Pass y.toarray().")
-            points, values = validate_data(
-                self, X, y, dtype=np.float64, y_numeric=True, multi_output=True
-            )
-            values = np.asarray(values, dtype=np.float64).reshape(len(points), -1)
-            # scikit-learn lets a None through, which has become NaN by now.
-            if not (largest := np.abs(values).max()) <= MAX_VALUE:
-                raise ValueError(
-                    f"y must be within {MAX_VALUE:g}, with no NaN or None, but has {largest:g}. "
-                    "Rescale it, or drop the rows with no value."
-                )
-            names = column_labels(X)
-            self._column_labels = None if hasattr(self, "feature_names_in_") else names
+            points, values = self._validate_samples(X, y)
+            self.n_outputs_ = values.shape[1]
+            labels = column_labels(X)
+            self._column_labels = None if hasattr(self, "feature_names_in_") else labels
             self._refuses_far_points = self.bounds is not None
+
             ranges = np.column_stack([points.min(axis=0), points.max(axis=0)])
-            pairs = ranges if self.bounds is None else pairs_in_order(self.bounds, names)
+            pairs = ranges if self.bounds is None else pairs_in_order(self.bounds, labels)
             self.bounds_ = check_box(pairs, len(ranges))
             check_not_transposed(self.bounds_, ranges)
-            self.n_outputs_ = values.shape[1]
-            of_X = Rounding.of_columns(X, len(ranges))
-            of_y = list(map(rounding_of_values, values.T, Rounding.of_columns(y, self.n_outputs_)))
-            self._fit_samples(within_box(self.bounds_, points, values, of_X, of_y))
+
+            shift = input_shift(self.bounds_, X)
+            samples = TrainingPoints(points, values, shift, output_roundings(values, y))
+            self._fit_samples(within_box(samples, self.bounds_))
         return self
 
     def fit_function(self, f: Target) -> Self:
@@ -125,7 +127,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
             labels = read_bounds(self.bounds).labels
             self._column_labels = None if labels is None or are_positions(labels) else labels
             self._refuses_far_points = True
-            self._fit_target(f)
+            self._fit_function(f)
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -147,8 +149,8 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
             If `bounds` was given, and a point lies outside it by more than a tenth of a side.
         """
         points = self._check_points(X)
-        parts = blocks(len(points), _ROWS_AT_A_TIME)
-        values = np.concatenate([self._decoder(points[rows]) for rows in parts])
+        batches = blocks(len(points), _ROWS_AT_A_TIME)
+        values = np.concatenate([self._decoder(points[rows]) for rows in batches])
         return values[:, 0] if self.n_outputs_ == 1 else values
 
     def predict_exact(self, X: ArrayLike) -> list[Any]:
@@ -171,9 +173,29 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
                 points[position] = value
         return [self.network_(point) for point in points]
 
+    def _validate_samples(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Return X and y as float64, with a column of y for each output."""
+        if issparse(y):
+            raise TypeError("y must be dense, but is sparse. Pass y.toarray().")
+        points, values = validate_data(
+            self, X, y, dtype=np.float64, y_numeric=True, multi_output=True
+        )
+        values = np.asarray(values, dtype=np.float64).reshape(len(points), -1)
+        largest = np.abs(values).max()
+        # scikit-learn lets a None through, which has become NaN by now.
+        if np.isnan(largest) or largest > MAX_VALUE:
+            raise ValueError(
+                f"y must be within {MAX_VALUE:g}, with no NaN or None, but has {largest:g}. "
+                "Rescale it, or drop the rows with no value."
+            )
+        return points, values
+
     def _check_points(self, X: ArrayLike) -> np.ndarray:
+        """Return X as float64, if it has the fitted columns and is near enough to the box."""
         check_is_fitted(self)
-        table, labels, names = X, column_labels(X), self._feature_names()
+        labels = column_labels(X)
+        names = self._feature_names()
+        table = X
         with np.errstate(invalid="ignore"):  # The check for infinities adds the entries up.
             if self._column_labels and labels:
                 check_labels(labels, self._column_labels)
@@ -189,25 +211,25 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
     def _column_names(self) -> list[str]:
         return self._column_labels or super()._column_names()
 
-    def _name_of(self, output: int) -> str:
+    def _output_name(self, output: int) -> str:
         return "the target" if self.n_outputs_ == 1 else f"output {output}"
 
     def _set_network(
-        self, parts: Sequence[Network], error_bounds: Sequence[float], certified: bool
+        self, networks: Sequence[Network], error_bounds: Sequence[float], certified: bool
     ) -> None:
         """Take the networks that give the outputs between them, and a bound for each output."""
-        self.network_ = network = side_by_side(parts)
+        self.network_ = _side_by_side(networks)
         bounds = np.array(error_bounds, dtype=np.float64)
         self.error_bound_: Any = float(bounds[0]) if len(bounds) == 1 else bounds
         self.certified_ = bool(certified)
-        self.n_bits_ = network.n_bits
-        self.n_parameters_ = network.n_parameters
+        self.n_bits_ = self.network_.n_bits
+        self.n_parameters_ = self.network_.n_parameters
 
     def _export_fitted(self) -> State:
         bounds = np.ravel(self.error_bound_).tolist()
         return {
             "feature_names": self._feature_names(),
-            "column_labels": self._column_labels and list(self._column_labels),
+            "column_labels": None if self._column_labels is None else list(self._column_labels),
             "bounds": self.bounds_,
             "refuses_far_points": self._refuses_far_points,
             "network": network_to_arrays(self.network_),
@@ -224,7 +246,8 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
         self._column_labels = labels
         self._refuses_far_points = entry(fitted, "refuses_far_points", BOOLEAN)
-        bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
+        stored_bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
+        bounds = [np.inf if bound is None else bound for bound in stored_bounds]
         self.n_outputs_ = len(bounds)
         require(bounds, "'error_bounds' is empty")
         self._import_decoder(fitted)
@@ -232,13 +255,13 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
         if (network.n_inputs, network.n_outputs) != (self.n_features_in_, self.n_outputs_):
             raise ValueError("the network does not map the features to an output for each bound")
         certified = entry(fitted, "certified", BOOLEAN)
-        self._set_network([network], [np.inf if b is None else b for b in bounds], certified)
+        self._set_network([network], bounds, certified)
 
     def _fit_samples(self, samples: TrainingPoints) -> None:
         """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
         raise NotImplementedError
 
-    def _fit_target(self, f: Target) -> None:
+    def _fit_function(self, f: Target) -> None:
         """Set `n_outputs_` and `_decoder`, and call `_set_network`, for the box in `bounds_`."""
         raise NotImplementedError
 
@@ -249,3 +272,12 @@ class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[
     def _import_decoder(self, fitted: State) -> None:
         """Undo `_export_decoder`, raising ValueError for anything inconsistent."""
         raise NotImplementedError
+
+
+def _side_by_side(networks: Sequence[Network]) -> Network:
+    """Return one network that runs these on the same inputs, and lists their outputs in order."""
+    if len(networks) == 1:
+        return networks[0]
+    builder = Builder(networks[0].n_inputs)
+    calls = [apply(network, *builder.inputs) for network in networks]
+    return builder.build(*builder.inline(*calls))

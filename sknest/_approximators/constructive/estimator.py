@@ -2,58 +2,38 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sknest._approximators.base import Approximator
-from sknest._approximators.constructive import forms, jumps, scattered
-from sknest._approximators.constructive.forms import CompactForm, Form, PaperForm
-from sknest._approximators.grid import Grid
-from sknest._approximators.modulus import MARGIN, Modulus, float_slack, grid_pairs, steepest_slope
-from sknest._approximators.neighbours import sample_pairs
-from sknest._approximators.outputs import check_copies
+from sknest._approximators.constructive import cell_values
+from sknest._approximators.constructive.cell_values import CellEstimate, CellLimits
+from sknest._approximators.constructive.forms import TheoremForm, theorem_error_bound
+from sknest._approximators.constructive.grid import CellGrid, CellTable
+from sknest._approximators.constructive.request import MAX_N, NetworkRequest
+from sknest._approximators.constructive.sampling import sample_cells
+from sknest._approximators.lipschitz import contradiction_message
+from sknest._approximators.modulus import CallableModulus, HolderModulus, Modulus
 from sknest._approximators.training_points import TrainingPoints
 from sknest._migrations import State
 from sknest._utils import rules
-from sknest._utils.progress import blocks, stage
+from sknest._utils.progress import stage
 from sknest._utils.records import array, entry
 from sknest._utils.rules import parameter
 from sknest.exact import Network
 from sknest.exact._checks import MAX_HEIGHT
-from sknest.exact._domain import FLOAT64, Bounds, Rounding, Target, sample_outputs
-from sknest.exact._numbers import ceil_root, describe
-from sknest.exact._smooth.samples import rounding_at_nodes
+from sknest.exact._domain import Bounds, Target
 from sknest.exact.paper._theorem import parameter_bound
 
-_MAX_N = 2**53
-# Grids chosen from data are coarse, so a level as large as a step would spoil them.
-_DIGITS_PER_SAMPLED_CELL = 8
 # So few samples often show no pattern, and then their mean is the expected answer.
 _FEW_SAMPLES = 100
 
 
-class _Table(NamedTuple):
-    grid: Grid
-    values: np.ndarray  # Of shape (n_cells, n_outputs).
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        return self.values.take(self.grid.locate(X), axis=0)
-
-
-class _Evidence(NamedTuple):
-    """What the samples say about one output, given a modulus."""
-
-    lower: np.ndarray  # Up to `noise`, the target lies between these at the cells' sample points.
-    upper: np.ndarray
-    noise: float
-    least_noise: float  # What it takes to reconcile the samples with the modulus.
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
-class ConstructiveApproximator(Approximator[_Table]):
+class ConstructiveApproximator(Approximator[CellTable]):
     """The NestNet of Shen, Yang and Zhang's Theorem 2.1, with exact weights and a proved error.
 
     The network is constant on each cell of a grid, and holds the ``n**(height + 1)`` cell values
@@ -159,7 +139,9 @@ class ConstructiveApproximator(Approximator[_Table]):
     verbose: bool = parameter(False, rules.VERBOSE)
 
     _fitted_attributes = Approximator._fitted_attributes | {
-        *("_has_median", "n_", "theorem_error_bound_")
+        "_has_median",
+        "n_",
+        "theorem_error_bound_",
     }
 
     @property
@@ -170,283 +152,151 @@ class ConstructiveApproximator(Approximator[_Table]):
     def parameter_bound_(self) -> int | None:
         if self.n_ is None:
             return None
-        one = parameter_bound(self.n_features_in_, self.n_, self.network_.height, self._has_median)
-        return one * self.n_outputs_**2
+        height = self.network_.height
+        for_one_output = parameter_bound(self.n_features_in_, self.n_, height, self._has_median)
+        return for_one_output * self.n_outputs_**2
 
-    def _fit_target(self, f: Target) -> None:
-        modulus, noise = self._stated_modulus(), float(self.noise)
-        if self.n is None and self.tol is None:
-            raise ValueError("fit_function needs either n or tol, but both are None. Pass one.")
-        # The share of tol that is held back covers rounding.
-        share = 1 - 2**-7
-        form = self._requested_form(modulus, noise, share, digits_per_cell=1)
-        values, rounding = self._sample(f, form)
-        if modulus is None:
-            spreads, found = zip(*self._spreads(f, form, values, rounding), strict=True)
-            self._estimate(form, values.T, spreads, found)
-            return
-
-        def coarseness(values: np.ndarray) -> float:
-            if not rounding.is_coarse:
-                return 0.0
-            # Such an f has probably rounded its input too.
-            return rounding.error(values) + float(
-                modulus(math.hypot(*rounding.shift(self.bounds_)))
-            )
-
-        # Rounding counts twice, so that the bound holds against the values that f returns.
-        total = noise + 2 * coarseness(values)
-        if self.tol is not None and form.worst_error(modulus, total) > float(self.tol):
-            form = self._requested_form(modulus, total, share, 1, rounding)
-            values, rounding = self._sample(f, form)
-        evidence = []
-        for y in values.T:
-            least_noise = modulus.least_noise(grid_pairs(form.grid, y, form.anchor))
-            evidence.append(_Evidence(y, y, noise + 2 * coarseness(y), least_noise))
-        self._certify(form, evidence, modulus)
-
-    def _sample(self, f: Target, form: Form) -> tuple[np.ndarray, Rounding]:
-        """Return f in each cell. A short first call gives the outputs, which the limits count."""
-        grid, n_first = form.grid, min(form.grid.n_cells, 64)
-        self._check_limits(form, n_outputs=1)
-        first, coarsest = sample_outputs(f, grid.points(slice(0, n_first), form.anchor))
-        self.n_outputs_ = first.shape[1]
-        self._check_limits(form, self.n_outputs_)
-        values = np.empty((grid.n_cells, self.n_outputs_))
-        values[:n_first] = first
-        per_call = min(2**16, 2**22 // self.n_features_in_)
-        for block in blocks(grid.n_cells, per_call, "Sampling f" if self.verbose else None):
-            if (cells := slice(max(block.start, n_first), block.stop)).start < cells.stop:
-                points = grid.points(cells, form.anchor)
-                values[cells], rounding = sample_outputs(f, points, self.n_outputs_)
-                coarsest = max(coarsest, rounding)
-        if grid.n_cells == 1:
-            self._warn_of_one_cell(stacklevel=5)
-        return values, max(rounding_at_nodes(y, coarsest) for y in values.T)
-
-    def _spreads(
-        self, f: Target, form: Form, values: np.ndarray, rounding: Rounding
-    ) -> Iterator[tuple[float, jumps.Jump | None]]:
-        """For each output, estimate how far f strays within a cell, and look for a jump."""
-        grid, exponent = form.grid, float(self.holder_exponent)
-        for index, y in enumerate(values.T):
-
-            def output(points: np.ndarray, index: int = index) -> np.ndarray:
-                return sample_outputs(f, points, self.n_outputs_)[0][:, index]
-
-            slope = steepest_slope(grid_pairs(grid, y, form.anchor), exponent)
-            spread = float(Modulus.holder(slope, exponent)(grid.reach(form.anchor)))
-            noise, shift = float(self.noise) + rounding.error(y), rounding.shift(self.bounds_)
-            seen, jump = jumps.follow_steps(output, grid, form.anchor, y, noise, shift)
-            yield max(spread, seen) + noise, jump
-
-    def _fit_samples(self, samples: TrainingPoints) -> None:
-        modulus, (X, Y, shift, roundings) = self._stated_modulus(), samples
-        if self.construction == "paper":
-            raise ValueError(
-                "construction='paper' serves fit_function only. For samples, use 'compact'."
-            )
-        if is_automatic := self.n is None and self.tol is None:
-            form = self._automatic_form(X, Y, modulus)
-        else:
-            # The other half of tol is left for the gaps between the samples.
-            form = self._requested_form(modulus, float(self.noise), 0.5, _DIGITS_PER_SAMPLED_CELL)
-        self._check_limits(form, self.n_outputs_)
-        grid = form.grid
-        is_expected = (is_automatic and len(X) <= _FEW_SAMPLES) or not np.ptp(Y, axis=0).any()
-        if grid.n_cells == 1 and not is_expected:
-            self._warn_of_one_cell(stacklevel=4)
+    def _fit_function(self, f: Target) -> None:
+        request = self._request()
+        modulus = request.modulus
+        noise = request.noise
+        form = request.form_for_function(noise)
+        values, rounding = sample_cells(f, form, request, self.verbose)
+        if modulus is not None and request.tol is not None:
+            # If f turns out to return a coarse type, a finer grid must make room for its rounding.
+            total = cell_values.noise_with_rounding(noise, values, rounding, modulus, request.box)
+            if form.worst_error(modulus, total) > request.tol:
+                form = request.form_for_function(total, rounding)
+                values, rounding = sample_cells(f, form, request, self.verbose)
+        self.n_outputs_ = values.shape[1]
+        if form.grid.n_cells == 1:
+            _warn_of_one_cell(request)
 
         if modulus is None:
             exponent = float(self.holder_exponent)
-            filled = [scattered.extended_means(grid, X, y, exponent, self.verbose) for y in Y.T]
-            found = [jumps.between_samples(X[:, 0], y) if X.shape[1] == 1 else None for y in Y.T]
-            tables, spreads = zip(*filled, strict=True)
-            self._estimate(form, tables, spreads, found)
-            return
-        # Whatever computed Y may have rounded X on the way, which is no contradiction.
-        moved, evidence = math.hypot(*shift), []
-        blur = 2 * (math.hypot(*grid.rounding) + moved)
-        for y, rounding in zip(Y.T, roundings, strict=True):
-            lower, upper = scattered.envelopes(grid, X, y, modulus, self.verbose, moved)
-            pairs = ((distances + blur, gaps) for distances, gaps in sample_pairs(X, y))
-            crossing = float((lower - upper).max() - modulus(blur)) / 2
-            least_noise = max(modulus.least_noise(pairs), crossing)
-            noise = float(self.noise) + rounding.error(y)
-            evidence.append(_Evidence(lower, upper, noise, least_noise))
-        self._certify(form, evidence, modulus)
+            estimates = cell_values.estimates_of_function(
+                f, form, values, rounding, exponent, noise
+            )
+            self._build_estimated(request, form, estimates)
+        else:
+            limits = cell_values.limits_of_function(form, values, rounding, modulus, noise)
+            self._build_certified(request, form, limits, modulus)
 
-    def _stated_modulus(self) -> Modulus | None:
-        for first, second in (("n", "tol"), ("lipschitz", "modulus")):
+    def _fit_samples(self, samples: TrainingPoints) -> None:
+        request = self._request()
+        modulus = request.modulus
+        form = request.form_for_samples(samples)
+        request.check_limits(form, self.n_outputs_)
+        if form.grid.n_cells == 1:
+            is_constant = not np.ptp(samples.Y, axis=0).any()
+            has_few_samples = request.is_automatic and len(samples.X) <= _FEW_SAMPLES
+            if not (is_constant or has_few_samples):
+                _warn_of_one_cell(request)
+
+        if modulus is None:
+            exponent = float(self.holder_exponent)
+            estimates = cell_values.estimates_of_samples(form.grid, samples, exponent, self.verbose)
+            self._build_estimated(request, form, estimates)
+        else:
+            limits = cell_values.limits_of_samples(
+                form.grid, samples, modulus, request.noise, self.verbose
+            )
+            self._build_certified(request, form, limits, modulus)
+
+    def _request(self) -> NetworkRequest:
+        """Check that the parameters go together, and return them as Python's own types."""
+        for first, second in ("n", "tol"), ("lipschitz", "modulus"):
             if getattr(self, first) is not None and getattr(self, second) is not None:
                 raise ValueError(
                     f"Pass {first} or {second}, but not both; got {first}="
                     f"{getattr(self, first)!r} and {second}={getattr(self, second)!r}."
                 )
+        modulus: Modulus | None = None
         if self.modulus is not None:
-            return Modulus.checked(self.modulus, math.hypot(*np.ptp(self.bounds_, axis=1)))
-        if self.lipschitz is not None:
-            return Modulus.holder(float(self.lipschitz), float(self.holder_exponent))
-        return None
-
-    def _requested_form(
-        self,
-        modulus: Modulus | None,
-        noise: float,
-        share: float,
-        digits_per_cell: int,
-        rounding: Rounding = FLOAT64,
-    ) -> Form:
-        """Plan the network for `n`, or for a share of `tol`. `noise` includes `rounding`."""
-        box, height, everywhere = self.bounds_, int(self.height), bool(self.everywhere)
-        by_paper = self.construction == "paper"
-        if self.n is not None:
-            n = int(self.n)
-            grid = forms.theorem_grid(box, n, height, cut_flat_axes=by_paper)
-            if by_paper:
-                return PaperForm(grid, height, everywhere, n)
-            return CompactForm(grid, height, everywhere, n, digits_per_cell)
-
-        if modulus is None or self.tol is None:
-            raise ValueError(
-                f"tol={self.tol} can be guaranteed only for a known modulus of continuity. "
-                "Pass lipschitz or modulus too, or pass n instead."
-            )
-        allowed = noise + (float(self.tol) - noise) * share
-
-        def suffices(form: Form) -> bool:
-            return form.worst_error(modulus, noise) <= allowed
-
-        found = (
-            forms.paper_form_for(suffices, box, height, everywhere)
-            if by_paper
-            else forms.compact_form_for(suffices, box, height, everywhere, int(self.max_cells))
-        )
-        if found is None:
-            raise ValueError(
-                f"tol={self.tol} is out of reach: it needs over 2**48 cells along an axis, or is "
-                f"under the error that noise={self.noise} and {rounding.name} rounding leave. "
-                f"Raise tol{', or compute f in float64' * rounding.is_coarse}."
-            )
-        return found
-
-    def _automatic_form(self, X: np.ndarray, Y: np.ndarray, modulus: Modulus | None) -> Form:
-        box, most = self.bounds_, min(int(self.max_cells), scattered.MAX_AUTOMATIC_CELLS)
-        # With a modulus, finer cells only tighten the certificate. Without, they follow the noise.
-        dense = modulus and scattered.dense_shape(np.ptp(box, axis=1), len(X), most)
-        grid = Grid(box, dense or scattered.greedy_shape(box, X, Y, most))
-        height, everywhere = int(self.height), bool(self.everywhere)
-        return CompactForm(grid, height, everywhere, None, _DIGITS_PER_SAMPLED_CELL)
-
-    @property
-    def _less(self) -> str:
-        """The way to ask for a smaller network."""
-        return "Lower n or height" if self.n else "Raise tol" if self.tol else "Lower max_cells"
-
-    def _check_limits(self, form: Form, n_outputs: int) -> None:
-        change = self._less
-        if form.grid.n_cells > self.max_cells:
-            raise ValueError(
-                f"This request needs {describe(form.grid.n_cells)} cells, but max_cells is "
-                f"{self.max_cells:,}. {change}, or raise max_cells."
-            )
-        if form.n is not None and form.n > _MAX_N:
-            raise ValueError(f"n must be at most 2**53, but is {describe(form.n)}. {change}.")
-        options = ["everywhere=False"] * form.everywhere
-        options += ["construction='compact'"] * (self.construction == "paper")
-        options += ["fewer outputs"] * (n_outputs > 1)
-        form.check_size(n_outputs, ", or use ".join([change, *options]) + ".")
-
-    def _warn_of_one_cell(self, stacklevel: int) -> None:
-        if self.max_cells == 1 or not np.ptp(self.bounds_, axis=1).any():
-            return
-        if self.n is not None:
-            d, root = self.n_features_in_, int(self.height) + 1
-            least = describe(ceil_root(2**d, root))
-            cause = f"n={self.n} cuts none of the {d} axes. Two cells along each need n={least}"
-        elif self.tol is not None:
-            cause = f"tol={self.tol} asks for no more. Check its units and those of the modulus"
-        else:
-            cause = "no finer grid predicted left-out samples better. Pass n to choose one"
-        warnings.warn(
-            f"The grid has one cell, so the network is a constant: {cause}.", stacklevel=stacklevel
+            diameter = math.hypot(*np.ptp(self.bounds_, axis=1))
+            modulus = CallableModulus(self.modulus, diameter)
+        elif self.lipschitz is not None:
+            modulus = HolderModulus(float(self.lipschitz), float(self.holder_exponent))
+        return NetworkRequest(
+            box=self.bounds_,
+            height=int(self.height),
+            n=None if self.n is None else int(self.n),
+            tol=None if self.tol is None else float(self.tol),
+            noise=float(self.noise),
+            modulus=modulus,
+            construction=self.construction,
+            everywhere=bool(self.everywhere),
+            max_cells=int(self.max_cells),
         )
 
-    def _build(self, form: Form, columns: Iterable[np.ndarray]) -> list[Network]:
-        """Return a network for each output, and set the table that they compute."""
+    def _build(
+        self, request: NetworkRequest, form: TheoremForm, outputs: Sequence[np.ndarray]
+    ) -> list[Network]:
+        """Return a network for each output's cell values, and set the table that they compute."""
         networks: list[Network] = []
         table = np.empty((form.grid.n_cells, self.n_outputs_))
         with stage("Wiring the network", self.verbose):
-            for index, values in enumerate(columns):
-                if index == 1:
-                    advice = f"{self._less}, or use fewer outputs."
-                    check_copies(networks[0], self.n_outputs_, advice)
-                network, table[:, index] = form.build(values)
+            for output, values in enumerate(outputs):
+                if output == 1:
+                    request.check_copies(networks[0], self.n_outputs_)
+                network, table[:, output] = form.build(values)
                 networks.append(network)
-        self._decoder, self._has_median, self.n_ = _Table(form.grid, table), form.everywhere, form.n
+        self._decoder = CellTable(form.grid, table)
+        self._has_median = form.everywhere
+        self.n_ = form.n
         self.theorem_error_bound_: float | None = None
         return networks
 
-    def _estimate(
-        self,
-        form: Form,
-        columns: Any,
-        spreads: Sequence[float],
-        found: Sequence[jumps.Jump | None],
+    def _build_estimated(
+        self, request: NetworkRequest, form: TheoremForm, estimates: list[CellEstimate]
     ) -> None:
-        networks, estimates = self._build(form, columns), []
-        for table, values, spread, jump in zip(
-            self._decoder.values.T, columns, spreads, found, strict=True
-        ):
-            estimates.append(max(spread, jump.size if jump else 0) + np.abs(table - values).max())
-        if any(found):
-            index, (size, point) = max(
-                ((i, jump) for i, jump in enumerate(found) if jump), key=lambda item: item[1]
-            )
+        networks = self._build(request, form, [estimate.values for estimate in estimates])
+        bounds = []
+        jumps = []
+        for output, estimate in enumerate(estimates):
+            bounds.append(estimate.error_bound(self._decoder.values[:, output]))
+            if estimate.jump is not None:
+                jumps.append((estimate.jump, output))
+        if jumps:
+            jump, output = max(jumps)
             warnings.warn(
-                f"The samples suggest that {self._name_of(index)} jumps by {size:.3g} near "
-                f"{[float(f'{x:.6g}') for x in point]}. No grid lowers the error there, and "
-                "error_bound_ is a rough estimate. With one feature, use SmoothApproximator with "
-                "breakpoints; if the values are noisy, state noise.",
+                f"The samples suggest that {self._output_name(output)} jumps by {jump.size:.3g} "
+                f"near {[float(f'{x:.6g}') for x in jump.point]}. No grid lowers the error there, "
+                "and error_bound_ is a rough estimate. With one feature, use SmoothApproximator "
+                "with breakpoints; if the values are noisy, state noise.",
                 stacklevel=4,
             )
-        self._set_network(networks, estimates, certified=False)
+        self._set_network(networks, bounds, certified=False)
 
-    def _certify(self, form: Form, evidence: Sequence[_Evidence], modulus: Modulus) -> None:
-        networks = self._build(form, ((each.lower + each.upper) / 2 for each in evidence))
-        bounds, refuted = [], []
-        for index, (lower, upper, noise, least_noise) in enumerate(evidence):
-            table = self._decoder.values[:, index]
-            noise += max(float_slack(lower), float_slack(upper))
-            if least_noise > noise:
-                refuted.append((least_noise, index))
-                bounds.append(math.inf)
-                continue
-            at_samples = max((upper - table).max(), (table - lower).max()) + noise
-            bounds.append(float(at_samples + modulus(form.grid.reach(form.anchor))) * MARGIN)
-        if refuted:
-            least_noise, index = max(refuted)
+    def _build_certified(
+        self,
+        request: NetworkRequest,
+        form: TheoremForm,
+        outputs: list[CellLimits],
+        modulus: Modulus,
+    ) -> None:
+        networks = self._build(request, form, [limits.values for limits in outputs])
+        within_cell = float(modulus(form.grid.cell_radius(form.anchor)))
+        bounds = []
+        contradictions = []
+        for output, limits in enumerate(outputs):
+            bounds.append(limits.error_bound(self._decoder.values[:, output], within_cell))
+            if limits.contradiction is not None:
+                contradictions.append((limits.contradiction, output))
+        if contradictions:
+            contradiction, output = max(contradictions)
+            name = self._output_name(output)
             warnings.warn(
-                f"The sampled values of {self._name_of(index)} contradict the stated "
-                f"{'lipschitz constant' if self.modulus is None else 'modulus'}: they fit it only "
-                f"with errors of {least_noise:.3g}, but noise={self.noise}. Nothing is certified. "
-                "State a larger constant, or more noise.",
+                f"{contradiction_message(modulus, contradiction.evidence, name)} Nothing is "
+                f"certified. For noisy values, state more than noise={self.noise}.",
                 stacklevel=4,
             )
-        elif self.tol is not None and max(bounds) > float(self.tol):
-            worst = evidence[int(np.argmax(bounds))]
-            cause = (
-                "The samples are too far apart, or too coarsely rounded. Raise tol, or add samples"
-                if (worst.upper > worst.lower).any()
-                else "The values are too large for float64 to resolve it. Raise tol, or centre f"
-            )
-            raise ValueError(
-                f"Only {max(bounds):.3g} can be certified, but tol={self.tol}. {cause}."
-            )
-        elif form.n is not None:
-            promised = forms.theorem_error_bound(self.bounds_, form.n, form.height, modulus)
-            self.theorem_error_bound_ = promised
-        self._set_network(networks, bounds, certified=not refuted)
+        else:
+            _check_tol_is_met(request.tol, outputs, bounds)
+            if form.n is not None:
+                promised = theorem_error_bound(self.bounds_, form.n, form.height, modulus)
+                self.theorem_error_bound_ = promised
+        self._set_network(networks, bounds, certified=not contradictions)
 
     def _export_decoder(self) -> State:
         return {
@@ -461,10 +311,29 @@ class ConstructiveApproximator(Approximator[_Table]):
         shape = entry(fitted, "grid_shape", array(np.int64, self.n_features_in_))
         if shape.min() < 1 or np.log2(shape).sum() > 40:
             raise ValueError("'grid_shape' has an empty axis or too many cells")
-        grid = Grid(self.bounds_, tuple(shape.tolist()))
+        grid = CellGrid(self.bounds_, tuple(shape.tolist()))
         table = entry(fitted, "table", array(float, grid.n_cells, self.n_outputs_))
-        self._decoder = _Table(grid, table)
-        self.n_ = entry(fitted, "n", rules.integer(0, _MAX_N) | rules.NONE)
+        self._decoder = CellTable(grid, table)
+        self.n_ = entry(fitted, "n", rules.integer(0, MAX_N) | rules.NONE)
         self._has_median = entry(fitted, "everywhere", rules.BOOLEAN)
         bound = rules.instance(float | None, "a bound")
         self.theorem_error_bound_ = entry(fitted, "theorem_error_bound", bound)
+
+
+def _warn_of_one_cell(request: NetworkRequest) -> None:
+    cause = request.cause_of_one_cell()
+    if cause is not None:
+        warnings.warn(
+            f"The grid has one cell, so the network is a constant: {cause}.", stacklevel=4
+        )
+
+
+def _check_tol_is_met(tol: float | None, outputs: list[CellLimits], bounds: list[float]) -> None:
+    if tol is None or max(bounds) <= tol:
+        return
+    worst = outputs[int(np.argmax(bounds))]
+    if (worst.upper > worst.lower).any():
+        cause = "The samples are too far apart, or too coarsely rounded. Raise tol, or add samples"
+    else:
+        cause = "The values are too large for float64 to resolve it. Raise tol, or centre f"
+    raise ValueError(f"Only {max(bounds):.3g} can be certified, but tol={tol}. {cause}.")

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 from gmpy2 import iroot
 
-from sknest._approximators.grid import MAX_CELLS_PER_AXIS, Grid, near_cubic_shape
+from sknest._approximators.cells import MAX_CELLS_PER_AXIS
+from sknest._approximators.constructive.grid import CellGrid, near_cubic_shape
 from sknest._approximators.modulus import Modulus
 from sknest.exact import Network, paper
 from sknest.exact._compact import Layout, compact_network, quantise
@@ -19,11 +21,13 @@ from sknest.exact.paper._theorem import bridged_rows, check_theorem_size
 
 @dataclass(frozen=True)
 class CompactForm:
-    grid: Grid
+    """The default construction, which packs the steps of a walk through the cells into words."""
+
+    grid: CellGrid
     height: int
     everywhere: bool
-    n: int | None
-    digits_per_cell: int
+    n: int | None  # The theorem's n, unless the samples chose the grid.
+    digits_per_cell: int  # Also the number of levels in the largest step between two cells.
 
     anchor: ClassVar[float] = 0.5  # Where in its cell the target is sampled: the centre.
 
@@ -45,7 +49,8 @@ class CompactForm:
         grid = self.grid
         strides = (grid.sides + 2 * grid.rounding)[np.array(grid.shape) > 1]
         step = modulus(strides.max()) + 2 * noise if len(strides) else 0
-        return float(modulus(grid.reach(self.anchor)) + noise + step / (2 * self.digits_per_cell))
+        half_level = step / (2 * self.digits_per_cell)
+        return float(modulus(grid.cell_radius(self.anchor)) + noise + half_level)
 
     def build(self, values: np.ndarray) -> tuple[Network, np.ndarray]:
         """Return the network, and the float nearest to its output in each cell."""
@@ -57,7 +62,9 @@ class CompactForm:
 
 @dataclass(frozen=True)
 class PaperForm:
-    grid: Grid
+    """The construction of the published proof, lemma by lemma."""
+
+    grid: CellGrid
     height: int
     everywhere: bool
     n: int
@@ -71,78 +78,100 @@ class PaperForm:
 
     def worst_error(self, modulus: Modulus, noise: float) -> float:
         """Bound the error before sampling: a cell's diagonal, and a whole level."""
-        return float(2 * modulus(self.grid.reach(self.anchor)) + 3 * noise)
+        return float(2 * modulus(self.grid.cell_radius(self.anchor)) + 3 * noise)
 
     def build(self, values: np.ndarray) -> tuple[Network, np.ndarray]:
         """Return the network, and the float nearest to its output in each cell."""
-        d, K, exact = len(self.grid.shape), self.grid.shape[0], list(map(rational, values.tolist()))
+        n_axes = len(self.grid.shape)
+        cells_per_axis = self.grid.shape[0]
+        exact_values = [rational(value) for value in values.tolist()]
         # Two strips fit in the gap under an edge, so a shifted copy cannot leave a float's cell.
-        delta = power_of_two(-self.grid.strip_bits() - 1) / K
-        network = paper.grid_fit(exact, d, self.n, self.height, delta)
+        strip_width = power_of_two(-self.grid.strip_bits() - 1) / cells_per_axis
+        network = paper.grid_fit(exact_values, n_axes, self.n, self.height, strip_width)
         if self.everywhere:
-            network = paper.remove_strips(network, delta)
-        _, eps, shift = bridged_rows(exact, K)
-        table = [to_float(value - (value - shift) % eps) for value in exact]
+            network = paper.remove_strips(network, strip_width)
+        _, level, shift = bridged_rows(exact_values, cells_per_axis)
+        table = [to_float(value - (value - shift) % level) for value in exact_values]
         return onto_box(network, self.grid.box), np.array(table)
 
 
-Form = CompactForm | PaperForm
+TheoremForm = CompactForm | PaperForm
 
 
-def theorem_grid(box: np.ndarray, n: int, height: int, cut_flat_axes: bool) -> Grid:
-    K = paper.cells_per_axis(len(box), n, height)
-    return Grid(box, tuple(K if low < high or cut_flat_axes else 1 for low, high in box))
+def theorem_grid(box: np.ndarray, n: int, height: int, cut_flat_axes: bool) -> CellGrid:
+    """Return the theorem's grid for n. Without `cut_flat_axes`, a side of no width is one cell."""
+    count = paper.cells_per_axis(len(box), n, height)
+    return CellGrid(box, tuple(count if low < high or cut_flat_axes else 1 for low, high in box))
 
 
-def compact_form_for(
-    suffices: Callable[[Form], bool], box: np.ndarray, height: int, everywhere: bool, max_cells: int
+def smallest_compact_form(
+    suffices: Callable[[TheoremForm], bool],
+    box: np.ndarray,
+    height: int,
+    everywhere: bool,
+    max_cells: int,
 ) -> CompactForm | None:
     """Return the form with the fewest digits that suffices, if there is one.
 
     Finer levels allow fewer cells. That pays for a small Hölder exponent, or when cells are scarce.
     """
 
-    def coarsest(digits_per_cell: int) -> CompactForm | None:
-        def form(finest: int) -> CompactForm:
-            grid = Grid(box, near_cubic_shape(box[:, 1] - box[:, 0], finest))
-            # The largest n whose grid is no finer, so that the theorem's error bound holds too.
-            n = int(iroot(grid.n_cells, height + 1)[0])
-            return CompactForm(grid, height, everywhere, n, digits_per_cell)
-
-        finest = _smallest(lambda k: suffices(form(k)))
-        return None if finest is None else form(finest)
+    def form_with(digits_per_cell: int, finest: int) -> CompactForm:
+        grid = CellGrid(box, near_cubic_shape(box[:, 1] - box[:, 0], finest))
+        # The largest n whose grid is no finer, so that the theorem's error bound holds too.
+        n, _ = iroot(grid.n_cells, height + 1)
+        return CompactForm(grid, height, everywhere, int(n), digits_per_cell)
 
     def cost(form: CompactForm) -> tuple[int, int]:
-        return max(form.grid.n_cells - max_cells, 0), form.grid.n_cells * form.digits_per_cell
+        n_cells_too_many = max(form.grid.n_cells - max_cells, 0)
+        return n_cells_too_many, form.grid.n_cells * form.digits_per_cell
 
-    return min(filter(None, map(coarsest, (1, 2, 4, 8))), key=cost, default=None)
+    candidates = []
+    for digits_per_cell in 1, 2, 4, 8:
+        finest = _fewest_cells(partial(form_with, digits_per_cell), suffices)
+        if finest is not None:
+            candidates.append(form_with(digits_per_cell, finest))
+    return min(candidates, key=cost, default=None)
 
 
-def paper_form_for(
-    suffices: Callable[[Form], bool], box: np.ndarray, height: int, everywhere: bool
+def smallest_paper_form(
+    suffices: Callable[[TheoremForm], bool], box: np.ndarray, height: int, everywhere: bool
 ) -> PaperForm | None:
     """Return the form with the smallest n that suffices, if there is one."""
-    K = _smallest(lambda k: suffices(PaperForm(Grid(box, (k,) * len(box)), height, everywhere, 1)))
-    if K is None:
+
+    def form_with(count: int) -> PaperForm:
+        # The error depends on the grid alone, so any n serves here.
+        return PaperForm(CellGrid(box, (count,) * len(box)), height, everywhere, n=1)
+
+    count = _fewest_cells(form_with, suffices)
+    if count is None:
         return None
-    n = ceil_root(K ** len(box), height + 1)
+    n = ceil_root(count ** len(box), height + 1)
     return PaperForm(theorem_grid(box, n, height, cut_flat_axes=True), height, everywhere, n)
 
 
-def _smallest(suffices: Callable[[int], bool]) -> int | None:
-    """Return the fewest cells along an axis that suffice, given that more never do harm."""
-    too_few, enough = 0, 1
-    while not suffices(enough):
+def _fewest_cells(
+    form_with: Callable[[int], TheoremForm], suffices: Callable[[TheoremForm], bool]
+) -> int | None:
+    """Return the fewest cells along an axis whose form suffices, given that more never do harm."""
+    too_few = 0
+    enough = 1
+    while not suffices(form_with(enough)):
         if enough >= MAX_CELLS_PER_AXIS:
             return None
-        too_few, enough = enough, 4 * enough
-    while enough - too_few > max(1, enough >> 20):
+        too_few = enough
+        enough *= 4
+    while enough - too_few > max(1, enough // 2**20):
         middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if suffices(middle) else (middle, enough)
+        if suffices(form_with(middle)):
+            enough = middle
+        else:
+            too_few = middle
     return enough
 
 
 def theorem_error_bound(box: np.ndarray, n: int, height: int, modulus: Modulus) -> float:
     """Return Theorem 2.1's ``7 sqrt(d) omega(n**(-(s + 1) / d))``, scaled from the unit cube."""
-    d, longest = len(box), (box[:, 1] - box[:, 0]).max()
+    d = len(box)
+    longest = (box[:, 1] - box[:, 0]).max()
     return float(7 * math.sqrt(d) * modulus(longest * n ** (-(height + 1) / d)))

@@ -48,6 +48,15 @@ class CachedFunction:
             self._grids.append(_SampledGrid(list(distinct), values))
         return values[np.ix_(*inverses)]
 
+    def has_value(self, axes: Sequence[np.ndarray]) -> bool:
+        """Tell whether f is finite on a grid. A formula such as x * log(x) is not, at an end."""
+        try:
+            with np.errstate(all="ignore"):
+                self(axes)
+        except (ValueError, ArithmeticError, AssertionError):
+            return False
+        return True
+
     def samplers(self) -> list[Sampler]:
         """Return a sampler for each output. The function must have been called."""
         assert self.n_outputs is not None

@@ -11,39 +11,32 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from sknest._approximators.base import Approximator
-from sknest._approximators.grid import unit_position
-from sknest._approximators.smooth import adaptive, breakpoints, least_squares, segments
-from sknest._approximators.smooth.cached_function import RememberedFunction
-from sknest._approximators.smooth.chebyshev import SeriesDecoder
+from sknest._approximators.smooth import interpolate, least_squares
+from sknest._approximators.smooth.breakpoints.of_function import breakpoints_of_function
+from sknest._approximators.smooth.breakpoints.of_samples import breakpoints_of_samples
+from sknest._approximators.smooth.cached_function import CachedFunction
+from sknest._approximators.smooth.interpolate import Refutation
+from sknest._approximators.smooth.network import build_network, check_least_size
 from sknest._approximators.smooth.pieces import (
     MAX_PIECES,
-    Pieces,
+    PieceDecoder,
+    PiecewiseDecoder,
     check_one_feature,
-    members,
-    split,
+    split_box,
 )
 from sknest._approximators.training_points import TrainingPoints
 from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.progress import stage
-from sknest._utils.records import VECTOR, array, entry, list_of
 from sknest._utils.rules import parameter
-from sknest.exact import piecewise
-from sknest.exact._checks import check_size
 from sknest.exact._domain import Bounds, Target
-from sknest.exact._numbers import ZERO, float_above, rational, to_float
-from sknest.exact._smooth import interpolation
+from sknest.exact._numbers import rational, to_float
 from sknest.exact._smooth.derivatives import Derivatives
-from sknest.exact._smooth.digits import count_weights, digits_for
-from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, Piece
-from sknest.exact._smooth.samples import Sampler, largest_miss
-
-_MAX_DIGITS = 4096
-_ADVICE = "Raise tol, or lower degree or the number of breakpoints or outputs."
+from sknest.exact._smooth.interpolation import Piece
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SmoothApproximator(Approximator[Pieces]):
+class SmoothApproximator(Approximator[PiecewiseDecoder]):
     """Liang and Srikant's network of ReLU and step units, whose size is polylog(1 / tol).
 
     The network reads the leading binary digits of its inputs, and evaluates a polynomial at the
@@ -140,11 +133,12 @@ class SmoothApproximator(Approximator[Pieces]):
 
     @property
     def degree_(self) -> int:
-        return max(int(each.degrees.sum(axis=1).max(initial=0)) for each in self._decoder.series)
+        pieces = self._decoder.all_pieces
+        return max(int(piece.degrees.sum(axis=1).max(initial=0)) for piece in pieces)
 
     @property
     def n_digits_(self) -> int:
-        return max(each.n_digits for each in self._decoder.series)
+        return max(piece.n_digits for piece in self._decoder.all_pieces)
 
     @property
     def breakpoints_(self) -> np.ndarray:
@@ -152,11 +146,12 @@ class SmoothApproximator(Approximator[Pieces]):
 
     @property
     def chebyshev_degrees_(self) -> np.ndarray:
-        return self._decoder.table()[0]
+        degrees, _ = self._decoder.coefficient_table()
+        return degrees
 
     @property
     def chebyshev_coef_(self) -> np.ndarray:
-        coefficients = self._decoder.table()[1]
+        _, coefficients = self._decoder.coefficient_table()
         return coefficients[..., 0] if self.n_outputs_ == 1 else coefficients
 
     def predict_gradient(self, X: ArrayLike) -> np.ndarray:
@@ -182,215 +177,116 @@ class SmoothApproximator(Approximator[Pieces]):
         gradient = self._decoder.gradient(points)
         return gradient[:, 0] if self.n_outputs_ == 1 else gradient
 
-    @property
-    def _searches(self) -> bool:
-        return isinstance(self.breakpoints, str)
-
-    def _given_boxes(self) -> list[np.ndarray]:
-        if self._searches:
-            check_one_feature(self.bounds_)
-        return split(self.bounds_, None if self._searches else self.breakpoints)
-
-    def _fit_target(self, f: Target) -> None:
-        if self.n_features_in_ > 3:
+    def _fit_function(self, f: Target) -> None:
+        n_features = self.n_features_in_
+        if n_features > 3:
             raise ValueError(
                 f"fit_function samples a tensor grid, so bounds may have at most 3 features, but "
-                f"has {self.n_features_in_}. Use fit on samples, or sknest.exact.compose."
+                f"has {n_features}. Use fit on samples, or sknest.exact.compose."
             )
-        boxes, function, derivatives = self._given_boxes(), RememberedFunction(f), None
-        if self.derivative_bound is not None and not self._searches:
+        degree = None if self.degree is None else int(self.degree)
+        boxes = self._stated_boxes()
+        derivatives = None
+        if self.derivative_bound is not None and not self._searches_breakpoints:
             derivatives = Derivatives(self.derivative_bound)
-        plans = self._plan(boxes, derivatives)
-        self._check_least_size(plans, n_outputs=1)
-        if self._searches:
-            ((low, high),) = self.bounds_.tolist()
-            cuts = breakpoints.of_function(function, low, high, float(self.tol), MAX_PIECES)
-            boxes = split(self.bounds_, cuts)
-            plans = self._plan(boxes, derivatives)
-        # The number of outputs comes from a few points, which every check of an error includes.
-        d = self.n_features_in_
-        first = [adaptive.irregular_points(low, high, d)[:2] for low, high in boxes[0].tolist()]
-        self.n_outputs_ = function(first).shape[-1]
-        self._check_least_size(plans, self.n_outputs_)
+        node_counts = interpolate.plan_node_counts(boxes, self.tol, degree, derivatives)
+        least_degree = min(max(counts) for counts in node_counts) - 1
+        check_least_size(n_features, least_degree, self.tol, n_series=len(boxes))
 
-        samplers = [function.output(i) for i in range(self.n_outputs_)]
+        function = CachedFunction(f)
+        if self._searches_breakpoints:
+            ((low, high),) = self.bounds_.tolist()
+            cuts = breakpoints_of_function(function, low, high, float(self.tol), MAX_PIECES)
+            boxes = split_box(self.bounds_, cuts)
+        self.n_outputs_ = interpolate.count_outputs(function, boxes[0])
+        check_least_size(n_features, least_degree, self.tol, n_series=len(boxes) * self.n_outputs_)
+
         if derivatives is None:
-            self._build(self._estimated_pieces(samplers, boxes, plans), certified=False)
+            outputs = interpolate.estimated_pieces(function, boxes, self.tol, degree)
+            self._warn_of_estimates(outputs)
+            self._build(outputs, certified=False)
         else:
-            ends = [adaptive.own_ends(function, box, box is boxes[-1]) for box in boxes]
-            outputs, refuted = self._proved_pieces(samplers, boxes, plans, ends, derivatives)
-            self._build(outputs, certified=not refuted, refuted=refuted)
-        if self._searches and self.derivative_bound is not None:
+            outputs, refutations = interpolate.proved_pieces(
+                function, boxes, node_counts, self.tol, degree, derivatives
+            )
+            if refutations:
+                self._warn_of_refutation(max(refutations))
+            self._build(outputs, certified=not refutations, refutations=refutations)
+
+    def _fit_samples(self, samples: TrainingPoints) -> None:
+        degree = None if self.degree is None else int(self.degree)
+        boxes = self._stated_boxes()
+        least_squares.check_degree(1 if degree is None else degree, *samples.X.shape)
+        check_least_size(self.n_features_in_, 0, self.tol, n_series=len(boxes) * self.n_outputs_)
+
+        tols = least_squares.output_tols(samples.Y, float(self.tol))
+        if self._searches_breakpoints:
+            negligible = np.maximum(tols, samples.rounding_errors())
+            cuts = breakpoints_of_samples(samples.X[:, 0], samples.Y, negligible)
+            boxes = split_box(self.bounds_, cuts)
+        outputs = least_squares.fitted_pieces(samples.X, samples.Y, boxes, tols, degree)
+        self._build(outputs, certified=False)
+
+    @property
+    def _searches_breakpoints(self) -> bool:
+        return isinstance(self.breakpoints, str)
+
+    def _stated_boxes(self) -> list[np.ndarray]:
+        """Return the box of each piece that `breakpoints` lists. Before a search there is one."""
+        if self._searches_breakpoints:
+            check_one_feature(self.bounds_)
+            return [self.bounds_]
+        return split_box(self.bounds_, self.breakpoints)
+
+    def _build(
+        self, outputs: list[list[Piece]], certified: bool, refutations: Sequence[Refutation] = ()
+    ) -> None:
+        """Set the network and its decoder, from the pieces of each output."""
+        networks = []
+        error_bounds = []
+        with stage("Wiring the network", self.verbose):
+            for pieces in outputs:
+                network, error_bound = build_network(pieces)
+                networks.append(network)
+                error_bounds.append(error_bound)
+            for refutation in refutations:
+                error_bounds[refutation.output] = math.inf
+            self._set_network(networks, error_bounds, certified)
+        decoders = [[PieceDecoder.of(piece) for piece in pieces] for pieces in outputs]
+        self._decoder = PiecewiseDecoder(decoders)
+
+    def _warn_of_estimates(self, outputs: list[list[Piece]]) -> None:
+        """Warn if `tol` was not reached, or if `derivative_bound` went unused."""
+        errors = [max(piece.error for piece in pieces) for pieces in outputs]
+        worst = max(errors)
+        if self.degree is None and worst > rational(self.tol):
+            warnings.warn(
+                f"The polynomials did not converge: the error is about {to_float(worst):.2g}, but "
+                f"tol={self.tol}. If {self._output_name(errors.index(worst))} jumps or has a kink, "
+                "use ConstructiveApproximator, or in one dimension breakpoints='auto'. If this "
+                "error is near the rounding of f, raise tol.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        if self.derivative_bound is not None:
             warnings.warn(
                 "Nothing is certified, since breakpoints='auto' may have missed one of the pieces "
                 "that derivative_bound refers to. If you know that breakpoints_ lists them all, "
                 "pass it as breakpoints.",
-                stacklevel=3,
-            )
-
-    def _plan(self, boxes: list[np.ndarray], derivatives: Derivatives | None) -> list[list[int]]:
-        """Return each piece's nodes along each axis: the least, if the values are to decide."""
-        if self.degree is not None:
-            counts = [int(self.degree) + 1] * self.n_features_in_
-            interpolation.check_counts(counts, "Lower degree.")
-            return [counts] * len(boxes)
-        if derivatives is None:
-            return [[2] * self.n_features_in_] * len(boxes)
-        return [interpolation.plan_counts(box, derivatives, rational(self.tol)) for box in boxes]
-
-    def _check_least_size(self, plans: list[list[int]], n_outputs: int) -> None:
-        """Refuse before f is sampled, if even a target of slope 1 would need too much."""
-        n_digits, degree = digits_for(rational(1), rational(self.tol)), min(map(max, plans)) - 1
-        n_weights = count_weights(self.n_features_in_, n_digits, degree, degree)
-        check_size(n_weights=n_outputs * len(plans) * n_weights, advice=_ADVICE)
-
-    def _estimated_pieces(
-        self, samplers: list[Sampler], boxes: list[np.ndarray], plans: list[list[int]]
-    ) -> list[list[Piece]]:
-        tol = rational(self.tol)
-
-        def piece(sampler: Sampler, box: np.ndarray, counts: list[int]) -> Piece:
-            if self.degree is not None:
-                fit = adaptive.estimated_interpolant(sampler, box, counts)
-                return interpolation.to_piece(fit, tol, self.degree)
-            fit = adaptive.adaptive_interpolant(sampler, box, self.tol)
-            # Where tol is out of reach, digits beyond the error that was reached would be wasted.
-            return interpolation.to_piece(fit, max(tol, fit.error))
-
-        outputs = _within_limit(piece, samplers, boxes, plans)
-        reached, index = max((p.error, i) for i, pieces in enumerate(outputs) for p in pieces)
-        if self.degree is None and reached > tol:
-            warnings.warn(
-                f"The polynomials did not converge: the error is about {to_float(reached):.2g}, "
-                f"but tol={self.tol}. If {self._name_of(index)} jumps or has a kink, use "
-                "ConstructiveApproximator, or in one dimension breakpoints='auto'. If this error "
-                "is near the rounding of f, raise tol.",
-                ConvergenceWarning,
                 stacklevel=4,
             )
-        return outputs
 
-    def _proved_pieces(
-        self,
-        samplers: list[Sampler],
-        boxes: list[np.ndarray],
-        plans: list[list[int]],
-        ends: list[list[list[np.ndarray]]],
-        derivatives: Derivatives,
-    ) -> tuple[list[list[Piece]], list[int]]:
-        """Also return the outputs whose samples refute the proof."""
-        tol, refuted = rational(self.tol), []
-
-        def piece(sampler: Sampler, box: np.ndarray, counts: list[int], edge: Any) -> Piece:
-            fit = interpolation.bounded_interpolant(sampler, box, derivatives, counts)
-            if self.degree is None:
-                interpolation.check_resolved(fit, tol)
-            seen = adaptive.measured_error(sampler, box, fit.coefficients, fit.rounding)
-            advice = "State a larger bound, or use ConstructiveApproximator if f is not smooth."
-            if edge and not fit.is_refuted_by(seen):
-                seen = max(largest_miss(sampler, box, fit.coefficients, axes) for axes in edge)
-                advice = (
-                    f"f jumps at an end of {box.tolist()}. A breakpoint belongs to the piece on "
-                    "its right, so add or move one to the first float after each jump."
-                )
-            if fit.is_refuted_by(seen):
-                refuted.append((seen, to_float(fit.error), samplers.index(sampler), advice))
-            return interpolation.to_piece(fit, tol, self.degree)
-
-        outputs = _within_limit(piece, samplers, boxes, plans, ends)
-        if refuted:
-            seen, promised, index, advice = max(refuted)
-            warnings.warn(
-                f"The sampled values of {self._name_of(index)} contradict derivative_bound: it "
-                f"promises an error of {promised:.2g}, but {seen:.2g} occurs. Nothing is "
-                f"certified. {advice}",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
-        return outputs, [index for _, _, index, _ in refuted]
-
-    def _fit_samples(self, samples: TrainingPoints) -> None:
-        X, Y, boxes = samples.X, samples.Y, self._given_boxes()
-        # The network follows its polynomial in proportion for a small y, but not past float64.
-        spreads = np.ptp(Y, axis=0)
-        tols = float(self.tol) * np.where(spreads > 0, np.minimum(spreads, 1), 1)
-        tols = np.maximum(tols, np.abs(Y).max(axis=0) * 2**-52).clip(2**-1000)
-        least_squares.check_degree(1 if self.degree is None else int(self.degree), *X.shape)
-        self._check_least_size([[1]] * len(boxes), self.n_outputs_)
-        if self._searches:
-            errors = [each.error(y) for each, y in zip(samples.roundings, Y.T, strict=True)]
-            boxes = split(self.bounds_, segments.of_samples(X[:, 0], Y, np.maximum(tols, errors)))
-        rows = dict(members(boxes, X))
-        if empty := [box for i, box in enumerate(boxes) if i not in rows]:
-            raise ValueError(
-                f"Every piece needs a sample, but {empty[0][0].tolist()} has none. Remove one of "
-                "the breakpoints."
-            )
-
-        def piece(output: int, box: np.ndarray, chosen: Any) -> Piece:
-            points, values = X[chosen], Y[chosen, output]
-            columns = zip(points.T, box.tolist(), strict=True)
-            positions = np.column_stack([unit_position(x, *ends) for x, ends in columns])
-            degree = self.degree
-            if degree is None:
-                degree = least_squares.choose_degree(positions, values)
-            terms = least_squares.fit_polynomial(positions, values, int(degree))
-            fit = interpolation.trim(box, *terms, room=rational(tols[output]), error=ZERO)
-            residual = np.abs(SeriesDecoder.of(fit)(points) - values).max()
-            return fit._replace(error=fit.error + rational(residual))
-
-        outputs = _within_limit(piece, range(self.n_outputs_), boxes, list(rows.values()))
-        self._build(outputs, certified=False)
-
-    def _build(
-        self, outputs: list[list[Piece]], certified: bool, refuted: Sequence[int] = ()
-    ) -> None:
-        with stage("Wiring the network", self.verbose):
-            networks, bounds = [], []
-            for index, pieces in enumerate(outputs):
-                parts = [series.wire(n_digits, error, None) for series, n_digits, error in pieces]
-                whole = piecewise(parts) if len(parts) > 1 else parts[0]
-                networks.append(whole.network)
-                bound = float_above(rational(whole.error_bound))
-                bounds.append(math.inf if index in refuted else bound)
-            self._set_network(networks, bounds, certified)
-        self._decoder = Pieces([list(map(SeriesDecoder.of, pieces)) for pieces in outputs])
+    def _warn_of_refutation(self, refutation: Refutation) -> None:
+        warnings.warn(
+            f"The sampled values of {self._output_name(refutation.output)} contradict "
+            f"derivative_bound: it promises an error of {refutation.proved_error:.2g}, but "
+            f"{refutation.seen_error:.2g} occurs. Nothing is certified. {refutation.advice}",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
 
     def _export_decoder(self) -> State:
-        def stored(p: SeriesDecoder) -> State:
-            return {"degrees": p.degrees, "coefficients": p.coefficients, "n_digits": p.n_digits}
-
-        return {
-            "breakpoints": self.breakpoints_,
-            "pieces": [list(map(stored, pieces)) for pieces in self._decoder.outputs],
-        }
+        return self._decoder.to_state()
 
     def _import_decoder(self, fitted: State) -> None:
-        def series(box: np.ndarray, piece: State) -> SeriesDecoder:
-            degrees = entry(piece, "degrees", array(np.int32, None, self.n_features_in_))
-            if degrees.min(initial=0) < 0 or degrees.max(initial=0) >= MAX_NODES_PER_AXIS:
-                raise ValueError(f"'degrees' is not between 0 and {MAX_NODES_PER_AXIS - 1}")
-            coefficients = entry(piece, "coefficients", array(float, len(degrees)))
-            n_digits = entry(piece, "n_digits", rules.integer(0, _MAX_DIGITS))
-            return SeriesDecoder(box, degrees, coefficients, n_digits)
-
-        boxes = split(self.bounds_, entry(fitted, "breakpoints", VECTOR))
-        outputs = entry(fitted, "pieces", list_of(rules.instance(list, "lists")))
-        if list(map(len, outputs)) != [len(boxes)] * self.n_outputs_:
-            raise ValueError("'pieces' does not match 'breakpoints' and 'error_bounds'")
-        self._decoder = Pieces([list(map(series, boxes, pieces)) for pieces in outputs])
-
-
-def _within_limit(
-    fit: Callable[..., Piece], outputs: Sequence[Any], *by_piece: Sequence[Any]
-) -> list[list[Piece]]:
-    """Fit every piece of every output, but stop as soon as the network would be too large."""
-    fitted: list[list[Piece]] = []
-    n_weights = 0
-    for output in outputs:
-        fitted.append([])
-        for arguments in zip(*by_piece, strict=True):
-            fitted[-1].append(piece := fit(output, *arguments))
-            n_weights += piece.series.count_weights(piece.n_digits)
-            check_size(n_weights=n_weights, advice=_ADVICE)
-    return fitted
+        self._decoder = PiecewiseDecoder.from_state(self.bounds_, self.n_outputs_, fitted)

@@ -21,8 +21,9 @@ from sklearn.utils.estimator_checks import (
 )
 
 from sknest import ConstructiveApproximator
-from sknest._approximators import neighbours
-from sknest._approximators.grid import Grid, cell_index
+from sknest._approximators.cells import cell_index
+from sknest._approximators.constructive import neighbours
+from sknest._approximators.constructive.grid import CellGrid
 
 SQUARE = [(0, 1), (0, 1)]
 CONSTRUCTIONS = ["compact", "paper"]
@@ -78,7 +79,7 @@ class TestDecoder:
         positions = [(Fraction(value) - Fraction(low)) / width * count for value in x]
         expected = [min(max(math.floor(u), 0), count - 1) for u in positions]
         assert cell_index(x, low, high, count).tolist() == expected
-        strip = Fraction(1, 2 ** Grid(np.array([[low, high]], float), (count,)).strip_bits())
+        strip = Fraction(1, 2 ** CellGrid(np.array([[low, high]], float), (count,)).strip_bits())
         assert not any(0 < -u % 1 < strip for u in positions if 0 < u < count - 1)
 
     @pytest.mark.parametrize("construction", CONSTRUCTIONS)

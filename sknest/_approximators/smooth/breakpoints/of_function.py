@@ -6,7 +6,6 @@ That places a jump or a kink to within rounding, and tells it from a smooth bend
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -39,8 +38,8 @@ def breakpoints_of_function(
     if low == high:
         return []
     cutter = _FunctionCutter(f, low, high, tol, max_pieces)
-    first = _end_with_value(f, low, high)
-    last = _end_with_value(f, high, low)
+    first = low if f.has_value([np.array([low])]) else math.nextafter(low, high)
+    last = high if f.has_value([np.array([high])]) else math.nextafter(high, low)
     cuts = divide(first, last, cutter.next_cut)
 
     # A bisection only served the search. It stays where one polynomial cannot do without it.
@@ -53,29 +52,10 @@ def breakpoints_of_function(
     return sorted(breakpoints)
 
 
-def _end_with_value(f: CachedFunction, end: float, other_end: float) -> float:
-    """Return an end of the interval, or its neighbour if f has no value there, as x * log(x)."""
-    try:
-        with np.errstate(all="ignore"):
-            f([np.array([end])])
-    except (ValueError, ArithmeticError):
-        return math.nextafter(end, other_end)
-    return end
-
-
 def _converges(f: CachedFunction, low: float, high: float, tol: float) -> bool:
     box = np.array([[low, high]])
     errors = (adaptive_interpolant(sampler, box, tol).error for sampler in f.samplers())
     return all(to_float(error) <= 0.75 * tol for error in errors)
-
-
-class _Window(NamedTuple):
-    """The narrowest window of a zoom in which f is more than a cubic."""
-
-    x: np.ndarray
-    outputs: np.ndarray  # (n_outputs, n_samples)
-    cut: int  # The best one, as an index into x.
-    has_kink: bool
 
 
 class _FunctionCutter:
@@ -102,14 +82,13 @@ class _FunctionCutter:
         scan = self._scan[(first <= self._scan) & (self._scan <= last)]
         x = np.unique(np.concatenate([nodes, scan, [last]]))
         outputs = self._sample(x)
-        # Within this noise, a fit cannot be good and leave any one residual over tol / 8.
-        negligible = self._tol / 8 / math.sqrt(2 * outputs.size)
+        # Within this noise, a fit cannot be good and leave any one residual over tol / 4.
+        negligible = self._tol / 4 / math.sqrt(2 * outputs.size)
         noise = np.maximum(negligible, 4 * self._rounding_error(x, outputs))
         if _fit(x, outputs, noise).misfit(0, len(x), MEDIUM_DEGREE) <= 1:
             return None
 
-        window, measured_noise = self._zoom(first, last)
-        cut = None if window is None else self._cut_at_singularity(window, first, last)
+        cut, measured_noise = self._zoom(first, last)
         if cut is not None and first < cut <= last:
             self._n_singularities += 1
             self.check_count(self._n_singularities)
@@ -131,78 +110,69 @@ class _FunctionCutter:
                 "ConstructiveApproximator."
             )
 
-    def _zoom(self, first: float, last: float) -> tuple[_Window | None, np.ndarray]:
+    def _zoom(self, first: float, last: float) -> tuple[float | None, np.ndarray]:
         """Narrow a window around its best cut, until a cubic fits it or floats run out.
 
-        Returns the last window that no cubic fitted, and each output's noise at the end. A steep
-        bend looks like a kink from afar, so the last window in which the matter is clear decides.
+        Returns the cut for a jump, a kink or a cusp, if one was found, and each output's noise in
+        the last window.
         """
         finest_width = 16 * math.ulp(max(-first, last)) * (_N_WINDOW - 1)
-        steps = np.arange(float(_N_WINDOW))
+        indices = np.arange(float(_N_WINDOW))
         low, high = first, last
-        window = None
         has_kink = False
+        kink = None
         while True:
             x = np.linspace(low, high, _N_WINDOW)
             outputs = self._sample(x)
             rounding_error = self._rounding_error(x, outputs)
-            noise = np.maximum(np.median(noise_estimates(steps, outputs), axis=1), rounding_error)
-            fit = _fit(steps, outputs, noise)
+            noise = np.maximum(np.median(noise_estimates(indices, outputs), axis=1), rounding_error)
+            fit = _fit(indices, outputs, noise)
             misfit = fit.misfit(0, _N_WINDOW, LOW_DEGREE)
             # What looks like large noise may be detail that a narrower window resolves.
             if misfit <= 1 and (noise <= np.maximum(self._tol / 8, 4 * rounding_error)).all():
-                return window, noise
+                break
+            jump = self._find_jump(x, outputs, noise)
+            if jump is not None:
+                return jump, noise
 
             cut = fit.best_cut(0, _N_WINDOW, LOW_DEGREE)
+            # A steep bend looks like a kink from afar, so the narrowest clear case decides.
             if misfit > _CLEAR_MISFIT:
                 # Two cubics must beat one polynomial that has as many coefficients and one more.
                 with_cut = fit.total_cost([0, cut, _N_WINDOW], LOW_DEGREE)
                 has_kink = with_cut < fit.cost(0, _N_WINDOW, 2 * LOW_DEGREE + 2)
             if misfit > 1:
-                window = _Window(x, outputs, cut, has_kink)
+                kink = _round_number(low, high, guess=x[cut - 1] + (x[cut] - x[cut - 1]) / 2)
             if high - low <= finest_width:
-                return window, noise
-            # A cut near an end may stand for a singularity at that end.
-            if cut > 2 * MIN_PIECE_SAMPLES:
-                low = float(x[cut - MIN_PIECE_SAMPLES])
-            if cut < _N_WINDOW - 2 * MIN_PIECE_SAMPLES:
-                high = float(x[cut + MIN_PIECE_SAMPLES - 1])
+                break
+            low, high = _next_window(x, fit, cut)
 
-    def _cut_at_singularity(self, window: _Window, first: float, last: float) -> float | None:
-        """Return the cut for the jump, kink or cusp that a zoom ended on, if there is one."""
-        jump = self._jump_in(window)
-        if jump is not None:
-            return jump
-        x = window.x
-        width = x[-1] - x[0]
-        if width < (last - first) / 1000:  # A zoom on a smooth bend soon leaves the ends.
-            if x[0] == first:
-                return first + (last - first) * _CUSP_SHARE
-            if x[-1] == last:
-                return last - (last - first) * _CUSP_SHARE
-        if window.has_kink:
-            return _round_number(x[0], x[-1], guess=x[window.cut] - width / (_N_WINDOW - 1) / 2)
-        return None
+        if high - low < (last - first) / 1000:  # A zoom on a smooth bend soon leaves the ends.
+            if low == first:
+                return first + (last - first) * _CUSP_SHARE, noise
+            if high == last:
+                return last - (last - first) * _CUSP_SHARE, noise
+        return kink if has_kink else None, noise
 
-    def _jump_in(self, window: _Window) -> float | None:
-        """Return the first float after a jump, if the window's largest step proves to be one."""
-        steps = np.abs(np.diff(window.outputs))
-        excess = steps / _JUMP_CONTRAST - np.median(steps, axis=1, keepdims=True)
+    def _find_jump(self, x: np.ndarray, outputs: np.ndarray, noise: np.ndarray) -> float | None:
+        """Return the first float after a jump, if a window's largest step proves to be one."""
+        steps = np.abs(np.diff(outputs))
+        excess = steps / _JUMP_CONTRAST - np.maximum(np.median(steps, axis=1), noise)[:, None]
         output, i = np.unravel_index(excess.argmax(), excess.shape)
         if excess[output, i] <= 0:
             return None
         # Bisecting the floats' ranks reaches two adjacent ones quickly, even around zero.
-        left, right = _float_rank(window.x[i]), _float_rank(window.x[i + 1])
-        left_value, right_value = window.outputs[output, i : i + 2]
-        while right - left > 1:
+        left, right = _float_rank(x[i]), _float_rank(x[i + 1])
+        left_value, right_value = outputs[output, i : i + 2]
+        while abs(right_value - left_value) > steps[output, i] / 4:
+            if right - left == 1:
+                return _float_of_rank(right)
             middle = (left + right) // 2
             (value,) = self._sample(np.array([_float_of_rank(middle)]))[output]
             if abs(value - left_value) > abs(value - right_value):
                 right, right_value = middle, value
             else:
                 left, left_value = middle, value
-        if abs(right_value - left_value) > np.ptp(window.outputs[output]) / 4:
-            return _float_of_rank(right)
         return None
 
     def _sample(self, x: np.ndarray) -> np.ndarray:
@@ -220,6 +190,17 @@ class _FunctionCutter:
             of_inputs = np.abs(np.diff(outputs))[:, gaps > 0] * shares
         # The quantile leaves out the slope across a jump.
         return of_values + np.quantile(of_inputs, 0.8, axis=1, method="lower")
+
+
+def _next_window(x: np.ndarray, fit: PiecewiseFit, cut: int) -> tuple[float, float]:
+    """Return the ends of a narrower window around a cut."""
+    n = len(x)
+    both_sides_fit = fit.misfit(0, cut, LOW_DEGREE) <= 1 and fit.misfit(cut, n, LOW_DEGREE) <= 1
+    margin = 2 if both_sides_fit else MIN_PIECE_SAMPLES  # Otherwise the cut may be a little off.
+    # A cut near an end may stand for a cusp at that end.
+    start = cut - margin if cut > 2 * MIN_PIECE_SAMPLES else 0
+    stop = cut + margin if cut < n - 2 * MIN_PIECE_SAMPLES else n
+    return float(x[start]), float(x[stop - 1])
 
 
 def _fit(x: np.ndarray, outputs: np.ndarray, noise: np.ndarray) -> PiecewiseFit:

@@ -27,7 +27,9 @@ _CUTS_TRIED_AT_ONCE = 13
 _MEDIAN_SIZE_OF_NORMAL = 0.6745
 
 
-def divide(first: float, last: float, next_cut: Callable[[float, float], float | None]) -> list[float]:
+def divide(
+    first: float, last: float, next_cut: Callable[[float, float], float | None]
+) -> list[float]:
     """Cut an interval, and then its pieces, until `next_cut` returns None for all of them.
 
     An interval is given by its first and its last float, and a cut is the first float of the piece
