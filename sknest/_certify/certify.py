@@ -1,33 +1,29 @@
 """The public function that proves how far a trained regressor can be from a function."""
 
-import math
-from functools import partial
-from typing import Any
-
 import numpy as np
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 
-from sknest._certify.enclosure import Encloser, obstacle
-from sknest._certify.search import Model, Search
-from sknest._data.columns.numbers import Numbers
-from sknest._data.table import Table
+from sknest._certify.model import EnclosedModel, certifiable_ensemble
+from sknest._certify.search import BranchAndBound
+from sknest._certify.target import SampledTarget
 from sknest._estimators.regressor import NestNetRegressor
-from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
 from sknest._utils import rules
 from sknest.exact._bounds import pairs_in_order
-from sknest.exact._domain import Bounds, Target, check_box, sample_outputs
+from sknest.exact._domain import Bounds, Target, check_box
 
-MAX_FEATURES = 1000
-_MOST_PRODUCTS, _LEAST_PRODUCTS, _MOST_CELLS = 2**39, 2**17, 2**26  # For all tiles, and for one.
+_MAX_BUDGET = 2**62  # NumPy's integers can hold it, and no search gets that far.
 
 
 def certify(
-    model: NestNetRegressor, f: Target, *, lipschitz: float,
-    bounds: Bounds, tol: float | None = None,
+    model: NestNetRegressor,
+    f: Target,
+    *,
+    lipschitz: float,
+    bounds: Bounds,
+    tol: float | None = None,
     max_evaluations: int = 100_000_000,
-) -> Bunch:  # fmt: skip
+) -> Bunch:
     """Prove a bound on ``abs(model.predict(X) - f(X))`` for every float64 point of a box.
 
     The proof is by branch and bound, and allows for rounding. It takes `lipschitz` as true.
@@ -80,8 +76,8 @@ def certify(
     >>> import sknest
     >>> X = np.linspace(0, 3, 200)[:, None]
     >>> model = sknest.NestNetRegressor(n_estimators=1, random_state=0).fit(X, np.sin(X[:, 0]))
-    >>> found = sknest.certify(model, lambda X: np.sin(X[:, 0]), lipschitz=1, bounds=[(0, 3)])
-    >>> found.converged, found.worst_error < found.error_bound <= 2 * found.worst_error < 0.5
+    >>> proof = sknest.certify(model, lambda X: np.sin(X[:, 0]), lipschitz=1, bounds=[(0, 3)])
+    >>> proof.converged, proof.worst_error < proof.error_bound <= 2 * proof.worst_error < 0.5
     (True, True)
     """
     rules.check_arguments(
@@ -90,75 +86,20 @@ def certify(
         tol=(tol, rules.POSITIVE | rules.NONE),
         max_evaluations=(max_evaluations, rules.COUNT),
     )
-    ensemble = _suitable(model)
+    ensemble = certifiable_ensemble(model)
     assert isinstance(ensemble.targets, Values)
     names = model._feature_names() or model._column_labels
     box = check_box(pairs_in_order(bounds, names), model.n_features_in_)
-    shape, budget = ensemble.targets.centre.shape, min(int(max_evaluations), 2**62)
-
-    def columns(points: np.ndarray) -> np.ndarray:
-        values = np.asarray(f(points))
-        return values.reshape(len(values), -1) if shape and values.shape[1:] == shape else values
-
-    sample = np.errstate(**np.geterr())(
-        partial(sample_outputs, columns, n_outputs=math.prod(shape))
-    )
+    target = SampledTarget(f, float(lipschitz), box, output_shape=ensemble.targets.centre.shape)
+    budget = min(int(max_evaluations), _MAX_BUDGET)
     with np.errstate(all="ignore"):  # A bound that overflows is infinite.
-        search = Search(_folded(ensemble, box), sample, float(lipschitz), box, budget)
+        search = BranchAndBound(EnclosedModel(ensemble, box), target, budget)
         converged = search.run(None if tol is None else float(tol))
+        error_bound = search.error_bound
     return Bunch(
-        error_bound=search.bound,
-        worst_error=search.worst,
+        error_bound=error_bound,
+        worst_error=search.worst_error,
         worst_point=search.worst_point,
-        n_evaluations=search.n_evaluations,
-        converged=bool(converged),
+        n_evaluations=target.n_evaluations,
+        converged=converged,
     )
-
-
-def _suitable(model: Any) -> Ensemble:
-    if (
-        not isinstance(model, NestNetRegressor)
-        or type(model).predict is not NestNetRegressor.predict
-    ):
-        raise TypeError(
-            f"certify takes a NestNetRegressor with its own predict; got {type(model).__name__}. "
-            "Of a search, pass best_estimator_. Of a Pipeline, pass the last step, and state f, "
-            "lipschitz and bounds for that step's inputs. An approximator has its bound in "
-            "error_bound_."
-        )
-    check_is_fitted(model)
-    ensemble = model._store.ensemble
-    ensemble.check_unchanged("certify")
-    if model.n_features_in_ > MAX_FEATURES:
-        raise ValueError(
-            f"certify takes at most {MAX_FEATURES:,} features; got {model.n_features_in_:,}. Its "
-            "cost grows exponentially with them, so fit on a few."
-        )
-    for group in ensemble.encoder.in_use:
-        if type(group) is not Numbers:
-            column = model.columns_[group.positions[0]]
-            raise ValueError(
-                f"certify needs a model of numbers alone, but column {column['name']!r} was read "
-                f"as a {column['kind']}. Fit one model for each level, or give it as a number."
-            )
-    if found := obstacle(ensemble):
-        raise ValueError(f"certify knows only sknest's own parts and losses; got {found}.")
-    return ensemble
-
-
-def _folded(ensemble: Ensemble, box: np.ndarray) -> Model:
-    def predict(points: np.ndarray) -> np.ndarray:
-        try:
-            return ensemble.predict(Table(points), ensemble.targets.decide).reshape(len(points), -1)
-        except ValueError as error:
-            raise ValueError(
-                f"certify needs finite predictions, but the model has none at some points within "
-                f"bounds={box.tolist()}. Narrow them towards the training data, or fit afresh."
-            ) from error
-
-    encloser, scales = Encloser(ensemble), np.zeros(len(box))
-    scales[encloser.numbers.positions] = encloser.numbers.multiplier
-    size = len(box) + 2, ensemble.targets.n_outputs
-    cost = max(encloser.n_weights * (sum(size) + 1), _LEAST_PRODUCTS)
-    most_tiles = min(_MOST_PRODUCTS // cost, _MOST_CELLS // (size[0] * (size[1] + 2)))
-    return Model(predict, encloser, scales, dict(encloser.jumps(box)), most_tiles)

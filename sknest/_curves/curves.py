@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sknest._approximators.modulus import Modulus
-from sknest._approximators.neighbours import sample_pairs
-from sknest._curves.methods import METHODS, Problem
+from sknest._approximators.lipschitz import contradiction_message
+from sknest._curves.methods import METHODS
+from sknest._curves.problem import ApproximationProblem
 from sknest._utils import rules
-from sknest.exact._domain import Bounds, Target, check_box, sample_with_rounding
-from sknest.exact._smooth.samples import rounding_at_nodes
+from sknest.exact._domain import Bounds, Target, check_box
 
-MAX_FEATURES, MAX_EVALUATIONS = 32, 2**22
-_MOST_TESTS, _MOST_COMPARED = 100_000, 2000
-_COLUMNS = {
+MAX_FEATURES = 32
+MAX_EVALUATIONS = 2**22
+_COLUMN_TYPES = {
     "method": str,
     "n_parameters": int,
     "n_bits": int,
@@ -28,10 +27,14 @@ _COLUMNS = {
 
 
 def approximation_curves(
-    f: Target, bounds: Bounds, *, lipschitz: float | None = None,
-    methods: Sequence[str] | None = None, max_evaluations: int = 100_000,
+    f: Target,
+    bounds: Bounds,
+    *,
+    lipschitz: float | None = None,
+    methods: Sequence[str] | None = None,
+    max_evaluations: int = 100_000,
     verbose: bool = False,
-) -> dict[str, np.ndarray]:  # fmt: skip
+) -> dict[str, np.ndarray]:
     """Approximate a function by each method at several sizes, and measure the errors.
 
     See :doc:`/curves`. :class:`sknest.plot.ApproximationCurvesDisplay` draws the result.
@@ -94,58 +97,69 @@ def approximation_curves(
         max_evaluations=(max_evaluations, rules.integer(16, MAX_EVALUATIONS)),
         verbose=(verbose, rules.VERBOSE),
     )
-    box, names = _checked_box(bounds), _checked_names(methods)
-    n_tests, stated = min(int(max_evaluations), _MOST_TESTS), lipschitz and float(lipschitz)
-    problem = Problem(f, box, stated, int(max_evaluations), n_tests, spread=1, slack=0)
-    X = problem.scaled(np.random.default_rng(0).random((n_tests, len(box))))
-    y, rounding = sample_with_rounding(f, X)
-    rounding = rounding_at_nodes(y, rounding)
-    largest = abs(y).max() + (stated or 0) * (abs(box).sum() + np.ptp(box, axis=1).sum())
-    slack = float(max(rounding.relative, 2.0**-40) * largest + rounding.absolute)
-    problem = problem._replace(spread=float(max(np.ptp(y), slack * 2**10)) or 1.0, slack=slack)
-    some = X[:_MOST_COMPARED], y[:_MOST_COMPARED]
-    if stated and (excess := Modulus.holder(stated, 1).least_noise(sample_pairs(*some))) > slack:
-        raise problem.contradiction(f"two samples differ by {2 * excess:.3g} more")
+    box = _checked_box(bounds)
+    names = _checked_names(methods)
+    problem = ApproximationProblem(f, box, lipschitz, int(max_evaluations))
 
     rows = []
     for name in tqdm(names, desc="Approximating", unit="method") if verbose else names:
-        rows += (found := list(_measured(name, problem, X, y)))
-        if methods is not None and not found:
+        method_rows = list(_measure(name, problem))
+        if methods is not None and not method_rows:
             raise ValueError(
                 f"{name!r} has no fit for {len(box)} features within max_evaluations="
                 f"{max_evaluations:,}. Leave it out of methods."
             )
-    columns = zip(_COLUMNS.items(), zip(*rows, strict=True), strict=True)
-    return {name: np.array(column, dtype=kind) for (name, kind), column in columns}
+        rows += method_rows
+    return {
+        column: np.array([row[column] for row in rows], dtype=dtype)
+        for column, dtype in _COLUMN_TYPES.items()
+    }
 
 
-def _measured(name: str, problem: Problem, X: np.ndarray, y: np.ndarray) -> Iterator[Any]:
+def _measure(name: str, problem: ApproximationProblem) -> Iterator[dict[str, Any]]:
+    """Yield a row of the table for each fit of one method."""
     start = time.perf_counter()
     for fit in METHODS[name](problem):
-        seconds, error = time.perf_counter() - start, abs(fit.predict(X) - y).max()
-        bound, is_proved = fit.bound()
-        if problem.lipschitz and is_proved and error > bound + problem.slack:
-            raise problem.contradiction(f"{name!r} misses the bound that follows")
-        yield name, fit.n_parameters, fit.n_bits, error, bound, is_proved, seconds
+        fit_time = time.perf_counter() - start
+        max_error = abs(fit.predict(problem.X_test) - problem.y_test).max()
+        error_bound, certified = fit.bound()
+        is_refuted = certified and max_error > error_bound + problem.rounding_error
+        if is_refuted and problem.modulus is not None:
+            evidence = f"{name!r} has an error above the bound that follows from it"
+            raise ValueError(contradiction_message(problem.modulus, evidence))
+        yield {
+            "method": name,
+            "n_parameters": fit.n_parameters,
+            "n_bits": fit.n_bits,
+            "max_error": max_error,
+            "error_bound": error_bound,
+            "certified": certified,
+            "fit_time": fit_time,
+        }
         start = time.perf_counter()
 
 
 def _checked_box(bounds: Bounds) -> np.ndarray:
-    if len(box := check_box(bounds)) > MAX_FEATURES:
+    box = check_box(bounds)
+    if len(box) > MAX_FEATURES:
         raise ValueError(
             f"bounds may have {MAX_FEATURES} features, but has {len(box):,}. Fix some inside f."
         )
-    if len(flat := np.flatnonzero(box[:, 0] == box[:, 1])):
-        raise ValueError(
-            f"bounds must have low < high, but feature {flat[0]} has {box[flat[0]].tolist()}. Fix "
-            "it inside f."
-        )
+    for feature, (low, high) in enumerate(box.tolist()):
+        if low == high:
+            raise ValueError(
+                f"bounds must have low < high, but feature {feature} has {[low, high]}. Fix it "
+                "inside f."
+            )
     return box
 
 
 def _checked_names(methods: Any) -> list[str]:
-    is_one = isinstance(methods, str) or not isinstance(methods, Iterable)
-    names = list(METHODS) if methods is None else [methods] if is_one else list(methods)
+    """Return the names of the methods to run, each once."""
+    if methods is None:
+        return list(METHODS)
+    is_single = isinstance(methods, str) or not isinstance(methods, Iterable)
+    names = [methods] if is_single else list(methods)
     if not names or not all(isinstance(name, str) and name in METHODS for name in names):
         raise ValueError(f"methods must list some of {list(METHODS)}; got {methods!r:.200}.")
     return list(dict.fromkeys(names))

@@ -224,7 +224,7 @@ def test_extreme_boxes(bounds):
 )
 def test_samples_that_contradict_the_constant_are_an_error(d, f, lipschitz):
     """In two and three dimensions, no slope along an axis shows it."""
-    with pytest.raises(ValueError, match=f"at most lipschitz={lipschitz} times the distance, but"):
+    with pytest.raises(ValueError, match=f"values of f contradict lipschitz={lipschitz}: "):
         certify(trained(d), f, lipschitz=lipschitz, bounds=[(0, 1)] * d, tol=0.02)
 
 
@@ -233,7 +233,7 @@ def test_one_sample_beyond_the_bound_is_an_error(row):
     """It is among the last, of which only some are compared in pairs."""
     claim = {"lipschitz": 50, "bounds": [(0, 1)] * 2}
     certify(trained(2), f := Counted(wave), **claim)
-    with pytest.raises(ValueError, match="at most lipschitz=50 times the distance"):
+    with pytest.raises(ValueError, match="values of f contradict lipschitz=50: "):
         certify(trained(2), lambda X: wave(X) + (f.points[-1][row] == X).all(axis=1), **claim)
 
 

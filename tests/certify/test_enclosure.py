@@ -54,13 +54,15 @@ def test_every_prediction_lies_between_the_planes(kind):
     halves = np.where(rng.random(X.shape) < 0.4, 0, halves)
     halves[:100] = X.std(axis=0) * 10 ** rng.uniform(-3, 0, (100, 1)) * (rng.random((100, 5)) < 0.5)
     low, high = X - halves, X + halves
-    centre, slopes, rest = Encloser(model._store.ensemble)(low, high)
-    closest = np.zeros_like(rest)
+    centre, slopes, remainder = Encloser(model._store.ensemble)(low, high)
+    closest = np.zeros_like(remainder)
     for share in [*rng.random((40, *X.shape)), *rng.integers(2, size=(10, *X.shape))]:
         points = (low + share * (high - low)).clip(low, high)
         t = 2 * (points - low) / np.where(low < high, high - low, 1) - 1
         plane = centre + (slopes * t.T[:, None]).sum(axis=0)
-        closest = np.maximum(closest, abs(model.predict(points).reshape(150, -1).T - plane) / rest)
+        closest = np.maximum(
+            closest, abs(model.predict(points).reshape(150, -1).T - plane) / remainder
+        )
     assert closest.max() <= 1
     assert closest.max() > 0.1  # So planes a tenth as far apart would fail.
 
@@ -68,7 +70,7 @@ def test_every_prediction_lies_between_the_planes(kind):
 def test_the_planes_close_in_as_the_square_of_the_width():
     model, X = fitted(KINDS["grid"])
     encloser = Encloser(model._store.ensemble)
-    wide, narrow = (np.median(encloser(X - h, X + h).rest) for h in (0.2, 0.02))
+    wide, narrow = (np.median(encloser(X - h, X + h).remainder) for h in (0.2, 0.02))
     assert narrow < wide / 50
 
 
@@ -77,19 +79,19 @@ def test_a_table_bends_on_its_own_grid(radius):
     rng, knots = np.random.default_rng(0), np.linspace(-radius, radius, 65)
     heights = rng.normal(size=(1, 65))
     heights[:, -1] = heights[:, -2]  # Flat beyond the grid, as np.interp is.
-    bends = ChordError.of(EvenKnots(radius / 32, heights[:, :-1], np.diff(heights)))
+    chord_error = ChordError.of(EvenKnots(radius / 32, heights[:, :-1], np.diff(heights)))
     low = rng.uniform(-1.1, 1.1, (1, 500)) * radius
     high, share = low + radius / 20, np.linspace(0, 1, 101)[:, None]
     values = np.interp(low + share * (high - low), knots, heights[0])
     off = values - values[0] - share * (values[-1] - values[0])
-    below, above = bends.strays(low, high, 1e-14)
+    below, above = chord_error(low, high, 1e-14)
     assert 0.9 < np.maximum(off / above, -off / below).max() <= 1
 
 
 def test_a_jump_lies_between_two_neighbouring_floats():
     model, _ = fitted(KINDS["codes"])
     encloser = Encloser(model._store.ensemble)
-    ((axis, jumps),) = encloser.jumps(np.tile([-1.0, 1.0], (5, 1)))
+    ((axis, jumps),) = encloser.jumps(np.tile([-1.0, 1.0], (5, 1))).items()
     points = np.ones((4, 5))
     points[:, axis] = np.sort([*jumps, *np.nextafter(jumps, 2)])
     assert (axis, np.diff(encloser.encode(points)[-1]).tolist()) == (2, [1, 0, 1])

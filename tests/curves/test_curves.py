@@ -63,7 +63,7 @@ def test_methods_that_do_not_suit_are_left_out_unless_they_are_named():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"lipschitz": 0.9}, "at most lipschitz=0.9 times the distance"),
+        ({"lipschitz": 0.9}, "values of f contradict lipschitz=0.9: "),
         ({"methods": ["spline"]}, r"methods must list some of .*got \['spline'\]"),
         ({"methods": []}, "methods must list"),
         ({"max_evaluations": 2**23}, "max_evaluations must be an integer from 16 to 4194304"),
@@ -95,7 +95,7 @@ def test_a_contradiction_that_one_fit_finds_voids_the_table(method):
     def f(X):  # Too narrow for the random points: at an end, and at the centre of a cell.
         return (X[:, 0] == 0) | np.isclose(X[:, 0], 0.5 / 27, rtol=1e-9)
 
-    with pytest.raises(ValueError, match=r"lipschitz=1 .*(change faster|samples differ)"):
+    with pytest.raises(ValueError, match=r"contradict lipschitz=1: .*they change"):
         approximation_curves(f, [(0, 1)], lipschitz=1, methods={method}, max_evaluations=100)
 
 

@@ -1,0 +1,74 @@
+"""The function that a model is compared with: its samples, and the check of its constant."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from sknest._approximators.lipschitz import (
+    RoundingAllowance,
+    SamplePairs,
+    all_pairs,
+    check_lipschitz,
+)
+from sknest._approximators.modulus import HolderModulus
+from sknest.exact._domain import FLOAT64, Target, sample_outputs
+from sknest.exact._smooth.samples import rounding_at_nodes
+
+_POOL_SIZE = 1000  # The samples among which all pairs are compared.
+
+
+class SampledTarget:
+    """Evaluates f, counts the evaluations, and tracks how far rounding may have moved them.
+
+    `output_shape` is the shape of one prediction of the model.
+    """
+
+    def __init__(
+        self, f: Target, lipschitz: float, box: np.ndarray, output_shape: tuple[int, ...]
+    ) -> None:
+        self.lipschitz = lipschitz
+        self.modulus = HolderModulus(lipschitz)
+        self.box = box
+        self.n_evaluations = 0
+        self.rounding = FLOAT64  # The coarsest so far.
+        self._f = f
+        self._output_shape = output_shape
+        self._largest_value = 0.0
+        self.allowance = RoundingAllowance.of_black_box(box, self._largest_value, self.rounding)
+        # The search ignores floating-point errors, but f runs under the caller's settings.
+        self._error_settings = np.geterr()
+        self._pool = np.empty((0, len(box) + math.prod(output_shape)))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """Return the values of f, of shape (n_points, n_outputs)."""
+        with np.errstate(**self._error_settings):
+            values, rounding = sample_outputs(self._flat, points, math.prod(self._output_shape))
+        self.n_evaluations += len(values)
+        self.rounding = max(self.rounding, rounding_at_nodes(values, rounding))
+        self._largest_value = max(self._largest_value, float(abs(values).max()))
+        self.allowance = RoundingAllowance.of_black_box(
+            self.box, self._largest_value, self.rounding
+        )
+        return values
+
+    def check(self, pairs: Iterable[SamplePairs]) -> None:
+        """Raise ValueError if these pairs of samples contradict the constant."""
+        check_lipschitz(self.modulus, pairs, self.allowance)
+
+    def check_pool(self, samples: list[np.ndarray]) -> None:
+        """Add samples to a random pool, and check all its pairs. A row is a point and its values.
+
+        That covers every direction, where a grid shows only the slopes along its axes.
+        """
+        shuffled = np.random.default_rng(0).permutation(np.vstack([self._pool, *samples]))
+        self._pool = shuffled[:_POOL_SIZE]
+        points, values = np.hsplit(self._pool, [len(self.box)])
+        self.check([all_pairs(points, values)])
+
+    def _flat(self, points: np.ndarray) -> np.ndarray:
+        """Call f. If it returns the model's shape, put the targets and quantiles on one axis."""
+        values = np.asarray(self._f(points))
+        if self._output_shape and values.shape[1:] == self._output_shape:
+            return values.reshape(len(values), -1)
+        return values
