@@ -4,6 +4,7 @@ Points are given as positions in the unit cube, which is mapped to [-1, 1] along
 is a product of Chebyshev polynomials, and is named by its degree along each axis.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -40,57 +41,71 @@ def basis_products(positions: np.ndarray, degrees: np.ndarray) -> np.ndarray:
 
 
 class ChebyshevSeries:
-    """A sum of terms, held as a matrix so that one product sums along the last axis.
+    """A sum of terms, held as a matrix so that one product sums over the last axes.
 
-    That leaves far fewer terms to multiply out. ``matrix[i, k]`` is the coefficient of the term
-    whose degree is k along the last axis, and ``leading_degrees[i]`` along the others.
+    That leaves far fewer terms to multiply out. Row i of the matrix holds the terms whose degrees
+    along the leading axes are ``leading_degrees[i]``. Its columns run through all degrees along the
+    other axes, as in an array of `trailing_shape`.
     """
 
-    def __init__(self, leading_degrees: np.ndarray, matrix: np.ndarray | csr_array) -> None:
+    def __init__(
+        self,
+        leading_degrees: np.ndarray,
+        trailing_shape: tuple[int, ...],
+        matrix: np.ndarray | csr_array,
+    ) -> None:
         self._leading_degrees = leading_degrees
+        self._trailing_shape = trailing_shape
         self._matrix = matrix
 
     @classmethod
     def from_terms(cls, degrees: np.ndarray, coefficients: np.ndarray) -> Self:
         """Take degrees of shape (n_terms, n_axes), and a coefficient for each term."""
         leading_degrees, rows = np.unique(degrees[:, :-1], axis=0, return_inverse=True)
-        shape = len(leading_degrees), degrees[:, -1].max(initial=0) + 1
+        n_columns = int(degrees[:, -1].max(initial=0)) + 1
+        shape = len(leading_degrees), n_columns
         matrix = csr_array((coefficients, (rows.ravel(), degrees[:, -1])), shape=shape)
-        return cls(leading_degrees, matrix)
+        return cls(leading_degrees, (n_columns,), matrix)
 
     @classmethod
     def from_dense(cls, coefficients: np.ndarray) -> Self:
         """Take an array of coefficients that is indexed by the terms' degrees."""
-        matrix = coefficients.reshape(-1, coefficients.shape[-1])
-        leading_degrees = np.indices(coefficients.shape[:-1]).reshape(-1, len(matrix)).T
-        return cls(leading_degrees, matrix)
+        n_leading = coefficients.ndim // 2  # A matrix that is about square takes the least work.
+        leading_shape = coefficients.shape[:n_leading]
+        n_rows = math.prod(leading_shape)
+        leading_degrees = np.indices(leading_shape).reshape(n_leading, n_rows).T
+        trailing_shape = coefficients.shape[n_leading:]
+        return cls(leading_degrees, trailing_shape, coefficients.reshape(n_rows, -1))
 
     def __call__(self, positions: np.ndarray) -> np.ndarray:
         """Return the value at each row of `positions`."""
         values = np.empty(len(positions))
         values_per_row = max(*self._matrix.shape, self._leading_degrees.max(initial=0))
         for rows in blocks(len(positions), _BLOCK_VALUES // values_per_row):
-            sums = self._sum_last_axis(positions[rows, -1])
-            sums *= basis_products(positions[rows, :-1], self._leading_degrees)
+            leading, trailing = np.hsplit(positions[rows], [self._leading_degrees.shape[1]])
+            sums = self._matrix @ self._trailing_products(trailing)
+            sums *= basis_products(leading, self._leading_degrees)
             values[rows] = sums.sum(axis=0)
         return values
 
-    def on_grid(self, axes: Sequence[np.ndarray]) -> np.ndarray:
-        """Return the values on a tensor grid, given the positions along each axis.
+    def _trailing_products(self, positions: np.ndarray) -> np.ndarray:
+        """Return the term for each column of the matrix, of shape (n_columns, n_points)."""
+        columns = zip(positions.T, self._trailing_shape, strict=True)
+        products, *others = (basis(x, count - 1).T for x, count in columns)
+        for polynomials in others:
+            products = (products[:, None] * polynomials).reshape(-1, len(positions))
+        return products
 
-        Summing one axis at a time takes far less work than visiting the grid's points.
-        """
-        highest = self._leading_degrees.max(axis=0, initial=0)
-        values = np.zeros((*(highest + 1), len(axes[-1])))
-        values[tuple(self._leading_degrees.T)] = self._sum_last_axis(axes[-1])
-        for positions, degree in zip(axes[:-1], highest, strict=True):
-            # Each product moves the summed axis to the end, so the leading ones finish in order.
-            values = np.tensordot(values, basis(positions, degree), (0, 1))
-        return np.moveaxis(values, 0, -1)
 
-    def _sum_last_axis(self, positions: np.ndarray) -> np.ndarray:
-        """Return an array with a row for each row of the matrix, and a column for each point."""
-        return self._matrix @ basis(positions, self._matrix.shape[1] - 1).T
+def sum_on_grid(coefficients: np.ndarray, axes: Sequence[np.ndarray]) -> np.ndarray:
+    """Return a dense series' values on a tensor grid, given the positions along each axis.
+
+    Summing one axis at a time takes far less work than visiting the grid's points.
+    """
+    values = coefficients
+    for positions in axes:  # Each product moves its axis to the end, so they finish in order.
+        values = np.tensordot(values, basis(positions, len(values) - 1), (0, 1))
+    return values
 
 
 def derivative_terms(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest._approximators.cells import MAX_CELLS_PER_AXIS, cell_index, unit_positions
-from sknest._io.migrations import State
+from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.records import VECTOR, array, entry, list_of
 from sknest.exact._chebyshev import ChebyshevSeries, derivative_terms

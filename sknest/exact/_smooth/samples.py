@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sknest.exact._chebyshev import ChebyshevSeries
+from sknest.exact._chebyshev import sum_on_grid
 from sknest.exact._domain import FLOAT32, FLOAT64, Rounding, Target, sample_with_rounding
 
 # Maps the coordinates along each axis to one output's values on that grid, and their rounding.
@@ -62,7 +62,7 @@ def largest_miss(
     positions = [
         (x - low) / ((high - low) or 1.0) for x, (low, high) in zip(axes, box.tolist(), strict=True)
     ]
-    fitted = ChebyshevSeries.from_dense(coefficients).on_grid(positions)
+    fitted = sum_on_grid(coefficients, positions)
     values, _ = sampler(axes)
     return float(np.abs(fitted - values).max())
 
