@@ -1,11 +1,13 @@
 """Search for the breakpoints of a function, which can be asked for more samples.
 
-Where one polynomial does not fit, the search samples ever narrower windows around the best cut.
-That places a jump or a kink to within rounding, and tells it from a smooth bend.
+Where one polynomial does not fit, the search samples ever narrower windows around the roughest
+place. That locates a jump or a kink to within rounding. A cut is made there if it still pays in the
+narrowest window that shows more than noise, since by then a smooth bend has become a polynomial.
 """
 
 import math
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +17,6 @@ from sknest._approximators.smooth.breakpoints.search import (
     HIGH_DEGREE,
     LOW_DEGREE,
     MEDIUM_DEGREE,
-    MIN_PIECE_SAMPLES,
     PiecewiseFit,
     divide,
     noise_estimates,
@@ -28,6 +29,7 @@ _N_NODES = 257  # The Chebyshev nodes at which a piece is tested.
 _N_WINDOW = 33  # The even samples in a window.
 _CLEAR_MISFIT = 1000  # From here on, noise does not decide whether a cut pays.
 _JUMP_CONTRAST = 30  # A jump is this many times the median step between a window's samples.
+_CUSP_CONTRAST = 8  # A cusp at an end is this many times as rough as the rest of its window.
 _CUSP_SHARE = 1 / 8  # Pieces that shrink by this factor resolve a cusp, as that of sqrt at 0.
 
 
@@ -56,6 +58,25 @@ def _converges(f: CachedFunction, low: float, high: float, tol: float) -> bool:
     box = np.array([[low, high]])
     errors = (adaptive_interpolant(sampler, box, tol).error for sampler in f.samplers())
     return all(to_float(error) <= 0.75 * tol for error in errors)
+
+
+class _Window(NamedTuple):
+    """Even samples of a function, at one step of a zoom."""
+
+    x: np.ndarray
+    fit: PiecewiseFit
+    roughness: np.ndarray  # At each sample, the residual of a local cubic in units of the noise.
+
+    def cut_pays(self) -> bool:
+        """Tell whether two cubics beat one polynomial with as many coefficients and one more."""
+        n = len(self.x)
+        with_cut = self.fit.total_cost([0, self.fit.best_cut(0, n, LOW_DEGREE), n], LOW_DEGREE)
+        return with_cut < self.fit.cost(0, n, 2 * LOW_DEGREE + 2)
+
+    def has_cusp_at(self, end: float) -> bool:
+        """Tell whether the window stops at this end of an interval, and is by far roughest there."""
+        at_end = self.roughness[self.x == end].max(initial=0)
+        return at_end >= max(self.roughness.max(), _CUSP_CONTRAST)
 
 
 class _FunctionCutter:
@@ -111,7 +132,7 @@ class _FunctionCutter:
             )
 
     def _zoom(self, first: float, last: float) -> tuple[float | None, np.ndarray]:
-        """Narrow a window around its best cut, until a cubic fits it or floats run out.
+        """Narrow a window around its roughest sample, until a cubic fits it or floats run out.
 
         Returns the cut for a jump, a kink or a cusp, if one was found, and each output's noise in
         the last window.
@@ -119,13 +140,14 @@ class _FunctionCutter:
         finest_width = 16 * math.ulp(max(-first, last)) * (_N_WINDOW - 1)
         indices = np.arange(float(_N_WINDOW))
         low, high = first, last
-        has_kink = False
+        clear_window = None  # The narrowest so far in which a cubic is far from fitting.
         kink = None
         while True:
             x = np.linspace(low, high, _N_WINDOW)
             outputs = self._sample(x)
             rounding_error = self._rounding_error(x, outputs)
-            noise = np.maximum(np.median(noise_estimates(indices, outputs), axis=1), rounding_error)
+            residuals = noise_estimates(indices, outputs)
+            noise = np.maximum(np.median(residuals, axis=1), rounding_error)
             fit = _fit(indices, outputs, noise)
             misfit = fit.misfit(0, _N_WINDOW, LOW_DEGREE)
             # What looks like large noise may be detail that a narrower window resolves.
@@ -135,24 +157,26 @@ class _FunctionCutter:
             if jump is not None:
                 return jump, noise
 
-            cut = fit.best_cut(0, _N_WINDOW, LOW_DEGREE)
-            # A steep bend looks like a kink from afar, so the narrowest clear case decides.
+            roughness = (residuals / noise[:, None]).max(axis=0)
+            roughest = 2 + int(
+                roughness[2:-2].argmax()
+            )  # The outer samples repeat their neighbour.
             if misfit > _CLEAR_MISFIT:
-                # Two cubics must beat one polynomial that has as many coefficients and one more.
-                with_cut = fit.total_cost([0, cut, _N_WINDOW], LOW_DEGREE)
-                has_kink = with_cut < fit.cost(0, _N_WINDOW, 2 * LOW_DEGREE + 2)
+                clear_window = _Window(x, fit, roughness)
             if misfit > 1:
-                kink = _round_number(low, high, guess=x[cut - 1] + (x[cut] - x[cut - 1]) / 2)
+                kink = _round_number(low, high, guess=x[roughest])
             if high - low <= finest_width:
                 break
-            low, high = _next_window(x, fit, cut)
+            low = float(x[max(roughest - 3, 0)])
+            high = float(x[min(roughest + 3, _N_WINDOW - 1)])
 
-        if high - low < (last - first) / 1000:  # A zoom on a smooth bend soon leaves the ends.
-            if low == first:
-                return first + (last - first) * _CUSP_SHARE, noise
-            if high == last:
-                return last - (last - first) * _CUSP_SHARE, noise
-        return kink if has_kink else None, noise
+        if clear_window is None:
+            return None, noise
+        if clear_window.has_cusp_at(first):
+            return first + (last - first) * _CUSP_SHARE, noise
+        if clear_window.has_cusp_at(last):
+            return last - (last - first) * _CUSP_SHARE, noise
+        return kink if clear_window.cut_pays() else None, noise
 
     def _find_jump(self, x: np.ndarray, outputs: np.ndarray, noise: np.ndarray) -> float | None:
         """Return the first float after a jump, if a window's largest step proves to be one."""
@@ -190,17 +214,6 @@ class _FunctionCutter:
             of_inputs = np.abs(np.diff(outputs))[:, gaps > 0] * shares
         # The quantile leaves out the slope across a jump.
         return of_values + np.quantile(of_inputs, 0.8, axis=1, method="lower")
-
-
-def _next_window(x: np.ndarray, fit: PiecewiseFit, cut: int) -> tuple[float, float]:
-    """Return the ends of a narrower window around a cut."""
-    n = len(x)
-    both_sides_fit = fit.misfit(0, cut, LOW_DEGREE) <= 1 and fit.misfit(cut, n, LOW_DEGREE) <= 1
-    margin = 2 if both_sides_fit else MIN_PIECE_SAMPLES  # Otherwise the cut may be a little off.
-    # A cut near an end may stand for a cusp at that end.
-    start = cut - margin if cut > 2 * MIN_PIECE_SAMPLES else 0
-    stop = cut + margin if cut < n - 2 * MIN_PIECE_SAMPLES else n
-    return float(x[start]), float(x[stop - 1])
 
 
 def _fit(x: np.ndarray, outputs: np.ndarray, noise: np.ndarray) -> PiecewiseFit:
