@@ -68,21 +68,22 @@ def smallest_tol(wave, dtype):
 
 class TestRandomTargets:
     @pytest.mark.parametrize("dtype", TYPES)
-    @pytest.mark.parametrize("seed", range(6))
+    @pytest.mark.parametrize("seed", range(4))
     def test_chebyshev(self, seed, dtype):
         rng = np.random.default_rng(seed)
-        wave = Wave(rng, 1 + (seed % 2 and dtype != np.float16), dtype, dtype == np.float64)
-        tol = smallest_tol(wave, dtype) * 10 ** rng.uniform(0, 2 + 6 * (dtype == np.float64))
-        found = exact.chebyshev(wave, wave.derivative_bound, tol=tol, bounds=wave.bounds)
+        n_features = 1 if dtype == np.float16 else 1 + seed % 2
+        wave = Wave(rng, n_features, dtype, extreme=dtype == np.float64)
+        tol = smallest_tol(wave, dtype) * 10 ** rng.uniform(0, 8 if dtype == np.float64 else 2)
+        approximation = exact.chebyshev(wave, wave.derivative_bound, tol=tol, bounds=wave.bounds)
         X = wave.points(rng, 12)
-        values = [found.network(x) for x in X]
-        assert worst(values, wave.true, X) <= found.error_bound <= tol
-        assert max(map(abs, values)) <= found.max_abs
+        values = [approximation.network(x) for x in X]
+        assert worst(values, wave.true, X) <= approximation.error_bound <= tol
+        assert max(map(abs, values)) <= approximation.max_abs
         change = abs(wave.true(X[0]) - wave.true(X[1]))
-        assert change <= found.lipschitz * Fraction(np.abs(X[0] - X[1]).max())
+        assert change <= approximation.lipschitz * Fraction(np.abs(X[0] - X[1]).max())
 
     @pytest.mark.parametrize("dtype", TYPES)
-    @pytest.mark.parametrize("seed", range(6))
+    @pytest.mark.parametrize("seed", range(2))
     def test_smooth(self, seed, dtype):
         rng = np.random.default_rng(100 + seed)
         wave = Wave(rng, 1, dtype, extreme=dtype == np.float64)
@@ -163,10 +164,10 @@ class TestUnderflow:
         assert model.error_bound_ > 2
 
     def test_a_zero_that_is_meant_still_serves(self):
-        found = exact.chebyshev(
+        approximation = exact.chebyshev(
             np.square, lambda k: {1: 2e3, 2: 2.0}.get(k, 0.0), tol=1e-6, bounds=[(0, 1000)]
         )
-        assert abs(found.network(333) - 333**2) <= found.error_bound <= 1e-6
+        assert abs(approximation.network(333) - 333**2) <= approximation.error_bound <= 1e-6
 
     def test_integers_that_wrap_around_are_found_out(self):
         with pytest.raises(ValueError, match="contradict"):

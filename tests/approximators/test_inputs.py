@@ -158,8 +158,8 @@ class TestLabelledBounds:
 
     def test_approximation_curves_reads_them(self):
         options = {"methods": ["linear interpolation"], "max_evaluations": 100, "lipschitz": 1}
-        found, expected = (sknest.approximation_curves(slope, b, **options) for b in (RANGES, BOX))
-        assert_array_equal(found["error_bound"], expected["error_bound"])
+        curves, expected = (sknest.approximation_curves(slope, b, **options) for b in (RANGES, BOX))
+        assert_array_equal(curves["error_bound"], expected["error_bound"])
 
 
 class TestColumnLabels:

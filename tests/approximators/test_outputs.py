@@ -43,11 +43,11 @@ def test_each_output_is_what_it_would_be_alone(name, way):
     model = fitted(name, way, three)
     alone = [fitted(name, way, lambda X, j=j: three(X)[:, j]) for j in range(3)]
     assert model.n_outputs_ == model.network_.n_outputs == 3
-    assert_array_equal(model.predict(X).T, [each.predict(X) for each in alone])
-    assert model.error_bound_.tolist() == [each.error_bound_ for each in alone]
+    assert_array_equal(model.predict(X).T, [single.predict(X) for single in alone])
+    assert model.error_bound_.tolist() == [single.error_bound_ for single in alone]
     assert model.certified_ == alone[0].certified_
     exact = model.predict_exact(X[:2])
-    assert exact == list(zip(*(each.predict_exact(X[:2]) for each in alone), strict=True))
+    assert exact == list(zip(*(single.predict_exact(X[:2]) for single in alone), strict=True))
     assert_allclose(np.array(exact, dtype=float), model.predict(X[:2]), atol=1e-14)
     assert model.n_parameters_ <= getattr(model, "parameter_bound_", np.inf)
 
@@ -129,5 +129,7 @@ def test_bad_outputs_are_refused(name):
 @pytest.mark.parametrize("name", ["compact", "estimated"])
 def test_explanations_add_up_for_each_output(name):
     model = fitted(name, "function", three)
-    found = sknest.explain(model, X[:4], X[:30])
-    assert_allclose(found.values.sum(axis=1) + found.base_values, model.predict(X[:4]), atol=1e-12)
+    explanation = sknest.explain(model, X[:4], X[:30])
+    assert_allclose(
+        explanation.values.sum(axis=1) + explanation.base_values, model.predict(X[:4]), atol=1e-12
+    )

@@ -49,22 +49,22 @@ def fitted(params):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_prediction_lies_between_the_planes(kind):
-    (model, X), rng = fitted(KINDS[kind]), np.random.default_rng(1)
+    model, X = fitted(KINDS[kind])
+    rng = np.random.default_rng(1)
     halves = X.std(axis=0).clip(min=1) * 10 ** rng.uniform(-17, 0, (150, 1))
     halves = np.where(rng.random(X.shape) < 0.4, 0, halves)
     halves[:100] = X.std(axis=0) * 10 ** rng.uniform(-3, 0, (100, 1)) * (rng.random((100, 5)) < 0.5)
     low, high = X - halves, X + halves
     centre, slopes, remainder = Encloser(model._store.ensemble)(low, high)
-    closest = np.zeros_like(remainder)
-    for share in [*rng.random((40, *X.shape)), *rng.integers(2, size=(10, *X.shape))]:
-        points = (low + share * (high - low)).clip(low, high)
-        t = 2 * (points - low) / np.where(low < high, high - low, 1) - 1
-        plane = centre + (slopes * t.T[:, None]).sum(axis=0)
-        closest = np.maximum(
-            closest, abs(model.predict(points).reshape(150, -1).T - plane) / remainder
-        )
-    assert closest.max() <= 1
-    assert closest.max() > 0.1  # So planes a tenth as far apart would fail.
+    # Fifty points in each box, ten of them corners.
+    shares = np.concatenate([rng.random((40, *X.shape)), rng.integers(2, size=(10, *X.shape))])
+    points = (low + shares * (high - low)).clip(low, high)
+    positions = 2 * (points - low) / np.where(low < high, high - low, 1) - 1
+    planes = centre.T + np.einsum("avb,nba->nbv", slopes, positions)
+    predictions = model.predict(points.reshape(-1, X.shape[1])).reshape(planes.shape)
+    shares_of_remainder = abs(predictions - planes) / remainder.T
+    assert shares_of_remainder.max() <= 1
+    assert shares_of_remainder.max() > 0.1  # So planes a tenth as far apart would fail.
 
 
 def test_the_planes_close_in_as_the_square_of_the_width():

@@ -1,11 +1,13 @@
 """The comparison of methods on a user's function, and its display."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from sknest import ConstructiveApproximator, approximation_curves
+from sknest import ConstructiveApproximator, approximation_curves, presets
 from sknest._curves.methods import METHODS
 from sknest.plot import ApproximationCurvesDisplay
 
@@ -21,7 +23,9 @@ def arch(X):
 
 @pytest.fixture(scope="module")
 def table():
-    return pd.DataFrame(approximation_curves(arch, [(-2, 5)], lipschitz=1, max_evaluations=128))
+    with pytest.MonkeyPatch.context() as patch:  # A bound must hold however short the training is.
+        patch.setattr(presets, "function_fitting", partial(presets.function_fitting, max_iter=5))
+        return pd.DataFrame(approximation_curves(arch, [(-2, 5)], lipschitz=1, max_evaluations=128))
 
 
 def test_every_method_has_rows_and_no_proved_bound_is_beaten(table):
@@ -40,22 +44,26 @@ def test_a_row_is_that_of_the_estimator(table):
 
 def test_interpolation_has_its_known_errors():
     methods = ["linear interpolation", "Chebyshev interpolation"]
-    found = approximation_curves(lambda X: (X**2).sum(axis=1), [(1, 3)] * 2, methods=methods)
-    is_linear = found["method"] == methods[0]
-    spacing = 2 / (np.sqrt(found["n_parameters"][is_linear]) - 1)
-    assert found["max_error"][is_linear] == pytest.approx(spacing**2 / 2, rel=0.01)
-    assert found["max_error"][~is_linear].max() < 1e-10
-    assert np.isnan(found["error_bound"]).all()
-    assert not found["certified"].any()
+    curves = approximation_curves(lambda X: (X**2).sum(axis=1), [(1, 3)] * 2, methods=methods)
+    is_linear = curves["method"] == methods[0]
+    spacing = 2 / (np.sqrt(curves["n_parameters"][is_linear]) - 1)
+    assert curves["max_error"][is_linear] == pytest.approx(spacing**2 / 2, rel=0.01)
+    assert curves["max_error"][~is_linear].max() < 1e-10
+    assert np.isnan(curves["error_bound"]).all()
+    assert not curves["certified"].any()
+
+
+def test_the_zero_function_is_fitted_exactly():
+    curves = approximation_curves(np.zeros_like, [(0, 1)], methods=POLYNOMIALS, max_evaluations=16)
+    assert set(curves["method"]) == set(POLYNOMIALS)
+    assert not curves["max_error"].any()
 
 
 def test_methods_that_do_not_suit_are_left_out_unless_they_are_named():
-    box, suitable = (
-        [(-2, 5)] * 4,
-        [n for n in QUICK if n not in ("Liang-Srikant", "shallow network")],
-    )
-    found = approximation_curves(arch, box, lipschitz=1, methods=suitable, max_evaluations=2000)
-    assert not (found["max_error"] > found["error_bound"]).any()
+    box = [(-2, 5)] * 4
+    suitable = [name for name in QUICK if name not in ("Liang-Srikant", "shallow network")]
+    curves = approximation_curves(arch, box, lipschitz=1, methods=suitable, max_evaluations=2000)
+    assert not (curves["max_error"] > curves["error_bound"]).any()
     with pytest.raises(ValueError, match="'shallow network' has no fit for 4 features"):
         approximation_curves(arch, box, methods="shallow network")
 
@@ -77,12 +85,12 @@ def test_bad_arguments(change, message):
 
 
 def test_the_display_draws_errors_and_proved_bounds_and_keeps_names_as_text(table):
-    own = table[table["method"] == "linear interpolation"].assign(method=r"_my $\own$")
+    extra = table[table["method"] == "linear interpolation"].assign(method=r"_my $\own$")
     ax = Figure().subplots()
-    ApproximationCurvesDisplay(table=pd.concat([own, table]), size="n_bits").plot(ax)
+    ApproximationCurvesDisplay(table=pd.concat([extra, table]), size="n_bits").plot(ax)
     ax.figure.draw_without_rendering()
-    assert ax.lines[0].get_xydata().tolist() == own[["n_bits", "max_error"]].to_numpy().tolist()
-    assert ax.lines[1].get_ydata().tolist() == own["error_bound"].tolist()
+    assert ax.lines[0].get_xydata().tolist() == extra[["n_bits", "max_error"]].to_numpy().tolist()
+    assert ax.lines[1].get_ydata().tolist() == extra["error_bound"].tolist()
     names = [text.get_text() for text in ax.get_legend().get_texts()]
     assert names == [r"_my $\own$", *METHODS, "proved bound"]
     with pytest.raises(ValueError, match="size must be one of"):
@@ -100,9 +108,9 @@ def test_a_contradiction_that_one_fit_finds_voids_the_table(method):
 
 
 def test_the_display_takes_no_unmarked_row_as_proved(table):
-    own = pd.DataFrame({"method": "own", "n_parameters": [1], "max_error": 1, "error_bound": 2})
+    extra = pd.DataFrame({"method": "own", "n_parameters": [1], "max_error": 1, "error_bound": 2})
     ax = Figure().subplots()
-    ApproximationCurvesDisplay(table=pd.concat([table[~table["certified"]], own])).plot(ax)
+    ApproximationCurvesDisplay(table=pd.concat([table[~table["certified"]], extra])).plot(ax)
     assert ":" not in [line.get_linestyle() for line in ax.lines]
     with pytest.raises(ValueError, match=r"lacks \['certified'\]"):
-        ApproximationCurvesDisplay(table=own).plot(ax)
+        ApproximationCurvesDisplay(table=extra).plot(ax)
