@@ -1,4 +1,4 @@
-"""Chebyshev series of several variables, evaluated in float64.
+"""Chebyshev series of several variables, evaluated in float64 at points or on a grid.
 
 Points are given as positions in the unit cube, which is mapped to [-1, 1] along each axis. A term
 is a product of Chebyshev polynomials, and is named by its degree along each axis.

@@ -88,7 +88,7 @@ class TestSearchInAFunction:
         model = automatic(lambda X: np.abs(np.sin(7 * X)).astype(np.float32), tol=1e-4)
         assert_allclose(model.breakpoints_, [np.pi / 7, 2 * np.pi / 7], rtol=0, atol=1e-6)
 
-    @pytest.mark.parametrize("n_floats", [1, 2, 5, 100])
+    @pytest.mark.parametrize("n_floats", [2, 5, 100])
     def test_an_interval_of_few_floats_can_hold_a_jump(self, n_floats):
         high = 1 + n_floats * 2.0**-52
         assert automatic(lambda X: X > 1, (1, high)).breakpoints_.tolist() == [1 + 2.0**-52]

@@ -74,7 +74,7 @@ class _Window(NamedTuple):
         return with_cut < self.fit.cost(0, n, 2 * LOW_DEGREE + 2)
 
     def has_cusp_at(self, end: float) -> bool:
-        """Tell whether the window stops at this end of an interval, and is by far roughest there."""
+        """Tell whether the window includes this end of an interval, and is roughest there."""
         at_end = self.roughness[self.x == end].max(initial=0)
         return at_end >= max(self.roughness.max(), _CUSP_CONTRAST)
 
