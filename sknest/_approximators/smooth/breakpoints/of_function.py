@@ -158,9 +158,8 @@ class _FunctionCutter:
                 return jump, noise
 
             roughness = (residuals / noise[:, None]).max(axis=0)
-            roughest = 2 + int(
-                roughness[2:-2].argmax()
-            )  # The outer samples repeat their neighbour.
+            # The two samples at each end only repeat their neighbour's residual.
+            roughest = 2 + int(roughness[2:-2].argmax())
             if misfit > _CLEAR_MISFIT:
                 clear_window = _Window(x, fit, roughness)
             if misfit > 1:
