@@ -129,7 +129,8 @@ def neighbour_pairs(
     for axis, coordinates in enumerate(axes):
         if counts[axis] > 1:
             shape = len(values), math.prod(counts[:axis]), counts[axis], -1, values.shape[2]
-            changes = np.abs(np.diff(values.reshape(shape), axis=2))
+            changes = np.diff(values.reshape(shape), axis=2)
+            np.abs(changes, out=changes)
             distances = np.diff(coordinates)[:, None, :, None, None]
             yield SamplePairs(distances, changes, partial(_lower_point, points, changes.shape))
 

@@ -30,13 +30,8 @@ def basis_products(positions: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     products = np.ones((len(degrees), len(positions)))
     for x, axis_degrees in zip(positions.T, degrees.T, strict=True):
         terms = np.flatnonzero(axis_degrees)
-        if len(terms) == 0:
-            continue
-        polynomials = basis(x, axis_degrees.max()).T
-        if 2 * len(terms) > len(degrees):  # Multiplying a few rows by 1 is quicker than indexing.
-            products *= polynomials[axis_degrees]
-        else:
-            products[terms] *= polynomials[axis_degrees[terms]]
+        if len(terms):
+            products[terms] *= basis(x, axis_degrees.max()).T[axis_degrees[terms]]
     return products
 
 
@@ -83,9 +78,9 @@ class ChebyshevSeries:
         values_per_row = max(*self._matrix.shape, self._leading_degrees.max(initial=0))
         for rows in blocks(len(positions), _BLOCK_VALUES // values_per_row):
             leading, trailing = np.hsplit(positions[rows], [self._leading_degrees.shape[1]])
-            sums = self._matrix @ self._trailing_products(trailing)
-            sums *= basis_products(leading, self._leading_degrees)
-            values[rows] = sums.sum(axis=0)
+            trailing_terms = self._trailing_products(trailing)
+            leading_terms = basis_products(leading, self._leading_degrees)
+            values[rows] = ((self._matrix @ trailing_terms) * leading_terms).sum(axis=0)
         return values
 
     def _trailing_products(self, positions: np.ndarray) -> np.ndarray:
