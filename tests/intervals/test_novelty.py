@@ -149,7 +149,7 @@ def next_tenth(signal, seed, days=None):
 
 @pytest.mark.parametrize("days", [None, 450, 1100], ids=["number", "15 months", "3 years"])
 def test_the_next_tenth_of_a_random_walk_is_covered(days):
-    walks = np.random.default_rng(0).normal(size=(8, len(TIME))).cumsum(axis=1)
+    walks = np.random.default_rng(0).normal(size=(12, len(TIME))).cumsum(axis=1)
     fits = [next_tenth(walk, seed, days) for seed, walk in enumerate(walks)]
     assert np.mean([covered(model, X, y) for model, X, y in fits]) > 0.8
     true_width = NORMAL_WIDTH * np.sqrt(np.arange(1, 101) + 1).mean()
