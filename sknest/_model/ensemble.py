@@ -16,17 +16,18 @@ from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
 from sknest._model.targets import Targets
 
-_CACHE_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
-_LANES = 32
+_BLOCK_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
+_ROW_MULTIPLE = 32  # A block has a multiple of this many rows, which fills BLAS's vectors.
+_MIN_BLOCK_ROWS = 4 * _ROW_MULTIPLE
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What the first call to ``fit`` or ``partial_fit`` saw, and what it settled."""
+    """What the first call to ``fit`` or ``partial_fit`` saw, and what it decided for good."""
 
     n_rows: int
-    streamed: bool
-    weight_unit: float  # Its mean weight. Later calls keep their weights on this scale.
+    streamed: bool  # Whether that call was partial_fit.
+    weight_unit: float  # Its mean sample weight. Later calls keep their weights on this scale.
     seed: int
     fixed: dict[str, Any]  # The parameters that cannot change. "auto" if members differ in one.
 
@@ -38,7 +39,7 @@ def as_stored(value: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class MemberState:
-    """One member at one moment."""
+    """A snapshot of one member, in NumPy."""
 
     architecture: Architecture
     settings: Settings
@@ -47,7 +48,7 @@ class MemberState:
     optimizer_state: Mapping[str, Weights]  # By the name of the tensor.
     history: list[dict[str, Any]]
     change: str | None = None  # What a user has changed, beyond the values of the weights.
-    in_torch: folded.Step | None = None  # Runs such a member, which no longer folds.
+    in_torch: folded.Step | None = None  # Runs a changed member, which cannot be folded.
 
     @cached_property
     def steps(self) -> list[folded.Step]:
@@ -55,7 +56,9 @@ class MemberState:
 
     @property
     def vote(self) -> dict[str, np.ndarray]:
-        return {k: self.weights[k].astype(np.float64) for k in vote.NAMES if k in self.weights}
+        """The tensors of its `Vote`, by name. Empty if it has none."""
+        names = [name for name in vote.NAMES if name in self.weights]
+        return {name: self.weights[name].astype(np.float64) for name in names}
 
 
 def best_epoch(history: list[dict[str, Any]]) -> int:
@@ -65,118 +68,164 @@ def best_epoch(history: list[dict[str, Any]]) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
+    """All that a prediction needs.
+
+    A table is encoded in chunks, which bound the memory. A chunk passes through the members in
+    smaller blocks, which stay in the cache.
+    """
+
     encoder: Encoder
     targets: Targets
     problem: Problem
     members: tuple[MemberState, ...] = ()
 
-    def outputs(self, xp: Any, X: Any) -> Any:
-        """Return the members' weighted mean output for an encoded matrix, in NumPy or ONNX."""
-        factors, shift = self._tally
-        total: Any = np.reshape(shift, (-1, 1))
-        for outputs, factor in zip(self.member_outputs(xp, X), factors, strict=True):
-            total = outputs * factor + total
-        return total.T
-
-    def member_outputs(self, xp: Any, X: Any) -> Iterator[Any]:
-        x = folded.Inputs(xp, X.T if sparse.issparse(X) else xp.ascontiguousarray(X.T))
-        numbers = x.columns if sparse.issparse(X) else x.columns[: self.encoder.n_numbers]
-        for member in self.members:
-            h = numbers
-            for step in member.steps:
-                h = step(h, x)
-            yield h
-
-    @cached_property
-    def _tally(self) -> tuple[list[Any], Any]:
-        return vote.tally(member.vote for member in self.members)
-
-    @property
-    def factors(self) -> list[Any]:
-        """What each member's outputs are multiplied by."""
-        return self._tally[0]
-
-    @property
-    def shift(self) -> Any:
-        """What the weighted sum of the members' outputs gets."""
-        return self._tally[1]
-
-    @cached_property
-    def opened(self) -> list[tuple[folded.SplitMember, float]]:
-        """Each member with its factor, or none at all if one cannot be opened."""
-        found = [
-            folded.SplitMember.of(member.steps, self.encoder.n_numbers) for member in self.members
-        ]
-        return list(zip(filter(None, found), self._tally[0], strict=True)) if all(found) else []
-
-    @cached_property
-    def reads_sparse(self) -> bool:
-        """Whether rows may stay sparse, as only each member's first matrix reads them."""
-        is_bare = (not (each.widening or each.skip.any()) for each, _ in self.opened)
-        return bool(self.opened) and all(is_bare)
+    # How the members are combined.
 
     @property
     def votes(self) -> np.ndarray:
         """The members' weights, which need not sum to 1."""
-        return np.array([member.vote.get("vote.weight", 1.0) for member in self.members])
+        return np.array([member.vote.get(vote.WEIGHT, 1.0) for member in self.members])
+
+    @property
+    def factors(self) -> list[Any]:
+        """What each member's outputs are multiplied by."""
+        return self._combination.factors
+
+    @property
+    def shift(self) -> Any:
+        """What is added to the weighted sum of the members' outputs."""
+        return self._combination.shift
+
+    @cached_property
+    def _combination(self) -> vote.Combination:
+        return vote.combine(member.vote for member in self.members)
+
+    @cached_property
+    def opened(self) -> list[tuple[folded.SplitMember, float]]:
+        """Each member, split at its first layer, with its factor. Empty if one cannot be split."""
+        pairs = []
+        for member, factor in zip(self.members, self.factors, strict=True):
+            split = folded.SplitMember.of(member.steps, self.encoder.n_numbers)
+            if split is None:
+                return []
+            pairs.append((split, factor))
+        return pairs
+
+    # Prediction.
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Decode the outputs, a chunk of rows at a time."""
-        parts = []
+        """Return ``decode`` of the outputs for each row of the table."""
+        predictions = []
         for X in self.chunks(table):
             with np.errstate(all="ignore"):
                 outputs = self.in_blocks(X)
-                parts.append(decode(outputs))
-            self.check_finite(X, outputs, parts[-1])
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+                decoded = decode(outputs)
+            self.check_finite(X, outputs, decoded)
+            predictions.append(decoded)
+        return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
 
     def chunks(self, table: Table) -> Iterator[Any]:
-        size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
-        encode: Callable[[Table, slice], Any] = self.encoder.dense
-        if (numbers := self.encoder.keeping_sparse(table)) and self.reads_sparse:
-            size, encode = self.sparse_chunk_rows, numbers.encode_sparse
+        """Yield the encoded rows in order, as sparse matrices if the members can read those."""
+        encode: Callable[[Table, slice], Any]
+        sparse_columns = self.encoder.keeping_sparse(table)
+        if sparse_columns and self.reads_sparse:
+            encode = sparse_columns.encode_sparse
+            size = self.sparse_chunk_rows
+        else:
+            encode = self.encoder.dense
+            size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
         for start in range(0, table.shape[0], size):
             yield encode(table, slice(start, start + size))
 
+    def in_blocks(self, X: Any) -> np.ndarray:
+        """Return `outputs` in NumPy for one chunk: up to `chunk_rows` or `sparse_chunk_rows`."""
+        n_rows = X.shape[0]
+        cells_per_row = self._sparse_cells_per_row if sparse.issparse(X) else self._cells_per_row
+        is_too_wide_to_pad = cells_per_row * _ROW_MULTIPLE > CHUNK_CELLS
+        if n_rows == 1 or is_too_wide_to_pad or any(member.change for member in self.members):
+            return self.outputs(np, X)
+
+        # BLAS rounds the rows that do not fill a vector in another way. So the first rows are
+        # repeated as padding, and then equal rows get equal results.
+        n_padding_rows = -n_rows % _ROW_MULTIPLE
+        rows = np.arange(n_rows + n_padding_rows) % n_rows
+        size = max(_BLOCK_CELLS // cells_per_row, _MIN_BLOCK_ROWS)
+        size -= size % _ROW_MULTIPLE
+        blocks = [
+            self.outputs(np, X[rows[start : start + size]]) for start in range(0, len(rows), size)
+        ]
+        return np.ascontiguousarray(np.concatenate(blocks)[:n_rows])
+
+    def outputs(self, xp: Any, X: Any) -> Any:
+        """Combine the members' outputs for encoded rows, into (n_rows, n_outputs).
+
+        ``xp`` is NumPy or an ONNX graph.
+        """
+        total: Any = np.reshape(self.shift, (-1, 1))
+        for outputs, factor in zip(self.member_outputs(xp, X), self.factors, strict=True):
+            total = outputs * factor + total
+        return total.T
+
+    def member_outputs(self, xp: Any, X: Any) -> Iterator[Any]:
+        """Yield each member's outputs for encoded rows, as (n_outputs, n_rows)."""
+        if sparse.issparse(X):
+            inputs = folded.Inputs(xp, X.T)
+            numbers = inputs.columns
+        else:
+            inputs = folded.Inputs(xp, xp.ascontiguousarray(X.T))
+            numbers = inputs.columns[: self.encoder.n_numbers]
+        for member in self.members:
+            h = numbers
+            for step in member.steps:
+                h = step(h, inputs)
+            yield h
+
+    # The sizes of chunks.
+
+    @cached_property
+    def reads_sparse(self) -> bool:
+        """Whether rows may stay sparse, because only each member's first matrix reads them."""
+        if not self.opened:
+            return False
+        return not any(member.widening or member.skip.any() for member, _ in self.opened)
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        limits = [member.architecture.chunk_rows for member in self.members if member.change]
+        limits.append(max(1, CHUNK_CELLS // self._cells_per_row))
+        return min(limits)
+
+    @property
+    def sparse_chunk_rows(self) -> int:
+        cells_per_row = max(self._sparse_cells_per_row, self.targets.n_outputs, _ROW_MULTIPLE)
+        return max(1, CHUNK_CELLS // cells_per_row)
+
+    @cached_property
+    def _cells_per_row(self) -> int:
+        widest_step = max(folded.cells_per_row(member.steps) for member in self.members)
+        return max(self.encoder.width, widest_step)
+
+    @cached_property
+    def _sparse_cells_per_row(self) -> int:
+        """The first step's input is sparse, and does not count."""
+        return max(folded.cells_per_row(member.steps[1:]) for member in self.members)
+
+    # Checks.
+
     def check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
-        if all(each.dtype.kind != "f" or np.isfinite(each).all() for each in results):
+        """Raise ValueError, with the cause, if a result for the encoded rows X is not finite."""
+        if all(result.dtype.kind != "f" or np.isfinite(result).all() for result in results):
             return
-        if not all(np.isfinite(w).all() for m in self.members for w in m.weights.values()):
-            raise ValueError("A member has weights that are not finite. Fit afresh.")
+        for member in self.members:
+            if not all(np.isfinite(array).all() for array in member.weights.values()):
+                raise ValueError("A member has weights that are not finite. Fit afresh.")
         raise ValueError(
             f"The prediction overflowed: after scaling, X holds {abs(X).max():.3g}, far "
             'outside the training data. Clip X, or fit with scaling="robust".'
         )
 
-    def in_blocks(self, X: Any) -> np.ndarray:
-        """Return `outputs` in NumPy, for up to `chunk_rows` rows or `sparse_chunk_rows`."""
-        n_rows, widest = X.shape[0], self._widest_inside if sparse.issparse(X) else self._widest
-        if n_rows == 1 or widest * _LANES > CHUNK_CELLS or any(m.change for m in self.members):
-            return self.outputs(np, X)
-        # BLAS rounds a ragged edge in its own way. With none, equal rows get equal results.
-        rows = np.arange(n_rows + -n_rows % _LANES) % n_rows
-        size = max(_CACHE_CELLS // widest // _LANES, 4) * _LANES
-        blocks = [self.outputs(np, X[rows[k : k + size]]) for k in range(0, len(rows), size)]
-        return np.ascontiguousarray(np.concatenate(blocks)[:n_rows])
-
-    @cached_property
-    def _widest(self) -> int:
-        return max(self.encoder.width, *(folded.cells_per_row(m.steps) for m in self.members))
-
-    @cached_property
-    def _widest_inside(self) -> int:
-        return max(folded.cells_per_row(member.steps[1:]) for member in self.members)
-
-    @property
-    def sparse_chunk_rows(self) -> int:
-        return max(1, CHUNK_CELLS // max(self._widest_inside, self.targets.n_outputs, _LANES))
-
-    @cached_property
-    def chunk_rows(self) -> int:
-        in_torch = (member.architecture.chunk_rows for member in self.members if member.change)
-        return min([max(1, CHUNK_CELLS // self._widest), *in_torch])
-
     def check_unchanged(self, purpose: str) -> None:
+        """Raise ValueError if a user has changed more of a member than its weights."""
         for index, member in enumerate(self.members):
             if member.change:
                 raise ValueError(

@@ -13,11 +13,12 @@ import numpy as np
 
 @dataclass
 class Inputs:
-    """Some encoded rows, which all members read. ``xp`` is NumPy or an ONNX graph."""
+    """Some encoded rows, which all members read."""
 
-    xp: Any
-    columns: Any
-    shared: dict[bytes, Any] = field(default_factory=dict, init=False)  # Made once for all.
+    xp: Any  # NumPy or an ONNX graph.
+    columns: Any  # (n_columns, n_rows)
+    # Arrays that are the same for several members, by the `key` of the step that computes them.
+    shared: dict[bytes, Any] = field(default_factory=dict, init=False)
 
 
 class Step(Protocol):
@@ -27,8 +28,8 @@ class Step(Protocol):
 class Ramps(NamedTuple):
     """Appends piecewise linear functions of the leading columns."""
 
-    slopes: np.ndarray  # (n_features, n_ramps, 1), as the intercepts are
-    intercepts: np.ndarray
+    slopes: np.ndarray  # (n_features, n_ramps, 1)
+    intercepts: np.ndarray  # (n_features, n_ramps, 1)
     weight: np.ndarray  # (n_features, n_channels, n_ramps)
     key: bytes  # The same in members that have the same ramps.
 
@@ -52,19 +53,24 @@ class Lookup(NamedTuple):
 
     columns: list[int]  # For each result, the column of its code.
     starts: np.ndarray  # (n_results, 1): where its value for code 0 lies.
-    values: np.ndarray
-    key: bytes
+    values: np.ndarray  # The columns of all tables, end to end.
+    key: bytes  # The same in members whose tables have the same shapes.
 
     @classmethod
     def of(cls, columns: Iterable[int], tables: list[np.ndarray]) -> Self:
-        """Each table has a row for each code, from 0."""
-        rows = [(j, row) for j, table in zip(columns, tables, strict=True) for row in table.T]
-        read, starts = [j for j, _ in rows], np.cumsum([0, *(len(row) for _, row in rows[:-1])])
-        values = np.concatenate([row for _, row in rows])
-        return cls(read, starts[:, None], values, b"codes" + np.append(read, starts).tobytes())
+        """Take a table for each column of codes, with a row for each code from 0."""
+        sources = []
+        vectors = []
+        for column, table in zip(columns, tables, strict=True):
+            sources += [column] * table.shape[1]
+            vectors += list(table.T)
+        starts = np.cumsum([0, *map(len, vectors[:-1])])
+        key = b"codes" + np.append(sources, starts).tobytes()
+        return cls(sources, starts[:, None], np.concatenate(vectors), key)
 
     @property
     def sources(self) -> np.ndarray:
+        """The encoded column that each of its results comes from."""
         return np.array(self.columns)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
@@ -74,15 +80,17 @@ class Lookup(NamedTuple):
 
 
 class Scale(NamedTuple):
-    gain: np.ndarray  # (width, 1), as the shift is
-    shift: np.ndarray
+    """Multiplies and shifts each value on its own."""
+
+    gain: np.ndarray  # (width, 1)
+    shift: np.ndarray  # (width, 1)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
         return h * self.gain + self.shift
 
 
 class Affine(NamedTuple):
-    weight: np.ndarray
+    weight: np.ndarray  # (width, n_inputs)
     bias: np.ndarray  # (width, 1)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
@@ -94,7 +102,7 @@ class Affine(NamedTuple):
 class Skip(NamedTuple):
     """Adds a linear map of the leading columns."""
 
-    weight: np.ndarray
+    weight: np.ndarray  # (width, n_numbers)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
         return h + self.weight @ x.columns[: self.weight.shape[1]]
@@ -125,31 +133,34 @@ class Hinges(NamedTuple):
 
 
 class EvenKnots(NamedTuple):
-    """Applies functions that are tabulated at evenly spaced knots, at a cost that does not grow."""
+    """Applies functions that are tabulated at evenly spaced knots, the middle one at zero.
+
+    Its cost does not grow with the number of knots.
+    """
 
     spacing: float
-    heights: np.ndarray  # (n_functions, n_knots), as the rises to the next knots are
-    rises: np.ndarray
+    heights: np.ndarray  # (n_functions, n_knots)
+    rises: np.ndarray  # (n_functions, n_knots): from each knot to the next.
 
     def __call__(self, h: Any, x: Inputs) -> Any:
-        (n_functions, n_knots), xp = self.heights.shape, x.xp
-        steps = (h / self.spacing + n_knots // 2).clip(0.0, np.inf)
+        n_functions, n_knots = self.heights.shape
+        position = (h / self.spacing + n_knots // 2).clip(0.0, np.inf)
         # NaN turns into an arbitrary integer, which the clip brings back into the table.
-        knot = steps.clip(0, n_knots - 1).astype(np.int64).clip(*np.array([0, n_knots - 1]))
-        place = knot + n_knots * np.arange(n_functions)[:, None]
-        past = steps - knot.astype(np.float64)
-        return xp.take(self.heights, place) + past * xp.take(self.rises, place)
+        knot = position.clip(0, n_knots - 1).astype(np.int64).clip(*np.array([0, n_knots - 1]))
+        index = knot + n_knots * np.arange(n_functions)[:, None]
+        past_knot = position - knot.astype(np.float64)
+        return x.xp.take(self.heights, index) + past_knot * x.xp.take(self.rises, index)
 
 
-def merged(steps: Iterable[Step]) -> list[Step]:
+def merge_scales(steps: Iterable[Step]) -> list[Step]:
     """Absorb each scaling into the affine map that follows it."""
-    result: list[Step] = []
+    merged: list[Any] = []
     for step in steps:
-        while isinstance(step, Affine) and result and isinstance(scale := result[-1], Scale):
+        while isinstance(step, Affine) and merged and isinstance(merged[-1], Scale):
+            scale = merged.pop()
             step = Affine(step.weight * scale.gain.T, step.bias + step.weight @ scale.shift)
-            result.pop()
-        result.append(step)
-    return result
+        merged.append(step)
+    return merged
 
 
 def cells_per_row(steps: Iterable[Step]) -> int:
@@ -166,27 +177,36 @@ def cells_per_row(steps: Iterable[Step]) -> int:
 
 
 class SplitMember(NamedTuple):
-    """A member cut open at its first layer, whose inputs each come from one encoded column."""
+    """A member split at its first layer, whose inputs each come from one encoded column."""
 
-    widening: list[Ramps | Lookup]
+    widening: list[Ramps | Lookup]  # The steps that append inputs to the encoded numbers.
     sources: np.ndarray  # The encoded column of each input.
-    layers: list[Any]  # Affine maps and activations, in turn.
+    layers: list[Any]  # Affine maps and activations, alternately.
     skip: np.ndarray  # The linear map from the encoded numbers to the outputs.
 
     @classmethod
     def of(cls, steps: list[Step], n_numbers: int) -> Self | None:
         """Return None for steps that are not those of the built-in parts."""
-        widening = [step for step in steps if isinstance(step, Ramps | Lookup)]
-        layers = [step for step in steps if isinstance(step, Affine | ReLU | Hinges | EvenKnots)]
-        skips = [step.weight for step in steps if isinstance(step, Skip)]
-        if len(widening) + len(layers) + len(skips) < len(steps):
-            return None
-        sources = np.concatenate([np.arange(n_numbers), *(step.sources for step in widening)])
-        last: Any = layers[-1]
-        return cls(widening, sources, layers, sum(skips, np.zeros((len(last.bias), n_numbers))))
+        input_steps = []
+        layers: list[Any] = []
+        skips = []
+        for step in steps:
+            if isinstance(step, Ramps | Lookup):
+                input_steps.append(step)
+            elif isinstance(step, Affine | ReLU | Hinges | EvenKnots):
+                layers.append(step)
+            elif isinstance(step, Skip):
+                skips.append(step.weight)
+            else:
+                return None
+        sources = np.concatenate([np.arange(n_numbers), *(step.sources for step in input_steps)])
+        n_outputs = len(layers[-1].bias)
+        return cls(input_steps, sources, layers, sum(skips, np.zeros((n_outputs, n_numbers))))
 
     def inputs(self, x: Inputs) -> np.ndarray:
-        h = x.columns[: self.skip.shape[1]]
+        """Return what the first layer reads, as (n_inputs, n_rows)."""
+        n_numbers = self.skip.shape[1]
+        h = x.columns[:n_numbers]
         for step in self.widening:
             h = step(h, x)
         return h

@@ -19,6 +19,7 @@ class Loss:
 
     classifies: ClassVar[bool] = False
     positive_only: ClassVar[bool] = False
+    """Whether it refuses a negative y, and predicts none."""
     has_threshold: ClassVar[bool] = False
     """Whether training rounds its kink off, within a threshold that follows the residuals."""
     has_natural_zero: ClassVar[bool] = True
@@ -36,7 +37,7 @@ class Loss:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of its prediction for one target. Each entry is trained as a target of its own."""
+        """The shape of one target's prediction. Each entry is trained as a target of its own."""
         return np.shape(self.level)
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
@@ -52,6 +53,7 @@ class Loss:
         return outputs
 
     def log_link(self, xp: Any, outputs: Any) -> Any:
+        """Return the logarithm of `link`."""
         return xp.log(self.link(xp, outputs))
 
     def in_order(self, xp: Any, predictions: Any) -> Any:
@@ -65,31 +67,39 @@ class Loss:
         return n_targets
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
-        """Return the centre and the scale of one target: its best constant, and the rest's size."""
-        return _or_unit_scale(values, *stats.mean_and_deviation(values, weight))
+        """Return one target's centre, which is its best constant prediction, and its scale."""
+        mean, deviation = stats.mean_and_deviation(values, weight)
+        return mean, _usable_scale(values, deviation)
 
     def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
         """Return the outputs to start at, given the encoded ``y``."""
         return np.zeros(n_outputs)
 
     def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
-        """Return R^2. scikit-learn would spend longer checking the input than an epoch takes."""
+        """Return R^2, or for a classifier the accuracy. ``share`` holds weights that sum to 1.
+
+        scikit-learn's metrics would spend longer checking the input than an epoch takes.
+        """
         share = share[:, None]
         unexplained = (share * (y - self.link(np, outputs)) ** 2).sum(axis=0)
-        variance = (share * (y - (share * y).sum(axis=0)) ** 2).sum(axis=0)
-        return np.where(np.ptp(y, axis=0) > 0, 1 - unexplained / variance, unexplained == 0).mean()
+        mean = (share * y).sum(axis=0)
+        variance = (share * (y - mean) ** 2).sum(axis=0)
+        constant_scores = np.where(unexplained == 0, 1, 0).astype(unexplained.dtype)
+        return np.where(np.ptp(y, axis=0) > 0, 1 - unexplained / variance, constant_scores).mean()
 
 
-def _or_unit_scale(values: np.ndarray, centre: Any, spread: float) -> tuple[Any, float]:
-    return centre, 1.0 if stats.is_constant(values.min(), values.max()) else spread
+def _usable_scale(values: np.ndarray, spread: float) -> float:
+    """Return the spread, or 1 for a constant target."""
+    return 1.0 if stats.is_constant(values.min(), values.max()) else spread
 
 
 def _locate_quantile(values: np.ndarray, weight: np.ndarray, level: Any) -> tuple[Any, float]:
     median, spread = stats.median_and_spread(values, weight)
-    # If most rows are alike, the spread is that of the others, and counts by their share.
-    if (share := np.average(values != median, weights=weight)) < 0.5:
-        spread *= np.sqrt(share)
-    return _or_unit_scale(values, stats.quantiles(values, weight, level), spread)
+    # If most rows equal the median, the spread is that of the others, and counts by their share.
+    share_of_others = np.average(values != median, weights=weight)
+    if share_of_others < 0.5:
+        spread *= np.sqrt(share_of_others)
+    return stats.quantiles(values, weight, level), _usable_scale(values, spread)
 
 
 class SquaredError(Loss):
@@ -119,6 +129,8 @@ class Huber(AbsoluteError):
 
 @dataclass(frozen=True)
 class Quantile(Loss):
+    """The pinball loss, at one level or at several."""
+
     quantile: float | tuple[float, ...]
 
     @property
@@ -126,25 +138,26 @@ class Quantile(Loss):
         return self.quantile
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
-        error, level = (outputs - y).unflatten(1, (-1, *self.shape)), self.level
-        level = _on_device(level, error.dtype, error.device) if self.shape else level
+        error = (outputs - y).unflatten(1, (-1, *self.shape))
+        level = _levels_tensor(self.level, error.dtype, error.device) if self.shape else self.level
         return ((1 - level) * error.relu() + level * (-error).relu()).flatten(1)
 
     def in_order(self, xp: Any, predictions: Any) -> Any:
-        """Sorting quantiles that cross can only lower the sum of their losses."""
+        """Sort quantiles that cross, which can only lower the sum of their losses."""
         if not self.shape:
             return predictions
-        rising = xp.sort(predictions.reshape(-1, *self.shape), 1)
+        ascending = xp.sort(predictions.reshape(-1, *self.shape), 1)
+        ascending = getattr(ascending, "values", ascending)  # torch also returns the indices.
         ranks = np.argsort(np.argsort(self.level)).tolist()
-        return getattr(rising, "values", rising)[:, ranks]  # torch adds the indices.
+        return ascending[:, ranks]
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
         return _locate_quantile(values, weight, self.level)
 
 
 @lru_cache(maxsize=8)
-def _on_device(levels: tuple[float, ...], dtype: Any, device: Any) -> "Tensor":
-    """Sending them anew would make each step wait for a GPU."""
+def _levels_tensor(levels: tuple[float, ...], dtype: Any, device: Any) -> "Tensor":
+    """Cached, because copying the levels to a GPU would make each step wait."""
     import torch
 
     with torch.inference_mode(False):
@@ -184,7 +197,8 @@ class LogLink(Loss):
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
         if not values.any():
             raise ValueError(f"{self} needs some positive y; got only zeros. Choose another loss.")
-        return 0.0, stats.mean_and_deviation(values, weight)[0]
+        mean, _ = stats.mean_and_deviation(values, weight)
+        return 0.0, mean
 
 
 def _integral(rate: float, z: "Tensor") -> "Tensor":
@@ -220,8 +234,8 @@ class Softmax(Loss):
         return xp.exp(self.log_link(xp, outputs))
 
     def log_link(self, xp: Any, outputs: Any) -> Any:
-        logs = outputs - xp.amax(outputs, axis=1, keepdims=True)
-        return logs - xp.log(xp.sum(xp.exp(logs), axis=1, keepdims=True))
+        logits = outputs - xp.amax(outputs, axis=1, keepdims=True)  # So that exp cannot overflow.
+        return logits - xp.log(xp.sum(xp.exp(logits), axis=1, keepdims=True))
 
     def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
         """Return the logits of the class frequencies, smoothed by one row of each."""
@@ -246,9 +260,11 @@ class Sigmoid(Loss):
         return xp.exp(self.log_link(xp, outputs))
 
     def log_link(self, xp: Any, outputs: Any) -> Any:
-        return (outputs - abs(outputs)) / 2 - xp.log1p(xp.exp(-abs(outputs)))
+        negative_part = (outputs - abs(outputs)) / 2
+        return negative_part - xp.log1p(xp.exp(-abs(outputs)))
 
     def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
+        """Return the logit of each label's frequency, smoothed by one row with and one without."""
         return special.logit((weight @ y + 1) / (weight.sum() + 2))
 
     def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:

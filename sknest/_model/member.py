@@ -1,4 +1,4 @@
-"""The torch module of one member. It is the truth, which every faster form must agree with."""
+"""The torch module of one member. It is the reference that every faster form must agree with."""
 
 import numpy as np
 import torch
@@ -20,12 +20,11 @@ class Member(nn.Module):
         dtype = getattr(torch, architecture.dtype)
         for component in architecture.components:
             setattr(self, component.name, component.build(generator, dtype))
-        self._bounds: dict[str, Tensor] = {}
+        self._bounds: dict[str, Tensor] = {}  # For monotone members, by the name of the tensor.
         for name, signs in architecture.signs().items():
             weight = self.get_parameter(name).detach()
-            weight.copy_(
-                weight.where(torch.tensor(np.isnan(signs)), weight.abs() * torch.tensor(signs))
-            )
+            is_free = torch.tensor(np.isnan(signs))
+            weight.copy_(torch.where(is_free, weight, weight.abs() * torch.tensor(signs)))
             self._bounds[name] = torch.from_numpy(monotone.bounds(signs)).to(weight)
         self.register_load_state_dict_pre_hook(upgrade_member_state)
 
@@ -42,8 +41,9 @@ class Member(nn.Module):
             part.constrain(getattr(self, part.name, None))
         for name, bounds in self._bounds.items():
             weight = self.get_parameter(name)
-            self._bounds[name] = bounds.to(weight)
-            weight.clamp_(*self._bounds[name])
+            self._bounds[name] = bounds.to(weight)  # The member may have moved to another device.
+            lower, upper = self._bounds[name]
+            weight.clamp_(lower, upper)
 
 
 class Criterion(nn.Module):
@@ -62,19 +62,22 @@ class Criterion(nn.Module):
         return (losses if weight is None else losses * weight).mean()
 
     def of_rows(self, outputs: Tensor, y: Tensor, softness: Tensor | None) -> Tensor:
+        """Return each row's unweighted loss, as (n_rows,)."""
         y = y.reshape(len(y), -1)
         if softness is not None:  # The loss is linear on each side, so it can take a rounded error.
-            outputs = y + _rounded(outputs - y, softness.to(outputs))
+            outputs = y + _round_kink(outputs - y, softness.to(outputs))
         return self.loss.value(outputs, y).mean(dim=1)
 
 
-def _rounded(error: Tensor, softness: Tensor) -> Tensor:
+def _round_kink(error: Tensor, softness: Tensor) -> Tensor:
     """Return errors of the same sign, whose size grows as a square within the softness."""
     size = error.abs()
     inside = size.minimum(softness)
     tiny = torch.finfo(error.dtype).tiny
-    return error.sign() * (size - inside + inside * (inside / (2 * softness).clamp(min=tiny)))
+    quadratic_part = inside * (inside / (2 * softness).clamp(min=tiny))
+    return error.sign() * (size - inside + quadratic_part)
 
 
 def tensors(module: nn.Module) -> dict[str, Tensor]:
+    """Return the parameters and the buffers, by name."""
     return dict(module.named_parameters()) | dict(module.named_buffers())

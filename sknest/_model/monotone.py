@@ -13,47 +13,60 @@ import numpy as np
 
 FREE = np.nan
 
-Signed = tuple[dict[str, np.ndarray], np.ndarray]
+SignsAndDirections = tuple[dict[str, np.ndarray], np.ndarray]
 """The signs of a part's tensors by name, and the directions of its result.
 
-A sign of 0 holds a weight at zero, and `FREE` leaves it alone. The size of any other multiplies the
-weight as it starts.
+A sign of 0 holds a weight at zero, and `FREE` leaves it alone. The size of any other sign
+multiplies the initial weight.
 """
 
 
 class Directions(NamedTuple):
+    """The directions of a member's inputs, hidden units and outputs."""
+
     numbers: tuple[int, ...] = ()  # Of the encoded numbers. Empty if none is constrained.
     layers: tuple[tuple[int, ...], ...] = ()  # Of each hidden layer's units, and of the outputs.
 
     @classmethod
     def choose(
-        cls, numbers: np.ndarray, hidden: Sequence[int], outputs: np.ndarray, all_bound: bool
+        cls,
+        numbers: np.ndarray,
+        hidden_layer_sizes: Sequence[int],
+        outputs: np.ndarray,
+        all_constrained: bool,
     ) -> "Directions":
         """Leave half of the units free of the constrained columns, unless there are no others."""
         if not numbers.any():
             return cls()
-        counts = [width if all_bound else max(width // 2, min(width, 2)) for width in hidden]
-        units = [
-            np.pad(in_turn(n), (0, width - n)) for n, width in zip(counts, hidden, strict=True)
-        ]
-        first, *layers = (tuple(map(int, each)) for each in (numbers, *units, outputs))
-        return cls(first, tuple(layers))
+        layers = []
+        for width in hidden_layer_sizes:
+            n_monotone = width if all_constrained else max(width // 2, min(width, 2))
+            layers.append(np.pad(alternating_directions(n_monotone), (0, width - n_monotone)))
+        layers.append(outputs)
+        return cls(_as_integers(numbers), tuple(map(_as_integers, layers)))
 
 
-def in_turn(n_units: int) -> np.ndarray:
+def _as_integers(directions: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, directions))
+
+
+def alternating_directions(n_units: int) -> np.ndarray:
+    """Return 1, -1, 1 and so on."""
     return np.resize([1, -1], n_units)
 
 
-def between(sources: np.ndarray, targets: Sequence[int] | np.ndarray) -> np.ndarray:
-    """Return the signs of a matrix that maps values of the first directions to the second."""
-    return np.where(sources != 0, np.outer(targets, sources), FREE)
+def matrix_signs(inputs: np.ndarray, outputs: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Return the signs of a matrix, (n_outputs, n_inputs), between values of these directions."""
+    return np.where(inputs != 0, np.outer(outputs, inputs), FREE)
 
 
-def keeping(directions: Sequence[int] | np.ndarray) -> np.ndarray:
+def gain_signs(directions: Sequence[int] | np.ndarray) -> np.ndarray:
     """Return the signs of factors that leave these directions as they are."""
     return np.where(np.not_equal(directions, 0), 1.0, FREE)
 
 
 def bounds(signs: np.ndarray) -> np.ndarray:
-    """Return the least and the most of each weight."""
-    return np.stack([np.where(signs >= 0, 0, -np.inf), np.where(signs <= 0, 0, np.inf)])
+    """Return the lower and the upper bound of each weight, as (2, *signs.shape)."""
+    lower = np.where(signs >= 0, 0, -np.inf)
+    upper = np.where(signs <= 0, 0, np.inf)
+    return np.stack([lower, upper])

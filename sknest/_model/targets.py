@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 
 from sknest._model.losses import Loss, Sigmoid, Softmax
-from sknest._model.quantile_scale import widened
+from sknest._model.quantile_scale import widen_spread
 from sknest._utils.rules import require
 
 MAX_CLASSES = 100_000
-_OUT_OF_REACH = 1e6
+_MAX_SCALED_TARGET = 1e6  # In spreads from the centre. It holds for quantiles only.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +22,19 @@ class Classes:
 
     loss: Loss
     classes: np.ndarray
-    indicator_dtype: str | None  # That of y, if it is multilabel.
+    indicator_dtype: str | None  # The dtype of y if it is multilabel, and else None.
 
     @classmethod
     def learn(cls, y: np.ndarray, classes: Any) -> Self:
         if y.ndim == 2:
             return cls(Sigmoid(), np.arange(y.shape[1]), y.dtype.name)
-        found = np.unique(y if classes is None else np.asarray(classes))
-        if len(found) > MAX_CLASSES:
+        labels = np.unique(y if classes is None else np.asarray(classes))
+        if len(labels) > MAX_CLASSES:
             raise ValueError(
-                f"y has {len(found):,} classes, and the limit is {MAX_CLASSES:,}. If it is a "
+                f"y has {len(labels):,} classes, and the limit is {MAX_CLASSES:,}. If it is a "
                 "quantity, use NestNetRegressor."
             )
-        return cls(Softmax(), found, None)
+        return cls(Softmax(), labels, None)
 
     @property
     def n_outputs(self) -> int:
@@ -45,29 +45,35 @@ class Classes:
         return self.n_outputs
 
     def check_weighted(self, class_weight: dict[Any, float]) -> None:
-        """Catch misspelt labels. A fold may lack a class, so spare keys alone are no error."""
+        """Catch misspelt labels. A fold may lack a class, so unknown keys alone are no error."""
         labels = {0, 1} if self.indicator_dtype else set(self.classes.tolist())
-        if (spare := class_weight.keys() - labels) and labels - class_weight.keys():
+        unknown = class_weight.keys() - labels
+        unweighted = labels - class_weight.keys()
+        if unknown and unweighted:
             raise ValueError(
-                f"class_weight has the keys {sorted(spare, key=str)}, which are not among the "
+                f"class_weight has the keys {sorted(unknown, key=str)}, which are not among the "
                 f"classes {self.classes}. Use the labels as they are in y."
             )
 
     def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        """Return the indicators, or one column of class indices, in float64."""
         _check_shape(y, self.classes.shape if self.indicator_dtype else (), name)
         if self.indicator_dtype:
             return y.astype(np.float64)
-        found, inverse = np.unique(y, return_inverse=True)
+        labels, inverse = np.unique(y, return_inverse=True)
         index = {label: i for i, label in enumerate(self.classes.tolist())}
-        if unknown := [label for label in found.tolist() if label not in index]:
+        unknown = [label for label in labels.tolist() if label not in index]
+        if unknown:
             raise ValueError(
                 f"{name} has labels {unknown[:5]} that are not among this model's classes, "
                 f"{self.classes}. Drop those rows, or train on them from the start: in fit's y, or "
                 "in the classes of the first partial_fit."
             )
-        return np.array([index[label] for label in found.tolist()], dtype=np.float64)[inverse, None]
+        indices = np.array([index[label] for label in labels.tolist()], dtype=np.float64)
+        return indices[inverse, None]
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
+        """Turn logits into labels."""
         if self.indicator_dtype is None:
             return self.classes[outputs.argmax(axis=1)]
         return (outputs > 0).astype(self.indicator_dtype)
@@ -76,6 +82,7 @@ class Classes:
         return accuracy_score(y, predictions, sample_weight=sample_weight)
 
     def check(self) -> None:
+        """Raise ValueError if the stored fields contradict each other."""
         dtypes = {np.dtype(code).name for code in np.typecodes["All"]}
         require(self.indicator_dtype in {*dtypes, None}, "'indicator_dtype' is not a dtype")
         kind = Sigmoid if self.indicator_dtype else Softmax
@@ -88,24 +95,36 @@ class Values:
     """Quantities, each centred and scaled on its own, in float64."""
 
     loss: Loss
-    centre: np.ndarray  # Its shape is that of one row of y, and then the loss's.
-    spread: np.ndarray
+    centre: np.ndarray  # (*y_shape, *loss.shape)
+    spread: np.ndarray  # (*y_shape, *loss.shape)
 
     @classmethod
     def learn(cls, y: np.ndarray, weight: np.ndarray, loss: Loss) -> Self:
         loss.check_y(y, "y")
-        columns, shape = y.reshape(len(y), -1).T, y.shape[1:] + loss.shape
-        found = np.array([np.broadcast_arrays(*loss.locate(each, weight)) for each in columns])
-        return cls(loss, found[:, 0].reshape(shape).copy(), found[:, 1].reshape(shape).copy())
+        centres = []
+        spreads = []
+        for column in y.reshape(len(y), -1).T:
+            centre, spread = np.broadcast_arrays(*loss.locate(column, weight))
+            centres.append(centre)
+            spreads.append(spread)
+        shape = y.shape[1:] + loss.shape
+        return cls(
+            loss, np.reshape(centres, shape).astype(float), np.reshape(spreads, shape).copy()
+        )
 
-    def within_reach(self, y: np.ndarray, weight: np.ndarray, inputs: Callable[[], Any]) -> Self:
+    def within_reach(
+        self, y: np.ndarray, weight: np.ndarray, get_inputs: Callable[[], np.ndarray]
+    ) -> Self:
         """Widen the scale where a quantile has far values that the rows' inputs can predict."""
         if self.loss.level is None:
             return self
         levels = np.resize(self.loss.level, self.spread.size)
-        columns = zip(self.spread.ravel(), self._offsets(y).T, levels, strict=True)
-        spread = [widened(each, offsets, weight, level, inputs) for each, offsets, level in columns]
-        return replace(self, spread=np.reshape(spread, self.spread.shape))
+        outputs = zip(self.spread.ravel(), self._offsets(y).T, levels, strict=True)
+        spreads = [
+            widen_spread(spread, offsets, weight, level, get_inputs)
+            for spread, offsets, level in outputs
+        ]
+        return replace(self, spread=np.reshape(spreads, self.spread.shape))
 
     @property
     def n_outputs(self) -> int:
@@ -113,7 +132,7 @@ class Values:
 
     @property
     def y_shape(self) -> tuple[int, ...]:
-        """That of one row of y."""
+        """The shape of one row of y."""
         return self.centre.shape[: self.centre.ndim - len(self.loss.shape)]
 
     @property
@@ -121,18 +140,25 @@ class Values:
         return math.prod(self.y_shape)
 
     def _offsets(self, y: np.ndarray) -> np.ndarray:
-        return ((y[..., None] if self.loss.shape else y) - self.centre).reshape(len(y), -1)
+        """Return y less the centre, with a column for each output."""
+        if self.loss.shape:
+            y = y[..., None]
+        return (y - self.centre).reshape(len(y), -1)
 
     def encode(self, y: np.ndarray, name: str = "y") -> np.ndarray:
+        """Return the scaled targets, with a column for each quantile of each."""
         _check_shape(y, self.y_shape, name)
         self.loss.check_y(y, name)
         with np.errstate(over="ignore"):
             scaled = self._offsets(y) / self.spread.ravel()
+        if self.loss.level is None:
+            return scaled
         # A quantile is moved only by which side a target is on. An outlier's full distance would
         # drown the other rows' losses in float32.
-        return scaled if self.loss.level is None else scaled.clip(-_OUT_OF_REACH, _OUT_OF_REACH)
+        return scaled.clip(-_MAX_SCALED_TARGET, _MAX_SCALED_TARGET)
 
     def decide(self, outputs: Any, xp: Any = np) -> Any:
+        """Turn outputs into predictions in the units of y."""
         shape = -1, *self.centre.shape
         values = self.loss.link(xp, outputs).reshape(*shape) * self.spread + self.centre
         return self.loss.in_order(xp, values).reshape(*shape)
@@ -151,15 +177,22 @@ class Values:
     def central(self) -> slice:
         """Picks each target's output or, of several quantiles, the one nearest to the median."""
         levels = np.ravel(self.loss.level or 0.5)
-        return slice(int(np.abs(levels - 0.5).argmin()), None, len(levels))
+        nearest = int(np.abs(levels - 0.5).argmin())
+        return slice(nearest, None, len(levels))
 
     def around(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Decode `central` outputs, each with two errors added on the scale of the encoded y."""
+        """Return the ends of intervals around the `central` outputs, as (n_rows, *y_shape, 2).
+
+        ``offsets`` holds the two ends less the prediction, on the scale of the encoded y.
+        """
         middle = self.decide(outputs).reshape(len(outputs), -1)[:, self.central, None]
         ends = middle + offsets * self.spread.ravel()[self.central, None]
-        return (ends.clip(min=0) if self.loss.positive_only else ends).reshape(-1, *self.y_shape, 2)
+        if self.loss.positive_only:
+            ends = ends.clip(min=0)
+        return ends.reshape(-1, *self.y_shape, 2)
 
     def check(self) -> None:
+        """Raise ValueError if the stored fields contradict each other."""
         require(not self.loss.classifies, "a regressor cannot have a classifier's loss")
         require(self.centre.shape == self.spread.shape, "a target has no scale")
         fits = len(self.y_shape) < 2 and self.centre.shape == self.y_shape + self.loss.shape

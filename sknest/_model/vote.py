@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sknest._model.parts.base import Attachment, PartContext, Slot, Weights
 from sknest._model.parts.layers import Layers
@@ -12,8 +11,10 @@ from sknest._utils.rules import require
 if TYPE_CHECKING:
     import torch
 
-NAMES = "vote.weight", "vote.sharpness", "vote.shift"
-NEUTRAL = 1.0, 1.0, 0.0
+WEIGHT = "vote.weight"
+SHARPNESS = "vote.sharpness"  # Multiplies the mixture's outputs: an inverse temperature.
+SHIFT = "vote.shift"  # Is added to the mixture's outputs.
+NAMES = WEIGHT, SHARPNESS, SHIFT
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,23 +33,38 @@ class Vote(Attachment):
         return cls(context.width) if context.params["is_mixed"] else None
 
     def slots(self) -> Iterator[Slot]:
-        return map(partial(Slot, trained=False), NAMES, ((), (), (self.n_outputs,)))
+        yield Slot(WEIGHT, (), trained=False)
+        yield Slot(SHARPNESS, (), trained=False)
+        yield Slot(SHIFT, (self.n_outputs,), trained=False)
 
     def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
         import torch
 
         built = torch.nn.Module()
-        for (name, shape, *_), value in zip(self.slots(), NEUTRAL, strict=True):
-            built.register_buffer(name.removeprefix("vote."), torch.full(shape, value, dtype=dtype))
+        built.register_buffer("weight", torch.ones((), dtype=dtype))
+        built.register_buffer("sharpness", torch.ones((), dtype=dtype))
+        built.register_buffer("shift", torch.zeros(self.n_outputs, dtype=dtype))
         return built
 
     def check_stored(self, layers: Layers, weights: Weights) -> None:
         require(self.n_outputs == layers.sizes[-1], "there is not one shift for each output")
 
 
-def tally(members: Iterable[Mapping[str, Any]]) -> tuple[list[Any], Any]:
-    """From each member's tensors, return the factors of their outputs, and what the sum gets."""
-    votes = [list(map(tensors.get, NAMES, NEUTRAL)) for tensors in members]
-    total = sum(weight for weight, _, _ in votes)
-    factors = [weight * sharpness / total for weight, sharpness, _ in votes]
-    return factors, sum(weight * shift for weight, _, shift in votes) / total
+class Combination(NamedTuple):
+    """The ensemble's output is the sum of each member's times its factor, plus the shift."""
+
+    factors: list[Any]
+    shift: Any
+
+
+def combine(members: Iterable[Mapping[str, Any]]) -> Combination:
+    """Take each member's tensors by name, in NumPy or torch. Those without a vote count equally."""
+    total_weight: Any = 0
+    total_shift: Any = 0
+    factors = []
+    for tensors in members:
+        weight = tensors.get(WEIGHT, 1.0)
+        total_weight = total_weight + weight
+        total_shift = total_shift + weight * tensors.get(SHIFT, 0.0)
+        factors.append(weight * tensors.get(SHARPNESS, 1.0))
+    return Combination([factor / total_weight for factor in factors], total_shift / total_weight)

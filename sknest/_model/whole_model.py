@@ -27,65 +27,98 @@ class WholeModel(nn.Module):
 
     def __init__(self, ensemble: Ensemble, members: list[nn.Module], device: str) -> None:
         super().__init__()
-        self.members, self.encoder = nn.ModuleList(members), ensemble.encoder
-        self.loss, self.shares_members = ensemble.targets.loss, True
-        if isinstance(targets := ensemble.targets, Values):
-            centre, spread, layout = targets.centre, targets.spread, []
-        else:
-            spread, layout = np.ones(len(targets.classes)), targets.classes.tolist()
-            centre = 0 * spread
-        arrays = {"target_centre": centre, "target_spread": spread}
-        for index, group in enumerate(self.encoder.groups):
-            arrays |= {_buffer(index, name): getattr(group, name) for name in group.constants}
-            layout += group.layout
-        if (derived := self.encoder.derived).n_levels:
-            arrays |= {name: getattr(derived, name) for name in derived.constants}
-            layout += derived.value_columns, derived.pairs, derived.n_levels
+        self.members = nn.ModuleList(members)
+        self.encoder = ensemble.encoder
+        self.loss = ensemble.targets.loss
+        self.shares_members = True  # With the estimator, which keeps an encoding of its own.
+
         dtype = torch.float32 if device.startswith("mps") else torch.float64
         with ordinary_torch():
-            for name, array in arrays.items():
+            for name, array in _encoding_arrays(ensemble).items():
                 self.register_buffer(name, torch.tensor(array, dtype=dtype, device=device))
-        # Levels, classes and the order of the columns are no tensors, so their digest stands in.
-        digest = hashlib.sha256(repr((layout, self.loss)).encode()).digest()
+        digest = _encoding_digest(ensemble)
         self.register_buffer("encoding", torch.tensor([*digest], dtype=torch.uint8, device=device))
         self.register_load_state_dict_pre_hook(upgrade_whole_model_state)
         self.register_load_state_dict_pre_hook(_check_encoding)
         self.eval()
 
     def forward(self, x: Tensor) -> Tensor:
-        raw, parts = x.to(self.target_centre.dtype), []
+        dtype = self.target_centre.dtype
+        encoded = self._encode(x.to(dtype))
+
+        factors, total = vote.combine(dict(member.named_buffers()) for member in self.members)
+        for member, factor in zip(self.members, factors, strict=True):
+            member_dtype = next(member.parameters()).dtype
+            total = total + member(encoded.to(member_dtype)) * factor
+
+        shape = -1, *self.target_centre.shape
+        scaled = self.loss.link(torch, total).to(dtype).reshape(shape)
+        values = scaled * self.target_spread + self.target_centre
+        return self.loss.in_order(torch, values).reshape(shape).to(x.dtype)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        """Run the encoder in torch, with this module's buffers in place of its arrays."""
+        encoded_groups = []
         for index, group in enumerate(self.encoder.groups):
-            buffers: Any = {name: getattr(self, _buffer(index, name)) for name in group.constants}
-            parts.append(replace(group, **buffers).apply(torch, raw[:, group.positions.tolist()]))
-        encoded = self.encoder.join(torch, parts)
-        if (derived := self.encoder.derived).n_levels:
+            buffers = {name: getattr(self, _buffer_name(index, name)) for name in group.constants}
+            columns = x[:, group.positions.tolist()]
+            encoded_groups.append(replace(group, **buffers).apply(torch, columns))
+        encoded = self.encoder.join(torch, encoded_groups)
+        derived = self.encoder.derived
+        if derived.n_levels:
             buffers = {name: getattr(self, name) for name in derived.constants}
             encoded = replace(derived, **buffers).append(torch, encoded)
-        encoded = nn.functional.pad(encoded, (0, self.encoder.width - encoded.shape[1]))
-        each = [member(encoded.to(next(member.parameters()).dtype)) for member in self.members]
-        factors, shift = vote.tally(dict(member.named_buffers()) for member in self.members)
-        mean = self.loss.link(torch, sum(map(torch.mul, each, factors), shift)).to(raw.dtype)
-        shape = -1, *self.target_centre.shape
-        values = mean.reshape(shape) * self.target_spread + self.target_centre
-        return self.loss.in_order(torch, values).reshape(shape).to(x.dtype)
+        return nn.functional.pad(encoded, (0, self.encoder.width - encoded.shape[1]))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"shares_members": False}  # A deep copy has members of its own.
 
 
-def _buffer(index: int, name: str) -> str:
-    return f"columns{index}_{name}" if index else name
+def _buffer_name(group_index: int, name: str) -> str:
+    return f"columns{group_index}_{name}" if group_index else name
+
+
+def _encoding_arrays(ensemble: Ensemble) -> dict[str, np.ndarray]:
+    """Return the numbers that encode X and decode the outputs, by the name of their buffer."""
+    targets = ensemble.targets
+    if isinstance(targets, Values):
+        arrays = {"target_centre": targets.centre, "target_spread": targets.spread}
+    else:
+        n_classes = len(targets.classes)
+        arrays = {"target_centre": np.zeros(n_classes), "target_spread": np.ones(n_classes)}
+    for index, group in enumerate(ensemble.encoder.groups):
+        arrays |= {_buffer_name(index, name): getattr(group, name) for name in group.constants}
+    derived = ensemble.encoder.derived
+    if derived.n_levels:
+        arrays |= {name: getattr(derived, name) for name in derived.constants}
+    return arrays
+
+
+def _encoding_digest(ensemble: Ensemble) -> bytes:
+    """Hash what no tensor holds: the classes, the levels, the order of the columns and the loss."""
+    targets = ensemble.targets
+    layout = [] if isinstance(targets, Values) else targets.classes.tolist()
+    for group in ensemble.encoder.groups:
+        layout += group.layout
+    derived = ensemble.encoder.derived
+    if derived.n_levels:
+        layout += [derived.value_columns, derived.pairs, derived.n_levels]
+    return hashlib.sha256(repr((layout, targets.loss)).encode()).digest()
 
 
 def _check_encoding(model: WholeModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Refuse, before anything is copied, weights that need an encoding which would stay behind."""
-    for name, ours in model.named_buffers(recurse=False):
-        if name.endswith("clip_range") and model.shares_members:
-            state[prefix + name] = ours  # Further training widens it, and no weight depends on it.
-        theirs = state.get(prefix + name, ours)
-        coarser = min(ours.dtype, theirs.dtype, key=lambda dtype: dtype.itemsize)
-        stays = model.shares_members or name == "encoding"
-        if stays and not torch.equal(ours.to("cpu", coarser), theirs.to("cpu", coarser)):
+    """Refuse, before anything is copied, weights that need an encoding which cannot be loaded.
+
+    Loading changes neither the estimator's encoder, nor anything that the digest stands for.
+    """
+    for name, current in model.named_buffers(recurse=False):
+        if not model.shares_members and name != "encoding":
+            continue
+        if name.endswith("clip_range"):  # Further training widens it, and no weight depends on it.
+            state[prefix + name] = current
+        loaded = state.get(prefix + name, current)
+        coarser = min(current.dtype, loaded.dtype, key=lambda dtype: dtype.itemsize)
+        if not torch.equal(current.to("cpu", coarser), loaded.to("cpu", coarser)):
             raise ValueError(
                 f"module_ takes only weights that were trained with its own scaling, categories "
                 f"and classes, but this state has another {name!r}. To take over a whole model, "

@@ -6,7 +6,7 @@ the result of every layer. A layer's input and that gradient then give its part 
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,12 @@ _Blocks = Iterator[tuple[Tensor, Tensor]]
 """Parameters, each with its gradients: its own shape, and then an axis for the rows."""
 
 
+class _LayerCall(NamedTuple):
+    layer: nn.Module
+    inputs: Tensor
+    result: Tensor
+
+
 def jacobians(
     member: Member, weights: Sequence[Tensor], x: Tensor, scale: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -33,26 +39,28 @@ def jacobians(
     """
     outputs, calls = _trace(member, x)
     sizes = [weight.numel() for weight in weights]
+    results = [call.result for call in calls]
     for output in outputs.unbind(dim=1):
         jacobian = x.new_zeros(sum(sizes), len(x))
-        places = dict(zip(weights, jacobian.split(sizes), strict=True))
-        gradients = torch.autograd.grad(output, [y for *_, y in calls], scale, retain_graph=True)
-        for (layer, given, _), g in zip(calls, gradients, strict=True):
-            with torch.no_grad():
-                for weight, block in _blocks(member, layer, x, given, g):
-                    if weight in places:  # Added, as several layers may share an activation.
-                        places[weight].view(block.shape).add_(block)
+        views = dict(zip(weights, jacobian.split(sizes), strict=True))
+        gradients = torch.autograd.grad(output, results, scale, retain_graph=True)
+        with torch.no_grad():
+            for call, gradient in zip(calls, gradients, strict=True):
+                for weight, block in _blocks(member, x, call, gradient):
+                    if weight in views:  # Added, as several layers may share an activation.
+                        views[weight].view(block.shape).add_(block)
         yield output.detach(), jacobian
 
 
-def _trace(member: Member, x: Tensor) -> tuple[Tensor, list[tuple[nn.Module, Tensor, Tensor]]]:
-    """Return the outputs, and each call of a layer with its input and its result."""
+def _trace(member: Member, x: Tensor) -> tuple[Tensor, list[_LayerCall]]:
+    """Run the member. Return its outputs, and each call of a layer that has parameters."""
     calls = []
 
     def record(layer: nn.Module, args: tuple[Any, ...], result: Tensor) -> None:
-        calls.append((layer, args[0].detach(), result.requires_grad_()))
+        calls.append(_LayerCall(layer, args[0].detach(), result.requires_grad_()))
 
     def record_input(network: nn.Module, args: tuple[Any, ...]) -> None:
+        """Embeddings are no layer that is called. Their result ends the network's input."""
         record(network, args, args[0])
 
     with ExitStack() as hooks:
@@ -65,53 +73,67 @@ def _trace(member: Member, x: Tensor) -> tuple[Tensor, list[tuple[nn.Module, Ten
         return member(x), calls
 
 
-def _blocks(member: Member, layer: nn.Module, rows: Tensor, x: Tensor, g: Tensor) -> _Blocks:
-    """Differentiate one call of a layer, which took ``x`` and whose result has gradient ``g``."""
+def _blocks(member: Member, x: Tensor, call: _LayerCall, gradient: Tensor) -> _Blocks:
+    """Differentiate one call of a layer, from the gradient at its result, (n_rows, width)."""
+    layer = call.layer
     if isinstance(layer, nn.Linear):
-        g = g.T.contiguous()
-        yield layer.weight, g[:, None] * x.T.contiguous()
-        yield layer.bias, g
+        by_neuron = gradient.T.contiguous()
+        yield layer.weight, by_neuron[:, None] * call.inputs.T.contiguous()
+        yield layer.bias, by_neuron
     elif isinstance(layer, FeatureActivation):
-        g = g.T.unflatten(0, (-1, layer.n_channels, 1))
-        yield layer.weight, g * layer._ramps(x).permute(1, 2, 0)[:, None]
+        by_channel = gradient.T.unflatten(0, (-1, layer.n_channels, 1))
+        ramps = layer._ramps(call.inputs).permute(1, 2, 0)  # (n_features, n_ramps, n_rows)
+        yield layer.weight, by_channel * ramps[:, None]
     elif isinstance(layer, NestNet):
-        yield from _embeddings(member, rows, g.T)
+        yield from _embedding_blocks(member, x, gradient.T)
     elif isinstance(layer, NestActivation) and layer.height > 1:
-        # Each function, each of its neurons, and each row.
-        x, g = (t.T.reshape(layer.n_functions, -1, len(t)) for t in (x, g))
-        yield from _nested(layer, x, g) if layer._lookup is None else _grid(layer._lookup, x, g)
+        shape = layer.n_functions, -1, len(x)  # The middle axis has a function's neurons.
+        inputs = call.inputs.T.reshape(shape)
+        gradient = gradient.T.reshape(shape)
+        if layer._lookup is None:
+            yield from _nested_blocks(layer, inputs, gradient)
+        else:
+            yield from _grid_blocks(layer._lookup, inputs, gradient)
 
 
-def _embeddings(member: Member, rows: Tensor, g: Tensor) -> _Blocks:
+def _embedding_blocks(member: Member, x: Tensor, gradient: Tensor) -> _Blocks:
+    """``gradient`` is that at the network's input, as (n_inputs, n_rows)."""
     tables = list(member.get_submodule("embeddings").parameters())
     widths = [table.shape[1] for table in tables]
     embeddings = member.architecture.find(Embeddings)
     assert embeddings is not None
-    parts, all_codes = g[-sum(widths) :].split(widths), rows[:, embeddings.columns].T
-    for table, codes, part in zip(tables, all_codes, parts, strict=True):
-        levels = torch.arange(1, len(table) + 1, device=g.device)
-        yield table, (levels[:, None, None] == codes) * part
+    all_codes = x[:, embeddings.columns].T
+    by_table = gradient[-sum(widths) :].split(widths)
+    for table, codes, by_vector in zip(tables, all_codes, by_table, strict=True):
+        levels = torch.arange(1, len(table) + 1, device=gradient.device)
+        is_level = levels[:, None, None] == codes
+        yield table, is_level * by_vector
 
 
-def _grid(grid: GridMap, x: Tensor, g: Tensor) -> _Blocks:
+def _grid_blocks(grid: GridMap, inputs: Tensor, gradient: Tensor) -> _Blocks:
     """Each input touches only the few values around it."""
-    first, shares = grid.shares(x)
-    block = x.new_zeros(len(x), grid.values.shape[-1], x.shape[-1])
+    n_functions, _, n_rows = inputs.shape
+    first, shares = grid.shares(inputs)
+    block = inputs.new_zeros(n_functions, grid.values.shape[-1], n_rows)
     for offset, share in enumerate(shares.unbind(dim=-1)):
-        block[:, offset:].scatter_add_(1, first, g * share)
+        block[:, offset:].scatter_add_(1, first, gradient * share)
     yield grid.values, block[:, None]
 
 
-def _nested(activation: NestActivation, x: Tensor, g: Tensor) -> _Blocks:
+def _nested_blocks(activation: NestActivation, inputs: Tensor, gradient: Tensor) -> _Blocks:
     """Give each row its own copy of the sub-network's weights, and differentiate by the copies."""
-    trained = [p for p in activation.parameters() if p.requires_grad]
+    trained = [parameter for parameter in activation.parameters() if parameter.requires_grad]
     if not trained:
         return
-    x, g = (t.permute(2, 0, 1).flatten(0, 1) for t in (x, g))
+    # Both become (n_rows * n_functions, n_neurons), as if each row had functions of its own.
+    inputs = inputs.permute(2, 0, 1).flatten(0, 1)
+    gradient = gradient.permute(2, 0, 1).flatten(0, 1)
     with torch.enable_grad():
         weights = activation._weights()
-        copies = weights.detach().repeat(len(x) // len(weights), 1, 1).requires_grad_()
-        y = _functional.unfused(x, copies, activation.hidden_layer_sizes)
-    by_copy = torch.autograd.grad(y, copies, g)[0].unflatten(0, (-1, len(weights)))
-    blocks = torch.autograd.grad(weights, trained, by_copy, is_grads_batched=True)
-    yield from zip(trained, (block.movedim(0, -1) for block in blocks), strict=True)
+        copies = weights.detach().repeat(len(inputs) // len(weights), 1, 1).requires_grad_()
+        result = _functional.unfused(inputs, copies, activation.hidden_layer_sizes)
+    (by_copy,) = torch.autograd.grad(result, copies, gradient)
+    by_row = by_copy.unflatten(0, (-1, len(weights)))
+    blocks = torch.autograd.grad(weights, trained, by_row, is_grads_batched=True)
+    for parameter, block in zip(trained, blocks, strict=True):
+        yield parameter, block.movedim(0, -1)

@@ -19,9 +19,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     y = matrix.reshape(-1, *matrix.shape[-2:])  # A stack has one for each member.
     y = y / (matrix_norm(y, keepdim=True) + TINY)
     # A closer bound on the largest singular value. Only a vanishing matrix meets the floor.
-    y = y / matrix_norm(y.mT @ y, keepdim=True).clamp(min=y.shape[2] ** -0.5).sqrt()
-    for stretch in STRETCHES:
-        y = y.baddbmm(y, y.mT.bmm(y), beta=1.5 * stretch, alpha=-0.5 * stretch**3)
+    max_singular_value = matrix_norm(y.mT @ y, keepdim=True).clamp(min=y.shape[2] ** -0.5).sqrt()
+    y = y / max_singular_value
+    for scale in STRETCHES:  # A Newton-Schulz step, 1.5 y - 0.5 y y'y, of y times the scale.
+        y = y.baddbmm(y, y.mT.bmm(y), beta=1.5 * scale, alpha=-0.5 * scale**3)
     return y.reshape(matrix.shape)
 
 
@@ -33,39 +34,76 @@ class Muon(Optimizer):
     """
 
     def __init__(
-        self, params: Iterable[Any], lr: float, betas: tuple[float, float], weight_decay: float,
+        self,
+        params: Iterable[Any],
+        lr: float,
+        betas: tuple[float, float],
+        weight_decay: float,
         eps: float = 1e-8,
-    ) -> None:  # fmt: skip
-        options = {"lr": lr, "betas": betas, "weight_decay": weight_decay, "eps": eps}
-        super().__init__(params, options | {"orthogonal": False, "fused": True})
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "weight_decay": weight_decay,
+            "eps": eps,
+            "orthogonal": False,
+            "fused": True,
+        }
+        super().__init__(params, defaults)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with torch.enable_grad():
-            loss = closure and closure()
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
         for group in self.param_groups:
-            tensors = [p for p in group["params"] if p.grad is not None]
-            for p in tensors:
-                if not self.state[p]:
-                    self.state[p] = {key: torch.zeros_like(p) for key in ("exp_avg", "exp_avg_sq")}
-                    self.state[p]["step"] = p.new_zeros((), dtype=torch.float32)
-            (self._orthogonal_step if group["orthogonal"] else self._adamw_step)(tensors, group)
+            tensors = [tensor for tensor in group["params"] if tensor.grad is not None]
+            for tensor in tensors:
+                if not self.state[tensor]:
+                    self.state[tensor] = _initial_state(tensor)
+            if group["orthogonal"]:
+                self._orthogonal_step(tensors, group)
+            else:
+                self._adamw_step(tensors, group)
         return loss
 
     def _orthogonal_step(self, matrices: list[Any], group: dict[str, Any]) -> None:
-        rate, beta = group["lr"], group["betas"][0]
-        for p in matrices:
-            self.state[p]["step"] += 1
-            mean = self.state[p]["exp_avg"].lerp_(p.grad, 1 - beta)
-            change, size = orthogonalised(p.grad.lerp(mean, beta)), max(p.shape[-2:]) ** 0.5
-            p.mul_(1 - rate * group["weight_decay"]).sub_(change, alpha=rate * STEP_SIZE * size)
+        rate = group["lr"]
+        beta, _ = group["betas"]
+        for matrix in matrices:
+            state = self.state[matrix]
+            state["step"] += 1
+            momentum = state["exp_avg"].lerp_(matrix.grad, 1 - beta)
+            direction = orthogonalised(matrix.grad.lerp(momentum, beta))
+            to_unit_rms = max(matrix.shape[-2:]) ** 0.5
+            matrix.mul_(1 - rate * group["weight_decay"])
+            matrix.sub_(direction, alpha=rate * STEP_SIZE * to_unit_rms)
 
     def _adamw_step(self, tensors: list[Any], group: dict[str, Any]) -> None:
-        means, squares, steps = (
-            [self.state[p][key] for p in tensors] for key in ("exp_avg", "exp_avg_sq", "step")
-        )
+        states = [self.state[tensor] for tensor in tensors]
+        beta1, beta2 = group["betas"]
         adamw(
-            tensors, [p.grad for p in tensors], means, squares, [], steps, fused=group["fused"],
-            beta1=group["betas"][0], beta2=group["betas"][1], amsgrad=False, maximize=False,
-            **{name: group[name] for name in ("lr", "weight_decay", "eps")},
-        )  # fmt: skip
+            params=tensors,
+            grads=[tensor.grad for tensor in tensors],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=group["fused"],
+            amsgrad=False,
+            beta1=beta1,
+            beta2=beta2,
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=group["eps"],
+            maximize=False,
+        )
+
+
+def _initial_state(tensor: Tensor) -> dict[str, Tensor]:
+    return {
+        "exp_avg": torch.zeros_like(tensor),
+        "exp_avg_sq": torch.zeros_like(tensor),
+        "step": tensor.new_zeros((), dtype=torch.float32),
+    }

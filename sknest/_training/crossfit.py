@@ -4,13 +4,16 @@ import numpy as np
 import torch
 
 from sknest._data.derived import FEWEST_ROWS, count_different
-from sknest._model.parts.statistics import LevelStatistics, moments, summarised_targets
+from sknest._model.parts.statistics import LevelStatistics, moments, targets_to_average
 from sknest._rows.batches import EncodedData, RowSubset
 from sknest._rows.folds import Fold, deal
 from sknest._training.members.net import Net
 
 _N_FOLDS = 8
 _PRIOR_ROWS = 4.0  # A level's mean is drawn towards the overall one, as if by this many rows.
+# A later call's count of a level, over the stored count, less a margin for rounding.
+_MIN_RATIO_TO_REPLACE = 0.999
+_MIN_RATIO_TO_CROSS_FIT = 0.499
 
 
 def with_statistics(net: Net, train: RowSubset, valid: RowSubset | None) -> Fold:
@@ -19,52 +22,71 @@ def with_statistics(net: Net, train: RowSubset, valid: RowSubset | None) -> Fold
     The stored table counts all rows of the call, even those that this member holds out. If the
     members' tables differed by a row, subtracting them would give that row's target. Training does
     not read it: held-out rows get the statistics of the training rows, and each training row those
-    of the other parts.
+    of the other folds.
 
-    A later call may bring the first call's rows again, or a few new ones. Where it has half of a
-    level's count, it is cross-fitted anew. Elsewhere it knows too little, and reads the table. It
-    renews the levels of which it has as many rows as the table had.
+    A later call may bring the first call's rows again, or a few new ones. A level of which it has
+    at least half the stored count is cross-fitted again. Of any other it knows too little, and
+    reads the table. If it has the whole count, its statistics also replace the stored ones.
     """
-    if (part := net.architecture.find(LevelStatistics)) is None:
+    part = net.architecture.find(LevelStatistics)
+    if part is None:
         return train, valid
-    data, table = train.data, net.module_.statistics.table
-    summary = _Summary(part, net, data)
-    stored = table.numpy(force=True).copy()
+    data = train.data
+    counter = _LevelCounter(part, net, data)
+    stored, count_ratios = _update_stored_table(net, counter.table(np.arange(len(data.y))))
+    is_cross_fitted = count_ratios[:, None] > _MIN_RATIO_TO_CROSS_FIT
 
-    fresh = summary.table(np.arange(len(data.y)))
-    # For each level, its count in this call over that in the table, with one added to both.
-    growth = np.exp(2 * (fresh[:, -1] - stored[:, -1])) if net.history else np.ones(len(stored))
-    stored = np.where(growth[:, None] > 0.999, fresh, stored).astype(stored.dtype)
-    table.copy_(torch.from_numpy(stored))
-
-    def table_without_leaks(rows: np.ndarray) -> np.ndarray:
-        return np.where(growth[:, None] > 0.499, summary.table(rows), stored)
+    def table_from(rows: np.ndarray) -> np.ndarray:
+        return np.where(is_cross_fitted, counter.table(rows), stored)
 
     holds_out = len(train) < len(data.y)
-    wide = _widened(part, data, table_without_leaks(train.index) if holds_out else stored)
-    parts = deal(train, _N_FOLDS, net.module__seed)
-    for index in range(parts.max() + 1):
-        own, others = train.index[parts == index], train.index[parts != index]
-        values = table_without_leaks(others)[summary.codes[:, own].T + part.starts[:-1]]
-        wide.X[own, part.n_columns :] = values.reshape(len(own), -1)
+    extended = _append_statistics(part, data, table_from(train.index) if holds_out else stored)
+    fold_of_row = deal(train, _N_FOLDS, net.module__seed)
+    for fold in range(fold_of_row.max() + 1):
+        rows = train.index[fold_of_row == fold]
+        other_rows = train.index[fold_of_row != fold]
+        table_rows = counter.codes[:, rows].T + part.starts[:-1]
+        statistics = table_from(other_rows)[table_rows]
+        extended.X[rows, part.n_columns :] = statistics.reshape(len(rows), -1)
+
+    train = RowSubset(extended, train.index)
     if valid is None:
-        return RowSubset(wide, train.index), None
-    held = wide if valid.data is data else _widened(part, valid.data, stored)
-    return RowSubset(wide, train.index), RowSubset(held, valid.index)
+        return train, None
+    valid_data = extended if valid.data is data else _append_statistics(part, valid.data, stored)
+    return train, RowSubset(valid_data, valid.index)
 
 
-class _Summary:
-    """Makes a member's table from any of a call's rows."""
+def _update_stored_table(net: Net, new_table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Store the statistics of the levels that this call knows at least as well as the table did.
+
+    Return the table, and each level's count in this call over its former count, each plus one.
+    """
+    tensor = net.module_.statistics.table
+    old_table = tensor.numpy(force=True)
+    if net.history:  # The last column is half the logarithm of the count plus one, and a constant.
+        count_ratios = np.exp(2 * (new_table[:, -1] - old_table[:, -1]))
+    else:
+        count_ratios = np.ones(len(old_table))
+    is_replaced = count_ratios[:, None] > _MIN_RATIO_TO_REPLACE
+    table = np.where(is_replaced, new_table, old_table).astype(old_table.dtype)
+    tensor.copy_(torch.from_numpy(table))
+    return table, count_ratios
+
+
+class _LevelCounter:
+    """Makes a member's table of statistics from any of a call's rows."""
 
     def __init__(self, part: LevelStatistics, net: Net, data: EncodedData) -> None:
-        self.part, self.codes, self.copies = part, _codes(part, data), data.copies
+        self.part = part
+        self.codes = _codes(part, data)
+        self.copies = data.copies
         self.weight = data.weight.astype(float)
-        y = summarised_targets(data.y, net.loss, len(net.classes_))
+        y = targets_to_average(data.y, net.loss, len(net.classes_))
         # A model of format 2 did not keep the moments of its first call.
         centre, deviation = part.moments if part.moments.size else moments(y, self.weight)
         self.y = 2 * (y - centre) / deviation  # The means then spread as inputs do.
 
-        # What an unknown level has for a count. It stays as it is when levels are added.
+        # For each column, what an unknown level has for a count. Added levels do not change it.
         if net.history:
             self.baselines = net.module_.statistics.table.numpy(force=True)[part.starts[:-1], -1]
         else:
@@ -72,39 +94,48 @@ class _Summary:
             self.baselines = (-np.log(even_count + 1) / 2).astype(net.architecture.dtype)
 
     def table(self, rows: np.ndarray) -> np.ndarray:
-        """A level with too few different rows among these counts as never seen."""
+        """Return a row for each code of each column: its mean targets, and then its count."""
         copies = None if self.copies is None else self.copies[rows]
-        weight, y, blocks = self.weight[rows], self.y[rows], []
+        weight = self.weight[rows]
+        y = self.y[rows]
         # Counts are scaled to all of the call's rows, which the stored table has.
         scale = self.weight.sum() / (weight.sum() or 1)
+        blocks = []
         columns = zip(self.codes[:, rows], self.part.n_levels, self.baselines, strict=True)
         for codes, n_levels, baseline in columns:
-            size = n_levels + 1
-            codes = _without_rare_levels(codes, copies, size)
-            known = weight * (codes > 0)
-            counts = np.bincount(codes, known, size)
-            sums = [np.bincount(codes, known * target, size) for target in y.T]
-            means = [each / (counts + _PRIOR_ROWS) for each in sums]
-            blocks.append(np.column_stack([*means, np.log1p(scale * counts) / 2 + baseline]))
+            n_codes = n_levels + 1
+            codes = _hide_rare_levels(codes, copies, n_codes)
+            known_weight = np.where(codes > 0, weight, 0)
+            counts = np.bincount(codes, known_weight, n_codes)
+            means = [
+                np.bincount(codes, known_weight * target, n_codes) / (counts + _PRIOR_ROWS)
+                for target in y.T
+            ]
+            log_counts = np.log1p(scale * counts) / 2 + baseline
+            blocks.append(np.column_stack([*means, log_counts]))
         return np.concatenate(blocks)
 
 
-def _without_rare_levels(codes: np.ndarray, copies: np.ndarray | None, size: int) -> np.ndarray:
-    counts = count_different(codes, copies, size)
-    is_kept = counts >= FEWEST_ROWS
-    is_kept[0] = False
-    # One or two rows that were left over would show in the difference from the overall mean.
-    is_hidden = is_kept.any() and counts[~is_kept].sum() < FEWEST_ROWS
-    return np.where(is_kept[codes], codes, counts.argmax() if is_hidden else 0)
+def _hide_rare_levels(codes: np.ndarray, copies: np.ndarray | None, n_codes: int) -> np.ndarray:
+    """Recode the levels with too few different rows, so that they count as never seen."""
+    counts = count_different(codes, copies, n_codes)
+    is_common = counts >= FEWEST_ROWS
+    is_common[0] = False
+    # If only one or two rows were left over, the difference from the overall mean would give their
+    # targets away. They then join the largest level.
+    too_few_left = is_common.any() and counts[~is_common].sum() < FEWEST_ROWS
+    replacement = counts.argmax() if too_few_left else 0
+    return np.where(is_common[codes], codes, replacement)
 
 
 def _codes(part: LevelStatistics, data: EncodedData) -> np.ndarray:
+    """Return the codes that the part reads, as (n_columns, n_rows)."""
     return data.X.T[list(part.columns)].astype(np.int32)
 
 
-def _widened(part: LevelStatistics, data: EncodedData, table: np.ndarray) -> EncodedData:
-    values = (
-        table[start + each] for start, each in zip(part.starts, _codes(part, data), strict=False)
-    )
-    X = np.concatenate([data.X, *values], axis=1, dtype=data.X.dtype)
+def _append_statistics(part: LevelStatistics, data: EncodedData, table: np.ndarray) -> EncodedData:
+    """Return a copy of the data, in which each row is followed by its levels' rows of the table."""
+    columns = zip(part.starts[:-1], _codes(part, data), strict=True)
+    statistics = [table[start + codes] for start, codes in columns]
+    X = np.concatenate([data.X, *statistics], axis=1, dtype=data.X.dtype)
     return EncodedData(X, data.y, data.weight, level_statistics=table)

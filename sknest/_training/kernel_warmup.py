@@ -20,21 +20,24 @@ from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor, Observer
 from sknest._training.select_engine import EngineChoice
 
-_READY: set[tuple[Any, ...]] = set()
+_N_ROWS = 4  # A spare member takes one step on this many rows.
+_READY: set[frozenset[Any]] = set()  # Each `_kernel_key` that this process has warmed up.
 _MESSAGE = "Compiling the kernels, which takes several seconds. They are then cached."
 
 
-class _Announcer(event.Listener):
-    """Speaks up at the first function that this thread compiles, and not for one that is cached."""
+class _CompilationListener(event.Listener):
+    """Reports the first function that this thread compiles. One that is cached does not count."""
 
     def __init__(self, verbose: bool, observer: Observer | None) -> None:
-        self.verbose, self.observer = verbose, observer
-        self.thread, self.has_spoken = threading.get_ident(), False
+        self.verbose = verbose
+        self.observer = observer
+        self.thread = threading.get_ident()
+        self.has_reported = False
 
     def on_start(self, event: Any) -> None:
-        if self.has_spoken or threading.get_ident() != self.thread:
+        if self.has_reported or threading.get_ident() != self.thread:
             return
-        self.has_spoken = True
+        self.has_reported = True
         if self.verbose:
             tqdm.write(_MESSAGE, sys.stderr)
         if self.observer:
@@ -44,12 +47,26 @@ class _Announcer(event.Listener):
         pass
 
 
-def _needs(net: Net, rows: RowSubset, engine: str) -> tuple[Any, ...]:
-    """Return what decides the kernels that a member calls."""
-    a, settings, data = net.architecture, net.settings, rows.data
-    layers = a.layers.height > 1, a.layers.is_lookup, a.layers.batch_norm, a.layers.sizes[-1] == 2
-    steps = settings.solver, settings.dropout > 0, bool(a.directions.numbers), type(net.loss)
-    return engine, a.dtype, type(data.X), data.is_thin, *map(type, a.parts), *layers, *steps
+def _kernel_key(net: Net, data: EncodedData, engine: EngineChoice) -> frozenset[Any]:
+    """Return all that decides which kernels a member calls."""
+    architecture = net.architecture
+    layers = architecture.layers
+    key = {
+        "engine": engine.kind.name,
+        "dtype": architecture.dtype,
+        "matrix": type(data.X),
+        "is_thin": data.is_thin,
+        "parts": tuple(map(type, architecture.parts)),
+        "is_nested": layers.height > 1,
+        "is_lookup": layers.is_lookup,
+        "batch_norm": layers.batch_norm,
+        "has_two_outputs": layers.sizes[-1] == 2,
+        "solver": net.settings.solver,
+        "has_dropout": net.settings.dropout > 0,
+        "is_monotone": bool(architecture.directions.numbers),
+        "loss": type(net.loss),
+    }
+    return frozenset(key.items())
 
 
 def warm_up(
@@ -60,24 +77,31 @@ def warm_up(
     observer: Observer | None,
 ) -> None:
     """Once in a process for each kind of member, train a spare one on a few rows."""
-    data, index = rows.data, np.resize(rows.index, 4)
-    if not isinstance(data.X, np.ndarray):  # The rows must be thin if the whole is, and only then.
-        n_entries = np.diff(data.X.indptr)
-        index[:] = n_entries.argmin() if data.is_thin else n_entries.argmax()
-    few = RowSubset(EncodedData(data.X[index], data.y[index], data.weight[index]), np.arange(4))
-    announcer = _Announcer(verbose, observer)
-    with event.install_listener("numba:compile", announcer), ordinary_torch():
+    few_rows = _few_rows(rows)
+    listener = _CompilationListener(verbose, observer)
+    with event.install_listener("numba:compile", listener), ordinary_torch():
         for net, engine in zip(nets, engines, strict=True):
-            if (key := _needs(net, rows, engine.kind.name)) not in _READY:
-                _rehearse(net, few, engine)
+            key = _kernel_key(net, rows.data, engine)
+            if key not in _READY:
+                _train_spare_member(net, few_rows, engine)
                 _READY.add(key)
-    if observer and announcer.has_spoken:
+    if observer and listener.has_reported:
         observer.end(None)
 
 
-def _rehearse(net: Net, rows: RowSubset, engine: EngineChoice) -> None:
-    settings = replace(net.settings, max_iter=1, batch_size=4)
+def _few_rows(rows: RowSubset) -> RowSubset:
+    data = rows.data
+    index = np.resize(rows.index, _N_ROWS)
+    if not isinstance(data.X, np.ndarray):  # The rows must be thin if the whole is, and only then.
+        n_entries = np.diff(data.X.indptr)
+        index[:] = n_entries.argmin() if data.is_thin else n_entries.argmax()
+    copy = EncodedData(data.X[index], data.y[index], data.weight[index])
+    return RowSubset(copy, np.arange(_N_ROWS))
+
+
+def _train_spare_member(net: Net, rows: RowSubset, engine: EngineChoice) -> None:
+    settings = replace(net.settings, max_iter=1, batch_size=_N_ROWS)
     spare = Net.build(net.architecture, net.loss, settings, seed=0)
-    with suppress(ValueError):  # If it diverges, so will the real one, and that will say so.
-        member = MemberProgress(spare, engine, *with_statistics(spare, rows, rows))
-        EpochLoop([member], Monitor()).run()
+    with suppress(ValueError):  # If it diverges, so will the real one, which then raises.
+        train, valid = with_statistics(spare, rows, rows)
+        EpochLoop([MemberProgress(spare, engine, train, valid)], Monitor()).run()

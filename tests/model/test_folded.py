@@ -8,9 +8,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from sknest._model import pieces
 from sknest._model.folded import Affine, Hinges, Inputs
 from sknest._model.member import Member, tensors
+from sknest._model.parts import activation_pieces
 from sknest._utils.shapes import Grid
 from tests import members
 from tests.small import plane, regressor
@@ -77,23 +77,23 @@ def sawtooth(depth):
 
 
 def test_a_sawtooth_has_its_exact_knots_even_in_small_blocks(monkeypatch):
-    monkeypatch.setattr(pieces, "_BLOCK_CELLS", 20)
-    found = pieces.tabulate([sawtooth(5)])
+    monkeypatch.setattr(activation_pieces, "_BLOCK_CELLS", 20)
+    found = activation_pieces.tabulate([sawtooth(5)])
     assert found.knots.tolist() == [k / 32 for k in range(33)]
     assert found.slopes.tolist() == [0, *[32, -32] * 16, 0]
 
 
 def test_an_activation_with_too_many_pieces_is_refused(monkeypatch):
-    monkeypatch.setattr(pieces, "MAX_PIECES", 1000)
+    monkeypatch.setattr(activation_pieces, "MAX_PIECES", 1000)
     with pytest.raises(ValueError, match="may have 1,000 linear pieces"):
-        pieces.tabulate([sawtooth(60)])
+        activation_pieces.tabulate([sawtooth(60)])
 
 
 @pytest.mark.parametrize("slope", [0.0, 1e-12, -1e-40, 1e-200])
 def test_a_unit_that_turns_far_away_costs_no_precision(slope):
     maps = [(np.array([[1.0], [slope]]), np.array([0.0, 1.0])), (np.ones((1, 2)), np.zeros(1))]
     z = np.linspace(-2, 2, 9)[None]
-    found = pieces.as_hinges([pieces.tabulate([maps])], 1)(z, Inputs(np, z))
+    found = activation_pieces.as_hinges([activation_pieces.tabulate([maps])], 1)(z, Inputs(np, z))
     assert_allclose(found, np.maximum(z, 0) + slope * z + 1, rtol=0, atol=1e-15)
 
 

@@ -1,4 +1,4 @@
-"""What a part of the network is."""
+"""The interface of a member's parts, and the records that they take and return."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Step
 from sknest._model.losses import Loss
-from sknest._model.monotone import Directions, Signed
+from sknest._model.monotone import Directions, SignsAndDirections
 from sknest._model.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,15 +38,15 @@ class PartContext(NamedTuple):
     trends: Callable[[], np.ndarray]  # Finds the clear slopes of each target in the numbers.
     y: np.ndarray  # Encoded, for all training rows.
     weight: np.ndarray
-    output_bias: np.ndarray
-    constant_outputs: np.ndarray  # The positions of those whose target does not vary.
+    output_bias: np.ndarray  # The outputs to start at.
+    constant_outputs: np.ndarray  # The positions of the outputs whose target does not vary.
     directions: np.ndarray  # Of the encoded numbers: 1 or -1 for one that is constrained, else 0.
-    earlier: tuple["Part", ...]
+    earlier: tuple["Part", ...]  # The parts that are designed already.
     width: int  # Of the earlier parts' result.
 
 
 class Slot(NamedTuple):
-    """A tensor of a member."""
+    """The description of one tensor of a member."""
 
     name: str
     shape: tuple[int, ...]
@@ -55,7 +55,7 @@ class Slot(NamedTuple):
 
 
 class ParamGroup(NamedTuple):
-    """How a tensor trains. Tensors of one pace share a group of the optimiser."""
+    """How a tensor trains. Tensors with equal values share a group of the optimiser."""
 
     group: str
     rate: float = 1.0  # A multiple of the learning rate.
@@ -84,7 +84,7 @@ class Component:
         raise NotImplementedError
 
     def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
-        """Return a module or a parameter, as it starts."""
+        """Return a module or a parameter, with its initial values."""
         raise NotImplementedError
 
 
@@ -100,18 +100,19 @@ class Attachment(Component):
 class Part(Component):
     """One stage of a member.
 
-    A member passes ``h`` through its parts in turn, starting from the encoded numbers. Each part
+    A member passes ``h`` through its parts in order, starting from the encoded numbers. Each part
     also sees ``x``, the whole encoded row.
     """
 
     parameters: ClassVar[tuple[str, ...]] = ()
     """The estimator's parameters that `design` fixes, and that a warm start cannot change."""
 
-    def width(self, given: int, encoder: Encoder) -> int:
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
         """Return the width of the result. Raise ValueError if a stored part does not fit in."""
-        return given
+        return n_inputs
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        """Return the next ``h``, as (n_rows, width). ``built`` is what `build` returned."""
         raise NotImplementedError
 
     def with_more_levels(self, encoder: Encoder) -> Self:
@@ -123,13 +124,14 @@ class Part(Component):
         return {}
 
     def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
+        """Return how one of its tensors trains."""
         return WEIGHTS
 
     def constrain(self, built: Any) -> None:
         """Bring the weights back within any constraint, in place, after each step."""
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        """Say which weights keep a sign, given the directions of ``h``; see `monotone`."""
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        """Return which weights keep a sign, from the directions of ``h``; see `monotone`."""
         raise ValueError(f"monotonic_cst cannot hold with the part {type(self).__name__}.")
 
     def fold(self, weights: Weights) -> list[Step]:

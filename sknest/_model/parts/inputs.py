@@ -1,4 +1,4 @@
-"""The parts that widen the encoded numbers into what the first layer reads."""
+"""The parts that turn the encoded row into what the first layer reads."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,46 +8,50 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Ramps, Scale, Step
-from sknest._model.monotone import Directions, Signed, keeping
+from sknest._model.monotone import Directions, SignsAndDirections, gain_signs
 from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
-from sknest._model.parts.statistics import summarised
+from sknest._model.parts.statistics import choose_codes
 from sknest._model.settings import Settings
 from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
 
-EMBEDDING_WIDTH, VALUE_WIDTH = 8, 4
-_MOST_EMBEDDING_WEIGHTS = 2**19  # Of one column. Every step of training updates them all.
-_ROWS_PER_LEVEL = 200  # With fewer, an embedding overfits long before the statistics are learned.
+EMBEDDING_WIDTH = 8  # For a categorical column.
+_VALUE_EMBEDDING_WIDTH = 4  # For the values of a numeric column.
+_MAX_EMBEDDING_WEIGHTS = 2**19  # Of one column. Every step of training updates them all.
+# With fewer rows for each level, an embedding overfits long before the statistics are learned.
+_MIN_ROWS_PER_LEVEL = 200
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureActivations(Part):
     """Appends several learned functions of each column that has knots."""
 
-    knots: np.ndarray
+    knots: np.ndarray  # (n_features, n_knots)
     n_channels: int  # Of each column.
 
-    name, parameters = "features", ("feature_channels", "feature_knots")
+    name = "features"
+    parameters = ("feature_channels", "feature_knots")
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        knots, n_channels = context.encoder.knots, context.params["feature_channels"]
-        if not (len(knots) and n_channels):
+        quantiles = context.encoder.knots
+        n_channels = context.params["feature_channels"]
+        if len(quantiles) == 0 or not n_channels:
             return None
-        return cls(_thinned(knots, context.params["feature_knots"]), n_channels)
+        return cls(_choose_knots(quantiles, context.params["feature_knots"]), n_channels)
 
     @property
     def n_outputs(self) -> int:
         return len(self.knots) * self.n_channels
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        own = len(encoder.knots) and _thinned(encoder.knots, n_knots := self.knots.shape[1])
-        require(
-            np.array_equal(self.knots, own) and n_knots > 1, "the knots are not the columns' own"
-        )
-        return given + self.n_outputs
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        message = "the knots are not the columns' own"
+        n_knots = self.knots.shape[1]
+        require(len(encoder.knots) > 0 and n_knots > 1, message)
+        require(np.array_equal(self.knots, _choose_knots(encoder.knots, n_knots)), message)
+        return n_inputs + self.n_outputs
 
     def slots(self) -> Iterator[Slot]:
         n_features, n_knots = self.knots.shape
@@ -67,15 +71,20 @@ class FeatureActivations(Part):
     def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
         return ParamGroup("features", rate=0.5, decay=1.0)
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        own, shape = given[: len(self.knots)], next(self.slots()).shape
-        # Ramps of one sign add up, where those of mixed signs mostly cancel.
-        rising = np.broadcast_to(keeping(own)[:, None, None] / shape[2] ** 0.5, shape)
-        return {"features.weight": rising}, np.append(given, own.repeat(self.n_channels))
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        n_features, n_knots = self.knots.shape
+        n_ramps = n_knots - 1
+        features = inputs[:n_features]
+        # Ramps of one sign add up, where those of mixed signs mostly cancel. So they start smaller.
+        feature_signs = gain_signs(features) / n_ramps**0.5
+        shape = n_features, self.n_channels, n_ramps
+        signs = {"features.weight": np.broadcast_to(feature_signs[:, None, None], shape)}
+        return signs, np.append(inputs, features.repeat(self.n_channels))
 
     def fold(self, weights: Weights) -> list[Step]:
         lines = weights["features.lines"][..., None]
-        return [Ramps(lines[0], lines[1], weights["features.weight"], lines.tobytes())]
+        slopes, intercepts = lines
+        return [Ramps(slopes, intercepts, weights["features.weight"], key=lines.tobytes())]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,37 +93,44 @@ class Embeddings(Part):
 
     first: int  # The first column of codes.
     n_levels: tuple[int, ...]
-    widths: tuple[int, ...]  # Zero for a column that it leaves alone.
+    widths: tuple[int, ...]  # Zero for a column that has no embedding.
 
-    name, parameters = "embeddings", ("value_embeddings",)
+    name = "embeddings"
+    parameters = ("value_embeddings",)
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        encoder, derived = context.encoder, context.encoder.derived
-        own = encoder.own_n_levels
-        widths = [_embedding_width(context, count) for count in own]
-        for i in summarised(context):
-            if i < len(own) and context.n_rows < _ROWS_PER_LEVEL * own[i]:
-                widths[i] = 0
-        widths += [
-            min(n, VALUE_WIDTH) * context.params["value_embeddings"] for n in derived.n_values
-        ]
-        widths += [0] * len(derived.pairs)
+        encoder = context.encoder
+        has_statistics = set(choose_codes(context))
+        widths = []
+        for index, n_levels in enumerate(encoder.own_n_levels):
+            if index in has_statistics and context.n_rows < _MIN_ROWS_PER_LEVEL * n_levels:
+                widths.append(0)
+            else:
+                widths.append(_embedding_width(context, n_levels))
+        max_value_width = _VALUE_EMBEDDING_WIDTH if context.params["value_embeddings"] else 0
+        widths += [min(n_values, max_value_width) for n_values in encoder.derived.n_values]
+        widths += [0] * len(encoder.derived.pairs)
         return cls(encoder.n_numbers, encoder.n_levels, tuple(widths)) if any(widths) else None
 
     @property
     def columns(self) -> list[int]:
-        """Those of the encoded row that have a table."""
+        """The columns of the encoded row that have a table."""
         return [j for j, width in enumerate(self.widths, start=self.first) if width]
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        fits = (self.first, self.n_levels) == (encoder.n_numbers, encoder.n_levels)
-        fits &= len(self.widths) == len(self.n_levels) and any(self.widths)
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        fits = (
+            self.first == encoder.n_numbers
+            and self.n_levels == encoder.n_levels
+            and len(self.widths) == len(self.n_levels)
+            and any(self.widths)
+        )
         require(fits, "the embedding tables do not have one row for each level")
-        return given + sum(self.widths)
+        return n_inputs + sum(self.widths)
 
     def slots(self) -> Iterator[Slot]:
-        shapes = (shape for shape in zip(self.n_levels, self.widths, strict=True) if shape[1])
+        all_shapes = zip(self.n_levels, self.widths, strict=True)
+        shapes = [(n_levels, width) for n_levels, width in all_shapes if width]
         for index, shape in enumerate(shapes):
             yield Slot(f"embeddings.{index}", shape)
 
@@ -122,33 +138,39 @@ class Embeddings(Part):
         """Start one-hot if the levels fit. Centring puts an unknown level among the known ones."""
         import torch
 
-        tables = (
-            torch.eye(*shape, dtype=torch.float64)
-            if shape[0] <= shape[1]
-            else 0.1 * torch.randn(shape, generator=generator, dtype=torch.float64)
-            for _, shape, *_ in self.slots()
-        )
-        return torch.nn.ParameterList((table - table.mean(dim=0)).to(dtype) for table in tables)
+        tables = []
+        for slot in self.slots():
+            n_levels, width = slot.shape
+            if n_levels <= width:
+                table = torch.eye(n_levels, width, dtype=torch.float64)
+            else:
+                table = 0.1 * torch.randn(slot.shape, generator=generator, dtype=torch.float64)
+            tables.append((table - table.mean(dim=0)).to(dtype))
+        return torch.nn.ParameterList(tables)
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         import torch
         from torch.nn.functional import embedding, pad
 
-        pairs = zip((x[:, j].long() for j in self.columns), built, strict=True)
-        return torch.cat([h, *(embedding(codes, pad(t, (0, 0, 1, 0))) for codes, t in pairs)], 1)
+        vectors = []
+        for column, table in zip(self.columns, built, strict=True):
+            with_unknown_level = pad(table, (0, 0, 1, 0))
+            vectors.append(embedding(x[:, column].long(), with_unknown_level))
+        return torch.cat([h, *vectors], dim=1)
 
     def with_more_levels(self, encoder: Encoder) -> Self:
         return replace(self, n_levels=encoder.n_levels)
 
     def row_sources(self, larger: Self) -> dict[str, np.ndarray]:
-        return {
-            old.name: np.append(np.arange(old.shape[0]), np.full(new.shape[0] - old.shape[0], -1))
-            for old, new in zip(self.slots(), larger.slots(), strict=True)
-            if new.shape != old.shape
-        }
+        sources = {}
+        for old, new in zip(self.slots(), larger.slots(), strict=True):
+            n_added = new.shape[0] - old.shape[0]
+            if n_added:
+                sources[old.name] = np.append(np.arange(old.shape[0]), np.full(n_added, -1))
+        return sources
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        return {}, np.pad(given, (0, sum(self.widths)))
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        return {}, np.pad(inputs, (0, sum(self.widths)))
 
     def fold(self, weights: Weights) -> list[Step]:
         tables = [np.insert(weights[slot.name], 0, 0, axis=0) for slot in self.slots()]
@@ -157,11 +179,14 @@ class Embeddings(Part):
 
 @dataclass(frozen=True, eq=False)
 class Gains(Part):
-    """A gain learns faster than a column of weights, so the network can select its inputs."""
+    """Multiplies each input of the first layer by a learned gain.
+
+    A gain learns faster than a column of weights, so the network can select its inputs.
+    """
 
     n_inputs: int
-    first_channel: int
-    n_channels: int
+    first_channel: int  # The first input that comes from the feature activations.
+    n_channels: int  # The count of such inputs.
 
     name = "gain"
 
@@ -175,9 +200,9 @@ class Gains(Part):
             wanted = is_nested and context.options.gains_without_feature_activations
         return cls(context.width, context.encoder.n_numbers, n_channels) if wanted else None
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        require(self.n_inputs == given, "there is not one gain for each input")
-        return given
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        require(self.n_inputs == n_inputs, "there is not one gain for each input")
+        return n_inputs
 
     def slots(self) -> Iterator[Slot]:
         yield Slot("gain", (self.n_inputs,), folds_away=True)
@@ -186,7 +211,8 @@ class Gains(Part):
         import torch
 
         gain = torch.ones(self.n_inputs, dtype=dtype)
-        gain[self.first_channel :][: self.n_channels] = 0.5  # The channels start as noise.
+        channels = slice(self.first_channel, self.first_channel + self.n_channels)
+        gain[channels] = 0.5  # The channels start as noise.
         return torch.nn.Parameter(gain)
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
@@ -195,8 +221,8 @@ class Gains(Part):
     def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
         return ParamGroup("gains", rate=6.0, shrink=settings.input_sparsity)
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        return {"gain": keeping(given)}, given
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        return {"gain": gain_signs(inputs)}, inputs
 
     def fold(self, weights: Weights) -> list[Step]:
         gain = weights["gain"][:, None]
@@ -206,13 +232,18 @@ class Gains(Part):
 def _embedding_width(context: PartContext, n_levels: int) -> int:
     if context.options.one_hot_levels:
         return n_levels
-    widest = min(EMBEDDING_WIDTH, max(1, _MOST_EMBEDDING_WEIGHTS // n_levels))
-    return widest if context.streamed else min(n_levels, widest)  # A stream may bring more levels.
+    max_width = min(EMBEDDING_WIDTH, max(1, _MAX_EMBEDDING_WEIGHTS // n_levels))
+    if context.streamed:  # A later call may bring more levels.
+        return max_width
+    return min(n_levels, max_width)
 
 
-def _thinned(quantiles: np.ndarray, count: int) -> np.ndarray:
-    return quantiles[:, np.linspace(0, quantiles.shape[1] - 1, count).round().astype(int)].copy()
+def _choose_knots(quantiles: np.ndarray, n_knots: int) -> np.ndarray:
+    """Take evenly spaced ones of each feature's quantiles, with the first and the last."""
+    chosen = np.linspace(0, quantiles.shape[1] - 1, n_knots).round().astype(int)
+    return quantiles[:, chosen].copy()
 
 
 def count_channels(context: PartContext) -> int:
+    """Count the results of the feature activations among the earlier parts."""
     return sum(part.n_outputs for part in context.earlier if isinstance(part, FeatureActivations))

@@ -1,4 +1,4 @@
-"""The NestNet at the heart of a member."""
+"""A member's hidden layers and output layer: the NestNet itself."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,9 +8,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sknest._data.encoder import Encoder
-from sknest._model import pieces
 from sknest._model.folded import Affine, EvenKnots, ReLU, Scale, Step
-from sknest._model.monotone import Directions, Signed, between, in_turn, keeping
+from sknest._model.monotone import (
+    Directions,
+    SignsAndDirections,
+    alternating_directions,
+    gain_signs,
+    matrix_signs,
+)
+from sknest._model.parts.activation_pieces import ActivationPieces, as_hinges, tabulate
 from sknest._model.parts.base import WEIGHTS, ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.settings import Settings
 from sknest._utils import shapes
@@ -24,6 +30,8 @@ NORM_EPSILON = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Layers(Part):
+    """The design of a `sknest.nn.NestNet`. Every member has exactly one."""
+
     n_inputs: int
     hidden_layer_sizes: tuple[int, ...]
     height: int
@@ -41,8 +49,12 @@ class Layers(Part):
 
     name = "network"
     parameters = (
-        *("hidden_layer_sizes", "height", "batch_norm"),
-        *("activation_layer_sizes", "activation_init", "activation_sharing"),
+        "hidden_layer_sizes",
+        "height",
+        "batch_norm",
+        "activation_layer_sizes",
+        "activation_init",
+        "activation_sharing",
     )
 
     @classmethod
@@ -62,19 +74,24 @@ class Layers(Part):
 
     @property
     def function_counts(self) -> tuple[int, ...]:
-        """The functions in each distinct activation module."""
-        hidden = self.hidden_layer_sizes if self.height > 1 else ()
-        ones = (1,) * len(hidden)
-        return {"network": ones[:1], "layer": ones, "neuron": hidden}[self.activation_sharing]
+        """The number of functions in each distinct activation module."""
+        if self.height == 1 or not self.hidden_layer_sizes:
+            return ()
+        if self.activation_sharing == "network":
+            return (1,)
+        if self.activation_sharing == "layer":
+            return (1,) * len(self.hidden_layer_sizes)
+        return self.hidden_layer_sizes
 
     @property
     def is_lookup(self) -> bool:
+        """Whether an activation is one grid, which is evaluated by looking up its values."""
         return shapes.is_lookup(self.activation_layer_sizes, self.height, self.activation_init)
 
-    def width(self, given: int, encoder: Encoder) -> int:
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
         shapes.check_nesting(self.activation_layer_sizes, self.height, sum(self.function_counts))
-        require(given == self.n_inputs > 0, "the first layer and the columns differ in width")
-        require(self.constant_inputs.max(initial=-1) < given, "a constant input does not exist")
+        require(n_inputs == self.n_inputs > 0, "the first layer and the columns differ in width")
+        require(self.constant_inputs.max(initial=-1) < n_inputs, "a constant input does not exist")
         require(self.constant_outputs.max(initial=-1) < self.sizes[-1], "an output does not exist")
         return self.sizes[-1]
 
@@ -85,12 +102,17 @@ class Layers(Part):
         for index, n_functions in enumerate(self.function_counts):
             for level in range(self.height - 1):
                 yield from self._level_slots(index, level, n_functions)
-        for layer, width in enumerate(self.hidden_layer_sizes if self.batch_norm else ()):
-            for name in "weight", "bias", "running_mean", "running_var":
-                yield Slot(f"network.norms.{layer}.{name}", (width,), "running" not in name, True)
-            yield Slot(f"network.norms.{layer}.num_batches_tracked", (), trained=False)
+        if self.batch_norm:
+            for layer, width in enumerate(self.hidden_layer_sizes):
+                name = f"network.norms.{layer}"
+                yield Slot(f"{name}.weight", (width,), folds_away=True)
+                yield Slot(f"{name}.bias", (width,), folds_away=True)
+                yield Slot(f"{name}.running_mean", (width,), trained=False, folds_away=True)
+                yield Slot(f"{name}.running_var", (width,), trained=False, folds_away=True)
+                yield Slot(f"{name}.num_batches_tracked", (), trained=False)
 
     def _level_slots(self, index: int, level: int, n_functions: int) -> Iterator[Slot]:
+        """List the tensors of one level of nesting, in the activation module of this index."""
         is_grid = self.activation_init == "grid" and level == 0
         for depth, (n_in, n_out) in enumerate(pairwise((1, *self.activation_layer_sizes, 1))):
             name = f"network.activations.{index}.levels.{level}.{depth}"
@@ -109,9 +131,13 @@ class Layers(Part):
 
         from sknest.nn import NestNet
 
-        shape = {name: getattr(self, name) for name in self.parameters}
-        ends: dict[str, Any] = {"in_features": self.n_inputs, "out_features": self.sizes[-1]}
-        network: Any = NestNet(**ends, **shape, generator=generator, dtype=dtype)
+        network: Any = NestNet(
+            in_features=self.n_inputs,
+            out_features=self.sizes[-1],
+            generator=generator,
+            dtype=dtype,
+            **{name: getattr(self, name) for name in self.parameters},
+        )
         with torch.no_grad():
             network.linears[0].weight[:, self.constant_inputs.tolist()] = 0
             network.linears[-1].weight[self.constant_outputs.tolist()] = 0
@@ -136,60 +162,90 @@ class Layers(Part):
         is_output = f".linears.{len(self.hidden_layer_sizes)}." in tensor_name
         return _is_matrix(tensor_name) and not is_output
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        found = {}
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        signs = {}
         for layer, units in enumerate(directions.layers):
-            found[f"network.linears.{layer}.weight"] = between(given, units)
+            signs[f"network.linears.{layer}.weight"] = matrix_signs(inputs, units)
             if self.batch_norm and layer < len(self.hidden_layer_sizes):
-                found[f"network.norms.{layer}.weight"] = keeping(units)
-            given = np.array(units)
-        # A sub-network rises by the same means, at every level.
-        maps = list(pairwise(map(in_turn, (1, *self.activation_layer_sizes, 1))))
-        for name, shape, *_ in self.slots():
-            if ".activations." in name and name.endswith(".weight"):
-                found[name] = np.broadcast_to(between(*maps[int(name.split(".")[-2])]), shape)
-        return found, given
+                signs[f"network.norms.{layer}.weight"] = gain_signs(units)
+            inputs = np.array(units)
+        return signs | self._activation_signs(), inputs
+
+    def _activation_signs(self) -> dict[str, np.ndarray]:
+        """An activation never falls if, at every level, its network keeps signs as the member's."""
+        units = [alternating_directions(size) for size in (1, *self.activation_layer_sizes, 1)]
+        signs = {}
+        for slot in self.slots():
+            if ".activations." in slot.name and slot.name.endswith(".weight"):
+                depth = int(slot.name.split(".")[-2])
+                matrix = matrix_signs(units[depth], units[depth + 1])
+                signs[slot.name] = np.broadcast_to(matrix, slot.shape)
+        return signs
 
     def fold(self, weights: Weights) -> list[Step]:
-        functions = [self._functions(weights, i, n) for i, n in enumerate(self.function_counts)]
+        activations = self._fold_activations(weights)
         steps: list[Step] = []
-        for layer, width in enumerate(self.sizes[1:]):
-            name = f"network.linears.{layer}"
-            steps.append(Affine(weights[f"{name}.weight"], weights[f"{name}.bias"][:, None]))
-            if layer == len(self.hidden_layer_sizes):
-                break
-            found = functions[layer % len(functions)] if functions else ReLU()
-            steps.append(pieces.as_hinges(found, width) if isinstance(found, list) else found)
+        for layer, activation in enumerate(activations):
+            steps += [_fold_linear(weights, layer), activation]
             if self.batch_norm:
-                gain, shift, mean, variance = (
-                    weights[f"network.norms.{layer}.{name}"][:, None]
-                    for name in ("weight", "bias", "running_mean", "running_var")
-                )
-                gain = gain / np.sqrt(variance + self.norm_epsilon)
-                steps.append(Scale(gain, shift - mean * gain))
+                steps.append(self._fold_batch_norm(weights, layer))
+        steps.append(_fold_linear(weights, len(activations)))
         return steps
 
-    def _functions(
-        self, weights: Weights, index: int, count: int
-    ) -> Step | list[pieces.ActivationPieces]:
-        """Reduce one activation module to a grid's table, or to the pieces of each function."""
-        n_knots, levels = self.activation_layer_sizes[0], []
-        spacing = self.grid.spacing(n_knots)
+    def _fold_batch_norm(self, weights: Weights, layer: int) -> Scale:
+        name = f"network.norms.{layer}"
+        deviation = np.sqrt(weights[f"{name}.running_var"] + self.norm_epsilon)
+        gain = weights[f"{name}.weight"] / deviation
+        shift = weights[f"{name}.bias"] - weights[f"{name}.running_mean"] * gain
+        return Scale(gain[:, None], shift[:, None])
+
+    def _fold_activations(self, weights: Weights) -> list[Step]:
+        """Return a step for each hidden layer. A module that layers share is reduced only once."""
+        modules = range(len(self.function_counts))
+        layers = list(enumerate(self.hidden_layer_sizes))
+        if not modules:
+            return [ReLU() for _ in layers]
+        if self.is_lookup:
+            tables = [self._grid_table(weights, index) for index in modules]
+            return [tables[layer % len(tables)] for layer, _ in layers]
+        pieces = [self._pieces(weights, index) for index in modules]
+        return [as_hinges(pieces[layer % len(pieces)], width) for layer, width in layers]
+
+    def _level_tensors(self, weights: Weights, index: int, level: int) -> list[np.ndarray]:
+        slots = self._level_slots(index, level, self.function_counts[index])
+        return [weights[slot.name] for slot in slots]
+
+    def _grid_table(self, weights: Weights, index: int) -> EvenKnots:
+        n_knots = self.activation_layer_sizes[0]
+        _, values, blend = self._level_tensors(weights, index, level=0)
+        heights = shapes.grid_heights(np, values, blend, n_knots)[:, 0]
+        return EvenKnots(self.grid.spacing(n_knots), heights[:, :-1].copy(), np.diff(heights))
+
+    def _pieces(self, weights: Weights, index: int) -> list[ActivationPieces]:
+        """Reduce each function of one activation module to its linear pieces."""
+        levels = []
         for level in range(self.height - 1):
-            names = (slot.name for slot in self._level_slots(index, level, count))
-            tensors = [weights[name] for name in names]
+            tensors = self._level_tensors(weights, index, level)
             if self.activation_init == "grid" and level == 0:
-                packed, values, blend, *rest = tensors
-                heights = shapes.grid_heights(np, values, blend, n_knots)
-                if self.is_lookup:
-                    return EvenKnots(spacing, heights[:, 0, :-1].copy(), np.diff(heights[:, 0]))
-                hinges = shapes.grid_hinges(np, heights, spacing)
-                tensors = [packed[:, :n_knots, None], packed[:, n_knots:], *hinges, *rest]
+                tensors = self._grid_as_layers(tensors)
             levels.append(list(zip(tensors[::2], tensors[1::2], strict=True)))
         return [
-            pieces.tabulate([[(weight[f], bias[f]) for weight, bias in maps] for maps in levels])
-            for f in range(count)
+            tabulate([[(weight[f], bias[f]) for weight, bias in maps] for maps in levels])
+            for f in range(self.function_counts[index])
         ]
+
+    def _grid_as_layers(self, tensors: list[np.ndarray]) -> list[np.ndarray]:
+        """Rewrite the tensors of a grid's level as the weight and the bias of each affine map."""
+        n_knots = self.activation_layer_sizes[0]
+        packed, values, blend, *later_maps = tensors
+        heights = shapes.grid_heights(np, values, blend, n_knots)
+        second_map = shapes.grid_hinges(np, heights, self.grid.spacing(n_knots))
+        return [packed[:, :n_knots, None], packed[:, n_knots:], *second_map, *later_maps]
+
+
+def _fold_linear(weights: Weights, layer: int) -> Affine:
+    name = f"network.linears.{layer}"
+    return Affine(weights[f"{name}.weight"], weights[f"{name}.bias"][:, None])
 
 
 def _is_matrix(tensor_name: str) -> bool:

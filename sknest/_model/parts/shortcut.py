@@ -8,7 +8,7 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Skip, Step
-from sknest._model.monotone import Directions, Signed, between
+from sknest._model.monotone import Directions, SignsAndDirections, matrix_signs
 from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.inputs import count_channels
 from sknest._model.settings import Settings
@@ -17,14 +17,16 @@ from sknest._utils.rules import require
 if TYPE_CHECKING:
     import torch
 
-# The shortcut learns ahead of the layers, so that a linear trend ends up in it. Adam moves every
-# weight by about the rate, so many columns have to share it, or they would fit the noise at once.
-_RATE, _COLUMNS = 4.0, 3
+# The shortcut learns faster than the layers, so that a linear trend ends up in it.
+_RATE_FACTOR = 4.0
+# Adam moves every weight by about the rate. So more columns than this have to share that rate, or
+# they would fit the noise at once.
+_MAX_COLUMNS_AT_FULL_RATE = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Shortcut(Part):
-    """Feature activations are flat beyond the data. This path carries a trend on."""
+    """Adds a learned linear map, which extrapolates. Feature activations are flat out there."""
 
     n_outputs: int
     n_inputs: int
@@ -36,10 +38,10 @@ class Shortcut(Part):
         wanted = count_channels(context) and context.options.shortcut
         return cls(context.width, context.encoder.n_numbers) if wanted else None
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        fits = (self.n_outputs, self.n_inputs) == (given, encoder.n_numbers)
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        fits = (self.n_outputs, self.n_inputs) == (n_inputs, encoder.n_numbers)
         require(fits, "the shortcut does not lead from the numbers to the outputs")
-        return given
+        return n_inputs
 
     def slots(self) -> Iterator[Slot]:
         yield Slot("shortcut", (self.n_outputs, self.n_inputs))
@@ -53,11 +55,11 @@ class Shortcut(Part):
         return h + x[:, : self.n_inputs] @ built.T
 
     def param_group(self, tensor_name: str, settings: Settings) -> ParamGroup:
-        rate = _RATE * min(1, _COLUMNS / self.n_inputs)
+        rate = _RATE_FACTOR * min(1, _MAX_COLUMNS_AT_FULL_RATE / self.n_inputs)
         return ParamGroup("shortcut", rate, decay=1 / max(rate, 1) ** 2)
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        return {"shortcut": between(np.array(directions.numbers), given)}, given
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        return {"shortcut": matrix_signs(np.array(directions.numbers), inputs)}, inputs
 
     def fold(self, weights: Weights) -> list[Step]:
         return [Skip(weights["shortcut"])]

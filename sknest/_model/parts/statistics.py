@@ -1,4 +1,4 @@
-"""What the training rows say of each level, for columns with too many levels to embed well."""
+"""Target encoding, for columns with too many levels to embed well."""
 
 import math
 from collections.abc import Iterator
@@ -11,29 +11,31 @@ from sknest._data.derived import MANY_LEVELS
 from sknest._data.encoder import Encoder
 from sknest._model.folded import Lookup, Step
 from sknest._model.losses import Loss, Softmax
-from sknest._model.monotone import Directions, Signed
+from sknest._model.monotone import Directions, SignsAndDirections
 from sknest._model.parts.base import Part, PartContext, Slot, Weights
 from sknest._utils.rules import require
 
 if TYPE_CHECKING:
     import torch
 
-_MOST_CELLS, _MOST_INPUTS = 2**25, 256  # Of one member's table, and of its results.
-MOST_MEANS = 10
-_FAR = 10.0  # Scaled targets are cut off here, so that one outlier does not stand for its level.
+_MOST_CELLS = 2**25  # Of one member's table.
+_MAX_WIDTH = 256  # Of the part's result.
+MOST_MEANS = 10  # For each level. With more classes or targets, the estimator uses no statistics.
+_MAX_SCALED_TARGET = 10.0  # Targets are clipped, so that one outlier does not stand for its level.
 
 
-def summarised_targets(y: np.ndarray, loss: Loss, n_outputs: int) -> np.ndarray:
-    """Return a column for each mean that a level has, given the encoded targets."""
+def targets_to_average(y: np.ndarray, loss: Loss, n_outputs: int) -> np.ndarray:
+    """Turn the encoded targets into (n_rows, n_means): a column for each mean that a level has."""
     if isinstance(loss, Softmax):
         classes = [1] if n_outputs == 2 else np.arange(n_outputs)
         return (y == classes).astype(float)
-    n_quantiles = math.prod(loss.shape)  # Each has a column of its own in y.
-    return y[:, n_quantiles // 2 :: n_quantiles].astype(float).clip(-_FAR, _FAR)
+    n_quantiles = math.prod(loss.shape)  # Each has a column in y, and the middle one is used.
+    middle_columns = y[:, n_quantiles // 2 :: n_quantiles].astype(float)
+    return middle_columns.clip(-_MAX_SCALED_TARGET, _MAX_SCALED_TARGET)
 
 
 def moments(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the mean of each column, and below them the standard deviations."""
+    """Return the columns' means and standard deviations, as (2, n_columns)."""
     mean = np.average(y, axis=0, weights=weight)
     deviation = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weight))
     return np.array([mean, np.maximum(deviation, 1e-6)])
@@ -46,20 +48,24 @@ def _count_means(context: PartContext) -> int:
     return n_outputs // context.loss.n_outputs(1) // math.prod(context.loss.shape)
 
 
-def summarised(context: PartContext) -> list[int]:
-    """Choose among the encoder's codes: those with many levels and then pairs, while they fit."""
-    n_levels, derived, size = (
-        context.encoder.n_levels,
-        context.encoder.derived,
-        _count_means(context) + 1,
-    )
+def choose_codes(context: PartContext) -> list[int]:
+    """Return the indices, among the encoder's columns of codes, of those that get statistics.
+
+    The columns with the most levels come first and then the pairs, for as long as they fit.
+    """
     if not context.params["target_statistics"]:
         return []
-    own = range(len(context.encoder.own_n_levels))
-    many = sorted((i for i in own if n_levels[i] >= MANY_LEVELS), key=lambda i: -n_levels[i])
-    wanted = [*many, *range(len(n_levels) - len(derived.pairs), len(n_levels))]
-    fitting = np.cumsum([n_levels[i] * size for i in wanted]) <= _MOST_CELLS
-    return sorted(wanted[: min(fitting.sum(), _MOST_INPUTS // size)])
+    encoder = context.encoder
+    n_levels = encoder.n_levels
+    candidates = [i for i, count in enumerate(encoder.own_n_levels) if count >= MANY_LEVELS]
+    candidates.sort(key=lambda i: -n_levels[i])
+    first_pair = len(n_levels) - len(encoder.derived.pairs)
+    candidates += range(first_pair, len(n_levels))
+
+    cells_per_level = _count_means(context) + 1
+    total_cells = np.cumsum([n_levels[i] * cells_per_level for i in candidates])
+    n_chosen = min(np.count_nonzero(total_cells <= _MOST_CELLS), _MAX_WIDTH // cells_per_level)
+    return sorted(candidates[:n_chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +83,16 @@ class LevelStatistics(Part):
     n_rows: int  # Of the first fit. A count is measured against that of an even spread.
     moments: np.ndarray  # Of the first fit's targets. The means are measured against them.
 
-    name, parameters = "statistics", ("target_statistics",)
+    name = "statistics"
+    parameters = ("target_statistics",)
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        encoder, chosen = context.encoder, summarised(context)
+        encoder = context.encoder
+        chosen = choose_codes(context)
         if not chosen:
             return None
-        y = summarised_targets(context.y, context.loss, len(context.output_bias))
+        y = targets_to_average(context.y, context.loss, len(context.output_bias))
         return cls(
             n_columns=encoder.width,
             columns=tuple(encoder.n_numbers + i for i in chosen),
@@ -114,14 +122,15 @@ class LevelStatistics(Part):
         """The table's row for code 0 of each column, and then its length."""
         return np.cumsum([0, *(count + 1 for count in self.n_levels)])
 
-    def width(self, given: int, encoder: Encoder) -> int:
-        counts = dict(enumerate(encoder.n_levels, start=encoder.n_numbers))
-        found = encoder.width, tuple(map(counts.get, self.columns))
-        fits = self.columns and found == (self.n_columns, self.n_levels)
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        levels_by_column = dict(enumerate(encoder.n_levels, start=encoder.n_numbers))
+        n_levels = tuple(levels_by_column.get(column) for column in self.columns)
+        fits = self.columns and self.n_columns == encoder.width and self.n_levels == n_levels
         require(fits, "the statistics do not have one row for each level")
-        fits = self.moments.shape in ((2, 0), (2, self.n_means))
-        require(fits and (self.moments[1] > 0).all(), "the statistics have no scale")
-        return given + self.n_outputs
+        # A model of format 2 has no moments.
+        has_scale = self.moments.shape in ((2, 0), (2, self.n_means))
+        require(has_scale and (self.moments[1] > 0).all(), "the statistics have no scale")
+        return n_inputs + self.n_outputs
 
     def slots(self) -> Iterator[Slot]:
         yield Slot("statistics.table", (int(self.starts[-1]), self.n_means + 1), trained=False)
@@ -136,13 +145,15 @@ class LevelStatistics(Part):
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         import torch
 
-        if x.shape[1] > self.n_columns:
+        if x.shape[1] > self.n_columns:  # In training, the rows bring their statistics.
             return torch.cat([h, x[:, self.n_columns :]], 1)
         codes = x[:, list(self.columns)].long()
-        return torch.cat([h, built.table[codes + codes.new_tensor(self.starts[:-1])].flatten(1)], 1)
+        table_rows = codes + codes.new_tensor(self.starts[:-1])
+        return torch.cat([h, built.table[table_rows].flatten(1)], 1)
 
-    def signs(self, given: np.ndarray, directions: Directions) -> Signed:
-        return {}, np.pad(given, (0, self.n_outputs))
+    def signs(self, inputs: np.ndarray, directions: Directions) -> SignsAndDirections:
+        return {}, np.pad(inputs, (0, self.n_outputs))
 
     def fold(self, weights: Weights) -> list[Step]:
-        return [Lookup.of(self.columns, np.split(weights["statistics.table"], self.starts[1:-1]))]
+        tables = np.split(weights["statistics.table"], self.starts[1:-1])
+        return [Lookup.of(self.columns, tables)]

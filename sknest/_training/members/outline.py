@@ -5,46 +5,60 @@ from typing import Any
 
 from torch import Tensor, nn
 
-_TORCHS_OWN = set(vars(nn.Module()))
+_TORCH_ATTRIBUTES = set(vars(nn.Module()))  # Those that every module has.
 
 
 def outline(module: nn.Module) -> dict[str, Any]:
-    """Describe, by name, all about a module that bears on its result but its tensors' values.
+    """Describe everything that bears on a module's result, except the values of its tensors.
 
-    The folded form and the kernels hold only while a member has the outline that it was built with.
+    Return the ``forward`` method and the attributes of each submodule, by its name. The folded form
+    and the kernels hold only while a member has the outline that it was built with.
     """
-    first_names: dict[int, str] = {}
+    first_names: dict[int, str] = {}  # They tell whether a tensor or a submodule is shared.
 
-    def brief(value: Any, name: str) -> Any:
+    def describe(value: Any, name: str) -> Any:
         if isinstance(value, dict):  # Tensors, submodules or hooks.
-            return {key: brief(item, f"{name}.{key}") for key, item in value.items()}
-        if isinstance(value, Tensor | nn.Module):  # Its first name tells whether it is shared.
+            return {key: describe(item, f"{name}.{key}") for key, item in value.items()}
+        if isinstance(value, Tensor | nn.Module):
             shape = value.shape if isinstance(value, Tensor) else None
             return type(value), first_names.setdefault(id(value), name), shape
         return value if isinstance(value, int | float | str | tuple) else type(value)
 
-    found = {}
-    for name, each in module.named_modules():
-        attributes = {k: brief(v, name) for k, v in vars(each).items() if _acts(k, v)}
-        found[name] = type(each).forward, attributes
-    return found
+    descriptions = {}
+    for name, submodule in module.named_modules():
+        attributes = {
+            key: describe(value, name)
+            for key, value in vars(submodule).items()
+            if _affects_result(key, value)
+        }
+        descriptions[name] = type(submodule).forward, attributes
+    return descriptions
 
 
-def _acts(name: str, value: Any) -> bool:
-    if name in _TORCHS_OWN:  # It keeps each kind of member in a dict.
-        return isinstance(value, dict) and bool(value) and "state_dict" not in name
+def _affects_result(attribute: str, value: Any) -> bool:
+    if attribute in _TORCH_ATTRIBUTES:  # torch keeps tensors, submodules and hooks in dicts.
+        return isinstance(value, dict) and bool(value) and "state_dict" not in attribute
     # Dropout does not act in a prediction, and the engines read its rate as they go.
-    return not name.startswith("_") and name not in ("p", "generator")
+    return not attribute.startswith("_") and attribute not in ("p", "generator")
 
 
 def describe_change(before: Mapping[str, Any], module: nn.Module) -> str | None:
-    """Name the innermost submodule that no longer has its outline."""
-    now, modules = outline(module), dict(module.named_modules())
-    for name, (forward, attributes) in reversed([*before.items()]):
-        new_forward, found = now.get(name, (None, {}))
-        # An attribute that is new, and hides no method, is only a user's note.
-        notes = found.keys() - attributes.keys() - _TORCHS_OWN
-        notes = {key for key in notes if not hasattr(type(modules[name]), key)}
-        if new_forward is not forward or {k: found[k] for k in found.keys() - notes} != attributes:
+    """Name the innermost submodule that no longer has its outline, if there is one."""
+    now = outline(module)
+    submodules = dict(module.named_modules())
+    for name in reversed(list(before)):
+        if name not in now or _has_changed(submodules[name], before[name], now[name]):
             return f"module_.{name}" if name else "module_"
     return None
+
+
+def _has_changed(submodule: nn.Module, before: tuple[Any, Any], now: tuple[Any, Any]) -> bool:
+    old_forward, old_attributes = before
+    forward, attributes = now
+    # An attribute that is new, and hides no method, is only a user's note.
+    without_notes = {
+        key: value
+        for key, value in attributes.items()
+        if key in old_attributes or key in _TORCH_ATTRIBUTES or hasattr(type(submodule), key)
+    }
+    return forward is not old_forward or without_notes != old_attributes

@@ -6,79 +6,107 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import NamedTuple
 
-_RESERVE, _LEAST_RESERVE = 0.06, 0.08  # A share, and seconds, for what follows the training.
-_LEAST_EPOCHS = 0.25  # A member with less of its schedule is worth less than one member more.
-_CHECKS = 8  # A member looks at the clock at least so often in its time.
+# What follows the training gets a share of the time, and at least some seconds.
+_RESERVE_SHARE = 0.06
+_MIN_RESERVE_SECONDS = 0.08
+# A member should get this share of its epochs, even if that leaves no time for a later member.
+_MIN_EPOCH_SHARE = 0.25
+_MIN_CLOCK_CHECKS = 8  # A member plans again at least this often in its time.
+_TINY = 1e-9
 
 
 class Allowance(NamedTuple):
-    """A member's seconds: its even share, and what it may take if that is too little."""
+    """The seconds that a member may take."""
 
-    fair: float = math.inf
-    most: float = math.inf
+    fair_seconds: float = math.inf  # Its even share.
+    max_seconds: float = math.inf  # What it may take if that is too little.
 
 
 class Budget:
     """The time left to one call, which trains its members in waves."""
 
     def __init__(self, seconds: float | None = None) -> None:
-        self.is_limited, self.end = seconds is not None, math.inf
+        self.is_limited = seconds is not None
         self.seconds = seconds or 0.0
+        self.deadline = math.inf
         if seconds is not None:
-            reserve = min(max(_RESERVE * seconds, _LEAST_RESERVE), seconds / 2)
-            self.end = perf_counter() + seconds - reserve
+            reserve = min(max(_RESERVE_SHARE * seconds, _MIN_RESERVE_SECONDS), seconds / 2)
+            self.deadline = perf_counter() + seconds - reserve
 
     @property
     def is_short(self) -> bool:
-        return self.end - perf_counter() < self.seconds / 4
+        """Whether less than a quarter of the time is left."""
+        return self.deadline - perf_counter() < self.seconds / 4
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Do not count the time of this block."""
         start = perf_counter()
         yield
-        self.end += perf_counter() - start
+        self.deadline += perf_counter() - start
 
     def allowances(self, n_waves: int, n_needed: int, may_drop: bool) -> Iterator[Allowance]:
-        """Share the time among the needed waves. A further one runs if half of it would fit."""
+        """Yield each wave's allowance as it begins, for as long as there is time.
+
+        The first ``n_needed`` waves share the time. If members may be dropped, a wave may take the
+        time of later ones, and begins only if half of an average wave would fit.
+        """
         start = perf_counter()
         for wave in range(n_waves):
             now = perf_counter()
-            left, usual = self.end - now, (now - start) / max(wave, 1)
-            if wave and left <= (usual / 2 if may_drop else 0):
-                return
-            fair = left / max(n_needed - wave, 1)
-            yield Allowance(fair, left if may_drop else fair)
+            seconds_left = self.deadline - now
+            if wave > 0:
+                seconds_per_wave = (now - start) / wave
+                min_seconds = seconds_per_wave / 2 if may_drop else 0
+                if seconds_left <= min_seconds:
+                    return
+            fair_seconds = seconds_left / max(n_needed - wave, 1)
+            yield Allowance(fair_seconds, seconds_left if may_drop else fair_seconds)
 
 
 class Clock:
-    """Tells one member how many epochs it has time for, by the pace of those so far."""
+    """Tells one member how many epochs it has time for, from the speed of those so far."""
 
     def __init__(self, allowance: Allowance) -> None:
-        self.fair, self.most = (perf_counter() + seconds for seconds in allowance)
-        self.stretch, self.horizon = allowance.fair / _CHECKS, math.inf
-        self.start = self.done = self.least = 0.0
-        self.seconds_per_epoch = 1.0  # Seconds for an epoch.
+        now = perf_counter()
+        self.fair_deadline = now + allowance.fair_seconds
+        self.last_deadline = now + allowance.max_seconds
+        self.seconds_between_checks = allowance.fair_seconds / _MIN_CLOCK_CHECKS
+
+        self.min_epochs = 0.0  # To get this far, it may pass its fair deadline.
+        self.seconds_per_epoch = 1.0
+        self.start = 0.0
+        self.epochs_done = 0.0
+        self.horizon = math.inf  # The epochs that there is time for, with those that are done.
 
     def share(self, n_parts: int) -> "Clock":
         """Return a clock for one of so many parts of the time that is left."""
         now = perf_counter()
-        return Clock(Allowance((self.fair - now) / n_parts, (self.most - now) / n_parts))
+        fair_seconds = (self.fair_deadline - now) / n_parts
+        max_seconds = (self.last_deadline - now) / n_parts
+        return Clock(Allowance(fair_seconds, max_seconds))
 
     def expect(self, n_epochs: int, seconds_per_epoch: float) -> None:
         """Take the epochs that are wanted, and a guess at the seconds of each."""
-        self.least, self.seconds_per_epoch = _LEAST_EPOCHS * n_epochs, seconds_per_epoch
+        self.min_epochs = _MIN_EPOCH_SHARE * n_epochs
+        self.seconds_per_epoch = seconds_per_epoch
 
-    def plan(self, done: float) -> None:
-        """Set `horizon`, the epochs in all that there is time for, now that so many are done."""
-        now, self.done = perf_counter(), done
-        if done:
-            self.seconds_per_epoch = max(now - self.start, 1e-9) / done
+    def plan(self, epochs_done: float) -> None:
+        """Measure the speed so far, and set `horizon` by it."""
+        now = perf_counter()
+        self.epochs_done = epochs_done
+        if epochs_done:
+            self.seconds_per_epoch = max(now - self.start, _TINY) / epochs_done
         else:
             self.start = now
-        fair, most = (done + (end - now) / self.seconds_per_epoch for end in (self.fair, self.most))
-        self.horizon = max(min(most, max(fair, self.least)), 1e-9)
+        fair_epochs = epochs_done + (self.fair_deadline - now) / self.seconds_per_epoch
+        max_epochs = epochs_done + (self.last_deadline - now) / self.seconds_per_epoch
+        wanted_epochs = max(fair_epochs, self.min_epochs)
+        self.horizon = max(min(wanted_epochs, max_epochs), _TINY)
 
     def next_steps(self, n_steps: int) -> int:
         """Return how many steps to take before planning again, if an epoch has ``n_steps``."""
-        epochs = min(self.horizon - self.done, max(self.stretch / self.seconds_per_epoch, 1e-9), 1)
+        epochs_left = self.horizon - self.epochs_done
+        epochs_between_checks = max(self.seconds_between_checks / self.seconds_per_epoch, _TINY)
+        epochs = min(epochs_left, epochs_between_checks, 1)
         return max(math.ceil(epochs * n_steps), 0)

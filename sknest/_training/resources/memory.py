@@ -10,16 +10,21 @@ import psutil
 from sknest._model.architecture import Architecture
 from sknest._model.parts.statistics import LevelStatistics
 
-_SMALL = 2**28  # Bytes that are not worth asking the system about.
+_NEGLIGIBLE_BYTES = 2**28  # For less, the system is not asked what is free.
+_TRAINING_BYTES_PER_PARAMETER = 6 * 4  # Six copies in float32.
 _CGROUP = Path("/sys/fs/cgroup/memory.max")
 _WAY_OUT = "Lower hidden_layer_sizes, feature_channels or n_estimators, or free some memory."
 
 
 def check_room(architectures: list[Architecture]) -> None:
+    """Raise ValueError if even the least that these members need is not free."""
     # A member has its weights, two moments and a plain copy, and the one in training four more.
     counts = [architecture.n_parameters for architecture in architectures]
     needed = 4 * (sum(counts) + max(counts)) * np.dtype(architectures[0].dtype).itemsize
-    if needed > _SMALL and needed > (free := _free_bytes()):
+    if needed <= _NEGLIGIBLE_BYTES:
+        return
+    free = _free_bytes()
+    if needed > free:
         raise ValueError(
             f"Training {sum(counts):,} parameters needs at least {needed / 1e9:.1f} GB of "
             f"memory, and {free / 1e9:.1f} GB is free. {_WAY_OUT}"
@@ -27,30 +32,37 @@ def check_room(architectures: list[Architecture]) -> None:
 
 
 def count_fitting(architectures: list[Architecture], data_bytes: int) -> int:
-    """Return how many members can be in training at once. One with statistics copies the data."""
-    copies = any(each.find(LevelStatistics) for each in architectures)
-    needed = 6 * 4 * max(each.n_parameters for each in architectures) + 2 * copies * data_bytes
-    return len(architectures) if needed * len(architectures) < _SMALL else _free_bytes() // needed
+    """Return how many members can be in training at once."""
+    n_parameters = max(architecture.n_parameters for architecture in architectures)
+    bytes_per_member = _TRAINING_BYTES_PER_PARAMETER * n_parameters
+    if any(architecture.find(LevelStatistics) for architecture in architectures):
+        bytes_per_member += 2 * data_bytes  # Such a member makes a wider copy of the data.
+    if bytes_per_member * len(architectures) < _NEGLIGIBLE_BYTES:
+        return len(architectures)
+    return _free_bytes() // bytes_per_member
 
 
 def _free_bytes() -> int:
     """Return the least of what the machine, a container and ``ulimit -v`` leave."""
     process = psutil.Process()
-    free, used = [psutil.virtual_memory().available], process.memory_info()
+    used = process.memory_info()
+    free = [psutil.virtual_memory().available]
     with suppress(OSError, ValueError):  # There is no such file, or it says "max".
         free.append(int(_CGROUP.read_text()) - used.rss)
-    if psutil.LINUX and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        free.append(limit - used.vms)
+    if psutil.LINUX:
+        limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if limit != psutil.RLIM_INFINITY:
+            free.append(limit - used.vms)
     return max(min(free), 0)
 
 
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
-    """`check_room` counts only the least that is needed, so an allocation may still fail."""
+    """Add advice to a failed allocation. `check_room` counts only the least that is needed."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        said = str(error)
-        if not (isinstance(error, MemoryError) or "allocate" in said.lower()):
+        message = str(error)
+        if not (isinstance(error, MemoryError) or "allocate" in message.lower()):
             raise
-        raise MemoryError(f"Training ran out of memory ({said:.200}). {_WAY_OUT}") from error
+        raise MemoryError(f"Training ran out of memory ({message:.200}). {_WAY_OUT}") from error

@@ -14,20 +14,25 @@ from threadpoolctl import ThreadpoolController
 
 
 class Workers(NamedTuple):
+    """How many members train at once, and where."""
+
     size: int
     is_automatic: bool = False  # Nobody asked for a number, so they are threads of our choosing.
     are_remote: bool = False  # They get copies of the members, and may have other hardware.
 
     @classmethod
     def of(cls, n_jobs: int | None, n_members: int) -> Self:
+        """Follow ``n_jobs`` or joblib's configuration. If neither is set, use the free cores."""
         if n_members == 1:
             return cls(1)
-        backend, configured = get_active_backend(prefer="threads")[0], get_active_backend()[1]
+        backend, _ = get_active_backend(prefer="threads")
+        _, configured_n_jobs = get_active_backend()
         are_threads = getattr(backend, "supports_sharedmem", False)
-        if n_jobs is None and configured is None and are_threads:
+        if n_jobs is None and configured_n_jobs is None and are_threads:
             # joblib limits OpenMP in the processes of a search, but not in its threads.
-            is_aside = threading.current_thread() is not threading.main_thread()
-            count = 1 if backend.nesting_level and is_aside else free_cores()
+            is_main_thread = threading.current_thread() is threading.main_thread()
+            is_joblib_thread = backend.nesting_level and not is_main_thread
+            count = 1 if is_joblib_thread else free_cores()
             return cls(min(count, n_members), is_automatic=True)
         count = joblib.effective_n_jobs(n_jobs)
         return cls(count, are_remote=count > 1 and not are_threads)
@@ -42,12 +47,13 @@ class Workers(NamedTuple):
 
 def free_cores() -> int:
     """Count the threads that HistGradientBoosting would use: OpenMP's, but one to a core."""
-    allowed = min([torch.get_num_threads(), *(each.num_threads for each in _openmp())])
+    limits = [library.num_threads for library in _openmp_libraries()]
+    allowed = min([torch.get_num_threads(), *limits])
     return allowed if "OMP_NUM_THREADS" in os.environ else min(allowed, _physical_cores())
 
 
 @cache
-def _openmp() -> list[Any]:
+def _openmp_libraries() -> list[Any]:
     """scikit-learn and torch each bring one, and a limit may have been set before torch loaded."""
     return ThreadpoolController().select(user_api="openmp").lib_controllers
 
