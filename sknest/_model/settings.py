@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 SCHEDULES = ("cosine", "step", "constant")
-PLAIN = "plain"  # The name of the recipe that changes no parameter.
+PLAIN = "plain"  # The recipe of all members, where they are no mixture.
 _WARM_UP_SHARE = 0.05  # The cosine schedule rises from zero for this share of its steps.
 _STEP_DECAY = 0.9  # The step schedule multiplies the rate by this,
 _EPOCHS_PER_DECAY = 5  # once in this many epochs.

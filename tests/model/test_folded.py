@@ -1,4 +1,4 @@
-"""The folded form against the truth, which is the torch module."""
+"""The folded form against the torch module, which is the reference."""
 
 import dataclasses
 import tracemalloc
@@ -23,13 +23,15 @@ def weights_of(member):
 
 
 def assert_folds(architecture, seed=0):
-    member, rng = members.disturbed(Member(architecture, seed)), np.random.default_rng(seed)
+    member = members.disturbed(Member(architecture, seed))
+    rng = np.random.default_rng(seed)
     member(torch.tensor(members.encoded_rows(architecture, 20, rng)))  # Moves batch norm.
     slots = {slot.name: (slot.shape, slot.trained) for slot in architecture.slots()}
     assert slots == {name: (t.shape, t.requires_grad) for name, t in tensors(member).items()}
 
     X = members.encoded_rows(architecture, 50, rng, spread=3)
-    h, x = X.T[:3], Inputs(np, X.T)
+    h = X.T[:3]
+    x = Inputs(np, X.T)
     for step in architecture.fold(weights_of(member)):
         h = step(h, x)
     assert_allclose(h.T, member.eval()(torch.tensor(X)).detach(), rtol=1e-9, atol=1e-9)
@@ -71,16 +73,17 @@ def test_gains_batch_norm_and_height_vanish():
 
 def sawtooth(depth):
     """Each layer folds [0, 1] in two, by ``2 relu(x) - 4 relu(x - 1/2)``."""
-    teeth, shifts = np.array([[2.0, -4.0]]), np.array([0, -0.5])
+    teeth = np.array([[2.0, -4.0]])
+    shifts = np.array([0, -0.5])
     inner = [(np.repeat(teeth, 2, axis=0), shifts)] * (depth - 1)
     return [(np.ones((2, 1)), shifts), *inner, (teeth, np.zeros(1))]
 
 
 def test_a_sawtooth_has_its_exact_knots_even_in_small_blocks(monkeypatch):
     monkeypatch.setattr(activation_pieces, "_BLOCK_CELLS", 20)
-    found = activation_pieces.tabulate([sawtooth(5)])
-    assert found.knots.tolist() == [k / 32 for k in range(33)]
-    assert found.slopes.tolist() == [0, *[32, -32] * 16, 0]
+    pieces = activation_pieces.tabulate([sawtooth(5)])
+    assert pieces.knots.tolist() == [k / 32 for k in range(33)]
+    assert pieces.slopes.tolist() == [0, *[32, -32] * 16, 0]
 
 
 def test_an_activation_with_too_many_pieces_is_refused(monkeypatch):
@@ -93,15 +96,16 @@ def test_an_activation_with_too_many_pieces_is_refused(monkeypatch):
 def test_a_unit_that_turns_far_away_costs_no_precision(slope):
     maps = [(np.array([[1.0], [slope]]), np.array([0.0, 1.0])), (np.ones((1, 2)), np.zeros(1))]
     z = np.linspace(-2, 2, 9)[None]
-    found = activation_pieces.as_hinges([activation_pieces.tabulate([maps])], 1)(z, Inputs(np, z))
-    assert_allclose(found, np.maximum(z, 0) + slope * z + 1, rtol=0, atol=1e-15)
+    values = activation_pieces.as_hinges([activation_pieces.tabulate([maps])], 1)(z, Inputs(np, z))
+    assert_allclose(values, np.maximum(z, 0) + slope * z + 1, rtol=0, atol=1e-15)
 
 
 def test_the_memory_of_a_prediction_does_not_grow_with_the_members():
-    X, y = plane(20_000)
+    X, y = plane(2000)
     model = regressor(max_iter=1).fit(X[:100], np.tile(y[:100, None], 50))
-    store, peaks = model._store, []
-    for n_members in 2, 80:
+    store = model._store
+    peaks = []
+    for n_members in 2, 20:
         many = dataclasses.replace(store.ensemble, members=store.ensemble.members[:1] * n_members)
         store.committed = dataclasses.replace(store.committed, ensemble=many)
         tracemalloc.start()

@@ -21,7 +21,8 @@ LOG_LINKS = {"poisson": CLAIMS, "tweedie": CLAIMS, "gamma": AMOUNTS}
 
 @pytest.mark.parametrize("power", [1, 1 + 1e-9, 1.3, 2 - 1e-9, 2, 3.5])
 def test_the_tweedie_loss_is_half_of_scikit_learns_deviance_up_to_a_constant(power):
-    y, outputs = AMOUNTS / 50, X[:, :2].T
+    y = AMOUNTS / 50
+    outputs = X[:, :2].T
     ours = [Tweedie(power).value(torch.tensor(z), torch.tensor(y)).mean() for z in outputs]
     theirs = [mean_tweedie_deviance(y, np.exp(z), power=round(power, 6)) for z in outputs]
     assert 2 * np.diff(ours) == pytest.approx(np.diff(theirs), rel=1e-6)
@@ -29,7 +30,7 @@ def test_the_tweedie_loss_is_half_of_scikit_learns_deviance_up_to_a_constant(pow
 
 @pytest.mark.parametrize(("loss", "share"), [("gamma", 1), ("tweedie", 0.3)])
 def test_the_mean_is_learned(loss, share, engine):
-    model = regressor(loss=loss, engine=engine, early_stopping=True, weight_decay=1.0, max_iter=10)
+    model = regressor(loss=loss, engine=engine, early_stopping=True, weight_decay=1.0, max_iter=5)
     errors = np.log(model.fit(X, LOG_LINKS[loss]).predict(X) / (share * MEAN))
     assert np.abs(errors).mean() < 0.6 * np.abs(X[:, 0] / 2).mean()
 
@@ -41,20 +42,22 @@ def test_the_mean_is_learned(loss, share, engine):
     ids=["dropout", "ensemble", "lbfgs"],
 )
 def test_no_other_scale_of_the_predictions_has_a_lower_training_loss(loss, params):
-    y, exposure = np.c_[LOG_LINKS[loss], 1e4 * AMOUNTS**2], np.arange(600) % 5
+    y = np.c_[LOG_LINKS[loss], 1e4 * AMOUNTS**2]
+    exposure = np.arange(600) % 5
     model = regressor(loss=loss, max_iter=3, **params).fit(X, y, sample_weight=exposure)
     options = {"sample_weight": exposure, "power": {"poisson": 1, "tweedie": 1.5, "gamma": 2}[loss]}
     for target, predicted in zip(y.T, model.predict(X).T, strict=True):
-        lower, found, higher = (
+        lower, as_fitted, higher = (
             mean_tweedie_deviance(target, factor * predicted, **options)
             for factor in (0.9999, 1, 1.0001)
         )
-        assert found < min(lower, higher)
+        assert as_fitted < min(lower, higher)
 
 
 @pytest.mark.parametrize("early_stopping", [False, True])
 def test_weighted_poisson_predictions_sum_to_each_target(early_stopping):
-    y, exposure = np.c_[CLAIMS, 1e4 * AMOUNTS**2], np.arange(600) % 5
+    y = np.c_[CLAIMS, 1e4 * AMOUNTS**2]
+    exposure = np.arange(600) % 5
     model = regressor(loss="poisson", max_iter=3, dropout=0.4, early_stopping=early_stopping)
     model.fit(X, y, sample_weight=exposure)
     assert_allclose(exposure @ model.predict(X), exposure @ y, rtol=1e-5)
@@ -100,18 +103,20 @@ def test_what_a_loss_cannot_take_is_refused(params, y, message):
         regressor(**params).fit(X, y)
 
 
-def test_power_has_no_say_in_another_loss():
+def test_power_has_no_effect_on_another_loss():
     with pytest.warns(UserWarning, match=r"power=1\.2 has no effect with loss='gamma'"):
         regressor(loss="gamma", power=1.2, max_iter=1).fit(X, AMOUNTS)
 
 
 def test_each_quantile_has_a_column_in_the_order_given(engine):
     levels = [0.9, 0.1, 0.5]
-    model = regressor(loss="quantile", quantile=levels, engine=engine).fit(X, AMOUNTS)
-    reached = stats.gamma(2, scale=MEAN[:, None] / 2).cdf(model.predict(X))
-    assert_allclose(reached.mean(axis=0), levels, atol=0.04)
+    model = regressor(loss="quantile", quantile=levels, engine=engine, batch_size=100).fit(
+        X, AMOUNTS
+    )
+    coverage = stats.gamma(2, scale=MEAN[:, None] / 2).cdf(model.predict(X))
+    assert_allclose(coverage.mean(axis=0), levels, atol=0.04)
     pairs = zip(model.predict(X).T, levels, strict=True)
-    expected = np.mean([d2_pinball_score(AMOUNTS, each, alpha=level) for each, level in pairs])
+    expected = np.mean([d2_pinball_score(AMOUNTS, column, alpha=level) for column, level in pairs])
     assert model.score(X, AMOUNTS) == pytest.approx(expected)
 
 

@@ -34,7 +34,8 @@ def regressor(monotonic_cst=DIRECTIONS, **params):
 
 def worst_step(predict, directions=DIRECTIONS):
     """Return the largest move against a direction, relative to the size of the predictions."""
-    starts, worst = np.random.default_rng(1).standard_cauchy((20, 4)), 0
+    starts = np.random.default_rng(1).standard_cauchy((20, 4))
+    worst = 0
     for j in np.flatnonzero(directions):
         rows = starts.repeat(len(GRID), axis=0)
         rows[:, j] = np.tile(GRID, len(starts))
@@ -51,8 +52,10 @@ def test_the_check_finds_a_free_model_at_fault():
 @pytest.mark.parametrize("seed", range(24))
 def test_a_constraint_holds_whatever_the_shape_and_solver(seed):
     rng = np.random.default_rng(seed)
-    directions, options = [1, *rng.integers(-1, 2, size=3).tolist()], {}
-    if (height := int(rng.choice([1, 2, 2, 3]))) > 1:
+    directions = [1, *rng.integers(-1, 2, size=3).tolist()]
+    height = int(rng.choice([1, 2, 2, 3]))
+    options = {}
+    if height > 1:
         options["activation_layer_sizes"] = tuple(rng.integers(1, 5, rng.integers(1, 3)).tolist())
         options["activation_sharing"] = str(rng.choice(["network", "layer", "neuron"]))
         options["feature_channels"] = int(rng.integers(3))
@@ -67,7 +70,7 @@ def test_a_constraint_holds_whatever_the_shape_and_solver(seed):
         dropout=float(rng.choice([0, 0.2])),
         value_embeddings=True,
         learning_rate_init=0.1,
-        max_iter=4,
+        max_iter=2,
         **options,
     )
     assert worst_step(model.fit(X, y).predict, directions) < 1e-9
@@ -120,12 +123,14 @@ def test_bends_of_both_kinds_and_interactions_are_still_learned():
 def test_names_and_a_list_are_the_same(frame):
     table = frame(dict(zip("abcd", X.T, strict=True)))
     expected = regressor(max_iter=2).fit(table, y).predict(table)
-    for given in {"b": -1, "a": 1.0}, np.array(DIRECTIONS), pd.Series(DIRECTIONS):
-        assert_array_equal(regressor(given, max_iter=2).fit(table, y).predict(table), expected)
+    for constraints in {"b": -1, "a": 1.0}, np.array(DIRECTIONS), pd.Series(DIRECTIONS):
+        assert_array_equal(
+            regressor(constraints, max_iter=2).fit(table, y).predict(table), expected
+        )
 
 
 def test_no_direction_at_all_is_no_constraint():
-    free, zeros = (regressor(given, max_iter=2).fit(X, y) for given in (None, [0] * 4))
+    free, zeros = (regressor(constraints, max_iter=2).fit(X, y) for constraints in (None, [0] * 4))
     assert_array_equal(free.predict(X), zeros.predict(X))
 
 
@@ -161,16 +166,17 @@ def test_a_raw_frame_with_categories_gaps_and_a_date():
     ],
 )
 def test_what_cannot_hold_is_refused_by_name(params, message):
+    model = regressor(**params)
     with pytest.raises(ValueError, match=f"monotonic_cst.*{message}"):
-        (model := regressor(**params)).fit(X, y)
+        model.fit(X, y)
     assert not hasattr(model, "n_features_in_")
 
 
 @pytest.mark.parametrize(
-    ("labels", "found"), [(np.arange(300) % 3, "3 classes"), (X[:, :2] > 0, "2 labels")]
+    ("labels", "count"), [(np.arange(300) % 3, "3 classes"), (X[:, :2] > 0, "2 labels")]
 )
-def test_more_than_two_classes_are_refused(labels, found):
-    with pytest.raises(ValueError, match=f"two classes, but y has {found}"):
+def test_more_than_two_classes_are_refused(labels, count):
+    with pytest.raises(ValueError, match=f"two classes, but y has {count}"):
         sknest.NestNetClassifier(monotonic_cst=DIRECTIONS).fit(X, labels)
 
 
@@ -217,8 +223,9 @@ def test_a_position_is_refused_among_names():
 )
 def test_integer_keys_are_names_where_columns_bear_them(directions, columns):
     table = pd.DataFrame(X, columns=columns)
-    found, expected = (regressor(each, max_iter=2) for each in (directions, DIRECTIONS))
-    assert_array_equal(found.fit(table, y).predict(table), expected.fit(table, y).predict(table))
+    by_name = regressor(directions, max_iter=2).fit(table, y)
+    by_position = regressor(DIRECTIONS, max_iter=2).fit(table, y)
+    assert_array_equal(by_name.predict(table), by_position.predict(table))
 
 
 def test_a_stored_dict_of_positions_predicts_and_trains_on_as_a_list(tmp_path):

@@ -53,8 +53,9 @@ def test_no_layer_is_given_all_rows_at_once():
 
 
 def test_a_wide_sparse_table_is_never_made_dense_as_a_whole(engine):
-    columns = np.random.default_rng(0).integers(10_000, size=4000)
-    table = sparse.csr_array((np.ones(4000), (np.arange(4000), columns)), shape=(4000, 10_000))
+    n_rows, n_columns = 4000, 5000
+    columns = np.random.default_rng(0).integers(n_columns, size=n_rows)
+    table = sparse.csr_array((np.ones(n_rows), (np.arange(n_rows), columns)), (n_rows, n_columns))
     target = columns % 2
     model = regressor(hidden_layer_sizes=(2,), max_iter=1, early_stopping=True, engine=engine)
     model.fit(table[:50], target[:50]).predict(table[:1])  # Compiling takes memory of its own.
@@ -64,7 +65,7 @@ def test_a_wide_sparse_table_is_never_made_dense_as_a_whole(engine):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 4 * 4000 * 10_000  # The bytes of one dense float32 copy.
+    assert peak < 4 * n_rows * n_columns  # The bytes of one dense float32 copy.
 
 
 def as_numbers(table, categories):

@@ -28,8 +28,8 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
     assert model._store.ensemble.reads_sparse
     for rows in slice(None), slice(1):
         assert_allclose(model.predict(X[rows]), model.predict(X[rows].toarray()), rtol=1e-12)
-    found, expected = (model.predict_interval(each, coverage=0.5) for each in (X, X.toarray()))
-    assert_allclose(found, expected, rtol=1e-7)
+    intervals = model.predict_interval(X, coverage=0.5)
+    assert_allclose(intervals, model.predict_interval(X.toarray(), coverage=0.5), rtol=1e-7)
     assert model.predict(X).sum() == pytest.approx(y.sum(), rel=1e-4)
     assert_array_equal(*model.predict(X[[3] * 70]).reshape(2, -1))
 
@@ -38,10 +38,10 @@ def test_predictions_intervals_and_totals(n_columns, hidden):
 def test_importances(n_rows):
     X, y = table(100, 30)
     ensemble = classifier(max_iter=2).fit(X, np.digitize(y, [0.8, 1.2]))._store.ensemble
-    found, expected = (
+    from_sparse, from_dense = (
         importances.importances(ensemble, [rows], 30) for rows in (X[:n_rows], X[:n_rows].toarray())
     )
-    assert_allclose(found, expected, atol=1e-12)
+    assert_allclose(from_sparse, from_dense, atol=1e-12)
 
 
 def test_a_model_with_feature_activations_makes_them_dense():

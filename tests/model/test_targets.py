@@ -53,7 +53,9 @@ def test_the_container_of_the_labels_does_not_matter(container):
 def test_probabilities_match_the_frequencies(engine):
     frequencies = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]])
     labels = np.repeat([0, 1, 2, 0, 1, 2], (200 * frequencies).round().astype(int).ravel())
-    model = classifier(engine=engine).fit(np.repeat([[0], [1]], 200, axis=0), labels)
+    model = classifier(engine=engine, batch_size=100).fit(
+        np.repeat([[0], [1]], 200, axis=0), labels
+    )
     assert_allclose(model.predict_proba([[0], [1]]), frequencies, atol=0.03)
     assert_allclose(np.exp(model.predict_log_proba([[0], [1]])), model.predict_proba([[0], [1]]))
 
@@ -75,8 +77,8 @@ def test_multilabel_targets_get_a_sigmoid_each(engine):
 
 @pytest.mark.parametrize("container", [sparse.csr_array, pd.DataFrame, np.ndarray.tolist])
 def test_indicators_may_come_in_any_container(container):
-    given, plain = (classifier(max_iter=1).fit(X, y) for y in (container(INDICATORS), INDICATORS))
-    assert_array_equal(given.predict_proba(X), plain.predict_proba(X))
+    wrapped, plain = (classifier(max_iter=1).fit(X, y) for y in (container(INDICATORS), INDICATORS))
+    assert_array_equal(wrapped.predict_proba(X), plain.predict_proba(X))
 
 
 def test_a_column_of_labels_warns_and_is_flattened():
@@ -110,7 +112,7 @@ def test_predictions_have_the_shape_of_y(shape, n_rows):
 
 def test_outputs_of_different_scales_are_both_learned(engine):
     targets = np.c_[y, 1e4 * X[:, 2]]
-    predicted = regressor(engine=engine).fit(X, targets).predict(X)
+    predicted = regressor(engine=engine, max_iter=12).fit(X, targets).predict(X)
     assert r2_score(targets, predicted, multioutput="raw_values").min() > 0.97
 
 

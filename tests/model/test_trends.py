@@ -11,8 +11,10 @@ from sknest._model.parts.trend import clear_trends
 from tests.small import regressor
 
 rng = np.random.default_rng(0)
-EVEN, BELL = np.linspace(0, 400, 400), 200 + 60 * rng.normal(size=400)
-NOISE, SKEWED = rng.normal(0, 15, 400), rng.exponential(60, 400)
+EVEN = np.linspace(0, 400, 400)
+BELL = 200 + 60 * rng.normal(size=400)
+NOISE = rng.normal(0, 15, 400)
+SKEWED = rng.exponential(60, 400)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
@@ -25,9 +27,9 @@ def test_a_line_keeps_its_slope_for_half_its_span_beyond_each_end(t, as_dates, l
     model = NestNetRegressor(loss=loss, n_estimators=2, random_state=0).fit(
         table(t), 150 + t + NOISE
     )
-    reach = np.ptp(t) / 2
-    at = model.predict(table(np.array([t.min() - reach, t.min(), t.max(), t.max() + reach])))
-    assert_allclose(np.diff(at)[::2] / reach, 1, atol=0.1)
+    margin = np.ptp(t) / 2
+    at = model.predict(table(np.array([t.min() - margin, t.min(), t.max(), t.max() + margin])))
+    assert_allclose(np.diff(at)[::2] / margin, 1, atol=0.1)
 
 
 @pytest.mark.parametrize("n_columns", [5, 50, 2000])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_CELLS = 2**25  # Of one member's table.
 _MAX_WIDTH = 256  # Of the part's result.
-MOST_MEANS = 10  # For each level. With more classes or targets, the estimator uses no statistics.
+MOST_MEANS = 10  # The most classes or targets with which an estimator uses statistics.
 _MAX_SCALED_TARGET = 10.0  # Targets are clipped, so that one outlier does not stand for its level.
 
 
@@ -64,7 +64,8 @@ def choose_codes(context: PartContext) -> list[int]:
 
     cells_per_level = _count_means(context) + 1
     total_cells = np.cumsum([n_levels[i] * cells_per_level for i in candidates])
-    n_chosen = min(np.count_nonzero(total_cells <= _MOST_CELLS), _MAX_WIDTH // cells_per_level)
+    n_fitting = int(np.count_nonzero(total_cells <= _MOST_CELLS))
+    n_chosen = min(n_fitting, _MAX_WIDTH // cells_per_level)
     return sorted(candidates[:n_chosen])
 
 
