@@ -150,5 +150,6 @@ def surrogate(**overrides: Any) -> dict[str, Any]:
 
 def _overridden(params: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """At height 1, the preset's own choices for the activations would only raise warnings."""
-    idle = "activation_" if overrides.get("height") == 1 else ()
-    return {k: v for k, v in params.items() if not k.startswith(idle)} | overrides
+    if overrides.get("height") == 1:
+        params = {k: v for k, v in params.items() if not k.startswith("activation_")}
+    return params | overrides

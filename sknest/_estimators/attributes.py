@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._data.column_labels import check_labels
+from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._io import schema
 from sknest._io.state import PortableEstimator
@@ -30,29 +31,50 @@ if TYPE_CHECKING:
 
     from sknest._training.members.net import Net
 
-_OF_ALL_SOLVERS = "solver", "max_iter", "weight_decay", "early_stopping", "n_iter_no_change"
-_OF_STOCHASTIC_SOLVERS = (
-    *("batch_size", "learning_rate_init", "activation_lr_factor", "dropout", "input_sparsity"),
+_SETTINGS_OF_ALL_SOLVERS = (
+    "solver",
+    "max_iter",
+    "weight_decay",
+    "early_stopping",
+    "n_iter_no_change",
+)
+_SETTINGS_OF_STOCHASTIC_SOLVERS = (
+    "batch_size",
+    "learning_rate_init",
+    "activation_lr_factor",
+    "dropout",
+    "input_sparsity",
 )
 
 
 class FittedEstimator(PortableEstimator, EnsembleEstimator):
     _fitted_attributes = PortableEstimator._fitted_attributes | {
-        *("_store", "_column_labels", "engine_", "device_", "categories_", "classes_", "n_iter_"),
-        *("loss_curve_", "validation_loss_curve_", "validation_scores_"),
+        "_store",
+        "_column_labels",
+        "engine_",
+        "device_",
+        "categories_",
+        "classes_",
+        "n_iter_",
+        "loss_curve_",
+        "validation_loss_curve_",
+        "validation_scores_",
     }
     device: str | torch.device
     _store: MemberStore
     _column_labels: list[str] | None  # Those of a frame whose labels were not strings.
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
+        """With ``reset``, remember X's columns. Otherwise check that they are those of training."""
         table = Table(X)
-        unnamed = table.names is None and not reset and not hasattr(self, "feature_names_in_")
-        if not (unnamed and table.shape[1] == self.n_features_in_):  # Then it would find nothing.
+        has_names = table.names is not None or hasattr(self, "feature_names_in_")
+        if reset or has_names or table.shape[1] != self.n_features_in_:  # Or it would find nothing.
             validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
+
         # scikit-learn keeps and compares only names that are strings.
-        labelled = table.names is not None and not any(isinstance(n, str) for n in table.names)
-        labels = list(map(str, table.names or ())) if labelled else None
+        labels = None
+        if table.names is not None and not any(isinstance(name, str) for name in table.names):
+            labels = [str(name) for name in table.names]
         if reset:
             self._column_labels = labels
         elif labels and self._column_labels:
@@ -109,11 +131,10 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
     def estimator_params_(self) -> list[dict[str, Any]]:
         """What each parameter that can be "auto" became, for each member."""
         check_is_fitted(self)
-        ensemble = self._store.ensemble
-        derived, fraction = ensemble.encoder.derived, self._store.model.results.validation_fraction
-        first = len(ensemble.encoder.own_n_levels)
-        codes = slice(first, first + len(derived.n_values))
-        return [_chosen(m, codes) | {"validation_fraction": fraction} for m in ensemble.members]
+        model = self._store.model
+        shared = {"validation_fraction": model.results.validation_fraction}
+        encoder = model.ensemble.encoder
+        return [_resolved_params(member, encoder) | shared for member in model.ensemble.members]
 
     @property
     def best_epochs_(self) -> np.ndarray:
@@ -125,12 +146,13 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share in the differences between the training rows' outputs."""
         check_is_fitted(self)
-        if (found := self._store.model.results.importances) is None:
+        importances = self._store.model.results.importances
+        if importances is None:
             raise AttributeError(
                 "feature_importances_ is measured in training, on members as they were built. This "
                 "model was changed, or is from sknest 0.1. Fit it again, or use sknest.explain."
             )
-        return found.copy()
+        return importances.copy()
 
     @property
     def nets_(self) -> list[Net]:
@@ -162,7 +184,8 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
         """
         check_is_fitted(self)
         with self._all_or_nothing():
-            store, name = self._store, "cpu"
+            store = self._store
+            name = "cpu"
             if device != "cpu":  # Serving on the CPU needs no torch.
                 from sknest._training.steps import device_for
 
@@ -195,8 +218,11 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
         return convert
 
     def _export_fitted(self) -> State:
-        columns: State = {"n_features": self.n_features_in_, "feature_names": self._feature_names()}
-        columns["column_labels"] = self._column_labels and list(self._column_labels)
+        columns = {
+            "n_features": self.n_features_in_,
+            "feature_names": self._feature_names(),
+            "column_labels": self._column_labels and list(self._column_labels),
+        }
         return columns | schema.write_model(self._store.model, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
@@ -204,9 +230,11 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
         self._import_feature_names(fitted)
         labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
         require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
-        self._column_labels, read = labels, ("n_features", "feature_names", "column_labels")
-        rest = {key: value for key, value in fitted.items() if key not in read}
-        model = schema.read_model(rest, self.n_features_in_)
+        self._column_labels = labels
+
+        column_keys = "n_features", "feature_names", "column_labels"
+        stored_model = {key: value for key, value in fitted.items() if key not in column_keys}
+        model = schema.read_model(stored_model, self.n_features_in_)
         classifies = model.ensemble.targets.loss.classifies
         require(classifies == is_classifier(self), "it has another's targets")
         self._set_fitted_attributes(MemberStore(model))
@@ -217,25 +245,31 @@ class FittedEstimator(PortableEstimator, EnsembleEstimator):
         return [name for name in names if hasattr(self, name)]
 
 
-def _chosen(member: MemberState, value_codes: slice) -> dict[str, Any]:
-    a, settings = member.architecture, member.settings
-    features, embeddings = a.find(FeatureActivations), a.find(Embeddings)
-    found = {
-        "hidden_layer_sizes": a.layers.hidden_layer_sizes,
-        "activation_init": a.layers.activation_init,
+def _resolved_params(member: MemberState, encoder: Encoder) -> dict[str, Any]:
+    """Read what each "auto" became from a member's architecture and settings."""
+    architecture = member.architecture
+    features = architecture.find(FeatureActivations)
+    embeddings = architecture.find(Embeddings)
+    first_value_code = len(encoder.own_n_levels)
+    value_codes = slice(first_value_code, first_value_code + len(encoder.derived.n_values))
+    params = {
+        "hidden_layer_sizes": architecture.layers.hidden_layer_sizes,
+        "activation_init": architecture.layers.activation_init,
         "feature_channels": features.n_channels if features else 0,
         "feature_knots": features.knots.shape[1] if features else None,
         "value_embeddings": bool(embeddings and any(embeddings.widths[value_codes])),
-        "target_statistics": a.find(LevelStatistics) is not None,
+        "target_statistics": architecture.find(LevelStatistics) is not None,
     }
-    found |= {name: getattr(settings, name) for name in _OF_ALL_SOLVERS}
-    for name in _OF_STOCHASTIC_SOLVERS:
-        found[name] = (
-            None if make_solver(settings.solver).is_full_batch else getattr(settings, name)
-        )
+
+    settings = member.settings
+    is_full_batch = make_solver(settings.solver).is_full_batch
+    for name in _SETTINGS_OF_ALL_SOLVERS:
+        params[name] = getattr(settings, name)
+    for name in _SETTINGS_OF_STOCHASTIC_SOLVERS:
+        params[name] = None if is_full_batch else getattr(settings, name)
     if not settings.early_stopping:
-        found["n_iter_no_change"] = None
-    return found
+        params["n_iter_no_change"] = None
+    return params
 
 
 def _with_names(X: Any, table: Table) -> Any:
@@ -243,7 +277,8 @@ def _with_names(X: Any, table: Table) -> Any:
     if table.names is None:
         return table
     if not hasattr(X, "iloc"):
-        validate_data(probe := BaseEstimator(), X, skip_check_array=True)
+        probe = BaseEstimator()
+        validate_data(probe, X, skip_check_array=True)
         if not hasattr(probe, "feature_names_in_"):
             # Older releases read names through a protocol that polars 2 lacks.
             protocol = SimpleNamespace(column_names=lambda: table.names)

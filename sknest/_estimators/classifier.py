@@ -89,12 +89,14 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
-        table, ensemble = self._fitted_table(X), self._store.ensemble
+        table = self._fitted_table(X)
+        ensemble = self._store.ensemble
         return ensemble.predict(table, ensemble.targets.decide)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""
-        table, ensemble = self._fitted_table(X), self._store.ensemble
+        table = self._fitted_table(X)
+        ensemble = self._store.ensemble
         return ensemble.predict(table, partial(ensemble.targets.loss.log_link, np))
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -120,8 +122,10 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
     def _weigh(self, y: np.ndarray, weight: np.ndarray, reference: Sample | None) -> np.ndarray:
         if self.class_weight is None:
             return weight
-        counted = (y, weight) if reference is None else (reference.all_y, reference.given_weight)
-        return weight * class_weights(self.class_weight, y, *counted)
+        if reference is None:
+            return weight * class_weights(self.class_weight, y, y, weight)
+        # Validation rows are balanced by the training rows' classes.
+        return weight * class_weights(self.class_weight, y, reference.all_y, reference.given_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

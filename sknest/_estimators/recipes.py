@@ -5,19 +5,20 @@ from typing import NamedTuple
 
 
 class Recipe(NamedTuple):
-    """The defaults are the plain recipe. The second group multiplies the rules of `auto`."""
+    """Values for the parameters that are left at "auto". The defaults are the plain recipe."""
 
     solver: str = "adamw"
-    depth: int = 2
-    channels: int = 4
-    knots: int = 17
-    start: str = "paper"
-    activation_rate: float = 0.5
-    dropout: float | None = None
-    sparsity: float = 0.0
-    values: bool = False
-    statistics: bool = False
+    depth: int = 2  # The hidden layers.
+    channels: int = 4  # feature_channels
+    knots: int = 17  # feature_knots
+    start: str = "paper"  # activation_init
+    activation_rate: float = 0.5  # activation_lr_factor
+    dropout: float | None = None  # None leaves it to the rule.
+    sparsity: float = 0.0  # input_sparsity, before the rule scales it.
+    values: bool = False  # value_embeddings
+    statistics: bool = False  # target_statistics
 
+    # These multiply what the rules in `auto` give.
     width: float = 1
     epochs: float = 1
     batch: int = 1
@@ -30,7 +31,7 @@ class Recipe(NamedTuple):
 
 
 _muon = partial(Recipe, "muon", knots=33, start="relu", activation_rate=1.5, batch=2)
-_calm = partial(_muon, start="paper", activation_rate=0.5)
+_muon_paper = partial(_muon, start="paper", activation_rate=0.5)
 
 # Each effort takes so many from the top.
 CLASSIFICATION = {
@@ -39,10 +40,10 @@ CLASSIFICATION = {
         depth=3, channels=8, knots=49, start="relu", dropout=0.1, sparsity=0.03, statistics=True,
         epochs=0.5, decay=2,
     ),
-    "shallow": _calm(
+    "shallow": _muon_paper(
         depth=1, dropout=0.35, values=True, width=1.5, epochs=0.5, rate=0.5, decay=0.5
     ),
-    "smooth": _calm(dropout=0.1, values=True, statistics=True, decay=3),
+    "smooth": _muon_paper(dropout=0.1, values=True, statistics=True, decay=3),
     "sparse": _muon(channels=2, knots=17, dropout=0.1, sparsity=0.15, statistics=True, decay=2),
     "steady": _muon(dropout=0.2, values=True, statistics=True, decay=2),
     "wide": _muon(knots=17, dropout=0.25, statistics=True, width=2, batch=4, decay=3),
@@ -56,7 +57,7 @@ CLASSIFICATION = {
     "plain": Recipe(),
 }  # fmt: skip
 REGRESSION = {
-    "shallow": _calm(
+    "shallow": _muon_paper(
         depth=1, knots=129, dropout=0.2, sparsity=0.03, values=True, statistics=True, batch=4,
         rate=4,
     ),
@@ -66,7 +67,7 @@ REGRESSION = {
     "plain": Recipe(),
     "steady": _muon(dropout=0.1, statistics=True, rate=2),
     "sparse": _muon(knots=17, sparsity=0.12, statistics=True, rate=2, decay=2),
-    "gentle": _calm(values=True, epochs=1.5, rate=0.4),
+    "gentle": _muon_paper(values=True, epochs=1.5, rate=0.4),
     "wide": _muon(depth=1, dropout=0.2, statistics=True, width=3, epochs=2, batch=4, decay=2),
     "fine": _muon(
         knots=97, start="zigzag", dropout=0.1, statistics=True, width=1.5, epochs=2, batch=4,

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from sklearn.utils.parallel import delayed
 
 from sknest._engines.stacked.engine import StackedEngine
 from sknest._model.isolation import ordinary_torch
@@ -20,6 +19,7 @@ from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
 from sknest._training.resources.budget import Allowance, Clock
+from sknest._training.resources.cost import Workload
 from sknest._training.select_engine import EngineChoice, select_engine
 
 
@@ -27,7 +27,7 @@ class DeviceRequest(NamedTuple):
     """What a remote worker needs to find its own device."""
 
     device: Any
-    workload: devices.Workload
+    workload: Workload
     n_workers: int
 
 
@@ -46,14 +46,14 @@ class MemberResult(NamedTuple):
     held_out_outputs: HeldOutOutputs | None
 
 
-def delayed_job(spec: JobSpec, folds: Sequence[Fold]) -> Any:
-    """Return the call for joblib. Its result is a list of `MemberResult`."""
+def job_arguments(spec: JobSpec, folds: Sequence[Fold]) -> list[Any]:
+    """Return the arguments of `run_job`."""
     # Dask sends a large argument once for all jobs, but only if it stands on its own.
-    arguments: list[Any] = []
+    arguments: list[Any] = [spec]
     for fold in folds:
         for rows in fold:
             arguments += [None, None] if rows is None else [rows.data, rows.index]
-    return delayed(_run_job)(spec, *arguments)
+    return arguments
 
 
 def _join_folds(arguments: Sequence[Any]) -> list[Fold]:
@@ -65,7 +65,7 @@ def _join_folds(arguments: Sequence[Any]) -> list[Fold]:
     return folds
 
 
-def _run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
+def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
     with spec.monitor.running(), ordinary_torch():
         clock = Clock(spec.allowance)
         engines = spec.engines

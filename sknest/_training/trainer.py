@@ -14,13 +14,14 @@ from sknest._rows.batches import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
 from sknest._training.epochs.scoring import ValidationScorer
-from sknest._training.job import DeviceRequest, JobSpec, MemberResult, delayed_job
+from sknest._training.job import DeviceRequest, JobSpec, MemberResult, job_arguments, run_job
 from sknest._training.kernel_warmup import warm_up
 from sknest._training.members.store import MemberStore
 from sknest._training.monitor import Monitor, Observer
 from sknest._training.plan import Plan, RunOptions
 from sknest._training.resources import devices, memory
 from sknest._training.resources.budget import Budget
+from sknest._training.resources.cost import Workload
 from sknest._training.resources.workers import Workers
 from sknest._training.select_engine import (
     EngineChoice,
@@ -91,7 +92,7 @@ def _place_members(
     nets = store.nets
     architectures = [net.architecture for net in nets]
     members = list(zip(architectures, plan.settings, strict=True))
-    workload = devices.Workload.of(members, len(data.y), stacks=not options.callbacks)
+    workload = Workload.of(members, len(data.y), stacks=not options.callbacks)
 
     workers = Workers.of(options.n_jobs, len(nets))
     if options.callbacks:  # They may not be made for threads.
@@ -171,8 +172,9 @@ def _run_jobs(
                 monitor=monitor,
                 device_request=placement.device_request,
             )
-            calls.append(delayed_job(spec, [folds[index] for index in job]))
-        for index, result in zip(indices, chain(*placement.workers.run(calls)), strict=True):
+            calls.append(job_arguments(spec, [folds[index] for index in job]))
+        job_results = placement.workers.run(run_job, calls)
+        for index, result in zip(indices, chain(*job_results), strict=True):
             nets[index] = result.net
             results[index] = result
 

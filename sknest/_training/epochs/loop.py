@@ -13,11 +13,9 @@ from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.members.snapshots import read_net
 from sknest._training.monitor import Monitor
 from sknest._training.resources.budget import Allowance, Clock
+from sknest._training.resources.cost import cautious_epoch_seconds
 from sknest._training.select_engine import select_engine
 
-# A first guess at an epoch's time: a product of a weight and a row, and a step's cost in those.
-_SECONDS_PER_PRODUCT = 2e-10
-_PRODUCTS_PER_STEP = 10**6
 _SHORTEST_EPOCH = 0.1  # A smaller share of one is not worth the validation that follows it.
 
 
@@ -47,9 +45,9 @@ class EpochLoop:
         self.engine = SingleMemberEngine(self.first.engine.kind(net, monitor.check))
 
         self.clock = clock or Clock(Allowance())
-        products_per_row = len(members) * net.architecture.n_parameters
-        products = len(self.first.train) * (products_per_row + _PRODUCTS_PER_STEP / net.batch_size)
-        self.clock.expect(net.max_epochs, products * _SECONDS_PER_PRODUCT)
+        n_parameters = len(members) * net.architecture.n_parameters
+        seconds = cautious_epoch_seconds(n_parameters, len(self.first.train), net.batch_size)
+        self.clock.expect(net.max_epochs, seconds)
 
     def run(self) -> str:
         """Train, and return the name of the engine that ran last."""

@@ -113,39 +113,50 @@ class Net(EditableNet):
 
     def move(self, name: str) -> None:
         """From the CPU, the net may go on to a machine that lacks the former device."""
-        before, device = torch.device(self.device), torch.device(name)
+        device = torch.device(name)
+        stays_on_cpu = torch.device(self.device).type == device.type == "cpu"
         self.device = device
         # A user may have moved the module, and not its optimiser.
-        if before.type == device.type == "cpu" and all(p.is_cpu for p in self.module_.parameters()):
+        if stays_on_cpu and all(weight.is_cpu for weight in self.module_.parameters()):
             return
         with ordinary_torch():
             self.module_.to(device)
             if isinstance(self.criterion_, torch.nn.Module):
                 self.criterion_.to(device)
-            for _, callback in self.callbacks_ if device.type == "cpu" else ():
-                _move_values(vars(callback), device)  # Such as an average of the weights.
+            if device.type == "cpu":
+                for _, callback in self.callbacks_:
+                    _move_values(vars(callback), device)  # Such as an average of the weights.
             # Loading puts each part of the state where this optimiser wants it.
             self.optimizer_.load_state_dict(self.optimizer_.state_dict())
 
     def record_loss(self, prefix: str, loss: float, n_batches: int) -> None:
+        """Write an epoch's loss into the history, with skorch's flag for whether it is the best."""
+        key = f"{prefix}_loss"
+        is_best = loss < self._lowest_earlier_loss(key)
+        self.history[-1].update(
+            {key: loss, f"{key}_best": is_best, f"{prefix}_batch_count": n_batches}
+        )
+
+    def _lowest_earlier_loss(self, key: str) -> float:
         """Only the epochs since the last call are read, so a long history costs nothing."""
-        key, n_earlier = f"{prefix}_loss", len(self.history) - 1
+        n_earlier = len(self.history) - 1
         n_read, lowest = self.best_losses_.get(key, (0, math.inf))
         if n_read > n_earlier:  # The history was cut.
             n_read, lowest = 0, math.inf
-        *unread, last = self.history[n_read:]
-        lowest = min([lowest, *(epoch.get(key, math.inf) for epoch in unread)])
+        for index in range(n_read, n_earlier):
+            lowest = min(lowest, self.history[index].get(key, math.inf))
         self.best_losses_ = {**self.best_losses_, key: (n_earlier, lowest)}
-        last.update({key: loss, f"{key}_best": loss < lowest, f"{prefix}_batch_count": n_batches})
+        return lowest
 
-    def merge_last_epochs(self, sizes: list[int]) -> None:
+    def merge_last_epochs(self, block_sizes: list[int]) -> None:
         """Leave one record for a pass whose blocks, of these sizes, were each an epoch."""
-        parts = self.history[-len(sizes) :]
-        del self.history[-len(sizes) :]
-        duration, n_batches = (sum(p[key] for p in parts) for key in ("dur", "train_batch_count"))
-        self.history.append(parts[-1] | {"epoch": len(self.history) + 1, "dur": duration})
-        loss = float(np.average([part["train_loss"] for part in parts], weights=sizes))
-        self.record_loss("train", loss, n_batches)
+        records = self.history[-len(block_sizes) :]
+        del self.history[-len(block_sizes) :]
+        duration = sum(record["dur"] for record in records)
+        n_batches = sum(record["train_batch_count"] for record in records)
+        loss = np.average([record["train_loss"] for record in records], weights=block_sizes)
+        self.history.append(records[-1] | {"epoch": len(self.history) + 1, "dur": duration})
+        self.record_loss("train", float(loss), n_batches)
 
     def has_batch_callbacks(self) -> bool:
         return any(map(needs_batches, self.callbacks_))
@@ -173,10 +184,11 @@ class Net(EditableNet):
             if not training:  # Even without shuffling, it would draw from the global generator.
                 loader.generator = torch.Generator()
             return loader
-        a, device = self.architecture, torch.device(self.device)
+        device = torch.device(self.device)
         if training and not self.solver.is_full_batch:
-            return Batches(dataset, self.batch_size, device, 2 if a.layers.batch_norm else 1)
-        return Batches(dataset, a.chunk_rows, device)
+            min_rows = 2 if self.architecture.layers.batch_norm else 1
+            return Batches(dataset, self.batch_size, device, min_rows)
+        return Batches(dataset, self.architecture.chunk_rows, device)
 
     def infer(self, x: Any, **fit_params: Any) -> Tensor:
         x = x["X"] if isinstance(x, Mapping) else x
@@ -185,13 +197,18 @@ class Net(EditableNet):
     def get_loss(
         self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
-        weight, y = X["weight"] if isinstance(X, Mapping) else None, y_true.to(y_pred)
+        weight = X["weight"] if isinstance(X, Mapping) else None
+        y = y_true.to(y_pred)
         if isinstance(self.criterion_, Criterion):
             return self.criterion_(y_pred, y, weight)
+        return self._loss_of_users_criterion(y_pred, y, weight)
+
+    def _loss_of_users_criterion(self, y_pred: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
         y = y.flatten().long() if isinstance(self.loss, Softmax) else y.reshape(len(y), -1)
         # Validation scores its rows on the host, but the criterion may have tensors on a GPU.
-        own = tensors(self.criterion_) if isinstance(self.criterion_, torch.nn.Module) else {}
-        device = next(iter(own.values()), y_pred).device
+        device = y_pred.device
+        if isinstance(self.criterion_, torch.nn.Module):
+            device = next(iter(tensors(self.criterion_).values()), y_pred).device
         losses = self.criterion_(y_pred.to(device), y.to(device)).to(y_pred.device)
         if weight is None:
             return losses.mean()
@@ -239,5 +256,7 @@ def _link(loss: Loss, outputs: Tensor) -> Tensor:
 
 def _move_values(named: dict[Any, Any], device: torch.device) -> None:
     """Move the tensors that no module or optimiser moves, in this dict and in those that it has."""
-    for each in named, *(value for value in named.values() if isinstance(value, dict)):
-        each.update({key: t.to(device) for key, t in each.items() if type(t) is Tensor})
+    inner_dicts = [value for value in named.values() if isinstance(value, dict)]
+    for items in [named, *inner_dicts]:
+        moved = {key: value.to(device) for key, value in items.items() if type(value) is Tensor}
+        items.update(moved)

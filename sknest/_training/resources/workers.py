@@ -2,14 +2,15 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import joblib
 import torch
 from joblib.parallel import get_active_backend
-from sklearn.utils.parallel import Parallel
+from sklearn import config_context, get_config
+from sklearn.utils import parallel
 from threadpoolctl import ThreadpoolController
 
 
@@ -41,8 +42,22 @@ class Workers(NamedTuple):
         """Lower the count, unless a user chose it."""
         return self._replace(size=max(min(count, self.size), 1)) if self.is_automatic else self
 
-    def run(self, calls: Iterable[Any]) -> list[Any]:
-        return Parallel(n_jobs=self.size, prefer="threads")(calls)
+    def run(self, function: Callable[..., Any], calls: Iterable[Sequence[Any]]) -> list[Any]:
+        """Call the function with each sequence of arguments, under scikit-learn's configuration."""
+        if self.are_remote:
+            jobs = (parallel.delayed(function)(*arguments) for arguments in calls)
+            return parallel.Parallel(n_jobs=self.size, prefer="threads")(jobs)
+
+        # scikit-learn's Parallel empties and refills the warning filters around each call. Threads
+        # share those, and would leave them changed.
+        config = get_config()
+
+        def call_with_config(*arguments: Any) -> Any:
+            with config_context(**config):
+                return function(*arguments)
+
+        jobs = (joblib.delayed(call_with_config)(*arguments) for arguments in calls)
+        return joblib.Parallel(n_jobs=self.size, prefer="threads")(jobs)
 
 
 def free_cores() -> int:

@@ -27,7 +27,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(CompiledEngine, "train_epoch", timed)
     monkeypatch.setattr(budget, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr("sknest._training.epochs.loop._SECONDS_PER_PRODUCT", 1e-6)
+    monkeypatch.setattr("sknest._training.resources.cost._SAFETY_FACTOR", 10_000)
     return clock
 
 

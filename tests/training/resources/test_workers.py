@@ -4,15 +4,17 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 
 import joblib
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import cross_val_score
 from skorch.callbacks import Callback
 from threadpoolctl import threadpool_limits
 
-from sknest._training import job, trainer
+from sknest._training import trainer
 from sknest._training.resources import workers
 from tests.small import plane, regressor
 
@@ -24,7 +26,7 @@ def teams(monkeypatch):
     """The workers of each fit, on a machine of three cores where any work is worth a thread."""
     sizes, run = [], workers.Workers.run
     monkeypatch.setattr(
-        workers.Workers, "run", lambda w, calls: sizes.append(w.size) or run(w, calls)
+        workers.Workers, "run", lambda w, *args: sizes.append(w.size) or run(w, *args)
     )
     monkeypatch.setattr(workers, "_physical_cores", lambda: 3)
     monkeypatch.setattr(trainer, "_SECONDS_FOR_A_THREAD", 1e-9)
@@ -38,9 +40,11 @@ def fit(limit, **params):
 
 
 def test_the_threads_follow_the_limit_and_the_cores_and_change_nothing(teams, monkeypatch):
-    threads, train = set(), job._run_job
+    threads, train = set(), trainer.run_job
     first = fit(1).predict(X)
-    monkeypatch.setattr(job, "_run_job", lambda *a: threads.add(threading.get_ident()) or train(*a))
+    monkeypatch.setattr(
+        trainer, "run_job", lambda *a: threads.add(threading.get_ident()) or train(*a)
+    )
     for limit in 2, 8:
         assert_array_equal(fit(limit).predict(X), first)
     assert teams == [1, 2, 3]
@@ -149,3 +153,17 @@ assert os.wait()[1] == 0
 def test_a_forked_child_fits_as_its_parent_does():
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
     subprocess.run([sys.executable, "-c", FIT_IN_A_CHILD], check=True, env=environment)
+
+
+def test_threads_share_the_callers_configuration_and_leave_the_warning_filters_alone():
+    both_are_running = threading.Barrier(2)
+
+    def look():
+        both_are_running.wait(timeout=60)
+        return warnings.filters, sklearn.get_config()["assume_finite"]
+
+    filters = warnings.filters
+    with sklearn.config_context(assume_finite=True):
+        seen = workers.Workers(2).run(look, [(), ()])
+    assert all(theirs is filters and assume_finite for theirs, assume_finite in seen)
+    assert warnings.filters is filters
