@@ -10,6 +10,8 @@ from sknest._rows.batches import Batches
 
 
 class FullBatchEngine(EagerEngine):
+    """An epoch is one iteration of the solver."""
+
     def __init__(self, net: NeuralNet, check_cancelled: Callable[[], None]) -> None:
         super().__init__(net, check_cancelled)
         self.solver = net.solver  # This instance keeps its state until the call ends.

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from sknest._engines.base import MultiMemberEngine
 from sknest._engines.eager import EagerEngine
 from sknest._model.member import tensors
 from sknest._rows.batches import Batches
 
 
-class SingleMemberEngine:
-    """Lets the epoch loop treat one member as it treats a `StackedEngine`."""
+class SingleMemberEngine(MultiMemberEngine):
+    """Wraps an `EagerEngine`, or a subclass of it. The caller opens the wrapped engine."""
 
     def __init__(self, engine: EagerEngine) -> None:
         self.engine = engine
@@ -33,7 +34,6 @@ class SingleMemberEngine:
         return [self.engine.outputs(batches[0])]
 
     def unreported_outputs(self, batches: Sequence[Batches]) -> list[np.ndarray]:
-        """Return `outputs` without telling the callbacks, which would take them for validation."""
         report_batches = self.engine.report_batches
         self.engine.report_batches = False
         try:

@@ -3,20 +3,16 @@
 Samples are compared with three knots in each pass, and take the line past the last knot below them.
 A piece's sums are those past its first knot less those past its second. If it has no samples these
 are equal to the bit, so a distant knot costs no precision.
+
+A ``table`` is one level of `pieces.PieceTables`, and ``knot_count`` an array of its one count.
 """
 
 import numpy as np
 from numpy import ndarray
 
+from sknest._kernels.decorators import kernel, taped
 from sknest._kernels.dense import GRADIENT, VALUE
-from sknest._kernels.jit import kernel, taped
-from sknest._kernels.pieces import (
-    INTERCEPT,
-    INTERCEPT_GRADIENT,
-    KNOT,
-    SLOPE,
-    SLOPE_GRADIENT,
-)
+from sknest._kernels.pieces import INTERCEPT, INTERCEPT_GRADIENT, KNOT, SLOPE, SLOPE_GRADIENT
 from sknest._kernels.simd import (
     LANES,
     fill,
@@ -25,18 +21,19 @@ from sknest._kernels.simd import (
     load,
     maximum,
     store,
-    total,
+    sum_lanes,
     where_positive,
 )
-from sknest._kernels.views import rows
+from sknest._kernels.views import slice_rows
 
-_ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
+_BLOCK_ROWS = 16  # Rows of a fused call that are summed in the working precision before float64.
 TERM = np.dtype([("target", np.int64), ("param", np.int64), ("coefficient", np.float64)])
 """One term of the sparse linear map from ``params`` to the weights of the activations."""
 
 
 @taped
-def read_weights(params: ndarray, terms: ndarray, fixed: ndarray, weights: ndarray) -> None:
+def weights_forward(params: ndarray, terms: ndarray, fixed: ndarray, weights: ndarray) -> None:
+    """Set the activations' flat ``weights`` to their ``fixed`` part plus all the terms."""
     for k in range(len(weights)):
         weights[k] = fixed[k]
     for k in range(len(terms)):
@@ -44,51 +41,58 @@ def read_weights(params: ndarray, terms: ndarray, fixed: ndarray, weights: ndarr
 
 
 @taped
-def credit_weights(params: ndarray, terms: ndarray, gradients: ndarray) -> None:
+def weights_backward(params: ndarray, terms: ndarray, gradients: ndarray) -> None:
+    """Add the ``gradients`` of the activations' weights to those of the parameters behind them."""
     for k in range(len(terms)):
         params[GRADIENT, terms[k].param] += terms[k].coefficient * gradients[terms[k].target]
 
 
 @taped
-def relu_forward(x: ndarray, out: ndarray, n: int) -> None:
+def relu_forward(x: ndarray, out: ndarray, n_padded: int) -> None:
     for row in range(len(x)):
-        for column in range(0, n, LANES):
+        for column in range(0, n_padded, LANES):
             store(out, row, column, maximum(load(x, row, column), 0.0))
 
 
 @taped
-def relu_backward(x: ndarray, g: ndarray, out: ndarray, n: int) -> None:
+def relu_backward(x: ndarray, grad: ndarray, x_grad: ndarray, n_padded: int) -> None:
     for row in range(len(x)):
-        for column in range(0, n, LANES):
-            store(out, row, column, where_positive(load(x, row, column), load(g, row, column)))
+        for column in range(0, n_padded, LANES):
+            passed = where_positive(load(x, row, column), load(grad, row, column))
+            store(x_grad, row, column, passed)
 
 
 @kernel
-def _past(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
-    """Return knot ``k``, and the line to its right. Past the end, no sample lies there."""
+def _line_past(table: ndarray, n_knots: int, k: int) -> tuple[float, float, float]:
+    """Return knot ``k``, and the slope and intercept to its right. Spare knots are infinite."""
     if k >= n_knots:
         return np.inf, 0.0, 0.0
     return table[KNOT, k], table[SLOPE, k + 1], table[INTERCEPT, k + 1]
 
 
 @taped
-def table_forward(table: ndarray, count: ndarray, x: ndarray, out: ndarray, n: int) -> None:
-    n_knots, slope, intercept = count[0], table[SLOPE, 0], table[INTERCEPT, 0]
+def table_forward(
+    table: ndarray, knot_count: ndarray, x: ndarray, out: ndarray, n_padded: int
+) -> None:
+    n_knots = knot_count[0]
+    first_slope = table[SLOPE, 0]
+    first_intercept = table[INTERCEPT, 0]
     for k in range(0, max(n_knots, 1), 3):
-        knot0, slope0, intercept0 = _past(table, n_knots, k)
-        knot1, slope1, intercept1 = _past(table, n_knots, k + 1)
-        knot2, slope2, intercept2 = _past(table, n_knots, k + 2)
+        knot0, slope0, intercept0 = _line_past(table, n_knots, k)
+        knot1, slope1, intercept1 = _line_past(table, n_knots, k + 1)
+        knot2, slope2, intercept2 = _line_past(table, n_knots, k + 2)
         for row in range(len(x)):
-            for column in range(0, n, LANES):
-                v = load(x, row, column)
-                y = load(out, row, column) if k else fma(v, slope, intercept)
-                y = if_above(v, knot0, fma(v, slope0, intercept0), y)
-                y = if_above(v, knot1, fma(v, slope1, intercept1), y)
-                store(out, row, column, if_above(v, knot2, fma(v, slope2, intercept2), y))
+            for column in range(0, n_padded, LANES):
+                values = load(x, row, column)
+                y = load(out, row, column) if k else fma(values, first_slope, first_intercept)
+                y = if_above(values, knot0, fma(values, slope0, intercept0), y)
+                y = if_above(values, knot1, fma(values, slope1, intercept1), y)
+                y = if_above(values, knot2, fma(values, slope2, intercept2), y)
+                store(out, row, column, y)
 
 
 @kernel
-def _credit(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -> None:
+def _move_sums(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -> None:
     """Move the sums of the samples past knot ``k`` from the piece before it to the next."""
     if k < n_knots:
         table[SLOPE_GRADIENT, k] -= sum_gx
@@ -99,52 +103,72 @@ def _credit(table: ndarray, n_knots: int, k: int, sum_g: float, sum_gx: float) -
 
 @taped
 def table_backward(
-    table: ndarray, count: ndarray, x: ndarray, g: ndarray, out: ndarray, n: int
+    table: ndarray, knot_count: ndarray, x: ndarray, grad: ndarray, x_grad: ndarray, n_padded: int
 ) -> None:
-    """Set ``out`` to the gradient of ``x``, and add to the gradients of the table."""
-    n_knots, first = count[0], fill(x, table[SLOPE, 0])
+    """Set the gradient of ``x``, and add to the gradients of the table."""
+    n_knots = knot_count[0]
+    first_slope = fill(x, table[SLOPE, 0])
     for k in range(0, max(n_knots, 1), 3):
-        knot0, slope0, _ = _past(table, n_knots, k)
-        knot1, slope1, _ = _past(table, n_knots, k + 1)
-        knot2, slope2, _ = _past(table, n_knots, k + 2)
-        sum_g = sum_gx = g0 = gx0 = g1 = gx1 = g2 = gx2 = fill(x, 0.0)
+        knot0, slope0, _ = _line_past(table, n_knots, k)
+        knot1, slope1, _ = _line_past(table, n_knots, k + 1)
+        knot2, slope2, _ = _line_past(table, n_knots, k + 2)
+        # The sums of g and of g * x: over all samples, and over those past each of the knots.
+        sum_g = sum_g0 = sum_g1 = sum_g2 = fill(x, 0.0)
+        sum_gx = sum_gx0 = sum_gx1 = sum_gx2 = fill(x, 0.0)
         for row in range(len(x)):
-            for column in range(0, n, LANES):
-                v, u = load(x, row, column), load(g, row, column)
-                # Until the last pass, out holds each sample's slope so far.
-                slope = load(out, row, column) if k else first
-                slope = if_above(v, knot1, slope1, if_above(v, knot0, slope0, slope))
-                slope = if_above(v, knot2, slope2, slope)
-                store(out, row, column, slope if k + 3 < n_knots else slope * u)
+            for column in range(0, n_padded, LANES):
+                values = load(x, row, column)
+                g = load(grad, row, column)
+                # Until the last pass, x_grad holds each sample's slope so far.
+                slope = load(x_grad, row, column) if k else first_slope
+                slope = if_above(values, knot0, slope0, slope)
+                slope = if_above(values, knot1, slope1, slope)
+                slope = if_above(values, knot2, slope2, slope)
+                store(x_grad, row, column, slope if k + 3 < n_knots else slope * g)
                 if k == 0:
-                    sum_g, sum_gx = sum_g + u, fma(u, v, sum_gx)
-                g0, gx0 = if_above(v, knot0, g0 + u, g0), if_above(v, knot0, fma(u, v, gx0), gx0)
-                g1, gx1 = if_above(v, knot1, g1 + u, g1), if_above(v, knot1, fma(u, v, gx1), gx1)
-                g2, gx2 = if_above(v, knot2, g2 + u, g2), if_above(v, knot2, fma(u, v, gx2), gx2)
-        table[SLOPE_GRADIENT, 0] += total(sum_gx)
-        table[INTERCEPT_GRADIENT, 0] += total(sum_g)
-        _credit(table, n_knots, k, total(g0), total(gx0))
-        _credit(table, n_knots, k + 1, total(g1), total(gx1))
-        _credit(table, n_knots, k + 2, total(g2), total(gx2))
+                    sum_g = sum_g + g
+                    sum_gx = fma(g, values, sum_gx)
+                sum_g0 = if_above(values, knot0, sum_g0 + g, sum_g0)
+                sum_gx0 = if_above(values, knot0, fma(g, values, sum_gx0), sum_gx0)
+                sum_g1 = if_above(values, knot1, sum_g1 + g, sum_g1)
+                sum_gx1 = if_above(values, knot1, fma(g, values, sum_gx1), sum_gx1)
+                sum_g2 = if_above(values, knot2, sum_g2 + g, sum_g2)
+                sum_gx2 = if_above(values, knot2, fma(g, values, sum_gx2), sum_gx2)
+        table[SLOPE_GRADIENT, 0] += sum_lanes(sum_gx)
+        table[INTERCEPT_GRADIENT, 0] += sum_lanes(sum_g)
+        _move_sums(table, n_knots, k, sum_lanes(sum_g0), sum_lanes(sum_gx0))
+        _move_sums(table, n_knots, k + 1, sum_lanes(sum_g1), sum_lanes(sum_gx1))
+        _move_sums(table, n_knots, k + 2, sum_lanes(sum_g2), sum_lanes(sum_gx2))
 
 
 @taped
 def fused_forward(tables: ndarray, n_knots: ndarray, x: ndarray, out: ndarray) -> None:
-    """Apply function ``f`` to the matrix ``x[f]``."""
-    top = tables.shape[1] - 1
-    for f in range(len(x)):
-        table, count = tables[f, top], rows(n_knots[f], top, 1)
-        for row in range(0, x.shape[1], _ROWS):
-            size = min(_ROWS, x.shape[1] - row)
-            table_forward(table, count, rows(x[f], row, size), rows(out[f], row, size), x.shape[2])
+    """Apply each function to its own matrix. ``x`` has shape (n_functions, n_rows, n_padded)."""
+    top_level = tables.shape[1] - 1
+    n_functions, n_rows, n_padded = x.shape
+    for function in range(n_functions):
+        table = tables[function, top_level]
+        knot_count = slice_rows(n_knots[function], top_level, 1)
+        for row in range(0, n_rows, _BLOCK_ROWS):
+            size = min(_BLOCK_ROWS, n_rows - row)
+            x_block = slice_rows(x[function], row, size)
+            out_block = slice_rows(out[function], row, size)
+            table_forward(table, knot_count, x_block, out_block, n_padded)
 
 
 @taped
-def fused_backward(tables: ndarray, n_knots: ndarray, x: ndarray, g: ndarray, out: ndarray) -> None:
-    top, n = tables.shape[1] - 1, x.shape[2]
-    for f in range(len(x)):
-        table, count = tables[f, top], rows(n_knots[f], top, 1)
-        for row in range(0, x.shape[1], _ROWS):
-            size = min(_ROWS, x.shape[1] - row)
-            block, result = rows(x[f], row, size), rows(out[f], row, size)
-            table_backward(table, count, block, rows(g[f], row, size), result, n)
+def fused_backward(
+    tables: ndarray, n_knots: ndarray, x: ndarray, grad: ndarray, x_grad: ndarray
+) -> None:
+    """Apply `table_backward` to the same blocks as `fused_forward`."""
+    top_level = tables.shape[1] - 1
+    n_functions, n_rows, n_padded = x.shape
+    for function in range(n_functions):
+        table = tables[function, top_level]
+        knot_count = slice_rows(n_knots[function], top_level, 1)
+        for row in range(0, n_rows, _BLOCK_ROWS):
+            size = min(_BLOCK_ROWS, n_rows - row)
+            x_block = slice_rows(x[function], row, size)
+            grad_block = slice_rows(grad[function], row, size)
+            x_grad_block = slice_rows(x_grad[function], row, size)
+            table_backward(table, knot_count, x_block, grad_block, x_grad_block, n_padded)

@@ -1,103 +1,137 @@
-"""How kernels are compiled."""
+"""Whether kernels can run with the installed Numba.
 
-import functools
-import hashlib
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from pickle import UnpicklingError
-from typing import Any, ClassVar
+A `Tape` calls kernels by address, so it relies on how Numba passes arguments between its own
+functions. That is no public promise. So on first use in a process, one small tape is played and its
+result is compared with what was sent.
+"""
+
+import threading
+from typing import NamedTuple
 
 import numba
-from numba.extending import typeof_impl
+import numpy as np
+from numpy import ndarray
+from numpy.typing import DTypeLike
 
-Record = Any
-"""One element of a structured array, whose fields a kernel reads as attributes."""
-
-_njit: Any = numba.njit  # Its stubs lack the options below.
-
-# No fastmath, which would let the compiler assume that a diverged value is finite.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-
-CHECKS_BOUNDS = bool(getattr(numba.config, "BOUNDSCHECK", False))
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES + bytes([CHECKS_BOUNDS])).hexdigest()[:10]
+from sknest._kernels.decorators import taped
+from sknest._kernels.simd import padded
+from sknest._kernels.tape import Batch, Tape
+from sknest._utils.warn import warn
 
 
 def can_compile() -> bool:
-    """Tell whether kernels can run. With Numba's JIT disabled they cannot, not even as Python."""
-    return not getattr(numba.config, "DISABLE_JIT", False)
+    """Tell whether kernels can run. They have no form that runs as plain Python."""
+    return obstacle() is None
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other kernels call. Calling it from Python would crash.
-
-    Numba compiles a kernel again for each literal argument, so pass ``np.int64(1)`` and not ``1``.
-    """
-    return _njit(function, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def _seals(folder: str) -> dict[Path, Path]:
-    """Pair each cache file with an empty file that is named after its checksum."""
-    paths = Path(folder).glob(f"*_{_DIGEST}-*.nb[ci]")
-    return {path: Path(f"{path}.{zlib.crc32(path.read_bytes()):x}") for path in paths}
+def obstacle() -> str | None:
+    """Name what keeps kernels from running. The first call warns if Numba's version is at fault."""
+    if getattr(numba.config, "DISABLE_JIT", False):
+        return "Numba's compiler turned off by NUMBA_DISABLE_JIT"
+    fault = _TAPE_CHECK.fault()
+    if fault is None:
+        return None
+    return f"Numba {numba.__version__}, which failed the check of calls by address ({fault})"
 
 
-@functools.cache
-def _drop_damaged(folder: str) -> None:
-    """Numba runs what it finds unchecked, so damaged machine code would crash the process."""
-    for name in {p.name.split("-")[0] for p, seal in _seals(folder).items() if not seal.exists()}:
-        for path in Path(folder).glob(f"{name}-*"):
-            path.unlink(missing_ok=True)
+class _TapeCheck:
+    """Plays the test tape once, however many threads ask, and remembers what went wrong."""
 
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._has_run = False
+        self._fault: str | None = None
 
-class entry_point:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    def fault(self) -> str | None:
+        if not self._has_run:
+            with self._lock:
+                if not self._has_run:
+                    self._run()
+        return self._fault
 
-    use_cache = True  # For all entry points at once, because one may call another.
-    options: ClassVar[dict[str, Any]] = _OPTIONS | {"nogil": True}
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        # Numba's cache watches only the function's own file, and would miss a change to a callee.
-        function.__qualname__ += f"_{_DIGEST}"
-        self.cached = self.uncached = _njit(function, **self.options)
-        with suppress(RuntimeError):  # No folder for a cache is writable.
-            self.cached = _njit(function, cache=True, **self.options)
-
-    def __call__(self, *args: Any) -> Any:
-        return self._with_any_cache(lambda dispatcher: dispatcher(*args))
-
-    def compiled_for(self, argument_types: tuple[Any, ...]) -> Any:
-        def find(dispatcher: Any) -> Any:
-            dispatcher.compile(argument_types)  # Cached under the same key as a kernel's call.
-            return dispatcher.overloads[argument_types]
-
-        return self._with_any_cache(find)
-
-    def _with_any_cache(self, use: Callable[[Any], Any]) -> Any:
-        if not (self.use_cache and (stats := self.cached.stats).cache_path):
-            return use(self.uncached)
-        n_misses = len(stats.cache_misses)
+    def _run(self) -> None:
         try:
-            _drop_damaged(stats.cache_path)
-            result = use(self.cached)
-        except (OSError, EOFError, UnpicklingError):  # No kernel raises these, so none has run.
-            entry_point.use_cache = False
-            return use(self.uncached)
-        if len(self.cached.stats.cache_misses) > n_misses:
-            with suppress(OSError):
-                for seal in _seals(stats.cache_path).values():
-                    seal.touch()
-        return result
+            _play_test_tape()
+        except Exception as error:  # Another Numba could fail in any way.
+            first_line = str(error).strip().partition("\n")[0]
+            self._fault = f"{type(error).__name__}: {first_line}".removesuffix(".")
+        self._has_run = True  # Before the warning, which a filter may turn into an error.
+        if self._fault is not None:
+            warn(
+                f"sknest cannot call its compiled kernels with Numba {numba.__version__} "
+                f"({self._fault}). It uses torch instead, which is slower. To get the kernels "
+                "back, upgrade sknest or install an earlier Numba."
+            )
 
 
-class taped(entry_point):
-    """Compile a function that a `Tape` calls, or another kernel. It returns nothing."""
-
-    options: ClassVar[dict[str, Any]] = _OPTIONS | {"no_cpython_wrapper": True}
+_TAPE_CHECK = _TapeCheck()
 
 
-@typeof_impl.register(entry_point)
-def _type_as_callee(callee: entry_point, context: Any) -> Any:
-    return numba.typeof(callee.cached if callee.use_cache else callee.uncached)
+class _MixedArguments(NamedTuple):
+    cube: ndarray
+    number: int
+    records: ndarray
+
+
+@taped
+def _echo(
+    received: ndarray,
+    step: int,
+    first: int,
+    n_samples: int,
+    n_padded: int,
+    matrix: ndarray,
+    mixed: _MixedArguments,
+    pair: tuple[ndarray, ndarray],
+    last: int,
+) -> None:
+    """Write down what arrived. It takes 21 words, and no processor passes more than 8 in registers.
+
+    It has no loop, and only small fixed indices, so that wrong arguments do no harm.
+    """
+    received[0] = step
+    received[1] = first
+    received[2] = n_samples
+    received[3] = n_padded
+    received[4] = len(matrix)
+    received[5] = matrix[1, 1]
+    received[6] = len(mixed.cube)
+    received[7] = mixed.cube.shape[1]
+    received[8] = mixed.cube[0, 1, 1]
+    received[9] = mixed.number
+    received[10] = mixed.records[1].value
+    received[11] = len(pair[0])
+    received[12] = pair[1][2]
+    received[13] = last
+
+
+def _play_test_tape() -> None:
+    """Pass every kind of argument to a kernel, and raise unless all arrive as they were sent."""
+    received = _counting_array((14,), np.float64, start=0)
+    matrix = _counting_array((2, 3), np.float32, start=100)
+    cube = _counting_array((4, 5, 6), np.float64, start=200)
+    records = _counting_array((7,), [("index", np.int64), ("value", np.float64)], start=300)
+    pair = _counting_array((9,), np.int32, start=400), _counting_array((10,), np.int32, start=500)
+
+    tape = Tape()
+    batch = Batch.STEP, Batch.FIRST, Batch.SIZE, Batch.PADDED
+    tape.add(_echo, received, *batch, matrix, _MixedArguments(cube, 13, records), pair, -3)
+    tape.play(edges=[0, 11, 23])  # The second batch overwrites what the first wrote.
+
+    sent = [1, 11, 12, padded(12)]
+    sent += [len(matrix), matrix[1, 1]]
+    sent += [len(cube), cube.shape[1], cube[0, 1, 1], 13, records["value"][1]]
+    sent += [len(pair[0]), pair[1][2], -3]
+    if received.tolist() != sent:
+        raise ValueError("A kernel received other arguments than it was sent.")
+
+
+def _counting_array(shape: tuple[int, ...], dtype: DTypeLike, start: int) -> ndarray:
+    """Return an array that counts up from ``start``, and has spare memory on both sides.
+
+    So a kernel that mixes up its arrays or their shapes still touches only memory of ours.
+    """
+    margin = 256
+    size = int(np.prod(shape))
+    memory = np.arange(start - margin, start + size + margin).astype(dtype)
+    return memory[margin : margin + size].reshape(shape)

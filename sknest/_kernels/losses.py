@@ -1,6 +1,7 @@
 """The losses, with their gradients.
 
-Each adds the weighted losses of a batch to ``tally[0]``, and sets ``g`` to their mean's gradient.
+Each adds the weighted losses of a batch to ``targets.loss_sum[0]``, and sets ``grad`` to the
+gradient of their mean. ``outputs`` and ``grad`` have the shape (n_outputs, capacity).
 """
 
 import math
@@ -8,46 +9,61 @@ from typing import NamedTuple
 
 from numpy import ndarray
 
-from sknest._kernels.jit import kernel, taped
+from sknest._kernels.decorators import kernel, taped
 from sknest._kernels.simd import TILE, fill_wide, store
-from sknest._kernels.views import like
+from sknest._kernels.views import cast_like
 
-ELEMENTWISE = ("sigmoid", "squared_error", "absolute_error", "poisson", "quantile", "tweedie")
-_SIGMOID, _SQUARED, _ABSOLUTE, _POISSON, _QUANTILE, _TWEEDIE = range(len(ELEMENTWISE))
-_NEGLIGIBLE = -40.0  # Smaller exponents would send slow subnormal numbers through every product.
+# The kinds of loss that `elementwise` knows.
+SIGMOID = 0
+SQUARED_ERROR = 1
+ABSOLUTE_ERROR = 2
+POISSON = 3
+QUANTILE = 4
+TWEEDIE = 5
+
+_MIN_EXPONENT = -40.0  # Smaller ones would send slow subnormal numbers through every product.
 
 
 class LossInputs(NamedTuple):
-    y: ndarray
-    weight: ndarray
-    tally: ndarray
+    y: ndarray  # (n_rows, n_targets)
+    weight: ndarray  # (n_rows,)
+    loss_sum: ndarray  # (1,)
 
 
 @kernel
-def _integral(rate: float, z: float) -> float:
+def _exp_integral(rate: float, z: float) -> float:
+    """Integrate ``exp(rate * t)`` from 0 to z."""
     return math.expm1(rate * z) / rate if rate else z
 
 
 @kernel
-def _elementwise(
+def _loss_and_slope(
     kind: int, option: float, softness: float, output: float, y: float
 ) -> tuple[float, float]:
     """Return the loss of one output and its derivative."""
     error = output - y
-    if kind == _SQUARED:
+    if kind == SQUARED_ERROR:
         return 0.5 * error * error, error
-    if kind == _POISSON:
+    if kind == POISSON:
         mean = math.exp(output)
         return mean - y * output, mean - y
-    if kind == _TWEEDIE:
-        value = 1 + _integral(2 - option, output) - y * _integral(1 - option, output)
+    if kind == TWEEDIE:
+        value = 1 + _exp_integral(2 - option, output) - y * _exp_integral(1 - option, output)
         return value, math.exp((1 - option) * output) * (math.exp(output) - y)
-    if kind == _SIGMOID:
-        odds = math.exp(max(-abs(output), _NEGLIGIBLE))
+    if kind == SIGMOID:
+        odds = math.exp(max(-abs(output), _MIN_EXPONENT))
         probability = (1.0 if output > 0 else odds) / (1.0 + odds)
         return (output if output > 0 else 0.0) - output * y + math.log1p(odds), probability - y
-    below, above = (1.0, 1.0) if kind == _ABSOLUTE else (option, 1.0 - option)
-    slope = above if error > 0 else -below if error < 0 else 0.0
+
+    # The absolute error and the quantile loss are linear on each side of a kink.
+    cost_below = 1.0 if kind == ABSOLUTE_ERROR else option
+    cost_above = 1.0 if kind == ABSOLUTE_ERROR else 1.0 - option
+    if error > 0:
+        slope = cost_above
+    elif error < 0:
+        slope = -cost_below
+    else:
+        slope = 0.0
     if abs(error) < softness:
         return abs(slope) * error * error / (2 * softness), abs(slope) * error / softness
     return slope * error - abs(slope) * softness / 2, slope
@@ -55,66 +71,90 @@ def _elementwise(
 
 @taped
 def elementwise(
-    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray,
-    kind: int, options: ndarray, softness: ndarray,
-) -> None:  # fmt: skip
-    """``options`` has each output's quantile or power, and ``softness`` the width of its kink."""
-    loss, n_outputs = 0.0, len(outputs)
-    for column in range(size):
+    outputs: ndarray,
+    targets: LossInputs,
+    order: ndarray,
+    first: int,
+    n_samples: int,
+    grad: ndarray,
+    kind: int,
+    options: ndarray,
+    softness: ndarray,
+) -> None:
+    """A loss that compares each output with its own target.
+
+    ``options`` has each output's quantile or power, and ``softness`` the error within which its
+    kink is rounded off.
+    """
+    loss = 0.0
+    n_outputs = len(outputs)
+    for column in range(n_samples):
         row = order[first + column]
         weight = targets.weight[row]
         for i in range(n_outputs):
-            output, y = float(outputs[i, column]), float(targets.y[row, i])
-            value, slope = _elementwise(kind, options[i], softness[i], output, y)
+            output = float(outputs[i, column])
+            y = float(targets.y[row, i])
+            value, slope = _loss_and_slope(kind, options[i], softness[i], output, y)
             loss += weight * value / n_outputs
-            g[i, column] = weight / size * slope / n_outputs
-    targets.tally[0] += loss
+            grad[i, column] = weight / n_samples * slope / n_outputs
+    targets.loss_sum[0] += loss
 
 
 @taped
 def softmax(
-    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, n_samples: int, grad: ndarray
 ) -> None:
-    for column in range(size):
+    """Cross-entropy. ``targets.y`` is one column of class indices."""
+    for column in range(n_samples):
         row = order[first + column]
-        label, share = int(targets.y[row, 0]), targets.weight[row] / size
-        top, mass = outputs[0, column], 0.0
+        label = int(targets.y[row, 0])
+        share = targets.weight[row] / n_samples
+
+        largest = outputs[0, column]
         for i in range(1, len(outputs)):
-            top = max(top, outputs[i, column])
+            largest = max(largest, outputs[i, column])
+        exp_sum = 0.0
         for i in range(len(outputs)):
-            gap = outputs[i, column] - top
-            g[i, column] = 0.0 if gap < _NEGLIGIBLE else math.exp(gap)
-            mass += g[i, column]
-        share_of_mass = share / mass
+            exponent = outputs[i, column] - largest
+            grad[i, column] = 0.0 if exponent < _MIN_EXPONENT else math.exp(exponent)
+            exp_sum += grad[i, column]
+
+        scale = share / exp_sum
         for i in range(len(outputs)):
-            g[i, column] *= share_of_mass
-        g[label, column] -= share
-        targets.tally[0] += targets.weight[row] * (math.log(mass) + top - outputs[label, column])
+            grad[i, column] *= scale
+        grad[label, column] -= share
+        log_sum = math.log(exp_sum) + largest
+        targets.loss_sum[0] += targets.weight[row] * (log_sum - outputs[label, column])
 
 
 @taped
 def two_classes(
-    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, size: int, g: ndarray
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, n_samples: int, grad: ndarray
 ) -> None:
     """Softmax again, with one exponential. Each short loop lets the processor overlap its rows."""
-    loss, one, share = 0.0, like(g, 1), like(g, 1 / size)
-    for column in range(size):
+    loss = 0.0
+    one = cast_like(grad, 1)
+    share = cast_like(grad, 1 / n_samples)
+    # The first loop gathers each row's sign and weight, with ``grad`` as scratch.
+    for column in range(n_samples):
         row = order[first + column]
-        g[0, column] = 1 - 2 * targets.y[row, 0]  # The sign that makes a wrong answer positive.
-        g[1, column] = targets.weight[row]
-    for column in range(size):
-        sign, row_weight = g[0, column], g[1, column]
+        grad[0, column] = 1 - 2 * targets.y[row, 0]  # The sign that makes a wrong answer positive.
+        grad[1, column] = targets.weight[row]
+    for column in range(n_samples):
+        sign = grad[0, column]
+        weight = grad[1, column]
         margin = sign * (outputs[1, column] - outputs[0, column])
-        odds = math.exp(max(-abs(margin), like(g, _NEGLIGIBLE)))
-        loss += row_weight * ((margin + abs(margin)) / 2 + math.log(one + odds))
-        wrong = max(odds, like(g, margin > 0)) / (one + odds)
-        g[1, column] = sign * wrong * row_weight * share
-        g[0, column] = -g[1, column]
-    targets.tally[0] += loss
+        odds = math.exp(max(-abs(margin), cast_like(grad, _MIN_EXPONENT)))
+        loss += weight * ((margin + abs(margin)) / 2 + math.log(one + odds))
+        # The numerator is 1 if the margin is positive, and else the odds. This needs no branch.
+        wrong_probability = max(odds, cast_like(grad, margin > 0)) / (one + odds)
+        grad[1, column] = sign * wrong_probability * weight * share
+        grad[0, column] = -grad[1, column]
+    targets.loss_sum[0] += loss
 
 
 @taped
-def clear(g: ndarray, n: int) -> None:
-    """Give the padding no gradient. It lies in the last tile."""
-    for i in range(len(g)):
-        store(g, i, n - TILE, fill_wide(g, 0.0))
+def clear_padding(grad: ndarray, n_padded: int) -> None:
+    """Zero the last tile, where the padding lies. A loss then fills in the samples."""
+    for i in range(len(grad)):
+        store(grad, i, n_padded - TILE, fill_wide(grad, 0.0))

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from sknest._kernels.dense import GRADIENT, MEAN, VALUE, multiply
-from sknest._kernels.jit import kernel, taped
-from sknest._kernels.optimizers import without_tiny
-from sknest._kernels.simd import LANES, TILE, fill_wide, fma, load, load_wide, store, total
-from sknest._kernels.views import like, rows
+from sknest._kernels.decorators import kernel, taped
+from sknest._kernels.dense import FIRST_MOMENT, GRADIENT, VALUE, multiply
+from sknest._kernels.optimizers import flush_to_zero
+from sknest._kernels.simd import LANES, TILE, fill_wide, fma, load, load_wide, store, sum_lanes
+from sknest._kernels.views import cast_like, slice_rows
 
 STRETCHES = (1.718, 1.696, 1.639, 1.507)
 """Each round maps a singular value s to 1.5 t - 0.5 t^3, where t is s times the stretch.
@@ -18,68 +18,88 @@ With Chen and Chow's stretches (2014), four rounds bring all from 0.017 up to be
 They take 8 products where Muon's five quintic rounds take 15. Six rounds gained little on tables.
 """
 STEP_SIZE = 0.2  # About the root mean square of AdamW's steps, at a rate of 1.
-TINY = 1e-12
+TINY = 1e-12  # Added to a norm before dividing by it.
 
 
 @kernel
-def _norm(x: ndarray, n: int) -> float:
+def _frobenius_norm(x: ndarray, n_padded: int) -> float:
     squares = fill_wide(x, 0.0)
     for i in range(len(x)):
-        for column in range(0, n, TILE):
+        for column in range(0, n_padded, TILE):
             squares = fma(load_wide(x, i, column), load_wide(x, i, column), squares)
-    return math.sqrt(total(squares))
+    return math.sqrt(sum_lanes(squares))
 
 
 @kernel
-def _scale(x: ndarray, factor: float, n: int) -> None:
+def _scale(x: ndarray, factor: float, n_padded: int) -> None:
     for i in range(len(x)):
-        for column in range(0, n, TILE):
+        for column in range(0, n_padded, TILE):
             store(x, i, column, load_wide(x, i, column) * factor)
 
 
 @taped
-def look_ahead(params: ndarray, segments: ndarray, index: int) -> None:
-    """Replace a matrix's gradient by its Nesterov momentum."""
+def nesterov_momentum(params: ndarray, segments: ndarray, index: int) -> None:
+    """Replace the gradient of the matrix ``segments[index]`` by its Nesterov momentum."""
     matrix = segments[index]
     matrix.step += 1
     for k in range(matrix.start, matrix.stop, LANES):
-        fresh = load(params, GRADIENT, k) * (1 - matrix.beta1)
-        mean = load(params, MEAN, k) * matrix.beta1 + fresh
-        store(params, MEAN, k, without_tiny(mean))
-        store(params, GRADIENT, k, mean * matrix.beta1 + fresh)
+        new_part = load(params, GRADIENT, k) * (1 - matrix.beta1)
+        mean = load(params, FIRST_MOMENT, k) * matrix.beta1 + new_part
+        store(params, FIRST_MOMENT, k, flush_to_zero(mean))
+        store(params, GRADIENT, k, mean * matrix.beta1 + new_part)
 
 
 @taped
 def orthogonal_step(
-    params: ndarray, segments: ndarray, index: int, scratch: ndarray, factors: ndarray, step: int
+    params: ndarray,
+    segments: ndarray,
+    index: int,
+    scratch: ndarray,
+    rate_factors: ndarray,
+    step: int,
 ) -> None:
-    """Step along the orthogonalised gradient, and clear that. It is worked on long side down."""
+    """Step along the orthogonalised gradient of the matrix ``segments[index]``, and clear that.
+
+    The work is done on a copy ``y`` of shape (long, short), transposed if the matrix is wide.
+    """
     matrix = segments[index]
-    rate = factors[step] * matrix.rate
-    start, n_out, n_in = matrix.start, matrix.n_out, matrix.n_in
-    long, short = max(n_out, n_in), min(n_out, n_in)
-    down, across = (n_in, 1) if n_out >= n_in else (1, n_in)
-    n, pitch, zero, one = -(-short // TILE) * TILE, scratch.shape[1], np.int64(0), np.int64(1)
-    y, other = rows(scratch, 0, long), rows(scratch, long, long)
-    square = rows(scratch, 2 * long, short)
+    rate = rate_factors[step] * matrix.rate
+    start = matrix.start
+    long = max(matrix.n_out, matrix.n_in)
+    short = min(matrix.n_out, matrix.n_in)
+    is_tall = matrix.n_out >= matrix.n_in
+    long_stride = matrix.n_in if is_tall else 1
+    short_stride = 1 if is_tall else matrix.n_in
+    n_padded = -(-short // TILE) * TILE
+    y = slice_rows(scratch, 0, long)
+    next_y = slice_rows(scratch, long, long)
+    gram = slice_rows(scratch, 2 * long, short)
+
     for i in range(long):
-        store(y, i, n - TILE, fill_wide(y, 0.0))
+        store(y, i, n_padded - TILE, fill_wide(y, 0.0))
         for j in range(short):
-            at = start + i * down + j * across
-            y[i, j], params[GRADIENT, at] = params[GRADIENT, at], 0.0
-    _scale(y, 1 / (_norm(y, n) + TINY), n)
-    for turn in range(len(STRETCHES)):
-        multiply(y, zero, one, pitch, -one, y, square, n)
-        stretch = STRETCHES[turn]
-        if turn == 0:
-            stretch /= math.sqrt(max(_norm(square, n), short**-0.5))
-        _scale(square, -0.5 * stretch**3, n)
+            position = start + i * long_stride + j * short_stride
+            y[i, j] = params[GRADIENT, position]
+            params[GRADIENT, position] = 0.0
+    _scale(y, 1 / (_frobenius_norm(y, n_padded) + TINY), n_padded)
+
+    # Literal arguments would have `multiply` compiled again.
+    zero, one, no_bias = np.int64(0), np.int64(1), np.int64(-1)
+    y_stride = scratch.shape[1]
+    for iteration in range(len(STRETCHES)):
+        multiply(y, zero, one, y_stride, no_bias, y, gram, n_padded)  # gram = y.T @ y
+        stretch = STRETCHES[iteration]
+        if iteration == 0:  # This gives a closer bound on the largest singular value.
+            stretch /= math.sqrt(max(_frobenius_norm(gram, n_padded), short**-0.5))
+        _scale(gram, -0.5 * stretch**3, n_padded)
         for j in range(short):
-            square[j, j] += 1.5 * stretch
-        multiply(y, zero, pitch, one, -one, square, other, n)
-        y, other = other, y
-    keep, size = like(y, 1 - rate * matrix.decay), like(y, rate * STEP_SIZE * math.sqrt(long))
+            gram[j, j] += 1.5 * stretch
+        multiply(y, zero, y_stride, one, no_bias, gram, next_y, n_padded)  # next_y = y @ gram
+        y, next_y = next_y, y
+
+    decay_factor = cast_like(y, 1 - rate * matrix.decay)
+    step_size = cast_like(y, rate * STEP_SIZE * math.sqrt(long))
     for i in range(long):
         for j in range(short):
-            at = start + i * down + j * across
-            params[VALUE, at] = params[VALUE, at] * keep - size * y[i, j]
+            position = start + i * long_stride + j * short_stride
+            params[VALUE, position] = params[VALUE, position] * decay_factor - step_size * y[i, j]

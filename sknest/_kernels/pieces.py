@@ -15,15 +15,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from sknest._kernels.jit import kernel, taped
+from sknest._kernels.decorators import kernel, taped
 
 MAX_PIECES = 2**13
 """The most pieces that one activation may be able to have. Depth multiplies them."""
 MAX_TABLE = 2**21
 """The most pieces for all the activations of one table together."""
 
-SLOPE, INTERCEPT, SLOPE_GRADIENT, INTERCEPT_GRADIENT, KNOT = range(5)
-_FAR = 1e30  # Knots beyond this would overflow float32, and are dropped.
+# The rows of a table, and the columns of `PieceTables.units`.
+SLOPE = 0
+INTERCEPT = 1
+SLOPE_GRADIENT = 2
+INTERCEPT_GRADIENT = 3
+KNOT = 4
+_N_FIELDS = 5
+
+_MAX_KNOT = 1e30  # Knots beyond this would overflow float32, and are dropped.
 
 
 class PieceTables(NamedTuple):
@@ -35,7 +42,7 @@ class PieceTables(NamedTuple):
     tables: ndarray  # (n_functions, n_levels + 1, 5, most pieces)
     n_knots: ndarray  # (n_functions, n_levels + 1)
     units: ndarray  # (n_units, 5): scratch for each unit's line and its gradient
-    branches: ndarray  # (n_units,): scratch for the piece that each unit is on
+    inner_pieces: ndarray  # (n_units,): scratch for the piece of the level below that each is on
 
 
 def most_pieces(layer_sizes: Sequence[int], n_levels: int) -> int:
@@ -52,23 +59,25 @@ def can_tabulate(layer_sizes: Sequence[int], n_levels: int, n_functions: int) ->
 
 
 def allocate(layer_sizes: Sequence[int], weights: ndarray) -> PieceTables:
+    """Return tables for ``weights``, in which only level 0, ReLU, is filled in."""
     n_functions, n_levels, _ = weights.shape
     n_units = sum(layer_sizes) + 2
-    tables = np.zeros((n_functions, n_levels + 1, 5, most_pieces(layer_sizes, n_levels)))
+    tables = np.zeros((n_functions, n_levels + 1, _N_FIELDS, most_pieces(layer_sizes, n_levels)))
     tables[:, 0, SLOPE, 1] = 1.0
     return PieceTables(
-        np.array([1, *layer_sizes, 1], dtype=np.int64),
-        weights,
-        np.zeros(weights.shape),
-        tables,
-        np.ones((n_functions, n_levels + 1), dtype=np.int64),
-        np.zeros((n_units, 5)),
-        np.zeros(n_units, dtype=np.int64),
+        widths=np.array([1, *layer_sizes, 1], dtype=np.int64),
+        weights=weights,
+        gradients=np.zeros(weights.shape),
+        tables=tables,
+        n_knots=np.ones((n_functions, n_levels + 1), dtype=np.int64),
+        units=np.zeros((n_units, _N_FIELDS)),
+        inner_pieces=np.zeros(n_units, dtype=np.int64),
     )
 
 
 @kernel
-def piece_at(table: ndarray, n_knots: int, x: float) -> int:
+def _piece_at(table: ndarray, n_knots: int, x: float) -> int:
+    """Find the piece that holds ``x``, by bisection."""
     low, high = 0, n_knots
     while low < high:
         middle = (low + high) >> 1
@@ -80,14 +89,20 @@ def piece_at(table: ndarray, n_knots: int, x: float) -> int:
 
 
 @kernel
-def _trace(pieces: PieceTables, function: int, level: int, piece: int, n_maps: int) -> int:
+def _find_lines(pieces: PieceTables, function: int, level: int, piece: int, n_maps: int) -> int:
     """Find each unit's line on one piece, through ``n_maps`` affine maps.
 
     The last map is left unactivated. Returns the index of its first unit.
     """
-    widths, units, weights = pieces.widths, pieces.units, pieces.weights[function, level - 1]
-    knots, n_knots = pieces.tables[function, level, KNOT], pieces.n_knots[function, level]
-    inner, n_inner = pieces.tables[function, level - 1], pieces.n_knots[function, level - 1]
+    widths = pieces.widths
+    units = pieces.units
+    weights = pieces.weights[function, level - 1]
+    knots = pieces.tables[function, level, KNOT]
+    n_knots = pieces.n_knots[function, level]
+    inner = pieces.tables[function, level - 1]
+    n_inner_knots = pieces.n_knots[function, level - 1]
+
+    # Any point well inside the piece tells which inner piece each unit is on.
     if n_knots == 0:
         x = 0.0
     elif piece == 0:
@@ -97,54 +112,65 @@ def _trace(pieces: PieceTables, function: int, level: int, piece: int, n_maps: i
     else:
         x = (knots[piece - 1] + knots[piece]) / 2
 
-    units[0, SLOPE], units[0, INTERCEPT] = 1.0, 0.0
-    first = at = 0
+    units[0, SLOPE] = 1.0
+    units[0, INTERCEPT] = 0.0
+    first_input = 0  # The first unit that the map reads.
+    matrix = 0  # Where the map starts in the weights.
     for layer in range(n_maps):
         n_in, n_out = widths[layer], widths[layer + 1]
         for i in range(n_out):
-            slope, intercept = 0.0, weights[at + n_out * n_in + i]
+            slope = 0.0
+            intercept = weights[matrix + n_out * n_in + i]
             for k in range(n_in):
-                slope += weights[at + i * n_in + k] * units[first + k, SLOPE]
-                intercept += weights[at + i * n_in + k] * units[first + k, INTERCEPT]
-            unit = first + n_in + i
+                slope += weights[matrix + i * n_in + k] * units[first_input + k, SLOPE]
+                intercept += weights[matrix + i * n_in + k] * units[first_input + k, INTERCEPT]
+            unit = first_input + n_in + i
             if layer < n_maps - 1:
-                branch = pieces.branches[unit] = piece_at(inner, n_inner, slope * x + intercept)
-                slope *= inner[SLOPE, branch]
-                intercept = intercept * inner[SLOPE, branch] + inner[INTERCEPT, branch]
-            units[unit, SLOPE], units[unit, INTERCEPT] = slope, intercept
-        first, at = first + n_in, at + n_out * (n_in + 1)
-    return first
+                inner_piece = _piece_at(inner, n_inner_knots, slope * x + intercept)
+                pieces.inner_pieces[unit] = inner_piece
+                slope *= inner[SLOPE, inner_piece]
+                intercept = intercept * inner[SLOPE, inner_piece] + inner[INTERCEPT, inner_piece]
+            units[unit, SLOPE] = slope
+            units[unit, INTERCEPT] = intercept
+        first_input += n_in
+        matrix += n_out * (n_in + 1)
+    return first_input
 
 
 @kernel
 def _add_knots(pieces: PieceTables, function: int, level: int, layer: int) -> None:
     """Split each piece wherever a unit of ``layer`` crosses a knot of the level below."""
-    table, n_knots = pieces.tables[function, level], pieces.n_knots[function, level]
-    inner, n_inner = pieces.tables[function, level - 1], pieces.n_knots[function, level - 1]
-    found, count = table[SLOPE], 0  # The slopes are filled in last, so their row is free.
+    table = pieces.tables[function, level]
+    n_knots = pieces.n_knots[function, level]
+    inner = pieces.tables[function, level - 1]
+    n_inner_knots = pieces.n_knots[function, level - 1]
+
+    new_knots = table[SLOPE]  # The slopes are filled in last, so their row is free.
+    count = 0
     for piece in range(n_knots + 1):
-        low = table[KNOT, piece - 1] if piece > 0 else -_FAR
-        high = table[KNOT, piece] if piece < n_knots else _FAR
-        first = _trace(pieces, function, level, piece, layer)
-        for unit in range(first, first + pieces.widths[layer]):
-            for k in range(n_inner):
+        low = table[KNOT, piece - 1] if piece > 0 else -_MAX_KNOT
+        high = table[KNOT, piece] if piece < n_knots else _MAX_KNOT
+        first_unit = _find_lines(pieces, function, level, piece, layer)
+        for unit in range(first_unit, first_unit + pieces.widths[layer]):
+            for k in range(n_inner_knots):
                 x = (inner[KNOT, k] - pieces.units[unit, INTERCEPT]) / pieces.units[unit, SLOPE]
-                if low < x < high:
-                    place = count
-                    while place > 0 and found[place - 1] > x:
-                        found[place] = found[place - 1]
-                        place -= 1
-                    found[place] = x
+                if low < x < high:  # Insert it in order.
+                    position = count
+                    while position > 0 and new_knots[position - 1] > x:
+                        new_knots[position] = new_knots[position - 1]
+                        position -= 1
+                    new_knots[position] = x
                     count += 1
         if piece < n_knots:
-            found[count] = high
+            new_knots[count] = high
             count += 1
-    n_knots = 0
+
+    n_distinct = 0
     for k in range(count):
-        if k == 0 or found[k] > found[k - 1]:
-            table[KNOT, n_knots] = found[k]
-            n_knots += 1
-    pieces.n_knots[function, level] = n_knots
+        if k == 0 or new_knots[k] > new_knots[k - 1]:
+            table[KNOT, n_distinct] = new_knots[k]
+            n_distinct += 1
+    pieces.n_knots[function, level] = n_distinct
 
 
 @taped
@@ -158,40 +184,53 @@ def tabulate(pieces: PieceTables) -> None:
             for layer in range(1, n_maps):
                 _add_knots(pieces, function, level, layer)
             for piece in range(pieces.n_knots[function, level] + 1):
-                output = _trace(pieces, function, level, piece, n_maps)
+                output = _find_lines(pieces, function, level, piece, n_maps)
                 table[SLOPE, piece] = pieces.units[output, SLOPE]
                 table[INTERCEPT, piece] = pieces.units[output, INTERCEPT]
-                table[SLOPE_GRADIENT, piece] = table[INTERCEPT_GRADIENT, piece] = 0.0
+                table[SLOPE_GRADIENT, piece] = 0.0
+                table[INTERCEPT_GRADIENT, piece] = 0.0
 
 
 @kernel
 def _pull_back_piece(pieces: PieceTables, function: int, level: int, piece: int) -> None:
     """Add one piece's share to the gradients of this level's weights and of the table below."""
-    widths, units = pieces.widths, pieces.units
-    weights, gradients = pieces.weights[function, level - 1], pieces.gradients[function, level - 1]
-    table, inner = pieces.tables[function, level], pieces.tables[function, level - 1]
+    widths = pieces.widths
+    units = pieces.units
+    weights = pieces.weights[function, level - 1]
+    gradients = pieces.gradients[function, level - 1]
+    table = pieces.tables[function, level]
+    inner = pieces.tables[function, level - 1]
     n_maps = len(widths) - 1
-    first, at = _trace(pieces, function, level, piece, n_maps), len(weights)
-    units[first, SLOPE_GRADIENT] = table[SLOPE_GRADIENT, piece]
-    units[first, INTERCEPT_GRADIENT] = table[INTERCEPT_GRADIENT, piece]
+
+    output = _find_lines(pieces, function, level, piece, n_maps)
+    units[output, SLOPE_GRADIENT] = table[SLOPE_GRADIENT, piece]
+    units[output, INTERCEPT_GRADIENT] = table[INTERCEPT_GRADIENT, piece]
+    first_input = output
+    matrix = len(weights)
     for layer in range(n_maps - 1, -1, -1):
         n_in, n_out = widths[layer], widths[layer + 1]
-        first, at = first - n_in, at - n_out * (n_in + 1)
-        for k in range(first, first + n_in):
-            units[k, SLOPE_GRADIENT] = units[k, INTERCEPT_GRADIENT] = 0.0
+        first_input -= n_in
+        matrix -= n_out * (n_in + 1)
+        for k in range(first_input, first_input + n_in):
+            units[k, SLOPE_GRADIENT] = 0.0
+            units[k, INTERCEPT_GRADIENT] = 0.0
         for i in range(n_out):
-            unit, row, bias = first + n_in + i, at + i * n_in - first, at + n_out * n_in + i
-            sum_gx, sum_g = units[unit, SLOPE_GRADIENT], units[unit, INTERCEPT_GRADIENT]
-            if layer < n_maps - 1:
-                branch = pieces.branches[unit]
-                inner[INTERCEPT_GRADIENT, branch] += sum_g
-                inner[SLOPE_GRADIENT, branch] += sum_g * weights[bias]
-                for k in range(first, first + n_in):
-                    share = sum_gx * units[k, SLOPE] + sum_g * units[k, INTERCEPT]
-                    inner[SLOPE_GRADIENT, branch] += weights[row + k] * share
-                sum_gx, sum_g = sum_gx * inner[SLOPE, branch], sum_g * inner[SLOPE, branch]
+            unit = first_input + n_in + i
+            row = matrix + i * n_in - first_input  # Its weight for unit k is at row + k.
+            bias = matrix + n_out * n_in + i
+            sum_gx = units[unit, SLOPE_GRADIENT]
+            sum_g = units[unit, INTERCEPT_GRADIENT]
+            if layer < n_maps - 1:  # Go back through the unit's activation.
+                inner_piece = pieces.inner_pieces[unit]
+                inner[INTERCEPT_GRADIENT, inner_piece] += sum_g
+                inner[SLOPE_GRADIENT, inner_piece] += sum_g * weights[bias]
+                for k in range(first_input, first_input + n_in):
+                    sum_g_input = sum_gx * units[k, SLOPE] + sum_g * units[k, INTERCEPT]
+                    inner[SLOPE_GRADIENT, inner_piece] += weights[row + k] * sum_g_input
+                sum_gx *= inner[SLOPE, inner_piece]
+                sum_g *= inner[SLOPE, inner_piece]
             gradients[bias] += sum_g
-            for k in range(first, first + n_in):
+            for k in range(first_input, first_input + n_in):
                 gradients[row + k] += sum_gx * units[k, SLOPE] + sum_g * units[k, INTERCEPT]
                 units[k, SLOPE_GRADIENT] += sum_gx * weights[row + k]
                 units[k, INTERCEPT_GRADIENT] += sum_g * weights[row + k]

@@ -3,11 +3,13 @@
 The loop vectoriser cannot hold a tile of a matrix product in registers, and it vectorises sums only
 under fastmath. So kernels say what they mean: ``load`` a vector, combine it by ``+ - * /`` with
 vectors or scalars, and ``store`` it. LLVM maps these onto whatever registers the processor has.
+
+Each intrinsic below is given the types of its arguments. It returns a signature, and a function
+that writes the LLVM instructions. Kernels call it without the argument ``typing``.
 """
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from llvmlite import binding, ir
@@ -16,16 +18,26 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from sknest._kernels.views import intrinsic, locate
 
-_FEATURES = getattr(config, "CPU_FEATURES", None)
-if _FEATURES is None and getattr(config, "ENABLE_AVX", True):
-    with suppress(RuntimeError):  # LLVM cannot inspect every processor.
-        _FEATURES = binding.get_host_cpu_features().flatten()
-LANES = 16 if "+avx512f" in (_FEATURES or "") else 8
+
+def _cpu_features() -> str:
+    """Return the features of the processor that Numba compiles for, as far as they are known."""
+    features = getattr(config, "CPU_FEATURES", None)
+    if features is not None:
+        return features
+    if not getattr(config, "ENABLE_AVX", True):
+        return ""
+    try:
+        return binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot inspect every processor.
+        return ""
+
+
+LANES = 16 if "+avx512f" in _cpu_features() else 8
 """The float32 values in one register, and in one vector."""
 TILE = 2 * LANES
 """The values in a wide vector. Its two registers make two independent chains of additions."""
 
-_INT = ir.IntType(32)
+_INT32 = ir.IntType(32)
 
 
 def padded(size: int) -> int:
@@ -35,7 +47,8 @@ def padded(size: int) -> int:
 
 class _Vector(types.Type):
     def __init__(self, dtype: types.Float, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype} x {lanes})")
 
 
@@ -46,130 +59,187 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(value, value, ir.VectorType(_INT, len(lanes))(lanes))
+def _pick_lanes(builder: Any, value: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vector) -> Any:
-    if source == vector:
+def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, vector: _Vector) -> Any:
+    """Repeat a scalar in every lane. A vector stays as it is."""
+    if value_type == vector:
         return value
-    scalar = context.cast(builder, value, source, vector.dtype)
-    first = builder.insert_element(context.get_value_type(vector)(None), scalar, _INT(0))
-    return _shuffle(builder, first, [0] * vector.lanes)
+    scalar = context.cast(builder, value, value_type, vector.dtype)
+    in_first_lane = builder.insert_element(context.get_value_type(vector)(None), scalar, _INT32(0))
+    return _pick_lanes(builder, in_first_lane, [0] * vector.lanes)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, pointee: Any) -> Any:
-    """Point at ``array[row, column]``, given as the first three arguments."""
+def _vector_pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
+    """Point at the vector at ``matrix[row, column]``, which are the first three arguments."""
     assert signature.args[0].ndim == 2
     indices = [(args[i], signature.args[i]) for i in (1, 2)]
-    pointer, _ = locate(context, builder, args[0], indices, pointee.lanes)
-    return builder.bitcast(pointer, context.get_value_type(pointee).as_pointer())
+    pointer, _ = locate(context, builder, args[0], indices, vector.lanes)
+    return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
 
 
-def _loader(lanes: int) -> Any:
-    def load(typing: Any, array: Any, row: Any, column: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointer = _address(context, builder, signature, args, signature.return_type)
-            return builder.load(pointer, align=1)
-
-        return _Vector(array.dtype, lanes)(array, row, column), generate
-
-    return intrinsic(load)
-
-
-def _filler(lanes: int) -> Any:
-    def fill(typing: Any, like: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return _broadcast(context, builder, args[1], signature.args[1], signature.return_type)
-
-        return _Vector(like.dtype, lanes)(like, value), generate
-
-    return intrinsic(fill)
-
-
-# load(matrix, row, column) reads a vector. fill(like, value) repeats a scalar in a view's dtype.
-load = _loader(LANES)
-load_wide = _loader(TILE)
-fill = _filler(LANES)
-fill_wide = _filler(TILE)
+def _lower_load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer = _vector_pointer(context, builder, signature, args, signature.return_type)
+    return builder.load(pointer, align=1)
 
 
 @intrinsic
-def store(typing: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Read ``matrix[row, column : column + LANES]``."""
+    return _Vector(matrix.dtype, LANES)(matrix, row, column), _lower_load
+
+
+@intrinsic
+def load_wide(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Read ``matrix[row, column : column + TILE]``."""
+    return _Vector(matrix.dtype, TILE)(matrix, row, column), _lower_load
+
+
+def _lower_fill(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _broadcast(context, builder, args[1], signature.args[1], signature.return_type)
+
+
+@intrinsic
+def fill(typing: Any, like: Any, value: Any) -> Any:
+    """Repeat a scalar ``LANES`` times, in the dtype of the view ``like``."""
+    return _Vector(like.dtype, LANES)(like, value), _lower_fill
+
+
+@intrinsic
+def fill_wide(typing: Any, like: Any, value: Any) -> Any:
+    """Repeat a scalar ``TILE`` times, in the dtype of the view ``like``."""
+    return _Vector(like.dtype, TILE)(like, value), _lower_fill
+
+
+@intrinsic
+def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector of either width, from ``matrix[row, column]`` on."""
+    if matrix.dtype != vector.dtype:
+        return None
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[3], _address(context, builder, signature, args, vector), align=1)
+        builder.store(args[3], _vector_pointer(context, builder, signature, args, vector), align=1)
 
-    return (
-        (types.void(array, row, column, vector), generate) if array.dtype == vector.dtype else None
-    )
+    return types.void(matrix, row, column, vector), generate
 
 
 @intrinsic
-def total(typing: Any, vector: Any) -> Any:
-    """Add up the lanes."""
+def sum_lanes(typing: Any, vector: Any) -> Any:
+    """Add up a vector's values, by adding its two halves until one value is left."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, half = args[0], vector.lanes // 2
+        value = args[0]
+        half = vector.lanes // 2
         while half:
-            halves = list(range(half)), list(range(half, 2 * half))
-            value = builder.fadd(*(_shuffle(builder, value, lanes) for lanes in halves))
+            lower = _pick_lanes(builder, value, list(range(half)))
+            upper = _pick_lanes(builder, value, list(range(half, 2 * half)))
+            value = builder.fadd(lower, upper)
             half //= 2
-        return builder.extract_element(value, _INT(0))
+        return builder.extract_element(value, _INT32(0))
 
     return vector.dtype(vector), generate
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Lower a function whose operands are vectors, or scalars to repeat."""
+    """Lower a function whose operands are vectors, or scalars to repeat.
+
+    ``emit(builder, *vectors)`` writes its instructions.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        return emit(
-            builder, *(_broadcast(context, builder, *p, signature.return_type) for p in pairs)
-        )
+        vectors = [
+            _broadcast(context, builder, value, value_type, signature.return_type)
+            for value, value_type in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, *vectors)
 
     return generate
 
 
-def _llvm(name: str) -> Callable[..., Any]:
+def _llvm_function(name: str) -> Callable[..., Any]:
+    """Lower a function to one of LLVM's own, on vectors."""
+
     def emit(builder: Any, *operands: Any) -> Any:
         vector = operands[0].type
         symbol = f"llvm.{name}.v{vector.count}{vector.element.intrinsic_name}"
-        kind = ir.FunctionType(vector, [vector] * len(operands))
-        return builder.call(builder.module.declare_intrinsic(symbol, fnty=kind), operands)
+        function_type = ir.FunctionType(vector, [vector] * len(operands))
+        return builder.call(builder.module.declare_intrinsic(symbol, fnty=function_type), operands)
 
     return _lanewise(emit)
 
 
-# fma(a, b, c) is a * b + c in one instruction. Operators never fuse: if LLVM could choose, a
-# freshly compiled kernel and its cached copy could round differently.
-fma = intrinsic(lambda typing, a, b, c: (a(a, b, c), _llvm("fmuladd")))
-sqrt = intrinsic(lambda typing, a: (a(a), _llvm("sqrt")))
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return ``a * b + c``, in one instruction.
+
+    Operators never fuse: if LLVM could choose, a freshly compiled kernel and its cached copy could
+    round differently.
+    """
+    return a(a, b, c), _llvm_function("fmuladd")
 
 
-def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    return intrinsic(lambda typing, a, b: (a(a, b), _lanewise(emit)))
+@intrinsic
+def sqrt(typing: Any, a: Any) -> Any:
+    return a(a), _llvm_function("sqrt")
 
 
-# maximum(a, b) and minimum(a, b) keep a NaN in a. where_positive(a, b) is b where a > 0, else 0.
-maximum = _binary(lambda ir, a, b: ir.select(ir.fcmp_ordered(">", b, a), b, a))
-minimum = _binary(lambda ir, a, b: ir.select(ir.fcmp_ordered("<", b, a), b, a))
-where_positive = _binary(
-    lambda ir, a, b: ir.select(ir.fcmp_ordered(">", a, a.type(None)), b, a.type(None))
-)
-_select = _lanewise(lambda ir, a, b, yes, no: ir.select(ir.fcmp_ordered(">", a, b), yes, no))
-# if_above(a, b, yes, no) is yes where a > b, else no.
-if_above = intrinsic(lambda typing, a, b, yes, no: (a(a, b, yes, no), _select))
+@intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """A NaN in ``a`` is kept."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", b, a), b, a)
+
+    return a(a, b), _lanewise(emit)
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """A NaN in ``a`` is kept."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", b, a), b, a)
+
+    return a(a, b), _lanewise(emit)
+
+
+@intrinsic
+def where_positive(typing: Any, a: Any, b: Any) -> Any:
+    """Return ``b`` where ``a > 0``, and 0 elsewhere."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        zero = a.type(None)
+        return builder.select(builder.fcmp_ordered(">", a, zero), b, zero)
+
+    return a(a, b), _lanewise(emit)
+
+
+@intrinsic
+def if_above(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+    """Return ``yes`` where ``a > b``, and ``no`` elsewhere."""
+
+    def emit(builder: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), yes, no)
+
+    return a(a, b, yes, no), _lanewise(emit)
 
 
 def _define_operator(function: Callable[..., Any], instruction: str) -> None:
-    def result(a: Any, b: Any) -> Any:
-        return next((kind for kind in (a, b) if isinstance(kind, _Vector)), None)
+    """Define a Python operator between two vectors, or a vector and a scalar."""
 
-    generate = _lanewise(lambda ir, a, b: getattr(ir, instruction)(a, b))
-    type_callable(function)(lambda typing: result)
+    def result_type(a: Any, b: Any) -> Any:
+        if isinstance(a, _Vector):
+            return a
+        return b if isinstance(b, _Vector) else None
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return getattr(builder, instruction)(a, b)
+
+    type_callable(function)(lambda typing: result_type)
     for operands in (_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector):
-        lower_builtin(function, *operands)(generate)
+        lower_builtin(function, *operands)(_lanewise(emit))
 
 
 _define_operator(operator.add, "fadd")

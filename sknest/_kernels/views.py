@@ -13,16 +13,21 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from sknest._kernels.jit import CHECKS_BOUNDS
+from sknest._kernels.decorators import CHECKS_BOUNDS
 
 intrinsic: Any = extending.intrinsic  # Its stubs expect callers to pass the typing context.
+
+# The fields of a view in LLVM.
+_DATA = 0
+_SHAPE = 1
 
 
 class View(types.Type):
     """The type of a C-contiguous array. Whoever made the view keeps its memory alive."""
 
     def __init__(self, dtype: Any, ndim: int) -> None:
-        self.dtype, self.ndim = dtype, ndim
+        self.dtype = dtype
+        self.ndim = ndim
         super().__init__(f"View({dtype}, {ndim})")
 
     @property
@@ -37,6 +42,9 @@ class _ViewModel(models.StructModel):
         super().__init__(manager, view, [("data", types.CPointer(view.dtype)), ("shape", shape)])
 
 
+extending.make_attribute_wrapper(View, "shape", "shape")
+
+
 def locate(
     context: Any, builder: Any, view: Any, indices: list[tuple[Any, Any]], count: Any = 1
 ) -> tuple[Any, list[Any]]:
@@ -44,82 +52,118 @@ def locate(
 
     With ``NUMBA_BOUNDSCHECK=1``, the process ends unless ``count`` such items lie in the view.
     """
-    lengths = builder.extract_value(view, 1).type.count
-    shape = [builder.extract_value(view, [1, axis]) for axis in range(1, lengths)]
-    offset, *rest = (context.cast(builder, *index, types.int64) for index in indices)
-    for axis, length in enumerate(shape):
+    ndim = builder.extract_value(view, _SHAPE).type.count
+    row_shape = [builder.extract_value(view, [_SHAPE, axis]) for axis in range(1, ndim)]
+    offset, *later_indices = (context.cast(builder, *index, types.int64) for index in indices)
+    for axis, length in enumerate(row_shape):
         offset = builder.mul(offset, length)
-        offset = builder.add(offset, rest[axis]) if axis < len(rest) else offset
+        if axis < len(later_indices):
+            offset = builder.add(offset, later_indices[axis])
+    item_shape = row_shape[len(later_indices) :]
+
     if CHECKS_BOUNDS:
-        size = reduce(builder.mul, shape, builder.extract_value(view, [1, 0]))
-        count = cgutils.intp_t(count) if isinstance(count, int) else count
-        end = builder.add(offset, reduce(builder.mul, shape[len(rest) :], count))
-        beyond = (builder.icmp_unsigned(">", each, size) for each in (offset, end))
-        with builder.if_then(builder.or_(*beyond)):
-            nothing = ir.FunctionType(ir.VoidType(), [])
-            builder.call(builder.module.declare_intrinsic("llvm.trap", fnty=nothing), [])
-    return builder.gep(builder.extract_value(view, 0), [offset]), shape[len(rest) :]
+        if isinstance(count, int):
+            count = cgutils.intp_t(count)
+        size = reduce(builder.mul, row_shape, builder.extract_value(view, [_SHAPE, 0]))
+        end = builder.add(offset, reduce(builder.mul, item_shape, count))
+        _trap_if_outside(builder, offset, end, size)
+    return builder.gep(builder.extract_value(view, _DATA), [offset]), item_shape
 
 
-def _pack(context: Any, builder: Any, kind: View, address: Any, shape: list[Any]) -> Any:
-    view = builder.insert_value(context.get_value_type(kind)(None), address, 0)
-    return builder.insert_value(view, cgutils.pack_array(builder, shape), 1)
+def _trap_if_outside(builder: Any, start: Any, end: Any, size: Any) -> None:
+    # Compared without a sign, a negative offset is too large as well.
+    starts_outside = builder.icmp_unsigned(">", start, size)
+    ends_outside = builder.icmp_unsigned(">", end, size)
+    with builder.if_then(builder.or_(starts_outside, ends_outside)):
+        trap_type = ir.FunctionType(ir.VoidType(), [])
+        builder.call(builder.module.declare_intrinsic("llvm.trap", fnty=trap_type), [])
 
 
-def _indices(builder: Any, index: Any, kind: Any) -> list[tuple[Any, Any]]:
-    if isinstance(kind, types.Integer):
-        return [(index, kind)]
-    return list(zip(cgutils.unpack_tuple(builder, index, len(kind)), kind, strict=True))
+def _make_view(context: Any, builder: Any, view_type: View, address: Any, shape: list[Any]) -> Any:
+    view = builder.insert_value(context.get_value_type(view_type)(None), address, _DATA)
+    return builder.insert_value(view, cgutils.pack_array(builder, shape), _SHAPE)
 
 
-def _indexed(view: Any, index: Any) -> Any:
+def _split_index(builder: Any, index: Any, index_type: Any) -> list[tuple[Any, Any]]:
+    """Return the value and the type of an integer index, or of each in a tuple."""
+    if isinstance(index_type, types.Integer):
+        return [(index, index_type)]
+    values = cgutils.unpack_tuple(builder, index, len(index_type))
+    return list(zip(values, index_type, strict=True))
+
+
+def _item_type(view: Any, index: Any) -> Any:
     if not isinstance(view, View):
         return None
-    n_left = view.ndim - (1 if isinstance(index, types.Integer) else len(index))
-    return View(view.dtype, n_left) if n_left else view.dtype
+    n_indices = 1 if isinstance(index, types.Integer) else len(index)
+    if n_indices == view.ndim:
+        return view.dtype
+    return View(view.dtype, view.ndim - n_indices)
 
 
-def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    indices, result = _indices(builder, args[1], signature.args[1]), signature.return_type
-    address, shape = locate(context, builder, args[0], indices)
+@type_callable(operator.getitem)
+def _type_getitem(typing: Any) -> Any:
+    return _item_type
+
+
+@lower_builtin(operator.getitem, View, types.Integer)
+@lower_builtin(operator.getitem, View, types.BaseTuple)
+def _lower_getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    view, index = args
+    address, shape = locate(context, builder, view, _split_index(builder, index, signature.args[1]))
     if shape:
-        return _pack(context, builder, result, address, shape)
-    return context.unpack_value(builder, result, address)
+        return _make_view(context, builder, signature.return_type, address, shape)
+    return context.unpack_value(builder, signature.return_type, address)
 
 
-def _set(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    view, index, value = signature.args
-    address, _ = locate(context, builder, args[0], _indices(builder, args[1], index))
-    builder.store(context.cast(builder, args[2], value, view.dtype), address)
+@type_callable(operator.setitem)
+def _type_setitem(typing: Any) -> Any:
+    def result_type(view: Any, index: Any, value: Any) -> Any:
+        return types.void if isinstance(_item_type(view, index), types.Number) else None
+
+    return result_type
+
+
+@lower_builtin(operator.setitem, View, types.Integer, types.Any)
+@lower_builtin(operator.setitem, View, types.BaseTuple, types.Any)
+def _lower_setitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    view, index, value = args
+    view_type, index_type, value_type = signature.args
+    address, _ = locate(context, builder, view, _split_index(builder, index, index_type))
+    builder.store(context.cast(builder, value, value_type, view_type.dtype), address)
     return context.get_dummy_value()
 
 
-def _type_of_set(view: Any, index: Any, value: Any) -> Any:
-    return types.void if isinstance(_indexed(view, index), types.Number) else None
+@type_callable(len)
+def _type_len(typing: Any) -> Any:
+    def result_type(view: Any) -> Any:
+        return types.int64 if isinstance(view, View) else None
+
+    return result_type
 
 
-type_callable(operator.getitem)(lambda typing: _indexed)
-type_callable(operator.setitem)(lambda typing: _type_of_set)
-type_callable(len)(lambda typing: lambda view: types.int64 if isinstance(view, View) else None)
-for _index in types.Integer, types.BaseTuple:
-    lower_builtin(operator.getitem, View, _index)(_get)
-    lower_builtin(operator.setitem, View, _index, types.Any)(_set)
-lower_builtin(len, View)(lambda context, builder, _, args: builder.extract_value(args[0], [1, 0]))
-extending.make_attribute_wrapper(View, "shape", "shape")
+@lower_builtin(len, View)
+def _lower_len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.extract_value(args[0], [_SHAPE, 0])
 
 
 @intrinsic
-def rows(typing: Any, view: Any, first: Any, count: Any) -> Any:
+def slice_rows(typing: Any, view: Any, first: Any, count: Any) -> Any:
     """Return ``view[first : first + count]``."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, shape = locate(context, builder, args[0], [(args[1], types.int64)], args[2])
-        return _pack(context, builder, view, address, [args[2], *shape])
+        whole, first_row, n_rows = args
+        address, row_shape = locate(context, builder, whole, [(first_row, types.int64)], n_rows)
+        return _make_view(context, builder, view, address, [n_rows, *row_shape])
 
     return view(view, types.int64, types.int64), generate
 
 
 @intrinsic
-def like(typing: Any, view: Any, value: Any) -> Any:
+def cast_like(typing: Any, view: Any, value: Any) -> Any:
     """Convert a number to the dtype of a view."""
-    return view.dtype(view, view.dtype), lambda context, builder, signature, args: args[1]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return args[1]  # Numba has converted it to fit the signature.
+
+    return view.dtype(view, view.dtype), generate

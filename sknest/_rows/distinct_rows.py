@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data.derived import FEWEST_ROWS
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 
 
 def first_copies(data: EncodedData, rows: np.ndarray) -> np.ndarray:
@@ -16,7 +16,10 @@ def first_copies(data: EncodedData, rows: np.ndarray) -> np.ndarray:
 
 
 def blocks(is_first: np.ndarray) -> np.ndarray:
-    """Cut sorted rows into numbered runs, each with three different rows or a few more."""
+    """Cut sorted rows into numbered runs, each with three different rows or a few more.
+
+    ``is_first`` is the result of `first_copies`, in the rows' sorted order.
+    """
     ranks = (is_first.cumsum() - 1).clip(min=0)
     n_distinct = ranks[-1] + 1
     return ranks * max(n_distinct // FEWEST_ROWS, 1) // n_distinct
@@ -43,29 +46,39 @@ def highest(X: sparse.csc_array) -> np.ndarray:
     A mean with zeros would reveal the other values. So a column with only one or two positive
     values gets the highest result of any other, and a column with none gets 0.
     """
-    X.sum_duplicates()
-    n_columns, n_entries = X.shape[1], np.diff(X.indptr)
-    n_zeros = np.minimum(X.shape[0] - n_entries, FEWEST_ROWS)
-    columns = np.arange(n_columns)
-    columns = np.append(columns.repeat(n_entries), columns.repeat(n_zeros))
-    values = np.append(X.data, np.zeros(n_zeros.sum()))
-    order = np.lexsort([-values, columns])  # Gaps come last.
-    columns, values = columns[order], values[order]
-    ranks = np.arange(len(columns)) - columns.searchsorted(columns)
-    is_top = (ranks < FEWEST_ROWS) & ~np.isnan(values)
-    columns, values = columns[is_top], values[is_top]
+    n_columns = X.shape[1]
+    columns, values = _top_values(X)
     means = np.bincount(columns, values / FEWEST_ROWS, n_columns)
-    has_enough = np.bincount(columns, values != 0, n_columns) == FEWEST_ROWS
-    has_positive = np.bincount(columns, values > 0, n_columns) > 0
-    return np.where(has_enough, means, has_positive * means[has_enough].max(initial=0))
+    has_enough = np.bincount(columns[values != 0], minlength=n_columns) == FEWEST_ROWS
+    has_positive = np.bincount(columns[values > 0], minlength=n_columns) > 0
+    fallback = np.where(has_positive, means[has_enough].max(initial=0), 0.0)
+    return np.where(has_enough, means, fallback)
+
+
+def _top_values(X: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns and the values of each column's three highest cells that are not NaN."""
+    X.sum_duplicates()
+    n_entries = np.diff(X.indptr)
+    n_zeros = np.minimum(X.shape[0] - n_entries, FEWEST_ROWS)  # More could not be among them.
+    every_column = np.arange(X.shape[1])
+    columns = np.append(every_column.repeat(n_entries), every_column.repeat(n_zeros))
+    values = np.append(X.data, np.zeros(n_zeros.sum()))
+
+    order = np.lexsort([-values, columns])  # NaN comes last.
+    columns = columns[order]
+    values = values[order]
+    rank_in_column = np.arange(len(columns)) - columns.searchsorted(columns)
+    is_top = (rank_in_column < FEWEST_ROWS) & ~np.isnan(values)
+    return columns[is_top], values[is_top]
 
 
 def at_even_steps(weight: np.ndarray, count: int) -> np.ndarray:
-    """Pick places at even steps of their summed weight."""
+    """Return ``count`` indices into ``weight``, at even steps of its cumulative sum."""
     ends = weight.cumsum(dtype=float)
     return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
 
 
 def drawn_evenly(weight: np.ndarray, count: int) -> np.ndarray:
-    """Pick places at even steps of weight. No row counts for more than the third heaviest."""
-    return at_even_steps(np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0]), count)
+    """Return `at_even_steps`, with no row counting for more than the third heaviest."""
+    third_heaviest = np.sort(weight)[-FEWEST_ROWS:][0]
+    return at_even_steps(np.minimum(weight, third_heaviest), count)

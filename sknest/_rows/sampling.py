@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from sknest._model.ensemble import Ensemble
-from sknest._rows.batches import EncodedData
 from sknest._rows.distinct_rows import at_even_steps
+from sknest._rows.encoded_data import EncodedData
 
 
 def draw_by_weight(weight: np.ndarray, count: int) -> np.ndarray:
@@ -18,6 +18,7 @@ def draw_by_weight(weight: np.ndarray, count: int) -> np.ndarray:
 
 
 def in_chunks(rows: np.ndarray, max_size: int) -> list[np.ndarray]:
+    """Split the rows into as few chunks as possible, of nearly equal size."""
     return np.array_split(rows, -(-len(rows) // max_size))
 
 

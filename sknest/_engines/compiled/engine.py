@@ -1,38 +1,55 @@
 """Epochs in Numba, on the module's and the optimiser's own tensors."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.compiled.layout import Layout, aligned, layout_obstacle
-from sknest._engines.compiled.program import Dropout, N, Program, Source
-from sknest._engines.compiled.updates import Updates
-from sknest._engines.eager import EagerEngine, first_present
+from sknest._engines.compiled.buffers import aligned_zeros
+from sknest._engines.compiled.layout import ParameterLayout, layout_obstacle
+from sknest._engines.compiled.optimizer_step import OptimizerStep
+from sknest._engines.compiled.passes import BatchSource, PassWriter
+from sknest._engines.dropout import N_WINDOWS, DropoutMask, draw_dropout
+from sknest._engines.eager import EagerEngine
 from sknest._kernels import inputs, jit
-from sknest._kernels import losses as kernels
-from sknest._kernels.dense import MEAN, SQUARE, VALUE
-from sknest._kernels.tape import Tape
+from sknest._kernels import losses as loss_kernels
+from sknest._kernels.dense import FIRST_MOMENT, SECOND_MOMENT, VALUE
+from sknest._kernels.tape import Batch, Tape
 from sknest._model import losses
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.trend import Trend
-from sknest._rows.batches import N_WINDOWS, Batches, EncodedData, draw_dropout
+from sknest._rows.batches import Batches
+from sknest._rows.encoded_data import EncodedData
 
-# Weights times rows. Ctrl-C is seen between calls, a few times a second.
-_WORK_PER_CALL = 2 * 10**9
-_WORK_PER_ROW, _WORK_PER_ENTRY = 2000, 50  # Beside its products; and for each unit that it feeds.
-_MOMENTS = {"exp_avg": MEAN, "exp_avg_sq": SQUARE}
-_LOSS_KERNELS = {
-    losses.Sigmoid: "sigmoid",
-    losses.SquaredError: "squared_error",
-    losses.AbsoluteError: "absolute_error",
-    losses.Huber: "absolute_error",
-    losses.Poisson: "poisson",
-    losses.Gamma: "tweedie",
-    losses.Tweedie: "tweedie",
-    losses.Quantile: "quantile",
+# Work is counted in products of a weight and a row.
+_WORK_PER_CALL = 2 * 10**9  # Ctrl-C is seen between calls, a few times a second.
+_WORK_PER_ROW = 2000  # Beside its products.
+_WORK_PER_ENTRY = 50  # Of a sparse row, for each unit that it feeds.
+
+_ELEMENTWISE_LOSSES = {
+    losses.Sigmoid: loss_kernels.SIGMOID,
+    losses.SquaredError: loss_kernels.SQUARED_ERROR,
+    losses.AbsoluteError: loss_kernels.ABSOLUTE_ERROR,
+    losses.Huber: loss_kernels.ABSOLUTE_ERROR,  # Its threshold is the softness of the kink.
+    losses.Poisson: loss_kernels.POISSON,
+    losses.Gamma: loss_kernels.TWEEDIE,
+    losses.Tweedie: loss_kernels.TWEEDIE,
+    losses.Quantile: loss_kernels.QUANTILE,
 }
+
+# Options of torch's optimisers, each with the only value that the kernels follow.
+_FIXED_OPTIMIZER_OPTIONS = {"amsgrad": False, "maximize": False, "decoupled_weight_decay": True}
+
+
+class _PredictionTape(NamedTuple):
+    """A tape that predicts some rows, what it reads, and what it writes."""
+
+    tape: Tape
+    source: BatchSource
+    outputs: np.ndarray
 
 
 class CompiledEngine(EagerEngine):
@@ -42,143 +59,202 @@ class CompiledEngine(EagerEngine):
 
     @staticmethod
     def obstacle(net: NeuralNet) -> str | None:
-        groups = net.optimizer_.param_groups
-        options = (("amsgrad", False), ("maximize", False), ("decoupled_weight_decay", True))
-        odd = [name for name, usual in options if any(g.get(name, usual) != usual for g in groups)]
-        found = {
-            f"device={str(net.device)!r}": torch.device(net.device).type != "cpu",
-            f"solver={net.settings.solver!r}": not net.solver.has_kernels,
-            "a callback that acts on batches": net.has_batch_callbacks(),
-            f"the loss {type(net.loss).__name__}": type(net.loss)
-            not in (*_LOSS_KERNELS, losses.Softmax),
-            f"the optimizer's options {odd}": odd,
-            "a trend under a link": net.architecture.find(Trend) and not net.loss.predicts_y,
-            "Numba's compiler turned off by NUMBA_DISABLE_JIT": not jit.can_compile(),
-        }
-        return first_present(found) or net.user_edit() or layout_obstacle(net.module_)
+        if torch.device(net.device).type != "cpu":
+            return f"device={str(net.device)!r}"
+        if not net.solver.has_kernels:
+            return f"solver={net.settings.solver!r}"
+        if net.has_batch_callbacks():
+            return "a callback that acts on batches"
+        if type(net.loss) not in (*_ELEMENTWISE_LOSSES, losses.Softmax):
+            return f"the loss {type(net.loss).__name__}"
+        if options := _unsupported_options(net.optimizer_):
+            return f"the optimizer's options {options}"
+        # Numba comes last, because the first answer about it takes a call of a kernel.
+        return net.user_edit() or layout_obstacle(net.module_) or jit.obstacle()
 
     def open(self, batches: Batches) -> None:
         """Move the weights and the optimiser's state into the flat array, and write the tape."""
-        net, data = self.net, batches.rows.data
-        self.layout = layout = Layout(net.module_, data.is_thin and self._can_follow_entries())
-        self.params = aligned((4, layout.starts[-1]), layout.dtype)
-        self.steps = np.zeros(len(layout.tensors), dtype=np.float32)
-        for index, tensor in enumerate(layout.tensors):
-            views = layout.views(self.params, tensor)
-            tensor.data = views[VALUE].copy_(tensor.detach())
-            if isinstance(tensor, torch.nn.Parameter):
-                state = net.optimizer_.state[tensor]
-                adopted = {name: views[row] for name, row in _MOMENTS.items()}
-                adopted["step"] = torch.from_numpy(self.steps[index : index + 1].reshape(()))
-                for name, view in adopted.items():
-                    state[name] = view.copy_(state[name]) if name in state else view
-        self.program = Program(layout, self.params, batches.largest, data.X.shape[1])
-        self.updates = Updates(layout, self.params, net.optimizer_, self.steps, len(batches))
-        self.predictions: dict[int, tuple[Tape, Source, np.ndarray]] = {}
-        self.trends: dict[int, np.ndarray] = {}
-        self._write_training(batches)
+        net = self.net
+        data = batches.rows.data
+        by_column = data.is_thin and self._can_update_by_column()
+        self.layout = ParameterLayout(net.module_, by_column)
+        self.params = aligned_zeros((4, self.layout.size), self.layout.dtype)
+        self.step_counts = np.zeros(len(self.layout.tensors), dtype=np.float32)
+        self._move_tensors_into_params()
 
-    def _can_follow_entries(self) -> bool:
+        self.passes = PassWriter(self.layout, self.params, batches.max_size, data.X.shape[1])
+        self.optimizer_step = OptimizerStep(
+            self.layout, self.params, net.optimizer_, self.step_counts, len(batches)
+        )
+        self._predictions: dict[Batches, _PredictionTape] = {}
+        self._trends: dict[int, np.ndarray] = {}  # By the id of the data.
+        self.source = BatchSource(data.X, self._trend(data), len(batches.order))
+        self.steps_per_call = self._count_steps_per_call(data)
+        self.dropout = self._allocate_dropout()
+
+        self.tape = Tape()
+        self.optimizer_step.write_before_forward(self.tape, self.source)
+        self.passes.forward(self.tape, self.source, training=True, dropout=self.dropout)
+        self._write_loss(data)
+        self.passes.backward(self.tape, self.source, self.dropout)
+        self.optimizer_step.write_step(self.tape)
+
+    def _can_update_by_column(self) -> bool:
         """Tell whether the first layer can read and update only the columns that a batch has."""
-        a, first = self.net.architecture, self.net.module_.network.linears[0].weight
-        groups = (g for g in self.net.optimizer_.param_groups if first in set(g["params"]))
-        is_adam = any(not (g.get("orthogonal") or g.get("shrink")) for g in groups)
-        is_bare = all(isinstance(part, Gains | Layers) for part in a.parts)
-        return is_adam and is_bare and first.requires_grad and not a.directions.numbers
+        architecture = self.net.architecture
+        if not all(isinstance(part, Gains | Layers) for part in architecture.parts):
+            return False
+        matrix = self.net.module_.network.linears[0].weight
+        if architecture.directions.numbers or not matrix.requires_grad:
+            return False
+        for group in self.net.optimizer_.param_groups:
+            if any(tensor is matrix for tensor in group["params"]):
+                return not (group.get("orthogonal") or group.get("shrink"))
+        return False
 
-    def _write_training(self, batches: Batches) -> None:
-        data, program, layout = batches.rows.data, self.program, self.layout
-        self.source = source = Source.of(data.X, len(batches.order))
-        touched = layout.pitch and layout.pitch * source.X.starts[-1].item() // len(data.y)
-        cost = (self.updates.size + _WORK_PER_ROW + _WORK_PER_ENTRY * touched) * program.capacity
-        self.stride = int(
-            np.clip(_WORK_PER_CALL // (cost + self.updates.cost), 1, self.updates.room)
-        )
-        self.dropout = None
-        if self.net.module_.network.dropout.p:
-            windows = np.zeros((self.stride, sum(layout.shape.hidden_layer_sizes)), np.int64)
-            self.dropout = Dropout(
-                np.zeros((1, N_WINDOWS + program.capacity), layout.dtype), windows
-            )
-        # The kernels know no trend. A loss that gets one reads only the error, so y can lose it.
-        y = data.y if layout.trend is None else data.y - self._trend(data)
-        self.targets = kernels.LossInputs(
-            np.ascontiguousarray(y), np.ascontiguousarray(data.weight), np.zeros(1)
-        )
-        self.tape = tape = Tape()
-        self.updates.before_step(tape, source)
-        program.forward(tape, source, True, self.dropout)
-        self._write_loss(tape)
-        program.backward(tape, source, self.dropout)
-        self.updates.step(tape)
+    def _move_tensors_into_params(self) -> None:
+        """Make each tensor and its optimiser's state a view of the flat array, with its values."""
+        for index, tensor in enumerate(self.layout.tensors):
+            views = self.layout.views(self.params, tensor)
+            tensor.data = views[VALUE].copy_(tensor.detach())
+            if not isinstance(tensor, torch.nn.Parameter):
+                continue
+            state = self.net.optimizer_.state[tensor]
+            state_views = {
+                "exp_avg": views[FIRST_MOMENT],
+                "exp_avg_sq": views[SECOND_MOMENT],
+                "step": torch.from_numpy(self.step_counts[index : index + 1].reshape(())),
+            }
+            for name, view in state_views.items():
+                if name in state:
+                    view.copy_(state[name])
+                state[name] = view
 
-    def _write_loss(self, tape: Tape) -> None:
-        loss, outputs, g = self.net.loss, self.program.outputs, self.program.output_gradient
-        given = outputs, self.targets, *self.source.batch, g
-        option = loss.power if isinstance(loss, losses.LogLink) else loss.level or 0.0
-        self.options = np.resize(option, len(outputs)).astype(float)
+    def _trend(self, data: EncodedData) -> np.ndarray | None:
+        """Return what the member's trend adds to each row's outputs. Training leaves it fixed."""
+        trend = getattr(self.net.module_, Trend.name, None)
+        if trend is None:
+            return None
+        if id(data) not in self._trends:
+            slopes = trend.slopes.numpy().astype(self.layout.dtype)
+            values = data.X[:, : slopes.shape[1]] @ slopes.T
+            self._trends[id(data)] = np.ascontiguousarray(values)
+        return self._trends[id(data)]
+
+    def _count_steps_per_call(self, data: EncodedData) -> int:
+        step = self.optimizer_step
+        work_per_row = step.n_dense_params + _WORK_PER_ROW
+        if self.layout.by_column:
+            n_entries = int(self.source.X.indptr[-1])
+            work_per_row += _WORK_PER_ENTRY * (self.layout.column_stride * n_entries // len(data.y))
+        work_per_step = work_per_row * self.passes.capacity + step.n_muon_products
+        return int(np.clip(_WORK_PER_CALL // work_per_step, 1, step.max_steps))
+
+    def _allocate_dropout(self) -> DropoutMask | None:
+        if not self.net.module_.network.dropout.p:
+            return None
+        n_units = sum(self.layout.layers.hidden_layer_sizes)
+        return DropoutMask(
+            factors=np.zeros((1, N_WINDOWS + self.passes.capacity), self.layout.dtype),
+            windows=np.zeros((self.steps_per_call, n_units), np.int64),
+        )
+
+    def _write_loss(self, data: EncodedData) -> None:
+        loss = self.net.loss
+        outputs = self.passes.outputs
+        grad = self.passes.output_gradient
+        self.targets = loss_kernels.LossInputs(
+            np.ascontiguousarray(data.y), np.ascontiguousarray(data.weight), loss_sum=np.zeros(1)
+        )
         self.softness = np.zeros(len(outputs))
-        tape.add(kernels.clear, g, N)
+
+        self.tape.add(loss_kernels.clear_padding, grad, Batch.PADDED)
+        arguments = outputs, self.targets, *self.source.batch, grad
         if isinstance(loss, losses.Softmax):
-            tape.add(kernels.two_classes if len(outputs) == 2 else kernels.softmax, *given)
+            kernel = loss_kernels.two_classes if len(outputs) == 2 else loss_kernels.softmax
+            self.tape.add(kernel, *arguments)
         else:
-            kind = kernels.ELEMENTWISE.index(_LOSS_KERNELS[type(loss)])
-            tape.add(kernels.elementwise, *given, kind, self.options, self.softness)
-
-    def _trend(self, data: EncodedData) -> np.ndarray:
-        if id(data) not in self.trends:
-            slopes = self.layout.trend.slopes.numpy().astype(data.y.dtype)
-            self.trends[id(data)] = data.X[:, : slopes.shape[1]] @ slopes.T
-        return self.trends[id(data)]
-
-    def _dropout(self, n_steps: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        p, layout = self.net.module_.network.dropout.p, self.layout
-        shape = n_steps, sum(layout.shape.hidden_layer_sizes)
-        return draw_dropout(p, shape, self.program.capacity, layout.dtype, rng)
+            kind = _ELEMENTWISE_LOSSES[type(loss)]
+            options = _loss_options(loss, len(outputs))
+            self.tape.add(loss_kernels.elementwise, *arguments, kind, options, self.softness)
 
     def train_epoch(self, batches: Batches, factors: np.ndarray, rng: np.random.Generator) -> float:
         self.source.order[: len(batches.order)] = batches.order
-        self.targets.tally[0] = 0.0
+        self.targets.loss_sum[0] = 0.0
         softness = self.net.criterion_.softness
         self.softness[:] = 0.0 if softness is None else softness.numpy()
-        for first in range(0, len(batches), self.stride):
+
+        for first in range(0, len(batches), self.steps_per_call):
             self.check_cancelled()
-            own = factors[first : first + self.stride]
+            stop = first + self.steps_per_call
+            rate_factors = factors[first:stop]
             if self.dropout:
-                self.dropout.mask[:], self.dropout.windows[: len(own)] = self._dropout(
-                    len(own), rng
-                )
-            self.updates.prepare(own)
-            self.tape.play(batches.edges[first : first + self.stride + 1])
-        self.updates.settle()
+                drawn = self._draw_dropout(len(rate_factors), rng)
+                self.dropout.factors[:] = drawn.factors
+                self.dropout.windows[: len(rate_factors)] = drawn.windows
+            self.optimizer_step.schedule(rate_factors)
+            self.tape.play(batches.edges[first : stop + 1])
+        self.optimizer_step.flush()
+
         for norm in self.net.module_.network.norms:
             norm.num_batches_tracked += len(batches)
         if self.net.callbacks:  # With no gradients it moves nothing, but a scheduler sees a step.
             self.net.optimizer_.zero_grad()
             self.net.optimizer_.step()
-        return self.targets.tally.item() / len(batches.order)
+        return self.targets.loss_sum.item() / len(batches.order)
+
+    def _draw_dropout(self, n_steps: int, rng: np.random.Generator) -> DropoutMask:
+        p = self.net.module_.network.dropout.p
+        n_units = sum(self.layout.layers.hidden_layer_sizes)
+        return draw_dropout(p, n_steps, n_units, self.passes.capacity, self.layout.dtype, rng)
 
     def outputs(self, batches: Batches, training: bool = False) -> np.ndarray:
-        data, program, n_rows = batches.rows.data, self.program, len(batches.order)
-        if id(batches) not in self.predictions:
-            X = sparse.csr_array(data.X) if self.layout.pitch else data.X  # X_val may be dense.
-            tape, source = Tape(), Source.of(X, n_rows)
-            found = np.zeros((n_rows, len(program.outputs)), dtype=self.params.dtype)
-            program.forward(tape, source, False, None)
-            tape.add(inputs.scatter, program.outputs, *source.batch[1:], found)
-            self.predictions[id(batches)] = tape, source, found
-        tape, source, found = self.predictions[id(batches)]
+        if batches not in self._predictions:
+            self._predictions[batches] = self._write_prediction(batches)
+        tape, source, outputs = self._predictions[batches]
         source.order[:] = batches.order
-        edges = np.append(np.arange(0, n_rows, program.capacity), n_rows)
-        for first in range(0, len(edges) - 1, self.stride):
+
+        n_rows = len(batches.order)
+        edges = np.append(np.arange(0, n_rows, self.passes.capacity), n_rows)
+        for first in range(0, len(edges) - 1, self.steps_per_call):
             self.check_cancelled()
-            tape.play(edges[first : first + self.stride + 1])
-        return found + (0 if self.layout.trend is None else self._trend(data)[batches.order])
+            tape.play(edges[first : first + self.steps_per_call + 1])
+        return outputs.copy()
+
+    def _write_prediction(self, batches: Batches) -> _PredictionTape:
+        data = batches.rows.data
+        n_rows = len(batches.order)
+        X = sparse.csr_array(data.X) if self.layout.by_column else data.X  # X_val may be dense.
+        source = BatchSource(X, self._trend(data), n_rows)
+        outputs = np.zeros((n_rows, len(self.passes.outputs)), dtype=self.params.dtype)
+
+        tape = Tape()
+        self.passes.forward(tape, source, training=False, dropout=None)
+        tape.add(inputs.scatter, self.passes.outputs, Batch.FIRST, Batch.SIZE, outputs)
+        return _PredictionTape(tape, source, outputs)
 
     def close(self) -> None:
         """Give each tensor its own memory again."""
-        contiguous = torch.contiguous_format
         for tensor in self.layout.tensors:
-            tensor.data = tensor.data.clone(memory_format=contiguous)
+            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
         for state in self.net.optimizer_.state.values():
-            state.update({name: t.clone(memory_format=contiguous) for name, t in state.items()})
+            for name, view in state.items():
+                state[name] = view.clone(memory_format=torch.contiguous_format)
+
+
+def _unsupported_options(optimizer: torch.optim.Optimizer) -> list[str]:
+    """Return the names of the options that some group sets as the kernels cannot."""
+    names = []
+    for name, value in _FIXED_OPTIMIZER_OPTIONS.items():
+        if any(group.get(name, value) != value for group in optimizer.param_groups):
+            names.append(name)
+    return names
+
+
+def _loss_options(loss: losses.Loss, n_outputs: int) -> np.ndarray:
+    """Return each output's power or quantile, or zeros for a loss that has neither."""
+    if isinstance(loss, losses.LogLink):
+        return np.full(n_outputs, loss.power, dtype=float)
+    if loss.level is None:
+        return np.zeros(n_outputs)
+    return np.resize(loss.level, n_outputs).astype(float)
