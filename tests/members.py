@@ -7,7 +7,9 @@ from sknest._model.architecture import Architecture
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.trend import Trend
 
+N_NUMBERS = 3
 KNOTS = np.array([[-2, -0.5, 0, 0, 2], [-1, 0, 0.2, 1, 3]], dtype=float)
 LAYERS = {
     "hidden_layer_sizes": (7, 12),
@@ -23,32 +25,48 @@ LAYERS = {
 
 
 def architecture(
-    feature_channels=2, n_levels=(3, 11), input_gains=True, shortcut=True, dtype="float64", **layers
+    feature_channels=2,
+    n_levels=(3, 11),
+    input_gains=True,
+    shortcut=True,
+    trend=False,
+    dtype="float64",
+    **layers,
 ):
     """A member that reads three numbers, two of them with knots, and then the codes."""
+    n_channels = len(KNOTS) * feature_channels
     widths = tuple(min(count, 8) for count in n_levels)
-    n_inputs = 3 + 2 * feature_channels + sum(widths)
+    n_inputs = N_NUMBERS + n_channels + sum(widths)
     network = Layers(n_inputs, **LAYERS | layers)
-    parts = (
-        feature_channels and FeatureActivations(KNOTS, feature_channels),
-        n_levels and Embeddings(3, n_levels, widths),
-        input_gains and Gains(n_inputs, 3, 2 * feature_channels),
-        network,
-        shortcut and Shortcut(network.sizes[-1], 3),
-    )
-    return Architecture(3, tuple(filter(None, parts)), dtype)
+    n_outputs = network.sizes[-1]
+
+    parts = []
+    if feature_channels:
+        parts.append(FeatureActivations(KNOTS, feature_channels))
+    if n_levels:
+        parts.append(Embeddings(N_NUMBERS, n_levels, widths))
+    if input_gains:
+        parts.append(Gains(n_inputs, N_NUMBERS, n_channels))
+    parts.append(network)
+    if shortcut:
+        parts.append(Shortcut(n_outputs, N_NUMBERS))
+    if trend:
+        parts.append(Trend(np.random.default_rng(0).normal(0, 0.5, (n_outputs, N_NUMBERS))))
+    return Architecture(N_NUMBERS, tuple(parts), dtype)
 
 
 def encoded_rows(architecture, n_rows, rng, spread=1):
-    tables = architecture.find(Embeddings)
-    codes = [rng.integers(n + 1, size=n_rows) for n in (tables.n_levels if tables else ())]
-    return np.column_stack([rng.normal(0, spread, (n_rows, 3)), *codes])
+    """Draw normal numbers, and codes that include 0, the unknown level."""
+    codes = []
+    if embeddings := architecture.find(Embeddings):
+        codes = [rng.integers(count + 1, size=n_rows) for count in embeddings.n_levels]
+    return np.column_stack([rng.normal(0, spread, (n_rows, N_NUMBERS)), *codes])
 
 
 def disturbed(module, size=0.3):
     """Move every weight, so that spare units and starting symmetries hide no mistake."""
     generator = torch.Generator().manual_seed(0)
     with torch.no_grad():
-        for p in module.parameters():
-            p += size * torch.randn(p.shape, generator=generator, dtype=p.dtype)
+        for weight in module.parameters():
+            weight += size * torch.randn(weight.shape, generator=generator, dtype=weight.dtype)
     return module

@@ -1,15 +1,18 @@
 """Train the same member with different engines, and compare the results."""
 
 from dataclasses import replace
+from itertools import combinations, product
 
 import numpy as np
+import pytest
 import torch
 from scipy import sparse
 
 from sknest._model.monotone import Directions
 from sknest._model.settings import Settings
 from sknest._registry import LOSSES
-from sknest._rows.batches import EncodedData, RowSubset
+from sknest._rows.encoded_data import EncodedData
+from sknest._rows.subset import RowSubset
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.members.net import Net
@@ -18,6 +21,7 @@ from sknest._training.select_engine import select_engine
 from tests import members
 
 N_ROWS = 101
+NAMED_LOSSES = sorted(LOSSES.keys() - {"function"})
 LOSS_OPTIONS = {"quantile": [0.8], "tweedie": [1.3]}
 SETTINGS = Settings(
     solver="adamw",
@@ -33,25 +37,42 @@ SETTINGS = Settings(
 )
 
 
+def pairwise_cases(**choices):
+    """Return test cases, each a dict of options, that have every pair of values of two options."""
+    candidates = [tuple(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    missing = {pair for case in candidates for pair in combinations(case, 2)}
+    cases = []
+    while missing:
+        best = max(candidates, key=lambda case: len(missing.intersection(combinations(case, 2))))
+        missing.difference_update(combinations(best, 2))
+        name = "-".join(str(value) for _, value in best)
+        cases.append(pytest.param(dict(best), id=name))
+    return cases
+
+
 def make_data(architecture, loss):
     rng = np.random.default_rng(0)
     X = members.encoded_rows(architecture, N_ROWS, rng)
-    y = {
-        "softmax": rng.integers(architecture.layers.sizes[-1], size=(N_ROWS, 1)),
-        "sigmoid": rng.integers(2, size=(N_ROWS, 3)),
-    }.get(loss, rng.exponential(size=(N_ROWS, 3)))
-    return EncodedData(*(a.astype(architecture.dtype) for a in (X, y, rng.uniform(0.2, 2, N_ROWS))))
+    classes = rng.integers(architecture.layers.sizes[-1], size=(N_ROWS, 1))
+    labels = rng.integers(2, size=(N_ROWS, 3))
+    quantities = rng.exponential(size=(N_ROWS, 3))
+    y = {"softmax": classes, "sigmoid": labels}.get(loss, quantities)
+    weight = rng.uniform(0.2, 2, N_ROWS)
+    dtype = architecture.dtype
+    return EncodedData(X.astype(dtype), y.astype(dtype), weight.astype(dtype))
 
 
 def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
     """Return an untrained member and its data. Options are settings, or else shape the member."""
-    given = {name: options.pop(name) for name in list(options) if hasattr(SETTINGS, name)}
-    directions, settings = options.pop("directions", Directions()), replace(SETTINGS, **given)
+    changes = {name: options.pop(name) for name in list(options) if hasattr(SETTINGS, name)}
+    settings = replace(SETTINGS, **changes)
+    directions = options.pop("directions", Directions())
     architecture = replace(members.architecture(**options), directions=directions)
     data = make_data(architecture, loss)
     if as_sparse:
         data.X = sparse.csr_array(data.X)
-    loss = LOSSES[loss].kind(*LOSS_OPTIONS.get(loss, ())) if isinstance(loss, str) else loss
+    if isinstance(loss, str):
+        loss = LOSSES[loss].kind(*LOSS_OPTIONS.get(loss, ()))
     net = Net.build(architecture, loss, settings, seed=seed)
     # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
     members.disturbed(net.module_.network.activations, 0.01)
@@ -59,6 +80,7 @@ def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
 
 
 def progress(net, data, engine, callbacks=(), n_rows=83):
+    """Return a member that is ready to train on the first rows, and to validate on the others."""
     net.configure(net.settings, callbacks, "")
     return MemberProgress(
         net,

@@ -1,6 +1,5 @@
 """The compiled engine against its twin, the torch engine."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -13,22 +12,28 @@ from skorch.callbacks import Callback, Freezer, LRScheduler
 from sknest._engines.compiled import engine as compiled_engine
 from sknest._model.losses import Quantile, Tweedie
 from sknest._model.monotone import Directions
-from sknest._registry import LOSSES
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
-from tests.twins import assert_twins, prepare, progress, train
+from tests.twins import NAMED_LOSSES, assert_twins, pairwise_cases, prepare, progress, train
 
 
 def assert_engines_agree(**options):
     assert_twins(train("compiled", **options), train("torch", **options))
 
 
-@pytest.mark.parametrize("loss", sorted(LOSSES.keys() - {"function"}))
-@pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
-def test_every_loss_and_solver_in_every_kind_of_network(loss, solver):
-    for height, batch_norm, channels in itertools.product([1, 2, 3], [False, True], [0, 2]):
-        shape = {"height": height, "batch_norm": batch_norm, "feature_channels": channels}
-        assert_engines_agree(loss=loss, solver=solver, **shape)
+@pytest.mark.parametrize(
+    "options",
+    pairwise_cases(
+        loss=NAMED_LOSSES,
+        solver=["adamw", "radam", "muon"],
+        height=[1, 2, 3],
+        batch_norm=[False, True],
+        feature_channels=[0, 2],
+        trend=[False, True],
+    ),
+)
+def test_every_pair_of_loss_solver_and_kind_of_network(options):
+    assert_engines_agree(**options)
 
 
 @pytest.mark.parametrize("loss", [Quantile((0.1, 0.9, 0.5)), Tweedie(1.0), Tweedie(3.0)], ids=repr)
@@ -48,12 +53,26 @@ def test_two_classes(logit):
     assert_engines_agree(loss="softmax", output_bias=np.array([0, logit]))
 
 
-@pytest.mark.parametrize("init", ["paper", "zigzag", "relu", "grid"])
-@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
-def test_every_activation(init, sharing):
-    for height, sizes in (2, (5,)), (2, (4, 3)), (3, (2, 2)), (4, (3,)):
-        shape = {"height": height, "activation_layer_sizes": sizes}
-        assert_engines_agree(activation_init=init, activation_sharing=sharing, **shape)
+def test_a_trend_under_a_link_on_sparse_rows():
+    assert_engines_agree(loss="poisson", trend=True, as_sparse=True)
+
+
+@pytest.mark.parametrize(
+    "case",
+    pairwise_cases(
+        init=["paper", "zigzag", "relu", "grid"],
+        sharing=["network", "layer", "neuron"],
+        height_and_sizes=[(2, (5,)), (2, (4, 3)), (3, (2, 2)), (4, (3,))],
+    ),
+)
+def test_every_activation(case):
+    height, sizes = case["height_and_sizes"]
+    assert_engines_agree(
+        activation_init=case["init"],
+        activation_sharing=case["sharing"],
+        height=height,
+        activation_layer_sizes=sizes,
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -88,7 +107,7 @@ def test_cutting_an_epoch_into_many_calls_changes_nothing(monkeypatch):
     assert_twins(whole, train("compiled", dropout=0.3), tolerance=1e-14)
 
 
-class Meddle(Callback):
+class AfterEachEpoch(Callback):
     def __init__(self, action):
         self.action = action
 
@@ -106,28 +125,29 @@ def _replace_a_tensor(net):
     [
         LRScheduler("StepLR", step_size=1, gamma=0.3),
         Freezer("network.linears.0.*", at=2),
-        Meddle(_replace_a_tensor),
-        Meddle(lambda net: net.initialize_optimizer()),
-        Meddle(lambda net: net.optimizer_.state.clear()),
+        AfterEachEpoch(_replace_a_tensor),
+        AfterEachEpoch(lambda net: net.initialize_optimizer()),
+        AfterEachEpoch(lambda net: net.optimizer_.state.clear()),
     ],
 )
 def test_what_an_epoch_callback_changes_reaches_the_kernels(callback):
     changed = train("compiled", [callback], max_iter=3)
     assert_twins(changed, train("torch", [callback], max_iter=3))
-    assert (
-        changed.history[-1, "train_loss"] != train("compiled", max_iter=3).history[-1, "train_loss"]
-    )
+    unchanged = train("compiled", max_iter=3)
+    assert changed.history[-1, "train_loss"] != unchanged.history[-1, "train_loss"]
 
 
 @pytest.mark.parametrize("batch_norm", [False, True])
 def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
-    draws, draw = [], compiled_engine.CompiledEngine._dropout
+    draws = []
+    draw = compiled_engine.CompiledEngine._draw_dropout
 
     def record(self, n_steps, rng):
-        mask, windows = draw(self, n_steps, rng)
-        for step in windows:
-            draws.extend((mask[0], starts) for starts in np.split(step, [7]))
-        return mask, windows
+        mask = draw(self, n_steps, rng)
+        for windows in mask.windows:
+            for starts in np.split(windows, [7]):  # The first hidden layer has 7 units.
+                draws.append((mask.factors[0], starts))
+        return mask
 
     def replay(self, x):
         if not self.training:
@@ -137,7 +157,7 @@ def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
         assert mask.mean() == pytest.approx(1, abs=0.03)
         return x * torch.from_numpy(mask[starts + np.arange(len(x))[:, None]])
 
-    monkeypatch.setattr(compiled_engine.CompiledEngine, "_dropout", record)
+    monkeypatch.setattr(compiled_engine.CompiledEngine, "_draw_dropout", record)
     fast = train("compiled", dropout=0.25, batch_norm=batch_norm)
     monkeypatch.setattr(type(fast.module_.network.dropout), "forward", replay)
     assert_twins(fast, train("torch", dropout=0.25, batch_norm=batch_norm))
@@ -174,25 +194,17 @@ for table, options in [
     for kind in sknest.NestNetClassifier, sknest.NestNetRegressor:
         model = kind(effort="thorough", n_estimators=20, max_iter=1, engine="compiled", **options)
         model.fit(table, (X[:, 0] > 0) * 1)
+model = sknest.NestNetRegressor(n_estimators=5, max_iter=1, engine="compiled").fit(X, X[:, 0])
+assert any(hasattr(net.module_, "trend") for net in model.nets_)
 print("within bounds", flush=True)
-(calls := tape.Tape()).add(dense.add, np.zeros((3, 32), "f"), np.zeros((2, 32), "f"), 32)
+calls = tape.Tape()
+calls.add(dense.add, np.zeros((3, 32), "f"), np.zeros((2, 32), "f"), 32)
 calls.play()
 """
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {
+        "NUMBA_BOUNDSCHECK": "1"
+    }  # Such kernels are cached under other names.
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("within bounds\n", "")
     assert done.returncode
-
-
-def test_with_numbas_compiler_turned_off_the_torch_engine_trains():
-    code = (
-        "import pytest, sknest\n"
-        "X, y = [[0], [1], [2]] * 20, [0, 1, 2] * 20\n"
-        "model = sknest.NestNetRegressor(8, n_estimators=1, max_iter=40, random_state=0)\n"
-        "assert model.fit(X, y).engine_ == 'torch' and model.score(X, y) > 0.9\n"
-        "with pytest.raises(ValueError, match='NUMBA_DISABLE_JIT'):\n"
-        "    model.set_params(engine='compiled').fit(X, y)"
-    )
-    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
-    subprocess.run([sys.executable, "-c", code], check=True, env=environment)

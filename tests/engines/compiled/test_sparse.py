@@ -7,13 +7,14 @@ import pytest
 import torch
 from scipy import sparse
 
-from sknest._engines.compiled import engine as compiled_engine
-from sknest._engines.compiled import updates
+from sknest._engines.compiled import optimizer_step
+from sknest._kernels import inputs
+from sknest._kernels import sparse as sparse_kernels
 from sknest._model.architecture import Architecture
 from sknest._model.losses import SquaredError
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
@@ -29,23 +30,28 @@ def train(engines, gains=False, hidden=(19, 5), epsilon=1e-13, **settings):
     X = sparse.random_array((101, N_COLUMNS), density=0.02, format="csr", random_state=rng)
     data = EncodedData(X, rng.normal(size=(101, 3)), rng.uniform(0.2, 2, 101))
     layers = Layers(N_COLUMNS, **members.LAYERS | {"hidden_layer_sizes": hidden})
-    parts = (Gains(N_COLUMNS, N_COLUMNS, 0), layers)[not gains :]
+    parts = (Gains(N_COLUMNS, N_COLUMNS, 0), layers) if gains else (layers,)
     settings = replace(SETTINGS, batch_size=8, **settings)
     net = Net.build(Architecture(N_COLUMNS, parts, "float64"), SquaredError(), settings, seed=1)
     members.disturbed(net.module_, 0.01)
     for engine in engines.split():
-        ready = progress(net, data, engine)
+        member = progress(net, data, engine)
         for group in net.optimizer_.param_groups:
             group["eps"] = epsilon
-        EpochLoop([ready], Monitor()).run()
+        EpochLoop([member], Monitor()).run()
     return net
 
 
+def first_moments(net):
+    state = net.optimizer_.state
+    return {name: state[weight]["exp_avg"] for name, weight in net.module_.named_parameters()}
+
+
 @pytest.fixture(autouse=True)
-def follows_entries(monkeypatch):
+def forbid_dense_rows(monkeypatch):
     """Fail if the compiled engine makes the rows dense."""
-    monkeypatch.delattr(compiled_engine.inputs, "gather")
-    monkeypatch.delattr(updates.sparse, "densify")
+    monkeypatch.delattr(inputs, "gather")
+    monkeypatch.delattr(sparse_kernels, "densify")
 
 
 @pytest.mark.parametrize("solver", ["adamw", "radam"])
@@ -54,15 +60,10 @@ def follows_entries(monkeypatch):
     [{}, {"gains": True}, {"hidden": ()}, {"early_stopping": True, "max_iter": 5}],
     ids=str,
 )
-def test_steps_that_are_put_off_give_adams_result(solver, options):
+def test_deferred_steps_give_adams_result(solver, options):
     ours, twin = (train(engine, solver=solver, **options) for engine in ("compiled", "torch"))
     assert_twins(ours, twin, tolerance=1e-5)
-    moments = [
-        [state["exp_avg"] for state in net.optimizer_.state.values()] for net in (ours, twin)
-    ]
-    for found in moments:
-        found.sort(key=lambda tensor: (tensor.shape, tensor.sum()))
-    torch.testing.assert_close(*moments, atol=1e-5, rtol=0)
+    torch.testing.assert_close(first_moments(ours), first_moments(twin), atol=1e-5, rtol=0)
 
 
 def test_either_engine_continues_the_other():
@@ -74,14 +75,15 @@ def test_the_usual_epsilon_costs_a_small_part_of_one_step():
     assert_twins(ours, twin, tolerance=SETTINGS.learning_rate_init / 20)
 
 
-def test_settling_within_an_epoch_changes_nothing(monkeypatch):
+def test_catching_up_within_an_epoch_changes_nothing(monkeypatch):
     whole = train("compiled")
-    monkeypatch.setattr(updates, "_MOST_STEPS", 3)
+    monkeypatch.setattr(optimizer_step, "_MAX_STEPS", 3)
     assert_twins(whole, train("compiled"), tolerance=1e-5)
 
 
 def test_the_validation_rows_may_be_dense():
     X = sparse.random_array((100, N_COLUMNS), density=0.02, format="csr", random_state=0)
-    y, model = X @ np.ones(N_COLUMNS), regressor(max_iter=2)
+    y = X @ np.ones(N_COLUMNS)
+    model = regressor(max_iter=2)
     curves = [model.fit(X, y, X_val=v, y_val=y).validation_loss_curve_ for v in (X, X.toarray())]
     assert curves[0] == pytest.approx(curves[1])

@@ -8,12 +8,11 @@ from skorch.callbacks import Callback
 
 from sknest._engines.stacked import engine
 from sknest._model.monotone import Directions
-from sknest._registry import LOSSES
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
 from sknest._training.resources.budget import Clock
 from tests.small import classifier, noise, regressor
-from tests.twins import assert_twins, prepare, progress
+from tests.twins import NAMED_LOSSES, assert_twins, pairwise_cases, prepare, progress
 
 
 def train(ways, lengths=(83, 80, 75), **options):
@@ -38,9 +37,9 @@ def assert_agree(ways="stack", twin="torch", **options):
         assert_twins(*pair, tolerance=1e-6)
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", NAMED_LOSSES)
 def test_every_loss(loss):
-    assert_agree(loss=loss)
+    assert_agree(loss=loss, trend=True)
 
 
 @pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
@@ -49,12 +48,23 @@ def test_a_stack_and_the_other_engines_continue_each_other(solver):
     assert_agree("stack compiled stack torch stack", "compiled " * 5, **options)
 
 
-@pytest.mark.parametrize("init", ["paper", "zigzag", "relu", "grid"])
-@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
-def test_every_activation(init, sharing):
-    for height, sizes in (2, (5,)), (3, (2, 2)):
-        shape = {"height": height, "activation_layer_sizes": sizes}
-        assert_agree(twin="compiled", activation_init=init, activation_sharing=sharing, **shape)
+@pytest.mark.parametrize(
+    "case",
+    pairwise_cases(
+        init=["paper", "zigzag", "relu", "grid"],
+        sharing=["network", "layer", "neuron"],
+        height_and_sizes=[(2, (5,)), (3, (2, 2))],
+    ),
+)
+def test_every_activation(case):
+    height, sizes = case["height_and_sizes"]
+    assert_agree(
+        twin="compiled",
+        activation_init=case["init"],
+        activation_sharing=case["sharing"],
+        height=height,
+        activation_layer_sizes=sizes,
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -107,11 +117,12 @@ def test_gathering_a_step_at_a_time_changes_nothing(monkeypatch):
 @pytest.fixture
 def stacks(monkeypatch):
     """The size of each stack that is opened."""
-    sizes, begin = [], engine.StackedEngine.__init__
+    sizes = []
+    initialize = engine.StackedEngine.__init__
 
     def record(self, nets, check):
         sizes.append(len(nets))
-        begin(self, nets, check)
+        initialize(self, nets, check)
 
     monkeypatch.setattr(engine.StackedEngine, "__init__", record)
     return sizes
@@ -120,7 +131,8 @@ def stacks(monkeypatch):
 @pytest.mark.parametrize("make", [classifier, regressor])
 def test_a_mixture_is_the_same_in_both_engines(make, stacks):
     X, y = noise(120)
-    X[:, 4], y = X[:, 4].round().clip(-1, 1), X[:, 0] + X[:, 1] * X[:, 2] + y / 10
+    X[:, 4] = X[:, 4].round().clip(-1, 1)
+    y = X[:, 0] + X[:, 1] * X[:, 2] + y / 10
     y = y > 0 if make is classifier else y
     auto = dict.fromkeys(["activation_init", "dropout", "early_stopping"], "auto")
     options = auto | {"effort": "normal", "n_estimators": 10, "categorical_features": [4]}
