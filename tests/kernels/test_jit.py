@@ -83,11 +83,16 @@ def pass_structures_whole(monkeypatch):
 
 
 def withhold_addresses(monkeypatch):
-    monkeypatch.setattr(codegen.JITCodeLibrary, "get_pointer_to_function", lambda self, name: 0)
+    def find_no_symbol(self, name):
+        get_pointer(self, name)  # It also makes the machine code, which Numba goes on to use.
+        return 0
+
+    get_pointer = codegen.JITCodeLibrary.get_pointer_to_function
+    monkeypatch.setattr(codegen.JITCodeLibrary, "get_pointer_to_function", find_no_symbol)
 
 
 def remove_a_method(monkeypatch):
-    monkeypatch.delattr(codegen.JITCodeLibrary, "get_pointer_to_function")
+    monkeypatch.delattr(callconv.CPUCallConv, "decorate_function")
 
 
 def reverse_tuples(monkeypatch):
