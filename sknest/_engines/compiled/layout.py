@@ -46,7 +46,8 @@ class ParameterLayout:
 
     def __init__(self, member: Member, by_column: bool = False) -> None:
         architecture = member.architecture
-        self.network: Any = member.network
+        network: Any = member.network
+        self.network = network
         self.layers = architecture.layers
         self.dtype = architecture.dtype
         self.n_numbers = architecture.n_numbers
