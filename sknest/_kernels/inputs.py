@@ -27,14 +27,6 @@ def gather(
 
 
 @taped
-def add_offsets(offsets: ndarray, order: ndarray, first: int, n_samples: int, out: ndarray) -> None:
-    """Add to each sample its row of ``offsets``, which has the shape (n_rows, n_outputs)."""
-    for i in range(len(out)):
-        for column in range(n_samples):
-            out[i, column] += offsets[order[first + column], i]
-
-
-@taped
 def scatter(x: ndarray, first: int, n_samples: int, out: ndarray) -> None:
     """Transpose the samples of ``x`` into the rows of ``out``, from row ``first`` on."""
     for column in range(n_samples):

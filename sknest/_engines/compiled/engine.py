@@ -20,7 +20,6 @@ from sknest._kernels.tape import Batch, Tape
 from sknest._model import losses
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
-from sknest._model.parts.trend import Trend
 from sknest._rows.batches import Batches
 from sknest._rows.encoded_data import EncodedData
 
@@ -87,8 +86,7 @@ class CompiledEngine(EagerEngine):
             self.layout, self.params, net.optimizer_, self.step_counts, len(batches)
         )
         self._predictions: dict[Batches, _PredictionTape] = {}
-        self._trends: dict[int, np.ndarray] = {}  # By the id of the data.
-        self.source = BatchSource(data.X, self._trend(data), len(batches.order))
+        self.source = BatchSource(data.X, len(batches.order))
         self.steps_per_call = self._count_steps_per_call(data)
         self.dropout = self._allocate_dropout()
 
@@ -129,17 +127,6 @@ class CompiledEngine(EagerEngine):
                 if name in state:
                     view.copy_(state[name])
                 state[name] = view
-
-    def _trend(self, data: EncodedData) -> np.ndarray | None:
-        """Return what the member's trend adds to each row's outputs. Training leaves it fixed."""
-        trend = getattr(self.net.module_, Trend.name, None)
-        if trend is None:
-            return None
-        if id(data) not in self._trends:
-            slopes = trend.slopes.numpy().astype(self.layout.dtype)
-            values = data.X[:, : slopes.shape[1]] @ slopes.T
-            self._trends[id(data)] = np.ascontiguousarray(values)
-        return self._trends[id(data)]
 
     def _count_steps_per_call(self, data: EncodedData) -> int:
         step = self.optimizer_step
@@ -222,10 +209,11 @@ class CompiledEngine(EagerEngine):
         return outputs.copy()
 
     def _write_prediction(self, batches: Batches) -> _PredictionTape:
-        data = batches.rows.data
+        X = batches.rows.data.X
+        if self.layout.by_column:
+            X = sparse.csr_array(X)  # X_val may be dense.
         n_rows = len(batches.order)
-        X = sparse.csr_array(data.X) if self.layout.by_column else data.X  # X_val may be dense.
-        source = BatchSource(X, self._trend(data), n_rows)
+        source = BatchSource(X, n_rows)
         outputs = np.zeros((n_rows, len(self.passes.outputs)), dtype=self.params.dtype)
 
         tape = Tape()

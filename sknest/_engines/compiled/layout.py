@@ -17,6 +17,7 @@ from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.trend import Trend
 from sknest._utils.shapes import count_weights
 from sknest.nn import NestActivation
 from sknest.nn._maps import FixedMap, GridMap
@@ -39,7 +40,7 @@ def layout_obstacle(member: Member) -> str | None:
 
 
 class ParameterLayout:
-    """Where a member's tensors lie in ``params``. It refers to them, and holds no values.
+    """Where a member's tensors lie in ``params``. It copies only values that stay fixed.
 
     With ``by_column``, the first layer's matrix is stored transposed, for sparse rows.
     """
@@ -59,6 +60,9 @@ class ParameterLayout:
         self._place_tensors(member)
         self._describe_inputs(member)
         self.shortcut_start = self.start(getattr(member, Shortcut.name, None))
+        self.trend_slopes: np.ndarray | None = None  # Flattened into one row, as in ``params``.
+        if trend := getattr(member, Trend.name, None):
+            self.trend_slopes = trend.slopes.numpy().astype(self.dtype).reshape(1, -1)
 
         n_functions = sum(self.layers.function_counts)
         n_weights = count_weights((1, *self.layers.activation_layer_sizes, 1))

@@ -16,19 +16,15 @@ N_PADDED = Batch.PADDED
 
 
 class BatchSource:
-    """An encoded table as the kernels read it, and the order in which to read its rows.
+    """An encoded table as the kernels read it, and the order in which to read its rows."""
 
-    ``offsets``, of shape (len(X), n_outputs), is a fixed part of each row's outputs.
-    """
-
-    def __init__(self, X: Any, offsets: np.ndarray | None, n_rows: int) -> None:
+    def __init__(self, X: Any, n_rows: int) -> None:
         self.X: Any
         if scipy_sparse.issparse(X):
             arrays = X.indptr, X.indices, X.data
             self.X = sparse.CsrArrays(*(np.ascontiguousarray(array) for array in arrays))
         else:
             self.X = np.ascontiguousarray(X)
-        self.offsets = offsets
         self.order = np.zeros(n_rows, dtype=np.int64)  # Filled in before each pass over the rows.
 
     @property
@@ -189,9 +185,9 @@ class PassWriter:
                 self._hidden_forward(tape, index, training, dropout)
 
         if layout.shortcut_start != ABSENT:
-            self._shortcut_forward(tape)
-        if source.offsets is not None:
-            tape.add(inputs.add_offsets, source.offsets, *source.batch, self.outputs)
+            self._add_linear_map(tape, params, layout.shortcut_start)
+        if layout.trend_slopes is not None:  # They are fixed, so they lie outside ``params``.
+            self._add_linear_map(tape, layout.trend_slopes, start=0)
 
     def _inputs_forward(self, tape: Tape, source: BatchSource) -> None:
         params = self.params
@@ -260,11 +256,11 @@ class PassWriter:
         """It does the same to a layer's output and to the gradient of that."""
         tape.add(regularize.dropout, values, *dropout, Batch.STEP, layer.first_unit, N_PADDED)
 
-    def _shortcut_forward(self, tape: Tape) -> None:
-        weight = self.layout.shortcut_start
+    def _add_linear_map(self, tape: Tape, params: np.ndarray, start: int) -> None:
+        """Add to the outputs the matrix at ``start`` times the table's numeric columns."""
         x = self.columns[: self.layout.n_numbers]
         product = self.output_gradient  # That buffer is free until the loss is taken.
-        tape.add(dense.multiply, self.params, weight, len(x), 1, ABSENT, x, product, N_PADDED)
+        tape.add(dense.multiply, params, start, len(x), 1, ABSENT, x, product, N_PADDED)
         tape.add(dense.add, product, self.outputs, N_PADDED)
 
     def backward(self, tape: Tape, source: BatchSource, dropout: DropoutMask | None) -> None:
