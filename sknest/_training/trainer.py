@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 
 from sknest._engines.compiled.engine import CompiledEngine
+from sknest._kernels import jit
 from sknest._model.isolation import ordinary_torch
 from sknest._model.settings import fold_indices
 from sknest._rows.batches import EncodedData
@@ -61,6 +62,9 @@ def train_members(
     training_rows, _ = folds[0]
     architectures = [net.architecture for net in store.nets]
     plan.solver.check_size(architectures, len(training_rows.data.y))
+    if budget.is_limited and options.engine != "torch" and plan.solver.has_kernels:
+        with budget.paused():  # The first answer starts Numba, and may compile.
+            jit.can_compile()
     placement = _place_members(store, plan, options, training_rows.data)
     with ordinary_torch():
         plan.solver.before_training(store.nets, training_rows, store.committed.results.posterior)

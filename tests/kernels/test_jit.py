@@ -17,6 +17,7 @@ from numba.extending import models
 
 from sknest._kernels import jit, views
 from sknest._kernels.tape import Tape
+from sknest._training.resources import budget
 from sknest.nn import NestActivation
 from tests.small import plane, regressor
 
@@ -180,6 +181,13 @@ def test_training_falls_back_to_torch_with_one_warning(played, monkeypatch):
     with pytest.raises(ValueError, match=r'"compiled" cannot train with Numba .* takes 24 words'):
         model.set_params(engine="compiled").fit(X, y)
     assert not played
+
+
+def test_the_check_does_not_count_against_max_time(played, monkeypatch):
+    """As the first call of a kernel, it waits for Numba to start. Here that takes 100 seconds."""
+    monkeypatch.setattr(budget, "perf_counter", lambda: 100.0 if played else 0.0)
+    model = regressor(max_iter=3, max_time=10).fit(*plane())
+    assert model.n_iter_ == 3
 
 
 def test_a_module_falls_back_to_its_unfused_form(played, monkeypatch):
