@@ -48,7 +48,7 @@ from sknest._utils.rules import (
     integer,
     one_of,
 )
-from sknest._utils.shapes import SHARINGS, STARTS, Grid
+from sknest._utils.shapes import SHARINGS, STARTS, KnotGrid
 
 _LEVEL = instance(str | int | float | None, "levels")
 _KNOTS = Rule("rows of knots", lambda v: MATRIX.accepts(v) and (v[:, 1:] >= v[:, :-1]).all())
@@ -100,7 +100,7 @@ PARTS = {  # In the order in which a row passes through them.
         activation_layer_sizes=Many(COUNT), activation_init=one_of(*STARTS),
         activation_sharing=one_of(*SHARINGS), batch_norm=BOOLEAN, output_bias=VECTOR,
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
-        grid=Record(Grid, radius=POSITIVE, most_spans=COUNT),
+        grid=Record(KnotGrid, radius=POSITIVE, most_spans=COUNT),
     ),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
@@ -108,7 +108,8 @@ PARTS = {  # In the order in which a row passes through them.
 
 ATTACHMENTS = {
     "prior": Record(
-        Prior, holds_first=BOOLEAN, n_shapes=Many(COUNT), bases=Many(MATRIX),
+        Prior, first_layer_is_fixed=StoredAs("holds_first", BOOLEAN),
+        n_activations=StoredAs("n_shapes", Many(COUNT)), bases=Many(MATRIX),
         groups=Many(integer(0)), n_outputs=COUNT,
     ),
     "vote": Record(Vote, n_outputs=COUNT),

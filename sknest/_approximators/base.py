@@ -19,7 +19,7 @@ from sknest._approximators.training_points import (
     within_box,
 )
 from sknest._data.column_labels import check_labels, column_labels
-from sknest._io.state import PortableEstimator
+from sknest._io.state import StorableEstimator
 from sknest._migrations import State
 from sknest._utils.progress import blocks
 from sknest._utils.records import array, entry, list_of
@@ -41,13 +41,13 @@ class Decoder(Protocol):
 _Decoder = TypeVar("_Decoder", bound=Decoder)
 
 
-class Approximator(MultiOutputMixin, RegressorMixin, PortableEstimator, Generic[_Decoder]):
+class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[_Decoder]):
     """A regressor whose network is written down from a proof, and not trained.
 
     A subclass builds the exact network, and a decoder that gives its outputs quickly in float64.
     """
 
-    _fitted_attributes = PortableEstimator._fitted_attributes | {
+    _fitted_attributes = StorableEstimator._fitted_attributes | {
         "_column_labels",
         "_decoder",
         "_refuses_far_points",

@@ -29,10 +29,10 @@ def unsupported_component(ensemble: Ensemble) -> str | None:
     assert isinstance(targets, Values)
     loss = type(targets.loss)
     has_known_link = loss.link in (Loss.link, LogLink.link)
-    has_known_order = loss.in_order in (Loss.in_order, Quantile.in_order)
+    has_known_order = loss.sort_quantiles in (Loss.sort_quantiles, Quantile.sort_quantiles)
     if not (has_known_link and has_known_order and targets.n_outputs == targets.centre.size):
         return f"the loss {loss.__name__}"
-    return None if ensemble.opened else "a part of your own"
+    return None if ensemble.split_members else "a part of your own"
 
 
 class Encloser:
@@ -48,8 +48,8 @@ class Encloser:
 
         matrices = []
         self._chord_errors = {}  # By the identity of the step.
-        for member, _ in ensemble.opened:
-            for step in (*member.widening, *member.layers):
+        for member, _ in ensemble.split_members:
+            for step in (*member.input_steps, *member.layers):
                 if isinstance(step, Affine):
                     matrices.append(step.weight)
                 elif not isinstance(step, Lookup):
@@ -105,9 +105,9 @@ class Encloser:
         centre = np.reshape(self._ensemble.shift, (-1, 1))
         slopes = np.zeros(())
         remainder = self._rounding * abs(centre)
-        for member, weight in self._ensemble.opened:
+        for member, weight in self._ensemble.split_members:
             inputs = [numbers]
-            for step in member.widening:
+            for step in member.input_steps:
                 if isinstance(step, Lookup):
                     inputs.append(_lookup(step, encoded_low, encoded_high, n_axes=low.shape[1]))
                 else:

@@ -31,7 +31,7 @@ def needs_streaming(X: Any) -> bool:
     return _is_lazy(X) and X.ndim == 2 and X.shape[0] > _block_rows(X)
 
 
-class Blocks:
+class RowBlocks:
     """X, y and the weights, cut into runs of rows that can be read on their own."""
 
     def __init__(self, X: Any, y: Any, weight: Any) -> None:

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 
 
-def by_column(monotonic_cst: Any, n_columns: int, names: list[Any] | None) -> list[int] | None:
+def read_monotonic_cst(
+    monotonic_cst: Any, n_columns: int, names: list[Any] | None
+) -> list[int] | None:
     """Return a direction for each column, or None if they are all 0."""
     if monotonic_cst is None:
         return None
     names = names or []
     directions = monotonic_cst
     if _is_keyed(monotonic_cst, names):
-        by_position = {_position(key, names): value for key, value in monotonic_cst.items()}
-        if len(by_position) < len(monotonic_cst):
+        read_categorical_features = {
+            _position(key, names): value for key, value in monotonic_cst.items()
+        }
+        if len(read_categorical_features) < len(monotonic_cst):
             raise ValueError(
                 f"monotonic_cst lists a column twice; got {monotonic_cst!r:.300}. Keep one."
             )
-        directions = [by_position.get(j, 0) for j in range(n_columns)]
+        directions = [read_categorical_features.get(j, 0) for j in range(n_columns)]
 
     shape = np.asarray(directions, dtype=object).shape
     if shape != (n_columns,):

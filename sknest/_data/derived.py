@@ -16,7 +16,7 @@ from sknest._data.columns.base import FEW_VALUES
 from sknest._utils.rules import require
 
 MANY_LEVELS = 32  # From here on, a categorical column is paired with others, and gets statistics.
-FEWEST_ROWS = 3
+MIN_ROWS = 3
 """A model stores no statistic, and names no combination of levels, from fewer different rows."""
 
 _ROWS_PER_VALUE = 10  # The least, on average, for a number's values to get codes.
@@ -32,7 +32,7 @@ _PADDING = np.finfo(float).max  # An edge that no value passes.
 
 
 @dataclass(frozen=True, eq=False)
-class Derived:
+class DerivedCodes:
     """The codes that are appended to an encoded row: first those of values, then those of pairs.
 
     A number that training did not see takes the code of a neighbour. A combination of levels that
@@ -127,7 +127,7 @@ def choose_pairs(first: int, n_levels: tuple[int, ...]) -> list[tuple[int, ...]]
     ]
 
 
-def count_different(codes: np.ndarray, copies: np.ndarray | None, size: int) -> np.ndarray:
+def count_distinct_rows(codes: np.ndarray, copies: np.ndarray | None, size: int) -> np.ndarray:
     """Count the rows that have each code, with each set of copies as one row."""
     if copies is None:
         return np.bincount(codes, minlength=size)
@@ -138,7 +138,7 @@ def _choose_keys(codes: np.ndarray, n_second_levels: int) -> np.ndarray:
     """Return the sorted keys of the common combinations in ``codes``, of shape (n_rows, 2)."""
     row_keys = _compute_keys(np, codes, (0, 1, n_second_levels))[:, 0]
     keys, counts = np.unique(row_keys, return_counts=True)
-    usable = np.flatnonzero((keys >= 0) & (keys < _KEY_LIMIT) & (counts >= FEWEST_ROWS))
+    usable = np.flatnonzero((keys >= 0) & (keys < _KEY_LIMIT) & (counts >= MIN_ROWS))
     commonest_first = usable[np.argsort(-counts[usable], kind="stable")[:_MOST_KEYS]]
     keys = keys[commonest_first].astype(np.int64)
     counts = counts[commonest_first]
@@ -152,7 +152,7 @@ def _choose_keys(codes: np.ndarray, n_second_levels: int) -> np.ndarray:
         _, places_from_end = np.unique(levels[::-1], return_index=True)
         is_rarest = np.zeros(len(keys), dtype=bool)
         is_rarest[len(keys) - 1 - places_from_end] = True
-        is_dropped = is_rarest & (n_remaining > 0) & (n_remaining < FEWEST_ROWS)
+        is_dropped = is_rarest & (n_remaining > 0) & (n_remaining < MIN_ROWS)
         keys = keys[~is_dropped]
         counts = counts[~is_dropped]
     return np.sort(keys).astype(np.float64)

@@ -13,7 +13,7 @@ from sknest._data.columns.categories import NO_REPEATS, Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.numbers import Numbers
-from sknest._data.derived import Derived
+from sknest._data.derived import DerivedCodes
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
 from sknest._data.table import MOST_CELLS_AT_ONCE, Index, Table
@@ -33,7 +33,7 @@ class Encoder:
 
     groups: tuple[Columns, ...]
     left_out: dict[str, list[int]]  # The positions of the columns that are in no group, by reason.
-    derived: Derived = field(default_factory=Derived)
+    derived: DerivedCodes = field(default_factory=DerivedCodes)
     notations: tuple[Notation, ...] = ()  # Of the columns that are parsed before they are read.
 
     # Learning
@@ -87,7 +87,7 @@ class Encoder:
 
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
         """Encode rows for training, with no temporary the size of the table."""
-        if numbers := self.keeping_sparse(table):
+        if numbers := self.sparse_group(table):
             X = numbers.encode_sparse(table, rows)
             X.data = _checked_cast(X.data, dtype)
             return X
@@ -112,7 +112,7 @@ class Encoder:
         # The encoding rounds too, as in the sines of a date.
         return np.apply_along_axis(without_rounding, 0, with_knots)
 
-    def keeping_sparse(self, table: Table) -> Numbers | None:
+    def sparse_group(self, table: Table) -> Numbers | None:
         """Return the one group of columns, if the table is sparse and its zeros stay zeros."""
         if not table.is_sparse or len(self.in_use) != 1 or self.derived.n_levels:
             return None
@@ -284,19 +284,21 @@ class Encoder:
 
     def describe(self, names: list[str]) -> list[dict[str, Any]]:
         """Return the entry of ``columns_`` for each column of the table."""
-        by_position: dict[int, tuple[str, str]] = {}
+        read_categorical_features: dict[int, tuple[str, str]] = {}
         for reason, columns in self.left_out.items():
-            by_position |= dict.fromkeys(columns, ("ignored", reason))
+            read_categorical_features |= dict.fromkeys(columns, ("ignored", reason))
         for group in self.groups:
             for index, j in enumerate(group.positions.tolist()):
-                by_position[j] = group.describe(index)
+                read_categorical_features[j] = group.describe(index)
         notes = {notation.position: notation.notes for notation in self.notations}
         n_levels = {j: len(levels) for j, levels in self.categories.items()}
 
         entries = []
         for j, name in enumerate(names):
             # An old model did not store why it left a column out.
-            kind, detail = by_position.get(j, ("ignored", "empty, constant or an identifier"))
+            kind, detail = read_categorical_features.get(
+                j, ("ignored", "empty, constant or an identifier")
+            )
             detail = ", ".join(note for note in [*notes.get(j, []), detail] if note)
             entries.append(
                 {"name": name, "kind": kind, "n_levels": n_levels.get(j), "detail": detail}

@@ -15,7 +15,7 @@ from sknest._data.column_labels import check_labels
 from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._io import schema
-from sknest._io.state import PortableEstimator
+from sknest._io.state import StorableEstimator
 from sknest._migrations import State
 from sknest._model.ensemble import Ensemble, MemberState, best_epoch
 from sknest._model.estimator_interface import EnsembleEstimator
@@ -47,8 +47,8 @@ _SETTINGS_OF_STOCHASTIC_SOLVERS = (
 )
 
 
-class FittedEstimator(PortableEstimator, EnsembleEstimator):
-    _fitted_attributes = PortableEstimator._fitted_attributes | {
+class FittedEstimator(StorableEstimator, EnsembleEstimator):
+    _fitted_attributes = StorableEstimator._fitted_attributes | {
         "_store",
         "_column_labels",
         "engine_",

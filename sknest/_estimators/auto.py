@@ -12,7 +12,7 @@ import numpy as np
 from sknest._estimators.conflicts import check_conflicts
 from sknest._estimators.recipes import CLASSIFICATION, REGRESSION, Recipe
 from sknest._model.ensemble import Ensemble, as_stored
-from sknest._model.parts.statistics import MOST_MEANS
+from sknest._model.parts.statistics import MAX_MEANS
 from sknest._model.settings import PLAIN, Settings, fold_indices
 from sknest._registry import DEFAULT_SOLVER, make_solver
 from sknest._solvers.base import Params, ProblemSize
@@ -204,7 +204,7 @@ def _network_rules(user_params: Params, ensemble: Ensemble, recipe: Recipe) -> P
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
         "feature_knots": n_knots,
         "value_embeddings": recipe.values,
-        "target_statistics": recipe.statistics and ensemble.targets.n_targets <= MOST_MEANS,
+        "target_statistics": recipe.statistics and ensemble.targets.n_targets <= MAX_MEANS,
     }
 
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import Tags, check_consistent_length
 
-from sknest._data.blocks import Blocks, needs_streaming
-from sknest._data.columns.categories import by_position
-from sknest._data.constraints import by_column
+from sknest._data.blocks import RowBlocks, needs_streaming
+from sknest._data.columns.categories import read_categorical_features
+from sknest._data.constraints import read_monotonic_cst
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
 from sknest._data.untransformed import advising_transform_input, check_transformed_alike
 from sknest._estimators import auto
@@ -161,7 +161,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 sample = self._read(X, y, sample_weight, reset=is_first_call)
                 names = sample.table.names
             else:
-                blocks = Blocks(X, y, sample_weight)
+                blocks = RowBlocks(X, y, sample_weight)
                 if is_first_call:
                     read_first = partial(self._read, reset=True, may_be_empty=True)
                     sample = steps.sample_blocks(blocks, read_first, bool(self.verbose))
@@ -251,8 +251,10 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         n_columns = self.n_features_in_
         names = names or self._feature_names()
         return self._all_params() | {
-            "categorical_features": by_position(self.categorical_features, n_columns, names),
-            "monotonic_cst": by_column(self.monotonic_cst, n_columns, names),
+            "categorical_features": read_categorical_features(
+                self.categorical_features, n_columns, names
+            ),
+            "monotonic_cst": read_monotonic_cst(self.monotonic_cst, n_columns, names),
         }
 
     def _run_options(self, store: MemberStore) -> RunOptions:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import SquaredError
-from sknest._model.parts.statistics import MOST_MEANS
+from sknest._model.parts.statistics import MAX_MEANS
 from sknest._model.targets import Classes, Targets
 from sknest._registry import make_solver
 from sknest._solvers.base import Params, Solver
@@ -64,10 +64,9 @@ def _check_target_statistics(ensemble: Ensemble) -> None:
             "target_statistics=True needs all rows at once, so the model must begin with fit. "
             f"{_LEAVE_AT_AUTO}"
         )
-    if ensemble.targets.n_targets > MOST_MEANS:
+    if ensemble.targets.n_targets > MAX_MEANS:
         raise ValueError(
-            f"target_statistics=True needs at most {MOST_MEANS} classes or targets. "
-            f"{_LEAVE_AT_AUTO}"
+            f"target_statistics=True needs at most {MAX_MEANS} classes or targets. {_LEAVE_AT_AUTO}"
         )
 
 

@@ -10,5 +10,5 @@ need no masked rows: they come from one backward pass over pairs of training row
 - masked_rows.py: the predictor for any model. It builds the masked rows and calls ``predict``.
 - folded_predictor.py: the fast predictor for sknest's own models, which builds no rows.
 - feature_importances.py: draws the training rows for ``feature_importances_``.
-- importances.py: DeepLIFT's backward pass through the folded members.
+- deeplift.py: DeepLIFT's backward pass through the folded members.
 """

@@ -133,7 +133,7 @@ def _folded_predictor(model: Any, table: Table, background: Table) -> PathPredic
     if not isinstance(model, EnsembleEstimator) or model._has_own_predictions():
         return None
     ensemble = model._current_ensemble()
-    if ensemble.encoder.derived.pairs or not ensemble.opened:
+    if ensemble.encoder.derived.pairs or not ensemble.split_members:
         return None
     targets = ensemble.targets
     decode = partial(targets.loss.link, np) if targets.loss.classifies else targets.decide

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from sknest._explain.importances import importances
+from sknest._explain.deeplift import importances
 from sknest._model.ensemble import Ensemble
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.sampling import RowReader, draw_by_weight, in_chunks
 
 _MIN_PAIRS = 256
@@ -17,7 +17,7 @@ _SPARSE_ENTRIES_AT_ONCE = 2**14  # Each entry takes a column of weights.
 @np.errstate(all="ignore")
 def measure_importances(ensemble: Ensemble, data: EncodedData, n_columns: int) -> np.ndarray | None:
     """Return each column's share, or None if the members do not allow it to be measured."""
-    if not ensemble.opened:
+    if not ensemble.split_members:
         return None
     n_rows = len(data.y)
     n_pairs = min(n_rows, int(np.clip(n_rows // 8, _MIN_PAIRS, _MAX_PAIRS)))

@@ -45,7 +45,7 @@ class FoldedPredictor:
 
         x = Inputs(np, X.T.copy())
         outputs = np.zeros((n_rows, n_outputs, n_paths, n_steps))
-        for member, factor in self.ensemble.opened:
+        for member, factor in self.ensemble.split_members:
             terms = _column_terms(member, x, source_columns[member.sources], n_columns)
             outputs += factor * _member_outputs(member, terms[:n_rows], terms[starts], masks)
         paths = outputs.transpose(0, 2, 3, 1) + self.ensemble.shift

@@ -34,7 +34,7 @@ def for_held_out_levels(novelty: Novelty, perturber: Perturber, folds: list[Fold
     """
     distinct_folds = {id(rows): rows.index for _, rows in folds if rows is not None}
     n_held_out = sum(len(rows) for rows in distinct_folds.values())
-    if_unknown = novelty.if_unknown.copy()
+    unknown_deviations = novelty.unknown_deviations.copy()
     for column in perturber.ensemble.encoder.categories:
         codes = perturber.data.X[:, perturber.encoded_columns(column)[0]].astype(np.intp)
         counts = np.bincount(codes)
@@ -43,8 +43,8 @@ def for_held_out_levels(novelty: Novelty, perturber: Perturber, folds: list[Fold
             is_untrained = np.bincount(codes[rows], minlength=len(counts)) == counts
             is_untrained[0] = False  # Code 0 is no level.
             n_untrained += counts[is_untrained].sum()
-        if_unknown[column] *= np.sqrt(1 - n_untrained / n_held_out)
-    return replace(novelty, if_unknown=if_unknown)
+        unknown_deviations[column] *= np.sqrt(1 - n_untrained / n_held_out)
+    return replace(novelty, unknown_deviations=unknown_deviations)
 
 
 def held_out_cells(
@@ -53,9 +53,9 @@ def held_out_cells(
     """Find the held-out rows' novel cells in the sample that those rows came from."""
     table = source.table
     rows = np.arange(table.shape[0])[source.rows][held_out.rows]
-    extents = all_extents(encoder, novelty.spare_extents)
+    extents = all_extents(encoder, novelty.fallback_extents)
     # Dense rows go in chunks, so that no temporary has the size of the table.
-    chunk_rows = len(rows) if encoder.keeping_sparse(table) else CHUNK_CELLS // table.shape[1] + 1
+    chunk_rows = len(rows) if encoder.sparse_group(table) else CHUNK_CELLS // table.shape[1] + 1
     chunks = []
     for start in range(0, len(rows), chunk_rows):
         cells = find_novel_cells(encoder, extents, table, rows[start : start + chunk_rows])
@@ -69,7 +69,7 @@ def for_out_of_range_cells(
     """Record a typical held-out row's deviation, which a new row then has to exceed."""
     deviations = novelty.extrapolation_deviations(cells, len(held_out.rows))
     typical = stats.trim_mean(deviations[held_out.is_first_copy], 0.25)
-    return replace(novelty, in_bands=typical)
+    return replace(novelty, held_out_deviation=typical)
 
 
 def for_unknown_cells(
@@ -101,13 +101,15 @@ def for_unknown_cells(
 
     # Gaps come together, and what one column has added to a row is not needed again for the next.
     # So the columns take turns, from the largest deviation down.
-    if_unknown = novelty.if_unknown.copy()
+    unknown_deviations = novelty.unknown_deviations.copy()
     added_variance = np.zeros(log_scales.shape)
-    for column in columns[np.argsort(-if_unknown[columns].sum(axis=1), kind="stable")]:
+    for column in columns[np.argsort(-unknown_deviations[columns].sum(axis=1), kind="stable")]:
         rows = unknown.rows[unknown.columns == column]
-        variances = (added_variance[rows] + (f * if_unknown[column]) ** 2 for f in _FRACTIONS)
+        variances = (
+            added_variance[rows] + (f * unknown_deviations[column]) ** 2 for f in _FRACTIONS
+        )
         is_enough = np.array([is_covered(rows, variance) for variance in variances])
         is_enough[-1] = True  # If no fraction is enough, the whole deviation stays.
-        if_unknown[column] *= np.take(_FRACTIONS, is_enough.argmax(axis=0))
-        added_variance[rows] += if_unknown[column] ** 2
-    return replace(novelty, if_unknown=if_unknown)
+        unknown_deviations[column] *= np.take(_FRACTIONS, is_enough.argmax(axis=0))
+        added_variance[rows] += unknown_deviations[column] ** 2
+    return replace(novelty, unknown_deviations=unknown_deviations)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sknest._data.derived import FEWEST_ROWS
+from sknest._data.derived import MIN_ROWS
 from sknest._intervals.extrapolation import (
     DISTANCES,
     MAX_LAG,
@@ -42,8 +42,8 @@ def fit_extrapolation(
     for curve, column in zip(curves, columns, strict=True):
         # A date gets the most rows, as does a number of twice the mean importance.
         share = 1 if column.group.takes_dates else importances[column.position] * len(columns) / 2
-        n_rows = int(np.clip(share * _MAX_ROWS, FEWEST_ROWS, _MAX_ROWS))
-        drawn = rows[distinct_rows.drawn_evenly(perturber.data.weight[rows], n_rows)]
+        n_rows = int(np.clip(share * _MAX_ROWS, MIN_ROWS, _MAX_ROWS))
+        drawn = rows[distinct_rows.draw_with_capped_weights(perturber.data.weight[rows], n_rows)]
 
         low, high = extents[:, column.position]
         middle = low / 2 + high / 2  # Halves cannot overflow.

@@ -47,7 +47,7 @@ def fit_intervals(
     training_rows, _ = folds[0]
     perturber = Perturber(ensemble, without_novelty, training_rows.data)
     novelty = fit_novelty(perturber, importances, sample, held_out.noise_variance(loss))
-    if not (np.isfinite(novelty.if_unknown).all() and np.isfinite(novelty.curves).all()):
+    if not (np.isfinite(novelty.unknown_deviations).all() and np.isfinite(novelty.curves).all()):
         return without_novelty
 
     # Some held-out rows were novel themselves. What their residuals show must not count twice.

@@ -26,10 +26,10 @@ def fit_novelty(
         importances = np.ones(n_columns)
     rows = np.random.default_rng(0).permutation(len(data.y))[:_MAX_CANDIDATE_ROWS]
     rows = rows[distinct_rows.first_copies(data, rows)]
-    spare_extents = _spare_extents(perturber, sample)
-    extents = all_extents(perturber.ensemble.encoder, spare_extents)
+    fallback_extents = _fallback_extents(perturber, sample)
+    extents = all_extents(perturber.ensemble.encoder, fallback_extents)
 
-    if_unknown, exponents = fit_unknown(perturber, rows, extents, importances)
+    unknown_deviations, exponents = fit_unknown(perturber, rows, extents, importances)
     chance_variance = noise_variance * _MEANS_FITTED_TO_NOISE / len(data.y)
     swept, curves = fit_extrapolation(
         perturber, rows, extents, importances, chance_variance, exponents
@@ -42,18 +42,18 @@ def fit_novelty(
     curve_factors = importances.copy()
     curve_factors[swept] = 1
     return Novelty(
-        spare_extents=spare_extents,
-        if_unknown=if_unknown,
+        fallback_extents=fallback_extents,
+        unknown_deviations=unknown_deviations,
         distances=np.append(0, DISTANCES),
         curves=np.concatenate([curves, [shared_curve]]),
         curve_of_column=curve_of_column,
         curve_factors=curve_factors,
         exponents=exponents,
-        in_bands=np.zeros_like(exponents),
+        held_out_deviation=np.zeros_like(exponents),
     )
 
 
-def _spare_extents(perturber: Perturber, sample: Sample) -> np.ndarray:
+def _fallback_extents(perturber: Perturber, sample: Sample) -> np.ndarray:
     """Find the ranges that the encoder lacks: those of a sparse X, or of a model from 0.2."""
     table = sample.table
     is_first_copy = distinct_rows.first_copies(perturber.data, np.arange(len(sample.y)))

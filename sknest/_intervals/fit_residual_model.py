@@ -9,19 +9,19 @@ import numpy as np
 from scipy import sparse, special
 from scipy.interpolate import BSpline
 
-from sknest._data.derived import FEWEST_ROWS
+from sknest._data.derived import MIN_ROWS
 from sknest._data.encoder import Encoder
 from sknest._data.rounding import without_rounding
 from sknest._intervals.held_out_residuals import HeldOutResiduals
 from sknest._intervals.residual_model import (
     DISAGREEMENT_FEATURE,
-    N_OWN_FEATURES,
+    FIRST_COLUMN_FEATURE,
     OUTPUT_FEATURE,
     ResidualModel,
 )
 from sknest._rows import distinct_rows
-from sknest._rows.batches import RowSubset
-from sknest._rows.folds import deal
+from sknest._rows.folds import assign_parts
+from sknest._rows.subset import RowSubset
 
 # The features, and their knots.
 _MAX_COLUMNS = 200  # The most important encoded columns are features.
@@ -58,7 +58,7 @@ def fit_residual_models(
 ) -> tuple[ResidualModel, ...]:
     """Return a model for each target."""
     column_features = _column_features(encoder, importances, held_out)
-    first_code = N_OWN_FEATURES + encoder.n_numbers
+    first_code = FIRST_COLUMN_FEATURE + encoder.n_numbers
     info = _row_info(held_out)
     models = []
     for target, residuals in enumerate(held_out.residuals.T):
@@ -96,8 +96,8 @@ def fit_residual_model(
         features=tuple(heights),
         knots=tuple(knots[feature] for feature in heights),
         heights=tuple(heights.values()),
-        centres=np.sort([log_scales[rows].mean() for rows in row_sets]),
-        logits=_LOGITS,
+        set_log_scales=np.sort([log_scales[rows].mean() for rows in row_sets]),
+        level_logits=_LOGITS,
         quantiles=np.array([_quantiles(standardized, rows, info) for rows in row_sets]),
         n_rows=n_effective_rows // n_sets,
     )
@@ -115,7 +115,7 @@ def _column_features(
         X = held_out.data.X[held_out.rows][:, columns].toarray()
     else:
         X = held_out.data.X[np.ix_(held_out.rows, columns)]
-    return dict(zip((columns + N_OWN_FEATURES).tolist(), X.T.astype(float), strict=True))
+    return dict(zip((columns + FIRST_COLUMN_FEATURE).tolist(), X.T.astype(float), strict=True))
 
 
 def _row_info(held_out: HeldOutResiduals) -> RowInfo:
@@ -126,7 +126,7 @@ def _row_info(held_out: HeldOutResiduals) -> RowInfo:
     n_effective_rows = group_weights.sum() ** 2 / (group_weights**2).sum()
     return RowInfo(
         weight=weight,
-        cv_folds=deal(RowSubset(data, rows), N_CV_FOLDS, seed=0),
+        cv_folds=assign_parts(RowSubset(data, rows), N_CV_FOLDS, seed=0),
         is_first_copy=held_out.is_first_copy,
         efficiency=n_effective_rows / len(rows),
     )
@@ -158,7 +158,7 @@ def _fit_scale(
 
     blocks = [_linear_basis(features[feature], knots[feature]) for feature in knots]
     basis = sparse.hstack(blocks, format="csr")
-    has_enough_rows = (basis[info.is_first_copy] > 0).sum(axis=0) >= FEWEST_ROWS
+    has_enough_rows = (basis[info.is_first_copy] > 0).sum(axis=0) >= MIN_ROWS
     basis = sparse.csr_array(basis * has_enough_rows)  # The other knots keep a height of zero.
 
     n_knots = np.array([block.shape[1] for block in blocks])

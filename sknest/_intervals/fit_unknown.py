@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sknest._data.derived import FEWEST_ROWS
+from sknest._data.derived import MIN_ROWS
 from sknest._intervals.novel_cells import numeric_groups
 from sknest._intervals.perturbation import Perturber
 from sknest._rows import distinct_rows
@@ -68,7 +68,7 @@ def _draw_rows(perturber: Perturber, column: int, rows: np.ndarray) -> tuple[np.
     weight = perturber.data.weight[rows].astype(float)
     inflation = 1.0
     is_categorical = column in perturber.ensemble.encoder.categories
-    if is_categorical and np.count_nonzero(values) >= FEWEST_ROWS:
+    if is_categorical and np.count_nonzero(values) >= MIN_ROWS:
         # A new level is one more among the levels, however many rows each of those has.
         codes = values[:, 0].astype(np.intp)
         counts = np.bincount(codes)
@@ -79,7 +79,7 @@ def _draw_rows(perturber: Perturber, column: int, rows: np.ndarray) -> tuple[np.
         n_levels = max(int(np.count_nonzero(counts[1:])), 2)
         inflation = np.sqrt((n_levels + 2) / (n_levels - 1))
     order = np.argsort(values[:, 0], kind="stable")
-    return rows[order[distinct_rows.drawn_evenly(weight[order], _N_ROWS)]], inflation
+    return rows[order[distinct_rows.draw_with_capped_weights(weight[order], _N_ROWS)]], inflation
 
 
 def _likeliest_exponents(changes: np.ndarray, log_scales: np.ndarray) -> np.ndarray:

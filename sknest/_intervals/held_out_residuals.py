@@ -11,7 +11,7 @@ from sknest._model.losses import LogLink, Loss
 from sknest._model.settings import fold_indices
 from sknest._model.targets import Values
 from sknest._rows import distinct_rows
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
 

@@ -36,7 +36,7 @@ class IntervalModel:
                 extra = self._extra_deviations(ensemble.encoder, table, rows, log_scales)
                 central = outputs[:, targets.central]
                 offsets = self.offsets(targets.loss, central, log_scales, extra, coverage)
-                ends = targets.around(outputs, offsets)
+                ends = targets.interval_ends(outputs, offsets)
             ensemble.check_finite(X, ends)
             chunks.append(ends)
         return np.concatenate(chunks)
@@ -97,7 +97,7 @@ class IntervalModel:
     ) -> np.ndarray:
         """Return what the novel cells of some rows add, of shape (n_rows, n_targets)."""
         if self.novelty is not None:
-            extents = all_extents(encoder, self.novelty.spare_extents)
+            extents = all_extents(encoder, self.novelty.fallback_extents)
             cells = find_novel_cells(encoder, extents, table, rows)
             if len(cells.rows):
                 return self.novelty.deviations(cells, log_scales)

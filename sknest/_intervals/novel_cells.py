@@ -48,13 +48,13 @@ def numeric_groups(encoder: Encoder) -> list[Numbers]:
     return [group for group in encoder.in_use if isinstance(group, Numbers)]
 
 
-def all_extents(encoder: Encoder, spare_extents: np.ndarray) -> np.ndarray:
+def all_extents(encoder: Encoder, fallback_extents: np.ndarray) -> np.ndarray:
     """Return each column's extents, of shape (2, n_columns): the encoder's, or else the spare."""
     groups = [group for group in numeric_groups(encoder) if group.extents.size]
     if not groups:
         # This runs for each prediction, and a sparse table may have millions of columns to copy.
-        return spare_extents
-    extents = spare_extents.copy()
+        return fallback_extents
+    extents = fallback_extents.copy()
     for group in groups:
         extents[:, group.positions] = group.extents
     return extents
@@ -64,7 +64,7 @@ def find_novel_cells(
     encoder: Encoder, extents: np.ndarray, table: Table, rows: Index
 ) -> NovelCells:
     """Return the novel cells of some rows of a table. Their rows are counted within ``rows``."""
-    if encoder.keeping_sparse(table):
+    if encoder.sparse_group(table):
         return _novel_sparse_numbers(extents, table.matrix[rows])
     parts = []
     for group in encoder.in_use:

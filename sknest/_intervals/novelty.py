@@ -23,8 +23,10 @@ class Novelty:
     deviation is in units of ``scale ** exponent``, with an exponent from 0 to 1 for each target.
     """
 
-    spare_extents: np.ndarray  # (2, n_columns): the extents that the encoder lacks, or zeros.
-    if_unknown: np.ndarray  # (n_columns, n_targets): for a gap, a new level or a changed constant.
+    fallback_extents: np.ndarray  # (2, n_columns): the extents that the encoder lacks, or zeros.
+    unknown_deviations: (
+        np.ndarray
+    )  # (n_columns, n_targets): for a gap, a new level or a changed constant.
     # Beyond the extents, the deviation is a piecewise linear curve of the distance.
     distances: np.ndarray  # The curves' knots, in spans. The first is 0.
     curves: np.ndarray  # (n_curves, 2, n_distances, n_targets): below the extents, and above.
@@ -33,14 +35,14 @@ class Novelty:
     exponents: np.ndarray  # (n_targets,)
     # (n_targets,): a typical held-out row's deviation from lying beyond the extents. The residual
     # models include that much already.
-    in_bands: np.ndarray
+    held_out_deviation: np.ndarray
 
     def deviations(self, cells: NovelCells, log_scales: np.ndarray) -> np.ndarray:
         """Return the extra deviations, of shape (n_rows, n_targets). A usual row has none."""
         out_of_range = self.extrapolation_deviations(cells, len(log_scales))
-        variance = (out_of_range**2 - self.in_bands**2).clip(min=0)
+        variance = (out_of_range**2 - self.held_out_deviation**2).clip(min=0)
         unknown = cells.unknown()
-        np.add.at(variance, unknown.rows, self.if_unknown[unknown.columns] ** 2)
+        np.add.at(variance, unknown.rows, self.unknown_deviations[unknown.columns] ** 2)
         return np.sqrt(variance) * np.exp(self.exponents * log_scales)
 
     def extrapolation_deviations(self, cells: NovelCells, n_rows: int) -> np.ndarray:
@@ -67,11 +69,11 @@ class Novelty:
 
     def check(self) -> None:
         """Raise ValueError unless the stored tables agree with each other."""
-        n_columns, n_targets = self.if_unknown.shape
+        n_columns, n_targets = self.unknown_deviations.shape
         sizes_agree = (
-            self.spare_extents.shape[1] == n_columns
+            self.fallback_extents.shape[1] == n_columns
             and len(self.curve_of_column) == len(self.curve_factors) == n_columns
-            and len(self.exponents) == len(self.in_bands) == n_targets
+            and len(self.exponents) == len(self.held_out_deviation) == n_targets
             and len(self.distances) > 1
             and self.curves.shape[1:] == (2, len(self.distances), n_targets)
         )
@@ -81,7 +83,7 @@ class Novelty:
         is_in_order = (
             (np.diff(self.distances) > 0).all()
             and (np.diff(self.curves, axis=2) >= 0).all()
-            and (np.diff(self.spare_extents, axis=0) >= 0).all()
+            and (np.diff(self.fallback_extents, axis=0) >= 0).all()
         )
         require(is_in_order, "a table for novel rows is out of order")
         is_in_range = (self.exponents >= 0) & (self.exponents <= 1)

@@ -16,7 +16,7 @@ from sknest._model.ensemble import Ensemble
 from sknest._model.losses import LogLink
 from sknest._model.settings import fold_indices
 from sknest._model.targets import Values
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 
 _MIN_MEMBERS = 3  # With fewer, their own noise would pass for a column's effect.
 

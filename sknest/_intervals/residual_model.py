@@ -13,7 +13,7 @@ MAX_TARGETS = 32
 # The features of a row are numbered. Two come from the model, and the encoded columns follow them.
 OUTPUT_FEATURE = 0
 DISAGREEMENT_FEATURE = 1
-N_OWN_FEATURES = 2
+FIRST_COLUMN_FEATURE = 2
 
 VOTE_FLOOR = 1e-12  # Added to the votes, so that members who all have none can be averaged.
 _VARIANCE_FLOOR = 1e-18  # A single member does not vary, and zero has no logarithm.
@@ -31,15 +31,15 @@ class ResidualModel:
     features: tuple[int, ...]  # The number of the feature that each function reads.
     knots: tuple[np.ndarray, ...]  # Of each function.
     heights: tuple[np.ndarray, ...]  # Each function's values at its knots.
-    centres: np.ndarray  # (n_sets,): the log scale at which each set of quantiles holds.
-    logits: np.ndarray  # (n_levels,): the logits of the quantiles' levels.
+    set_log_scales: np.ndarray  # (n_sets,): the log scale at which each set of quantiles holds.
+    level_logits: np.ndarray  # (n_levels,): the logits of the quantiles' levels.
     quantiles: np.ndarray  # (n_sets, n_levels)
     n_rows: int  # The effective number of rows behind each set.
 
     def log_scales(self, outputs: np.ndarray, disagreements: np.ndarray, X: Any) -> np.ndarray:
         """Return the logarithm of each row's scale. X holds the encoded rows, dense or sparse."""
-        column_features = [feature for feature in self.features if feature >= N_OWN_FEATURES]
-        columns = X[:, np.array(column_features, dtype=int) - N_OWN_FEATURES]
+        column_features = [feature for feature in self.features if feature >= FIRST_COLUMN_FEATURE]
+        columns = X[:, np.array(column_features, dtype=int) - FIRST_COLUMN_FEATURE]
         if sparse.issparse(columns):
             columns = columns.toarray()
         values = dict(zip(column_features, columns.T, strict=True))
@@ -54,21 +54,23 @@ class ResidualModel:
     def offsets(self, log_scales: np.ndarray, coverage: float) -> np.ndarray:
         """Return the interval of each row's residual, of shape (n_rows, 2)."""
         ends_by_set = np.array([self._ends(quantiles, coverage) for quantiles in self.quantiles])
-        lower = np.interp(log_scales, self.centres, ends_by_set[:, 0])
-        upper = np.interp(log_scales, self.centres, ends_by_set[:, 1])
+        lower = np.interp(log_scales, self.set_log_scales, ends_by_set[:, 0])
+        upper = np.interp(log_scales, self.set_log_scales, ends_by_set[:, 1])
         return (np.exp(log_scales) * [lower, upper]).T
 
     def medians(self, log_scales: np.ndarray) -> np.ndarray:
         """Return the median of each row's residual."""
-        medians_by_set = [np.interp(0, self.logits, quantiles) for quantiles in self.quantiles]
-        return np.exp(log_scales) * np.interp(log_scales, self.centres, medians_by_set)
+        medians_by_set = [
+            np.interp(0, self.level_logits, quantiles) for quantiles in self.quantiles
+        ]
+        return np.exp(log_scales) * np.interp(log_scales, self.set_log_scales, medians_by_set)
 
     def _ends(self, quantiles: np.ndarray, coverage: float) -> np.ndarray:
         """Leave equal tails, unless that would leave out the prediction itself."""
-        level_of_zero = special.expit(np.interp(0, quantiles, self.logits))
+        level_of_zero = special.expit(np.interp(0, quantiles, self.level_logits))
         lower_level = np.clip((1 - coverage) / 2, level_of_zero - coverage, level_of_zero)
         logits = special.logit([lower_level, lower_level + coverage])
-        lower, upper = np.interp(logits, self.logits, quantiles)
+        lower, upper = np.interp(logits, self.level_logits, quantiles)
         return np.array([min(lower, 0.0), max(upper, 0.0)])
 
     def check(self) -> None:
@@ -78,11 +80,11 @@ class ResidualModel:
             len(self.features) == len(self.knots)
             and n_knots == [len(heights) for heights in self.heights]
             and 0 not in n_knots
-            and self.quantiles.shape == (len(self.centres), len(self.logits))
+            and self.quantiles.shape == (len(self.set_log_scales), len(self.level_logits))
             and self.quantiles.size > 0
         )
         require(sizes_agree, "the intervals' tables differ in size")
-        for table in (*self.knots, self.centres, self.logits, self.quantiles):
+        for table in (*self.knots, self.set_log_scales, self.level_logits, self.quantiles):
             require((np.diff(table) >= 0).all(), "an interval's table is out of order")
 
 

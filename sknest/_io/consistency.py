@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sknest._intervals.residual_model import N_OWN_FEATURES
+from sknest._intervals.residual_model import FIRST_COLUMN_FEATURE
 from sknest._model.ensemble import Ensemble, MemberState
 from sknest._model.parts.base import Weights
 from sknest._model.vote import Vote
@@ -113,13 +113,13 @@ def _check_intervals(model: TrainedModel, n_features: int) -> None:
         not targets.loss.classifies and n_targets == targets.n_targets,
         "the intervals do not suit the targets",
     )
-    n_known_features = N_OWN_FEATURES + model.ensemble.encoder.width
+    n_known_features = FIRST_COLUMN_FEATURE + model.ensemble.encoder.width
     for residual_model in intervals.residual_models:
         last_feature = max(residual_model.features, default=0)
         require(last_feature < n_known_features, "an interval reads no column")
     if intervals.novelty:
         require(
-            intervals.novelty.if_unknown.shape == (n_features, n_targets),
+            intervals.novelty.unknown_deviations.shape == (n_features, n_targets),
             "the tables for novel rows do not suit the columns or the intervals",
         )
 
@@ -129,10 +129,12 @@ def _check_posterior(model: TrainedModel) -> None:
     if posterior is None:
         return
     members = model.ensemble.members
-    require(len(posterior.roots) == len(members), "the error bars do not suit the members")
-    for member, root in zip(members, posterior.roots, strict=True):
+    require(
+        len(posterior.covariance_factors) == len(members), "the error bars do not suit the members"
+    )
+    for member, root in zip(members, posterior.covariance_factors, strict=True):
         prior = member.architecture.find(Prior)
         has_shape = prior is not None and root.shape == (len(prior.groups), len(prior.groups))
         require(has_shape, "the error bars do not suit the members")
-    has_columns = posterior.box.shape[1] == model.ensemble.encoder.n_numbers
+    has_columns = posterior.training_box.shape[1] == model.ensemble.encoder.n_numbers
     require(has_columns, "the error bars do not suit the columns")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sknest._data.derived import Derived
+from sknest._data.derived import DerivedCodes
 from sknest._data.encoder import Encoder
 from sknest._intervals.interval_model import IntervalModel
 from sknest._intervals.novelty import Novelty
@@ -142,7 +142,7 @@ _PROBLEM = Record(
     fixed=dict_of(_SCALAR | list_of(_SCALAR)),
 )
 _DERIVED = Record(
-    Derived,
+    DerivedCodes,
     value_columns=Many(rules.integer(0)),
     n_values=Many(COUNT),
     edges=MATRIX,
@@ -162,28 +162,28 @@ _RESIDUAL_MODEL = Record(
     features=Many(rules.integer(0)),
     knots=Many(VECTOR),
     heights=Many(VECTOR),
-    centres=VECTOR,
-    logits=VECTOR,
+    set_log_scales=StoredAs("centres", VECTOR),
+    level_logits=StoredAs("logits", VECTOR),
     quantiles=MATRIX,
     n_rows=COUNT,
 )
 _POSTERIOR = Record(
     LaplacePosterior,
-    roots=Many(MATRIX),
-    stretch=POSITIVE,
-    box=array(float, 2, None),
+    covariance_factors=StoredAs("roots", Many(MATRIX)),
+    calibration_factor=StoredAs("stretch", POSITIVE),
+    training_box=StoredAs("box", array(float, 2, None)),
     checksum=instance(str, "a checksum"),
 )
 _NOVELTY = Record(
     Novelty,
-    spare_extents=array(float, 2, None),
-    if_unknown=MATRIX,
+    fallback_extents=array(float, 2, None),
+    unknown_deviations=MATRIX,
     distances=VECTOR,
     curves=array(float, None, None, None, None),
     curve_of_column=array(np.int64, None),
     curve_factors=VECTOR,
     exponents=VECTOR,
-    in_bands=VECTOR,
+    held_out_deviation=VECTOR,
 )
 _INTERVALS = Record(IntervalModel, residual_models=Many(_RESIDUAL_MODEL), novelty=Maybe(_NOVELTY))
 _RESULTS = Record(

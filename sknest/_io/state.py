@@ -30,7 +30,7 @@ _LOCKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _LOCKS_GUARD = threading.Lock()
 
 
-class PortableEstimator(BaseEstimator):
+class StorableEstimator(BaseEstimator):
     """An estimator whose fitted part is stored as arrays and built-in types alone.
 
     No private class of this package, and none of torch, reaches a stored model, so that the inside

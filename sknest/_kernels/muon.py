@@ -11,7 +11,7 @@ from sknest._kernels.optimizers import flush_to_zero
 from sknest._kernels.simd import LANES, TILE, fill_wide, fma, load, load_wide, store, sum_lanes
 from sknest._kernels.views import cast_like, slice_rows
 
-STRETCHES = (1.718, 1.696, 1.639, 1.507)
+SCALES = (1.718, 1.696, 1.639, 1.507)
 """Each round maps a singular value s to 1.5 t - 0.5 t^3, where t is s times the stretch.
 
 With Chen and Chow's stretches (2014), four rounds bring all from 0.017 up to between 0.55 and 1.
@@ -86,9 +86,9 @@ def orthogonal_step(
     # Literal arguments would have `multiply` compiled again.
     zero, one, no_bias = np.int64(0), np.int64(1), np.int64(-1)
     y_stride = scratch.shape[1]
-    for iteration in range(len(STRETCHES)):
+    for iteration in range(len(SCALES)):
         multiply(y, zero, one, y_stride, no_bias, y, gram, n_padded)  # gram = y.T @ y
-        stretch = STRETCHES[iteration]
+        stretch = SCALES[iteration]
         if iteration == 0:  # This gives a closer bound on the largest singular value.
             stretch /= math.sqrt(max(_frobenius_norm(gram, n_padded), short**-0.5))
         _scale(gram, -0.5 * stretch**3, n_padded)

@@ -101,7 +101,7 @@ class Ensemble:
         return vote.combine(member.vote for member in self.members)
 
     @cached_property
-    def opened(self) -> list[tuple[folded.SplitMember, float]]:
+    def split_members(self) -> list[tuple[folded.SplitMember, float]]:
         """Each member, split at its first layer, with its factor. Empty if one cannot be split."""
         pairs = []
         for member, factor in zip(self.members, self.factors, strict=True):
@@ -127,7 +127,7 @@ class Ensemble:
     def chunks(self, table: Table) -> Iterator[Any]:
         """Yield the encoded rows in order, as sparse matrices if the members can read those."""
         encode: Callable[[Table, slice], Any]
-        sparse_columns = self.encoder.keeping_sparse(table)
+        sparse_columns = self.encoder.sparse_group(table)
         if sparse_columns and self.reads_sparse:
             encode = sparse_columns.encode_sparse
             size = self.sparse_chunk_rows
@@ -185,9 +185,9 @@ class Ensemble:
     @cached_property
     def reads_sparse(self) -> bool:
         """Whether rows may stay sparse, because only each member's first matrix reads them."""
-        if not self.opened:
+        if not self.split_members:
             return False
-        return not any(member.widening or member.skip.any() for member, _ in self.opened)
+        return not any(member.input_steps or member.skip.any() for member, _ in self.split_members)
 
     @cached_property
     def chunk_rows(self) -> int:

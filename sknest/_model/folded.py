@@ -179,7 +179,7 @@ def cells_per_row(steps: Iterable[Step]) -> int:
 class SplitMember(NamedTuple):
     """A member split at its first layer, whose inputs each come from one encoded column."""
 
-    widening: list[Ramps | Lookup]  # The steps that append inputs to the encoded numbers.
+    input_steps: list[Ramps | Lookup]  # The steps that append inputs to the encoded numbers.
     sources: np.ndarray  # The encoded column of each input.
     layers: list[Any]  # Affine maps and activations, alternately.
     skip: np.ndarray  # The linear map from the encoded numbers to the outputs.
@@ -207,6 +207,6 @@ class SplitMember(NamedTuple):
         """Return what the first layer reads, as (n_inputs, n_rows)."""
         n_numbers = self.skip.shape[1]
         h = x.columns[:n_numbers]
-        for step in self.widening:
+        for step in self.input_steps:
             h = step(h, x)
         return h

@@ -56,7 +56,7 @@ class Loss:
         """Return the logarithm of `link`."""
         return xp.log(self.link(xp, outputs))
 
-    def in_order(self, xp: Any, predictions: Any) -> Any:
+    def sort_quantiles(self, xp: Any, predictions: Any) -> Any:
         """Rearrange predictions that are on the scale of y. The caller restores their shape."""
         return predictions
 
@@ -142,7 +142,7 @@ class Quantile(Loss):
         level = _levels_tensor(self.level, error.dtype, error.device) if self.shape else self.level
         return ((1 - level) * error.relu() + level * (-error).relu()).flatten(1)
 
-    def in_order(self, xp: Any, predictions: Any) -> Any:
+    def sort_quantiles(self, xp: Any, predictions: Any) -> Any:
         """Sort quantiles that cross, which can only lower the sum of their losses."""
         if not self.shape:
             return predictions

@@ -112,7 +112,7 @@ class Values:
             loss, np.reshape(centres, shape).astype(float), np.reshape(spreads, shape).copy()
         )
 
-    def within_reach(
+    def with_widened_spread(
         self, y: np.ndarray, weight: np.ndarray, get_inputs: Callable[[], np.ndarray]
     ) -> Self:
         """Widen the scale where a quantile has far values that the rows' inputs can predict."""
@@ -161,7 +161,7 @@ class Values:
         """Turn outputs into predictions in the units of y."""
         shape = -1, *self.centre.shape
         values = self.loss.link(xp, outputs).reshape(*shape) * self.spread + self.centre
-        return self.loss.in_order(xp, values).reshape(*shape)
+        return self.loss.sort_quantiles(xp, values).reshape(*shape)
 
     def score(self, y: Any, predictions: np.ndarray, sample_weight: Any) -> float:
         """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
@@ -180,7 +180,7 @@ class Values:
         nearest = int(np.abs(levels - 0.5).argmin())
         return slice(nearest, None, len(levels))
 
-    def around(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    def interval_ends(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return the ends of intervals around the `central` outputs, as (n_rows, *y_shape, 2).
 
         ``offsets`` holds the two ends less the prediction, on the scale of the encoded y.

@@ -54,7 +54,7 @@ class WholeModel(nn.Module):
         shape = -1, *self.target_centre.shape
         scaled = self.loss.link(torch, total).to(dtype).reshape(shape)
         values = scaled * self.target_spread + self.target_centre
-        return self.loss.in_order(torch, values).reshape(shape).to(x.dtype)
+        return self.loss.sort_quantiles(torch, values).reshape(shape).to(x.dtype)
 
     def _encode(self, x: Tensor) -> Tensor:
         """Run the encoder in torch, with this module's buffers in place of its arrays."""

@@ -37,7 +37,7 @@ class Batches:
     def __len__(self) -> int:
         return len(self.edges) - 1
 
-    def stretch(self, first: int, count: int) -> "Batches":
+    def take_batches(self, first: int, count: int) -> "Batches":
         """Return ``count`` of the batches from ``first`` on, or those that are left."""
         edges = self.edges[first : first + count + 1]
         part = copy.copy(self)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from sknest._data.derived import FEWEST_ROWS
+from sknest._data.derived import MIN_ROWS
 from sknest._rows.encoded_data import EncodedData
 
 
@@ -22,7 +22,7 @@ def blocks(is_first: np.ndarray) -> np.ndarray:
     """
     ranks = (is_first.cumsum() - 1).clip(min=0)
     n_distinct = ranks[-1] + 1
-    return ranks * max(n_distinct // FEWEST_ROWS, 1) // n_distinct
+    return ranks * max(n_distinct // MIN_ROWS, 1) // n_distinct
 
 
 def block_means(values: np.ndarray, block: np.ndarray) -> np.ndarray:
@@ -32,9 +32,9 @@ def block_means(values: np.ndarray, block: np.ndarray) -> np.ndarray:
 def shared_values(values: np.ndarray) -> np.ndarray:
     """Return, in order, the values that three rows have, and the means of the rest in threes."""
     distinct, counts = np.unique(values, return_counts=True)
-    is_common = counts >= FEWEST_ROWS
+    is_common = counts >= MIN_ROWS
     rare = distinct[~is_common].repeat(counts[~is_common])
-    if len(rare) < FEWEST_ROWS:
+    if len(rare) < MIN_ROWS:
         return distinct[is_common]
     means = block_means(rare, blocks(np.ones(len(rare), dtype=bool)))
     return np.union1d(distinct[is_common], means)
@@ -48,8 +48,8 @@ def highest(X: sparse.csc_array) -> np.ndarray:
     """
     n_columns = X.shape[1]
     columns, values = _top_values(X)
-    means = np.bincount(columns, values / FEWEST_ROWS, n_columns)
-    has_enough = np.bincount(columns[values != 0], minlength=n_columns) == FEWEST_ROWS
+    means = np.bincount(columns, values / MIN_ROWS, n_columns)
+    has_enough = np.bincount(columns[values != 0], minlength=n_columns) == MIN_ROWS
     has_positive = np.bincount(columns[values > 0], minlength=n_columns) > 0
     fallback = np.where(has_positive, means[has_enough].max(initial=0), 0.0)
     return np.where(has_enough, means, fallback)
@@ -59,7 +59,7 @@ def _top_values(X: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
     """Return the columns and the values of each column's three highest cells that are not NaN."""
     X.sum_duplicates()
     n_entries = np.diff(X.indptr)
-    n_zeros = np.minimum(X.shape[0] - n_entries, FEWEST_ROWS)  # More could not be among them.
+    n_zeros = np.minimum(X.shape[0] - n_entries, MIN_ROWS)  # More could not be among them.
     every_column = np.arange(X.shape[1])
     columns = np.append(every_column.repeat(n_entries), every_column.repeat(n_zeros))
     values = np.append(X.data, np.zeros(n_zeros.sum()))
@@ -68,7 +68,7 @@ def _top_values(X: sparse.csc_array) -> tuple[np.ndarray, np.ndarray]:
     columns = columns[order]
     values = values[order]
     rank_in_column = np.arange(len(columns)) - columns.searchsorted(columns)
-    is_top = (rank_in_column < FEWEST_ROWS) & ~np.isnan(values)
+    is_top = (rank_in_column < MIN_ROWS) & ~np.isnan(values)
     return columns[is_top], values[is_top]
 
 
@@ -78,7 +78,7 @@ def at_even_steps(weight: np.ndarray, count: int) -> np.ndarray:
     return ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])
 
 
-def drawn_evenly(weight: np.ndarray, count: int) -> np.ndarray:
+def draw_with_capped_weights(weight: np.ndarray, count: int) -> np.ndarray:
     """Return `at_even_steps`, with no row counting for more than the third heaviest."""
-    third_heaviest = np.sort(weight)[-FEWEST_ROWS:][0]
+    third_heaviest = np.sort(weight)[-MIN_ROWS:][0]
     return at_even_steps(np.minimum(weight, third_heaviest), count)

@@ -92,7 +92,7 @@ def checksum(held_out: RowSubset) -> str:
     return hashlib.sha256(held_out.index.tobytes() + held_out.data.y.tobytes()).hexdigest()[:16]
 
 
-def deal(rows: RowSubset, n_parts: int, seed: int) -> np.ndarray:
+def assign_parts(rows: RowSubset, n_parts: int, seed: int) -> np.ndarray:
     """Give each row one of so many parts at random, and a group's rows the same."""
     rng = np.random.default_rng(seed)
     if rows.data.groups is None:

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from skorch import NeuralNet
     from torch.optim import Optimizer
 
-    from sknest._rows.batches import Batches, RowSubset
+    from sknest._rows.batches import Batches
+    from sknest._rows.subset import RowSubset
 
 Params = dict[str, Any]
 

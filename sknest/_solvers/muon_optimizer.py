@@ -9,7 +9,7 @@ from torch.linalg import matrix_norm
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
-from sknest._kernels.muon import STEP_SIZE, STRETCHES, TINY
+from sknest._kernels.muon import SCALES, STEP_SIZE, TINY
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     # A closer bound on the largest singular value. Only a vanishing matrix meets the floor.
     max_singular_value = matrix_norm(y.mT @ y, keepdim=True).clamp(min=y.shape[2] ** -0.5).sqrt()
     y = y / max_singular_value
-    for scale in STRETCHES:  # A Newton-Schulz step, 1.5 y - 0.5 y y'y, of y times the scale.
+    for scale in SCALES:  # A Newton-Schulz step, 1.5 y - 0.5 y y'y, of y times the scale.
         y = y.baddbmm(y, y.mT.bmm(y), beta=1.5 * scale, alpha=-0.5 * scale**3)
     return y.reshape(matrix.shape)
 

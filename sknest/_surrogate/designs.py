@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from sknest._utils.shapes import Grid
+from sknest._utils.shapes import KnotGrid
 
-GRID = Grid(radius=8.0, most_spans=128)
+GRID = KnotGrid(radius=8.0, most_spans=128)
 # Between knots an activation is straight, which limits the precision to a few parts in a million.
 N_KNOTS = 4096
 

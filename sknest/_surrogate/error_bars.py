@@ -24,9 +24,9 @@ _DISAGREEMENT_POWER = 2 / 3
 class LaplacePosterior:
     """The uncertainty of the members' unknowns, given the training rows."""
 
-    roots: tuple[np.ndarray, ...]  # For each member, the factor R of its covariance R.T @ R.
-    stretch: float  # A calibration: it multiplies the standard deviation of the outputs.
-    box: np.ndarray  # (2, n_numbers): the least and the greatest value of each encoded number.
+    covariance_factors: tuple[np.ndarray, ...]  # For each member, R in its covariance R.T @ R.
+    calibration_factor: float  # It multiplies the standard deviation of the outputs.
+    training_box: np.ndarray  # (2, n_numbers): the least and the most of each encoded number.
     checksum: str  # Of the training rows.
 
 
@@ -39,7 +39,7 @@ class ErrorBars:
         votes = ensemble.votes
         voters = np.flatnonzero(votes >= _MIN_VOTE_SHARE * votes.sum()).tolist()
         self.votes = votes[voters]
-        self.covariance_factors = [posterior.roots[index] for index in voters]
+        self.covariance_factors = [posterior.covariance_factors[index] for index in voters]
         members = [ensemble.members[index] for index in voters]
         self.members = [Linearization(member.architecture, member.weights) for member in members]
 
@@ -71,7 +71,7 @@ class ErrorBars:
 
     def _deviations(self, X: np.ndarray, is_unseen: np.ndarray) -> np.ndarray:
         """Return the deviations of shape (n_rows, n_targets), on the scale of the encoded y."""
-        model_variance = self.posterior.stretch**2 * self._posterior_variance(X)
+        model_variance = self.posterior.calibration_factor**2 * self._posterior_variance(X)
         # A row with a gap or a level that training did not see is as uncertain as y itself.
         floor = np.where(is_unseen, 1.0, 0.0)
         novelty_deviation = np.maximum(self._extrapolation_deviation(X), floor)
@@ -96,7 +96,7 @@ class ErrorBars:
         Far from the data the activations level off, and all members may agree on nonsense. This is
         next to nothing near the box, and y's own deviation at one side's length from it.
         """
-        low, high = self.posterior.box
+        low, high = self.posterior.training_box
         numbers = X[:, : len(low)]
         sides = np.where(high > low, high - low, 1)
         distance = (abs(numbers - numbers.clip(low, high)) / sides).max(axis=1, initial=0)

@@ -17,7 +17,7 @@ from sknest._surrogate.linearization import Linearization
 if TYPE_CHECKING:
     from skorch import NeuralNet
 
-    from sknest._rows.batches import RowSubset
+    from sknest._rows.subset import RowSubset
 
 _INITIAL_DAMPING = 1e3
 _FINITE_STEP = 0.1  # The second derivative along a step is measured over this fraction of it.

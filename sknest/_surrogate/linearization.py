@@ -132,7 +132,7 @@ class Linearization:
         if embeddings is not None:
             for step in embeddings.fold(self.weights):
                 values = step(values, x)
-        if not self.prior.holds_first:
+        if not self.prior.first_layer_is_fixed:
             return PreparedInputs(values, None)
         position = self._locate(_affine(self.weights, 0, values))
         fixed_values, _ = position.interpolate(self.fixed_tables[0])

@@ -20,7 +20,7 @@ from sknest._surrogate.prior import INITIAL_VALUES
 if TYPE_CHECKING:
     from skorch import NeuralNet
 
-    from sknest._rows.batches import RowSubset
+    from sknest._rows.subset import RowSubset
 
 _N_PROBES = 1000  # Synthetic rows, on which the members are compared.
 _MAX_SOURCE_ROWS = 4000  # That the probes take their cells from.
@@ -68,9 +68,9 @@ def fit_posterior(nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
             net.write_tensors({"vote.weight": np.array(vote)})
     numbers = X[:, : nets[0].architecture.n_numbers]
     return LaplacePosterior(
-        roots=tuple(covariance_factors),
-        stretch=_calibration_factor(distinct_weight, X.shape[1]),
-        box=np.array([numbers.min(axis=0), numbers.max(axis=0)]),
+        covariance_factors=tuple(covariance_factors),
+        calibration_factor=_calibration_factor(distinct_weight, X.shape[1]),
+        training_box=np.array([numbers.min(axis=0), numbers.max(axis=0)]),
         checksum=_checksum(X, y, weight),
     )
 

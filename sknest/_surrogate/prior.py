@@ -29,8 +29,10 @@ class Prior(Attachment):
     say how much of each curve in a basis is added to an activation.
     """
 
-    holds_first: bool  # Whether the first matrix is fixed, with one input for each neuron.
-    n_shapes: tuple[int, ...]  # The different activations in each hidden layer: 1, or its width.
+    first_layer_is_fixed: bool  # Whether the first matrix is fixed, with one input for each neuron.
+    n_activations: tuple[
+        int, ...
+    ]  # The different activations in each hidden layer: 1, or its width.
     bases: tuple[np.ndarray, ...]  # For each hidden layer, a curve's spline in each row.
     groups: tuple[int, ...]  # The group of each unknown, numbered from 0.
     n_outputs: int
@@ -61,8 +63,8 @@ class Prior(Attachment):
 
         group_of_label = {label: group for group, label in enumerate(dict.fromkeys(labels))}
         return cls(
-            holds_first=bool(design.input_curves),
-            n_shapes=tuple(activation_counts),
+            first_layer_is_fixed=bool(design.input_curves),
+            n_activations=tuple(activation_counts),
             bases=tuple(bases),
             groups=tuple(group_of_label[label] for label in labels),
             n_outputs=context.width,
@@ -70,7 +72,7 @@ class Prior(Attachment):
 
     @property
     def first_trained_layer(self) -> int:
-        return 1 if self.holds_first else 0
+        return 1 if self.first_layer_is_fixed else 0
 
     def unknown_slots(self, layers: Layers) -> list[Slot]:
         """List the tensors that hold the unknowns, in the order of `groups`."""
@@ -96,7 +98,7 @@ class Prior(Attachment):
         """Raise ValueError unless a stored prior suits these layers and their tensors."""
         widths = layers.hidden_layer_sizes
         suits_layers = (
-            len(widths) == len(layers.function_counts) == len(self.n_shapes) == len(self.bases)
+            len(widths) == len(layers.function_counts) == len(self.n_activations) == len(self.bases)
             and len(widths) >= self.first_trained_layer
             and layers.is_lookup
             and not layers.batch_norm
@@ -106,10 +108,10 @@ class Prior(Attachment):
 
         n_spline_values = layers.grid.count_values(layers.activation_layer_sizes[0])
         for layer, basis in enumerate(self.bases):
-            suits_neurons = self.n_shapes[layer] in (1, layers.function_counts[layer])
+            suits_neurons = self.n_activations[layer] in (1, layers.function_counts[layer])
             require(suits_neurons and basis.shape[1] == n_spline_values, "a basis does not fit")
-        if self.holds_first:
-            require(self.n_shapes[0] == widths[0], "an input has no shape")
+        if self.first_layer_is_fixed:
+            require(self.n_activations[0] == widths[0], "an input has no shape")
 
         n_unknowns = sum(math.prod(slot.shape) for slot in self.unknown_slots(layers))
         has_groups = len(self.groups) == n_unknowns and max(self.groups) < n_unknowns
@@ -118,7 +120,7 @@ class Prior(Attachment):
             require((weights[name] > 0).all(), "a variance is not positive")
 
     def _coefficient_slots(self) -> list[Slot]:
-        shapes = zip(self.n_shapes, map(len, self.bases), strict=True)
+        shapes = zip(self.n_activations, map(len, self.bases), strict=True)
         return [
             Slot(coefficients_name(layer), shape, trained=False)
             for layer, shape in enumerate(shapes)

@@ -25,7 +25,8 @@ from sknest._surrogate.prior import Prior
 if TYPE_CHECKING:
     from skorch import NeuralNet
 
-    from sknest._rows.batches import Batches, RowSubset
+    from sknest._rows.batches import Batches
+    from sknest._rows.subset import RowSubset
 
 MAX_DERIVATIVES = 2**27
 
@@ -116,8 +117,8 @@ class EvidenceSolver(FullBatchSolver):
     def auto_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
         design = _design(user_params, recipe, size)
         # The layers widen with the rows and with the targets, by at most 2 for each.
-        widening = np.clip((size.n_rows / 300) ** 0.35, 1, 2) * min(size.n_outputs**0.5, 2)
-        layer_sizes = [round(width * widening) for width in design.widths]
+        input_steps = np.clip((size.n_rows / 300) ** 0.35, 1, 2) * min(size.n_outputs**0.5, 2)
+        layer_sizes = [round(width * input_steps) for width in design.widths]
         if design.input_curves:
             layer_sizes.insert(0, size.n_inputs * len(design.input_curves))
         return super().auto_values(user_params, recipe, size) | {

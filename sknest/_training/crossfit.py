@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from sknest._data.derived import FEWEST_ROWS, count_different
+from sknest._data.derived import MIN_ROWS, count_distinct_rows
 from sknest._model.parts.statistics import LevelStatistics, moments, targets_to_average
-from sknest._rows.batches import EncodedData, RowSubset
-from sknest._rows.folds import Fold, deal
+from sknest._rows.encoded_data import EncodedData
+from sknest._rows.folds import Fold, assign_parts
+from sknest._rows.subset import RowSubset
 from sknest._training.members.net import Net
 
 _N_FOLDS = 8
@@ -41,7 +42,7 @@ def with_statistics(net: Net, train: RowSubset, valid: RowSubset | None) -> Fold
 
     holds_out = len(train) < len(data.y)
     extended = _append_statistics(part, data, table_from(train.index) if holds_out else stored)
-    fold_of_row = deal(train, _N_FOLDS, net.module__seed)
+    fold_of_row = assign_parts(train, _N_FOLDS, net.module__seed)
     for fold in range(fold_of_row.max() + 1):
         rows = train.index[fold_of_row == fold]
         other_rows = train.index[fold_of_row != fold]
@@ -118,12 +119,12 @@ class _LevelCounter:
 
 def _hide_rare_levels(codes: np.ndarray, copies: np.ndarray | None, n_codes: int) -> np.ndarray:
     """Recode the levels with too few different rows, so that they count as never seen."""
-    counts = count_different(codes, copies, n_codes)
-    is_common = counts >= FEWEST_ROWS
+    counts = count_distinct_rows(codes, copies, n_codes)
+    is_common = counts >= MIN_ROWS
     is_common[0] = False
     # If only one or two rows were left over, the difference from the overall mean would give their
     # targets away. They then join the largest level.
-    too_few_left = is_common.any() and counts[~is_common].sum() < FEWEST_ROWS
+    too_few_left = is_common.any() and counts[~is_common].sum() < MIN_ROWS
     replacement = counts.argmax() if too_few_left else 0
     return np.where(is_common[codes], codes, replacement)
 

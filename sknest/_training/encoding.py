@@ -13,7 +13,7 @@ from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble, Problem
 from sknest._model.losses import Softmax
 from sknest._model.parts.statistics import LevelStatistics
-from sknest._model.parts.trend import MOST_TARGETS, clear_trends
+from sknest._model.parts.trend import MAX_TREND_TARGETS, clear_trends
 from sknest._model.settings import fold_indices
 from sknest._model.targets import Targets, Values
 from sknest._registry import COLUMNS, make_solver
@@ -81,7 +81,7 @@ def learn_encoding(
 
     subsample = Subsample(encoder, distinct)
     if isinstance(targets, Values):
-        targets = targets.within_reach(subsample.y, subsample.weight, lambda: subsample.X)
+        targets = targets.with_widened_spread(subsample.y, subsample.weight, lambda: subsample.X)
         has_feature_activations = params["height"] > 1 and params["feature_channels"]
         if has_feature_activations and has_trends:
             subsample = _keep_straight_columns_linear(subsample, targets)
@@ -105,7 +105,7 @@ def _draw_seed(params: Params) -> int:
 
 def _keep_straight_columns_linear(subsample: Subsample, targets: Values) -> Subsample:
     """Robust scaling would bend a line in a skewed column. Spare the columns that have one."""
-    if not targets.loss.predicts_y or targets.n_outputs > MOST_TARGETS:
+    if not targets.loss.predicts_y or targets.n_outputs > MAX_TREND_TARGETS:
         return subsample
     encoder = subsample.encoder
     groups = list(encoder.groups)

@@ -8,9 +8,9 @@ import torch
 
 from sknest._engines.stacked.engine import StackedEngine
 from sknest._model.isolation import ordinary_torch
-from sknest._rows.batches import RowSubset
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
+from sknest._rows.subset import RowSubset
 from sknest._training.crossfit import with_statistics
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress
@@ -105,8 +105,8 @@ def _group_by_step(members: Sequence[MemberProgress]) -> list[list[MemberProgres
     for member in members:
         if len(member.batches) >= 0.9 * n_steps - 1:  # Folds seldom have just as many rows.
             member.batches.cut(n_steps)
-        likeness = StackedEngine.likeness(member.net, member.batches)
-        groups[likeness, member.initial_softness, member.valid is None].append(member)
+        stack_key = StackedEngine.stack_key(member.net, member.batches)
+        groups[stack_key, member.initial_softness, member.valid is None].append(member)
     return list(groups.values())
 
 

@@ -12,7 +12,8 @@ from numba.core import event
 from tqdm.auto import tqdm
 
 from sknest._model.isolation import ordinary_torch
-from sknest._rows.batches import EncodedData, RowSubset
+from sknest._rows.encoded_data import EncodedData
+from sknest._rows.subset import RowSubset
 from sknest._training.crossfit import with_statistics
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sknest._data.blocks import Blocks, stack
+from sknest._data.blocks import RowBlocks, stack
 from sknest._data.sample import Sample
 from sknest._training.calibration.calibrate import calibrate
 from sknest._training.encoding import share_rows
@@ -35,7 +35,7 @@ def train_one_pass(
     return calibrate(store, plan, trained, unlimited, sample)
 
 
-def sample_blocks(blocks: Blocks, read: ReadBlock, verbose: bool) -> Sample:
+def sample_blocks(blocks: RowBlocks, read: ReadBlock, verbose: bool) -> Sample:
     """Draw a block's worth of rows from all over the data, to learn the encoding from."""
     rng = np.random.default_rng(0)
     share = blocks.size / blocks.n_rows
@@ -54,7 +54,7 @@ def sample_blocks(blocks: Blocks, read: ReadBlock, verbose: bool) -> Sample:
 
 
 def train_on_blocks(
-    store: MemberStore, plan: Plan, blocks: Blocks, read: ReadBlock, options: RunOptions
+    store: MemberStore, plan: Plan, blocks: RowBlocks, read: ReadBlock, options: RunOptions
 ) -> TrainedModel:
     """Train every member on each block in turn, so that the data is read once for them all."""
     n_epochs = max(len(net.history) for net in store.nets)

@@ -8,10 +8,10 @@ import torch
 from scipy import sparse
 
 from sknest._engines.compiled.engine import CompiledEngine
-from sknest._kernels import jit
+from sknest._kernels import availability
 from sknest._model.isolation import ordinary_torch
 from sknest._model.settings import fold_indices
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
 from sknest._training.epochs.scoring import ValidationScorer
@@ -64,7 +64,7 @@ def train_members(
     plan.solver.check_size(architectures, len(training_rows.data.y))
     if budget.is_limited and options.engine != "torch" and plan.solver.has_kernels:
         with budget.paused():  # The first answer starts Numba, and may compile.
-            jit.can_compile()
+            availability.can_compile()
     placement = _place_members(store, plan, options, training_rows.data)
     with ordinary_torch():
         plan.solver.before_training(store.nets, training_rows, store.committed.results.posterior)
@@ -119,7 +119,7 @@ def _place_members(
         engines = [select_engine(net, options.engine) for net in nets]
 
     if all(engine.kind is CompiledEngine for engine in engines) and not share_weights(nets):
-        workers = workers.at_most(memory.count_fitting(architectures, data.__sizeof__()))
+        workers = workers.at_most(memory.max_concurrent_members(architectures, data.__sizeof__()))
     else:
         workers = workers.at_most(1)  # torch has threads of its own.
 

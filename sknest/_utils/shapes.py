@@ -66,7 +66,7 @@ def check_nesting(sizes: tuple[int, ...], height: int, n_functions: int) -> None
     affordable(n_parameters, "Narrow the activation's layers, or share it more widely.")
 
 
-class Grid(NamedTuple):
+class KnotGrid(NamedTuple):
     """How a grid activation spreads its knots and its trained values."""
 
     radius: float  # The knots cover this much on either side of zero.
@@ -87,7 +87,7 @@ class Grid(NamedTuple):
         return n_spans + degree
 
 
-GRID = Grid(radius=4.0, most_spans=32)
+GRID = KnotGrid(radius=4.0, most_spans=32)
 
 
 def grid_heights(xp: Any, values: Any, blend: Any, n_knots: int) -> Any:

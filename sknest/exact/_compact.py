@@ -70,9 +70,6 @@ class CompactLayout(NamedTuple):
         check_size(n_weights=n_weights, n_bits=n_bits + 10 * n_ramps * strip_bits, advice=advice)
 
 
-Layout = CompactLayout  # The name under which the constructive approximator imports it.
-
-
 def _cheapest_factors(total: int, costs: Sequence[int]) -> list[int]:
     """Return factors whose product is at least `total`, with ``sum(costs * factors)`` small.
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest._utils import shapes
-from sknest._utils.shapes import GRID, STARTS, Grid, check_nesting, is_lookup
+from sknest._utils.shapes import GRID, STARTS, KnotGrid, check_nesting, is_lookup
 from sknest.nn import _functional, _limits
 from sknest.nn._maps import FixedMap, FreeMap, GridMap
 from sknest.nn._starts import starting_maps
@@ -93,7 +93,7 @@ class NestActivation(nn.Module):
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def _level(
-        self, start: str, generator: torch.Generator | None, grid: Grid = GRID
+        self, start: str, generator: torch.Generator | None, grid: KnotGrid = GRID
     ) -> nn.ModuleList:
         """Return the affine maps of one sub-network, which starts as the named function."""
         maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator, grid)

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sknest._kernels import jit, pieces
+from sknest._kernels import availability, pieces
 from sknest._kernels.activation import fused_backward, fused_forward
+from sknest._kernels.decorators import taped
 from sknest._kernels.simd import TILE
 from sknest._kernels.tape import Tape
 
@@ -58,9 +59,9 @@ def evaluate(x: Tensor, weights: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """Use the fused form where it applies, and the unfused form elsewhere."""
     weights = weights.to(x.dtype)
     if (
-        _are_ordinary(x, weights)
+        _kernels_can_read(x, weights)
         and x.numel()
-        and jit.can_compile()
+        and availability.can_compile()
         and pieces.can_tabulate(sizes, weights.shape[1], len(weights))
     ):
         return _Fused.apply(x, weights, sizes)
@@ -75,7 +76,7 @@ class _TransformDetector(torch.autograd.Function):
         return None
 
 
-def _are_ordinary(*tensors: Tensor) -> bool:
+def _kernels_can_read(*tensors: Tensor) -> bool:
     """Tell whether a kernel can read these tensors."""
     return are_concrete(*tensors) and all(
         tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64) for tensor in tensors
@@ -113,7 +114,7 @@ def _allocate(weights: Tensor, sizes: tuple[int, ...]) -> pieces.PieceTables:
     return pieces.allocate(sizes, weights.detach().double().contiguous().numpy())
 
 
-def _tape(tables: pieces.PieceTables, kernel: jit.taped, *tensors: Tensor) -> Tape:
+def _tape(tables: pieces.PieceTables, kernel: taped, *tensors: Tensor) -> Tape:
     """Return a tape that finds the pieces, and then runs a kernel with them on these tensors."""
     tape = Tape()
     tape.add(pieces.tabulate, tables)
@@ -138,7 +139,7 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor, Tensor, None]:
         x, weights = ctx.saved_tensors
         # Gradients are on here only if this pass will itself be differentiated.
-        if torch.is_grad_enabled() or not _are_ordinary(d_output):
+        if torch.is_grad_enabled() or not _kernels_can_read(d_output):
             d_x, d_weights = _unfused_gradients(x, weights, ctx.sizes, d_output)
         else:
             d_x, d_weights = _fused_gradients(x, weights, ctx.sizes, d_output)

@@ -7,7 +7,7 @@ row and then the bias.
 import torch
 from torch import Tensor, nn
 
-from sknest._utils.shapes import Grid, grid_heights, grid_hinges
+from sknest._utils.shapes import KnotGrid, grid_heights, grid_hinges
 
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class GridMap(nn.Module):
     """A row for each knot from one value to the next, both included: the shares of the 2 or 4
     values around it."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, grid: Grid) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, grid: KnotGrid) -> None:
         super().__init__()
         self.n_knots = weight.shape[-1]
         self.spacing = grid.spacing(self.n_knots)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sknest._utils.shapes import Grid
+from sknest._utils.shapes import KnotGrid
 
 
 class _Hinge(NamedTuple):
@@ -36,7 +36,7 @@ _HINGE_SUMS = {
 _LIFT = 16.0  # Added before a single ReLU and subtracted after it, so that negative values pass.
 
 
-def _hinges(start: str, width: int, grid: Grid) -> list[_Hinge]:
+def _hinges(start: str, width: int, grid: KnotGrid) -> list[_Hinge]:
     """Return at most ``width`` hinges whose sum is the starting function, or is near it."""
     if start == "grid":  # A hinge at each knot. Only the one at zero counts, which makes ReLU.
         steps = range(-(width // 2), width - width // 2)
@@ -50,7 +50,7 @@ def starting_maps(
     sizes: Sequence[int],
     n_functions: int,
     generator: torch.Generator | None,
-    grid: Grid,
+    grid: KnotGrid,
 ) -> list[tuple[Tensor, Tensor]]:
     """Return the affine maps of ``n_functions`` ReLU networks that all compute the named function.
 

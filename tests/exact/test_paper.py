@@ -54,8 +54,8 @@ def test_lemma_c3(n, s):
 
 @pytest.mark.parametrize(("n", "r"), SMALL)
 def test_lemma_c1(n, r):
-    widening = math.prod(2 ** (n**i) for i in range(1, r + 1))
-    network = paper.nested_floor(n, r, Fraction(1, 5 * widening))
+    input_steps = math.prod(2 ** (n**i) for i in range(1, r + 1))
+    network = paper.nested_floor(n, r, Fraction(1, 5 * input_steps))
     assert network.height == r
     assert network.n_parameters <= (12 * r + 68) * n
     assert_is_floor(network, 2 ** (n**r), Fraction(1, 5))

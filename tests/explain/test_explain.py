@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 import sknest
 from sknest import explain
 from sknest._explain import explain as explain_module
-from sknest._explain.importances import contributions
+from sknest._explain.deeplift import contributions
 from tests.small import classifier, regressor
 
 rng = np.random.default_rng(0)

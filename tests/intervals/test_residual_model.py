@@ -92,7 +92,7 @@ def test_the_range_of_a_sparse_column_ends_at_the_means_of_three_different_rows(
     model = regressor(**HOLD_OUT).fit(sparse.csr_array(X[rows]), rng.normal(size=100)[rows])
     ordered = np.sort(X, axis=0)
     expected = [ordered[:3].mean(axis=0), ordered[-3:].mean(axis=0)]
-    assert_allclose(model._store.model.results.intervals.novelty.spare_extents, expected)
+    assert_allclose(model._store.model.results.intervals.novelty.fallback_extents, expected)
 
 
 def test_a_column_with_few_values_among_zeros_or_gaps_borrows_its_highest():
@@ -101,5 +101,5 @@ def test_a_column_with_few_values_among_zeros_or_gaps_borrows_its_highest():
 
 
 def test_one_heavy_row_is_drawn_no_more_often_than_the_third_heaviest():
-    drawn = distinct_rows.drawn_evenly(np.array([1e-9, 1e9, 1, 1]), 24)
+    drawn = distinct_rows.draw_with_capped_weights(np.array([1e-9, 1e9, 1, 1]), 24)
     assert np.bincount(drawn).tolist() == [0, 8, 8, 8]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sknest._model.folded import Affine, Hinges, Inputs
 from sknest._model.member import Member, tensors
 from sknest._model.parts import activation_pieces
-from sknest._utils.shapes import Grid
+from sknest._utils.shapes import KnotGrid
 from tests import members
 from tests.small import plane, regressor
 
@@ -59,7 +59,11 @@ def test_random_members_fold(seed):
 
 @pytest.mark.parametrize("sizes", [(20,), (20, 2)])
 def test_a_member_is_built_and_folded_with_its_own_constants(sizes):
-    constants = {"grid": Grid(radius=2.5, most_spans=6), "norm_epsilon": 0.1, "batch_norm": True}
+    constants = {
+        "grid": KnotGrid(radius=2.5, most_spans=6),
+        "norm_epsilon": 0.1,
+        "batch_norm": True,
+    }
     shape = {"activation_init": "grid", "activation_layer_sizes": sizes}
     assert_folds(members.architecture(**constants, **shape))
 

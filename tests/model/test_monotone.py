@@ -224,8 +224,8 @@ def test_a_position_is_refused_among_names():
 def test_integer_keys_are_names_where_columns_bear_them(directions, columns):
     table = pd.DataFrame(X, columns=columns)
     by_name = regressor(directions, max_iter=2).fit(table, y)
-    by_position = regressor(DIRECTIONS, max_iter=2).fit(table, y)
-    assert_array_equal(by_name.predict(table), by_position.predict(table))
+    read_categorical_features = regressor(DIRECTIONS, max_iter=2).fit(table, y)
+    assert_array_equal(by_name.predict(table), read_categorical_features.predict(table))
 
 
 def test_a_stored_dict_of_positions_predicts_and_trains_on_as_a_list(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sknest._explain import importances
+from sknest._explain import deeplift
 from tests.small import classifier, regressor
 
 
@@ -39,7 +39,7 @@ def test_importances(n_rows):
     X, y = table(100, 30)
     ensemble = classifier(max_iter=2).fit(X, np.digitize(y, [0.8, 1.2]))._store.ensemble
     from_sparse, from_dense = (
-        importances.importances(ensemble, [rows], 30) for rows in (X[:n_rows], X[:n_rows].toarray())
+        deeplift.importances(ensemble, [rows], 30) for rows in (X[:n_rows], X[:n_rows].toarray())
     )
     assert_allclose(from_sparse, from_dense, atol=1e-12)
 

@@ -14,7 +14,7 @@ SHAPES = [((3,), 2), ((3,), 3), ((4, 3), 3), ((40,), 2)]
 @pytest.fixture(params=["fused", "unfused"])
 def _either_form(request, monkeypatch):
     if request.param == "unfused":
-        monkeypatch.setattr(_functional, "_are_ordinary", lambda *tensors: False)
+        monkeypatch.setattr(_functional, "_kernels_can_read", lambda *tensors: False)
 
 
 def coarse(sizes=(3,), seed=0, **options):

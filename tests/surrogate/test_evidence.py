@@ -44,7 +44,9 @@ def test_outputs_and_derivatives_are_those_of_the_torch_module(model, index):
     gradients = torch.autograd.grad(torch_outputs, parameters, torch.tensor(combination))
     expected = {name: gradient.numpy() for name, gradient in zip(names, gradients, strict=True)}
     prior = member.architecture.find(Prior)
-    for layer, (n_activations, basis) in enumerate(zip(prior.n_shapes, prior.bases, strict=True)):
+    for layer, (n_activations, basis) in enumerate(
+        zip(prior.n_activations, prior.bases, strict=True)
+    ):
         by_neuron = expected[grid_name(layer, "values")][:, 0] @ basis.T
         by_activation = by_neuron.reshape(n_activations, -1, len(basis)).sum(axis=1)
         expected[coefficients_name(layer)] = by_activation
@@ -75,7 +77,7 @@ def test_a_linear_member_has_the_posterior_of_the_closed_form(linear):
     tensors = model._store.ensemble.members[0].weights
     coefficients, covariance = ridge(y, weight, tensors)
     variance = ((WITH_INTERCEPT @ covariance) * WITH_INTERCEPT).sum(axis=1)
-    variance *= model._store.model.results.posterior.stretch**2
+    variance *= model._store.model.results.posterior.calibration_factor**2
     mean, std = model.predict(X, return_std=True)
     assert_allclose(mean, targets.decide(WITH_INTERCEPT @ coefficients), atol=2e-3)
     assert_allclose(std, targets.spread * np.sqrt(tensors["prior.noise"] + variance), rtol=1e-9)

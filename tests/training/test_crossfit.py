@@ -10,7 +10,8 @@ from skorch.callbacks import Callback
 
 from sknest._model.parts import statistics
 from sknest._model.parts.statistics import LevelStatistics
-from sknest._rows.batches import EncodedData, RowSubset
+from sknest._rows.encoded_data import EncodedData
+from sknest._rows.subset import RowSubset
 from sknest._training.crossfit import with_statistics
 from tests.small import LBFGS, classifier, regressor
 
@@ -133,6 +134,6 @@ def test_what_cannot_have_statistics_is_refused_by_name():
 
 
 def test_what_the_statistics_have_no_room_for_is_embedded(monkeypatch):
-    monkeypatch.setattr(statistics, "_MOST_CELLS", 150)
+    monkeypatch.setattr(statistics, "_MAX_TABLE_CELLS", 150)
     cramped = regressor(**OPTIONS).fit(X, y).nets_[0].module_
     assert (cramped.statistics.table.shape, len(cramped.embeddings)) == ((61, 2), 1)

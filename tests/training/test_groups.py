@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.folds import draw_folds
 from tests.small import classifier, regressor
 

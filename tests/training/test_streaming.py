@@ -83,7 +83,7 @@ def test_rows_sorted_by_class_are_learned(lazy):
 @pytest.mark.parametrize("chunk_rows", [50, 400, 1500])
 def test_every_block_of_a_sorted_array_holds_every_class(chunk_rows):
     labels = np.repeat(np.arange(4), N_ROWS // 4)
-    source = blocks.Blocks(da.from_array(X, (chunk_rows, 2)), labels, None)
+    source = blocks.RowBlocks(da.from_array(X, (chunk_rows, 2)), labels, None)
     for block in source.plan(np.random.default_rng(0)):
         found = source.read(block)[1]
         assert set(found) == {0, 1, 2, 3}

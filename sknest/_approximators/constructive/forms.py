@@ -13,7 +13,7 @@ from sknest._approximators.cells import MAX_CELLS_PER_AXIS
 from sknest._approximators.constructive.grid import CellGrid, near_cubic_shape
 from sknest._approximators.modulus import Modulus
 from sknest.exact import Network, paper
-from sknest.exact._compact import Layout, compact_network, quantise
+from sknest.exact._compact import CompactLayout, compact_network, quantise
 from sknest.exact._domain import onto_box
 from sknest.exact._numbers import ceil_log2, ceil_root, power_of_two, rational, to_float
 from sknest.exact.paper._theorem import bridged_rows, check_theorem_size
@@ -32,8 +32,8 @@ class CompactForm:
     anchor: ClassVar[float] = 0.5  # Where in its cell the target is sampled: the centre.
 
     @property
-    def _layout(self) -> Layout:
-        return Layout(self.grid.shape, self.height, self.digits_per_cell, self.everywhere)
+    def _layout(self) -> CompactLayout:
+        return CompactLayout(self.grid.shape, self.height, self.digits_per_cell, self.everywhere)
 
     @property
     def _strip_bits(self) -> int:

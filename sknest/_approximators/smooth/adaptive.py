@@ -18,7 +18,7 @@ _FIRST_NODE_COUNT = 16
 def irregular_points(low: float, high: float, n_features: int) -> np.ndarray:
     """Return sorted coordinates along one axis. The golden ratio spaces them, against aliasing."""
     shares = np.arange(1, _N_IRREGULAR_POINTS[n_features] + 1) * (np.sqrt(5) - 1) / 2 % 1
-    return np.unique(samples.under_the_end(low + (high - low) * shares, low, high))
+    return np.unique(samples.clip_to_half_open(low + (high - low) * shares, low, high))
 
 
 def measured_error(
@@ -39,7 +39,7 @@ def measured_error(
         first = np.nextafter(low + inset, high)
         last = np.nextafter(high - inset, low)
         axes.append(np.unique(np.clip(x, min(first, last), last)))
-    return samples.largest_miss(sampler, box, coefficients, axes)
+    return samples.largest_difference(sampler, box, coefficients, axes)
 
 
 def estimated_interpolant(sampler: Sampler, box: np.ndarray, counts: Sequence[int]) -> Interpolant:

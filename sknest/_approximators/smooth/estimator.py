@@ -32,7 +32,7 @@ from sknest._utils.rules import parameter
 from sknest.exact._domain import Bounds, Target
 from sknest.exact._numbers import rational, to_float
 from sknest.exact._smooth.derivatives import Derivatives
-from sknest.exact._smooth.interpolation import Piece
+from sknest.exact._smooth.interpolation import SeriesPiece
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -239,7 +239,10 @@ class SmoothApproximator(Approximator[PiecewiseDecoder]):
         return split_box(self.bounds_, self.breakpoints)
 
     def _build(
-        self, outputs: list[list[Piece]], certified: bool, refutations: Sequence[Refutation] = ()
+        self,
+        outputs: list[list[SeriesPiece]],
+        certified: bool,
+        refutations: Sequence[Refutation] = (),
     ) -> None:
         """Set the network and its decoder, from the pieces of each output."""
         networks = []
@@ -255,7 +258,7 @@ class SmoothApproximator(Approximator[PiecewiseDecoder]):
         decoders = [[PieceDecoder.of(piece) for piece in pieces] for pieces in outputs]
         self._decoder = PiecewiseDecoder(decoders)
 
-    def _warn_of_estimates(self, outputs: list[list[Piece]]) -> None:
+    def _warn_of_estimates(self, outputs: list[list[SeriesPiece]]) -> None:
         """Warn if `tol` was not reached, or if `derivative_bound` went unused."""
         errors = [max(piece.error for piece in pieces) for pieces in outputs]
         worst = max(errors)

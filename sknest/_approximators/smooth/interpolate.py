@@ -11,8 +11,8 @@ from sknest._approximators.smooth.network import fit_all_pieces
 from sknest.exact._numbers import rational, to_float
 from sknest.exact._smooth import interpolation
 from sknest.exact._smooth.derivatives import Derivatives
-from sknest.exact._smooth.interpolation import Piece
-from sknest.exact._smooth.samples import largest_miss
+from sknest.exact._smooth.interpolation import SeriesPiece
+from sknest.exact._smooth.samples import largest_difference
 
 
 class Refutation(NamedTuple):
@@ -46,11 +46,11 @@ def count_outputs(f: CachedFunction, box: np.ndarray) -> int:
 
 def estimated_pieces(
     f: CachedFunction, boxes: list[np.ndarray], tol: float, degree: int | None
-) -> list[list[Piece]]:
+) -> list[list[SeriesPiece]]:
     """Return the pieces of each output. Without `degree`, add nodes until `tol` seems reached."""
     samplers = f.samplers()
 
-    def fit_piece(output: int, index: int) -> Piece:
+    def fit_piece(output: int, index: int) -> SeriesPiece:
         box = boxes[index]
         if degree is not None:
             counts = [degree + 1] * len(box)
@@ -70,13 +70,13 @@ def proved_pieces(
     tol: float,
     degree: int | None,
     derivatives: Derivatives,
-) -> tuple[list[list[Piece]], list[Refutation]]:
+) -> tuple[list[list[SeriesPiece]], list[Refutation]]:
     """Return the pieces of each output, and what further samples say against their proofs."""
     samplers = f.samplers()
     end_points = [_end_points(f, box, is_last=box is boxes[-1]) for box in boxes]
     refutations = []
 
-    def fit_piece(output: int, index: int) -> Piece:
+    def fit_piece(output: int, index: int) -> SeriesPiece:
         sampler = samplers[output]
         box = boxes[index]
         fit = interpolation.bounded_interpolant(sampler, box, derivatives, node_counts[index])
@@ -86,7 +86,9 @@ def proved_pieces(
         seen = adaptive.measured_error(sampler, box, fit.coefficients, fit.rounding)
         advice = "State a larger bound, or use ConstructiveApproximator if f is not smooth."
         if end_points[index] and not fit.is_refuted_by(seen):
-            seen = max(largest_miss(sampler, box, fit.coefficients, x) for x in end_points[index])
+            seen = max(
+                largest_difference(sampler, box, fit.coefficients, x) for x in end_points[index]
+            )
             advice = (
                 f"f jumps at an end of {box.tolist()}. A breakpoint belongs to the piece on "
                 "its right, so add or move one to the first float after each jump."

@@ -13,7 +13,7 @@ from sknest._approximators.smooth.pieces import PieceDecoder, rows_by_piece
 from sknest._utils.progress import blocks
 from sknest.exact._chebyshev import basis_products
 from sknest.exact._numbers import ZERO, describe, rational
-from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, Piece, trim
+from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, SeriesPiece, trim
 
 _MAX_TERMS = 3000
 _MAX_WORK = 10**12  # Samples times terms squared.
@@ -50,7 +50,7 @@ def output_tols(Y: np.ndarray, tol: float) -> np.ndarray:
 
 def fitted_pieces(
     X: np.ndarray, Y: np.ndarray, boxes: list[np.ndarray], tols: np.ndarray, degree: int | None
-) -> list[list[Piece]]:
+) -> list[list[SeriesPiece]]:
     """Return the pieces of each column of Y. A piece's error includes its largest residual."""
     rows = dict(rows_by_piece(boxes, X))
     for index, box in enumerate(boxes):
@@ -60,7 +60,7 @@ def fitted_pieces(
                 "breakpoints."
             )
 
-    def fit_piece(output: int, index: int) -> Piece:
+    def fit_piece(output: int, index: int) -> SeriesPiece:
         points = X[rows[index]]
         y = Y[rows[index], output]
         positions = unit_positions(points, boxes[index])

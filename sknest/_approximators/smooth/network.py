@@ -6,7 +6,7 @@ from sknest.exact import Network, piecewise
 from sknest.exact._checks import check_size
 from sknest.exact._numbers import float_above, rational
 from sknest.exact._smooth.digits import count_weights, digits_for
-from sknest.exact._smooth.interpolation import Piece
+from sknest.exact._smooth.interpolation import SeriesPiece
 
 _ADVICE = "Raise tol, or lower degree or the number of breakpoints or outputs."
 
@@ -19,8 +19,8 @@ def check_least_size(n_features: int, degree: int, tol: float, n_series: int) ->
 
 
 def fit_all_pieces(
-    fit_piece: Callable[[int, int], Piece], n_outputs: int, n_pieces: int
-) -> list[list[Piece]]:
+    fit_piece: Callable[[int, int], SeriesPiece], n_outputs: int, n_pieces: int
+) -> list[list[SeriesPiece]]:
     """Call ``fit_piece(output, piece)`` for each, but stop as soon as the network is too large."""
     outputs = []
     n_weights = 0
@@ -35,7 +35,7 @@ def fit_all_pieces(
     return outputs
 
 
-def build_network(pieces: list[Piece]) -> tuple[Network, float]:
+def build_network(pieces: list[SeriesPiece]) -> tuple[Network, float]:
     """Return the network for one output, and its error bound."""
     parts = [piece.series.wire(piece.n_digits, piece.error, None) for piece in pieces]
     whole = piecewise(parts) if len(parts) > 1 else parts[0]

@@ -12,7 +12,7 @@ from sknest._utils import rules
 from sknest._utils.records import VECTOR, array, entry, list_of
 from sknest.exact._chebyshev import ChebyshevSeries, derivative_terms
 from sknest.exact._numbers import to_float
-from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, Piece
+from sknest.exact._smooth.interpolation import MAX_NODES_PER_AXIS, SeriesPiece
 
 MAX_PIECES = 1000
 _MAX_STORED_DIGITS = 4096
@@ -56,7 +56,7 @@ def rows_by_piece(
 
 
 class PieceDecoder:
-    """What the network for a `Piece` computes: a Chebyshev series at the truncated input.
+    """What the network for a `SeriesPiece` computes: a Chebyshev series at the truncated input.
 
     `degrees` has shape (n_terms, n_features), and `n_digits` binary digits of each input are read.
     """
@@ -71,7 +71,7 @@ class PieceDecoder:
         self._series = ChebyshevSeries.from_terms(degrees, coefficients)
 
     @classmethod
-    def of(cls, piece: Piece) -> Self:
+    def of(cls, piece: SeriesPiece) -> Self:
         box = piece.series.box
         terms = piece.series.terms
         degrees = np.array(list(terms), dtype=np.int32).reshape(-1, len(box))

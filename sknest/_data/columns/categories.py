@@ -226,7 +226,7 @@ class Categories(Columns):
             require(len(set(levels)) == len(levels), "a level occurs twice")
 
 
-def by_position(
+def read_categorical_features(
     categorical_features: Any, n_columns: int, names: list[Any] | None
 ) -> str | list[int] | None:
     """Turn the positions, names or mask in ``categorical_features`` into sorted positions."""

@@ -13,7 +13,7 @@ from sknest._engines.compiled.optimizer_step import OptimizerStep
 from sknest._engines.compiled.passes import BatchSource, PassWriter
 from sknest._engines.dropout import N_WINDOWS, DropoutMask, draw_dropout
 from sknest._engines.eager import EagerEngine
-from sknest._kernels import inputs, jit
+from sknest._kernels import availability, inputs
 from sknest._kernels import losses as loss_kernels
 from sknest._kernels.dense import FIRST_MOMENT, SECOND_MOMENT, VALUE
 from sknest._kernels.tape import Batch, Tape
@@ -69,7 +69,7 @@ class CompiledEngine(EagerEngine):
         if options := _unsupported_options(net.optimizer_):
             return f"the optimizer's options {options}"
         # Numba comes last, because the first answer about it takes a call of a kernel.
-        return net.user_edit() or layout_obstacle(net.module_) or jit.obstacle()
+        return net.user_edit() or layout_obstacle(net.module_) or availability.obstacle()
 
     def open(self, batches: Batches) -> None:
         """Move the weights and the optimiser's state into the flat array, and write the tape."""

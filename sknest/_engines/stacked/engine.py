@@ -51,7 +51,7 @@ class StackedEngine(MultiMemberEngine):
         return net.user_edit() or unknown_part(net.architecture)
 
     @staticmethod
-    def likeness(net: NeuralNet, batches: Batches) -> Hashable:
+    def stack_key(net: NeuralNet, batches: Batches) -> Hashable:
         """Return a key that is equal for members that can share a stack."""
         architecture = net.architecture
         layers = architecture.layers

@@ -45,7 +45,7 @@ class Layers(Part):
     constant_inputs: np.ndarray
     constant_outputs: np.ndarray
     norm_epsilon: float = NORM_EPSILON
-    grid: shapes.Grid = shapes.GRID
+    grid: shapes.KnotGrid = shapes.GRID
 
     name = "network"
     parameters = (

@@ -18,9 +18,9 @@ from sknest._utils.rules import require
 if TYPE_CHECKING:
     import torch
 
-_MOST_CELLS = 2**25  # Of one member's table.
+_MAX_TABLE_CELLS = 2**25  # Of one member's table.
 _MAX_WIDTH = 256  # Of the part's result.
-MOST_MEANS = 10  # The most classes or targets with which an estimator uses statistics.
+MAX_MEANS = 10  # The most classes or targets with which an estimator uses statistics.
 _MAX_SCALED_TARGET = 10.0  # Targets are clipped, so that one outlier does not stand for its level.
 
 
@@ -64,7 +64,7 @@ def choose_codes(context: PartContext) -> list[int]:
 
     cells_per_level = _count_means(context) + 1
     total_cells = np.cumsum([n_levels[i] * cells_per_level for i in candidates])
-    n_fitting = int(np.count_nonzero(total_cells <= _MOST_CELLS))
+    n_fitting = int(np.count_nonzero(total_cells <= _MAX_TABLE_CELLS))
     n_chosen = min(n_fitting, _MAX_WIDTH // cells_per_level)
     return sorted(candidates[:n_chosen])
 

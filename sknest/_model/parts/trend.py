@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MIN_T_STATISTIC = 5.0
 # With more columns or targets than these, the search would outlast the training.
 _MAX_CANDIDATES = 200
-MOST_TARGETS = 32
+MAX_TREND_TARGETS = 32
 _MIN_ROWS_PER_CANDIDATE = 5
 # A fixed line that the layers have to undo costs accuracy, which these two limits prevent.
 _MAX_VARIANCE_INFLATION = 2.0  # The other columns with a trend may explain half of a column.
@@ -40,7 +40,7 @@ class Trend(Part):
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        is_suitable = context.loss.predicts_y and context.width <= MOST_TARGETS
+        is_suitable = context.loss.predicts_y and context.width <= MAX_TREND_TARGETS
         has_shortcut = any(isinstance(part, Shortcut) for part in context.earlier)
         if not (is_suitable and has_shortcut):
             return None

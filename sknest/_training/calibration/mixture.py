@@ -10,8 +10,8 @@ from torch import Tensor
 
 from sknest._model.losses import Loss
 from sknest._model.vote import Vote
-from sknest._rows.batches import RowSubset
 from sknest._rows.held_out import HeldOutOutputs
+from sknest._rows.subset import RowSubset
 from sknest._training.members.net import Net
 
 _MAX_ROUNDS = 8

@@ -6,7 +6,7 @@ from scipy import special
 
 from sknest._model.ensemble import Ensemble
 from sknest._model.losses import LogLink
-from sknest._rows.batches import EncodedData
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.held_out import HeldOutOutputs
 from sknest._rows.sampling import RowReader, draw_by_weight, in_chunks
 from sknest._training.members.net import Net

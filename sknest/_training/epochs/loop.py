@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 from skorch.helper import predefined_split
 
+from sknest._engines.base import MultiMemberEngine
 from sknest._engines.single import SingleMemberEngine
 from sknest._engines.stacked.engine import StackedEngine
 from sknest._model.ensemble import MemberState, best_epoch
@@ -41,7 +42,7 @@ class EpochLoop:
         self.is_open = False
 
         net = self.first.net
-        self.engine: StackedEngine | SingleMemberEngine
+        self.engine: MultiMemberEngine
         self.engine = SingleMemberEngine(self.first.engine.kind(net, monitor.check))
 
         self.clock = clock or Clock(Allowance())
@@ -88,7 +89,7 @@ class EpochLoop:
     def _has_another_epoch(self) -> bool:
         n_done = self.active[0].n_epochs
         self.clock.plan(n_done)
-        if n_done and self.clock.horizon < n_done + _SHORTEST_EPOCH:
+        if n_done and self.clock.affordable_epochs < n_done + _SHORTEST_EPOCH:
             return False
         if n_done >= self.first.net.max_epochs or self.engine.converged:
             return False
@@ -105,7 +106,7 @@ class EpochLoop:
         net = lead.net
         n_done_in_all = len(net.history) - 1
         n_done = n_done_in_all - lead.n_earlier_epochs
-        n_planned = min(net.max_epochs, self.clock.horizon)
+        n_planned = min(net.max_epochs, self.clock.affordable_epochs)
 
         self._update_thresholds()
         for member in self.active:
@@ -154,10 +155,10 @@ class EpochLoop:
             if count == 0 and n_taken > 0:
                 break
             count = n_steps if lead.is_full_batch else max(count, 1)
-            parts = [member.batches.stretch(n_taken, count) for member in self.active]
+            parts = [member.batches.take_batches(n_taken, count) for member in self.active]
             n_new = len(parts[0])
             rate_factors = lead.net.settings.rate_factors(
-                n_epochs_done, lead.n_earlier_epochs, n_steps, self.clock.horizon
+                n_epochs_done, lead.n_earlier_epochs, n_steps, self.clock.affordable_epochs
             )
             losses = self.engine.train(parts, rate_factors[n_taken : n_taken + n_new], rngs)
 

@@ -11,8 +11,9 @@ from skorch.callbacks import EarlyStopping
 from sknest._model.ensemble import MemberState
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.member import Criterion, tensors
-from sknest._rows.batches import RowSubset, send
+from sknest._rows.batches import send
 from sknest._rows.held_out import HeldOutOutputs
+from sknest._rows.subset import RowSubset
 from sknest._training.epochs.scoring import ValidationScorer
 from sknest._training.epochs.softness import HuberThreshold, initial_softness
 from sknest._training.epochs.stopping import BestEpoch, rank_by_loss, rank_by_score

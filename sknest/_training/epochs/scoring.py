@@ -15,8 +15,8 @@ from sknest._data.table import Table
 from sknest._model import vote
 from sknest._model.ensemble import Ensemble, MemberState
 from sknest._model.targets import Classes, Targets
-from sknest._rows.batches import RowSubset
 from sknest._rows.folds import Fold
+from sknest._rows.subset import RowSubset
 from sknest._utils.warn import warn
 
 Scorer = Callable[..., float]

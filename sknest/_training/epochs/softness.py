@@ -6,7 +6,7 @@ Huber's loss is the absolute error with a rounded kink, and the softness is its 
 import numpy as np
 
 from sknest._data import statistics as stats
-from sknest._rows.batches import RowSubset
+from sknest._rows.subset import RowSubset
 from sknest._training.members.net import Net
 
 _MAX_RESIDUAL_ROWS = 1024

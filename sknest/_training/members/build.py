@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from sknest._data.derived import Derived, choose_pairs
+from sknest._data.derived import DerivedCodes, choose_pairs
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble, as_stored
@@ -50,7 +50,7 @@ def _add_derived_codes(subsample: Subsample, member_params: list[Params]) -> Sub
     """Let the encoder make the further codes that some member will read."""
     encoder = subsample.encoder
     sample = subsample.sample
-    derived = Derived()
+    derived = DerivedCodes()
     if any(params["value_embeddings"] for params in member_params) and len(encoder.knots):
         constrained = np.flatnonzero(encoder.directions(member_params[0]["monotonic_cst"]))
         numbers = encoder.columns_with_knots(subsample.table, subsample.rows)
@@ -133,4 +133,4 @@ def _check_size(architectures: list[Architecture]) -> None:
     shapes.check_nesting(layers.activation_layer_sizes, layers.height, n_functions)
     remedy = "Lower hidden_layer_sizes, feature_channels or n_estimators."
     shapes.affordable(sum(each.n_parameters for each in architectures), remedy)
-    memory.check_room(architectures)
+    memory.check_free_memory(architectures)

@@ -50,7 +50,7 @@ def check_callbacks(entries: Iterable[Any], solver: Solver) -> None:
             )
 
 
-def own_copies(entries: Iterable[Any], file_prefix: str) -> list[Any]:
+def copy_for_member(entries: Iterable[Any], file_prefix: str) -> list[Any]:
     """Copy the callbacks for one member.
 
     The prefix gives it checkpoint files of its own, so that it never loads another member's.

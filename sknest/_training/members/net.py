@@ -19,8 +19,9 @@ from sknest._model.losses import Loss, Softmax
 from sknest._model.member import Criterion, Member, tensors
 from sknest._model.settings import Settings
 from sknest._registry import make_solver
-from sknest._rows.batches import Batches, RowSubset
-from sknest._training.members.callbacks import needs_batches, own_copies
+from sknest._rows.batches import Batches
+from sknest._rows.subset import RowSubset
+from sknest._training.members.callbacks import copy_for_member, needs_batches
 from sknest._training.members.live_edits import EditableNet
 from sknest._training.members.param_groups import parameter_groups
 from sknest.nn._network import _Dropout
@@ -88,7 +89,7 @@ class Net(EditableNet):
             if isinstance(module, _Dropout):
                 module.p = settings.dropout
 
-        self.callbacks = own_copies(callbacks, file_prefix)
+        self.callbacks = copy_for_member(callbacks, file_prefix)
         if self.callbacks:
             self.exposed_ = True
         for _, callback in self.initialize_callbacks().callbacks_:

@@ -77,7 +77,9 @@ class Clock:
         self.seconds_per_epoch = 1.0
         self.start = 0.0
         self.epochs_done = 0.0
-        self.horizon = math.inf  # The epochs that there is time for, with those that are done.
+        self.affordable_epochs = (
+            math.inf
+        )  # The epochs that there is time for, with those that are done.
 
     def share(self, n_parts: int) -> "Clock":
         """Return a clock for one of so many parts of the time that is left."""
@@ -92,7 +94,7 @@ class Clock:
         self.seconds_per_epoch = seconds_per_epoch
 
     def plan(self, epochs_done: float) -> None:
-        """Measure the speed so far, and set `horizon` by it."""
+        """Measure the speed so far, and set `affordable_epochs` by it."""
         now = perf_counter()
         self.epochs_done = epochs_done
         if epochs_done:
@@ -102,11 +104,11 @@ class Clock:
         fair_epochs = epochs_done + (self.fair_deadline - now) / self.seconds_per_epoch
         max_epochs = epochs_done + (self.last_deadline - now) / self.seconds_per_epoch
         wanted_epochs = max(fair_epochs, self.min_epochs)
-        self.horizon = max(min(wanted_epochs, max_epochs), _TINY)
+        self.affordable_epochs = max(min(wanted_epochs, max_epochs), _TINY)
 
     def next_steps(self, n_steps: int) -> int:
         """Return how many steps to take before planning again, if an epoch has ``n_steps``."""
-        epochs_left = self.horizon - self.epochs_done
+        epochs_left = self.affordable_epochs - self.epochs_done
         epochs_between_checks = max(self.seconds_between_checks / self.seconds_per_epoch, _TINY)
         epochs = min(epochs_left, epochs_between_checks, 1)
         return max(math.ceil(epochs * n_steps), 0)

@@ -12,7 +12,7 @@ from sknest._utils.warn import warn
 
 _GPU = "cuda"  # The one kind of GPU that "auto" may take.
 _KINDS = ("cpu", "cuda", "mps")  # The kinds that a user may ask for.
-_MARGIN = 2  # A GPU's time is only an estimate, so it has to promise this many times the speed.
+_MIN_GPU_SPEEDUP = 2  # A GPU's time is only an estimate, so it has to promise this much.
 
 
 def check_name(device: Any) -> None:
@@ -72,7 +72,7 @@ def intended(device: Any, workload: Workload, n_threads: int) -> str:
     """Return the kind of device that `choose` would take, if the machine had every kind."""
     if device != "auto":
         return torch.device(device).type
-    return _GPU if workload.repays_a_gpu(n_threads, _MARGIN) else "cpu"
+    return _GPU if workload.repays_a_gpu(n_threads, _MIN_GPU_SPEEDUP) else "cpu"
 
 
 def choose(device: Any, workload: Workload, n_threads: int) -> str:

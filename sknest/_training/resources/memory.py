@@ -16,7 +16,7 @@ _CGROUP = Path("/sys/fs/cgroup/memory.max")
 _WAY_OUT = "Lower hidden_layer_sizes, feature_channels or n_estimators, or free some memory."
 
 
-def check_room(architectures: list[Architecture]) -> None:
+def check_free_memory(architectures: list[Architecture]) -> None:
     """Raise ValueError if even the least that these members need is not free."""
     # A member has its weights, two moments and a plain copy, and the one in training four more.
     counts = [architecture.n_parameters for architecture in architectures]
@@ -31,7 +31,7 @@ def check_room(architectures: list[Architecture]) -> None:
         )
 
 
-def count_fitting(architectures: list[Architecture], data_bytes: int) -> int:
+def max_concurrent_members(architectures: list[Architecture], data_bytes: int) -> int:
     """Return how many members can be in training at once."""
     n_parameters = max(architecture.n_parameters for architecture in architectures)
     bytes_per_member = _TRAINING_BYTES_PER_PARAMETER * n_parameters
@@ -58,7 +58,7 @@ def _free_bytes() -> int:
 
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
-    """Add advice to a failed allocation. `check_room` counts only the least that is needed."""
+    """Add advice to a failed allocation. `check_free_memory` counts only the least that is needed."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -56,9 +56,6 @@ class SeriesPiece(NamedTuple):
     error: Rational
 
 
-Piece = SeriesPiece  # The name under which the smooth approximator imports it.
-
-
 def trim(
     box: np.ndarray, degrees: np.ndarray, coefficients: np.ndarray, room: Rational, error: Rational
 ) -> SeriesPiece:
@@ -131,7 +128,7 @@ def proved_interpolant(
         samples.at_angles((np.arange(count) + 0.2) / count, *ends)
         for ends, count in zip(box.tolist(), counts, strict=True)
     ]
-    observed = samples.largest_miss(sampler, box, interpolant.coefficients, between)
+    observed = samples.largest_difference(sampler, box, interpolant.coefficients, between)
     if interpolant.is_refuted_by(observed):
         raise ValueError(
             f"The sampled values contradict derivative_bound: it promises an error of "
@@ -180,7 +177,7 @@ def _float_nodes(low: float, high: float, count: int) -> tuple[np.ndarray, Ratio
     width = rational(high) - rational(low)
     cosines = _cosines(count)[1 : 2 * count : 2] * power_of_two(-_FIXED_POINT_BITS)
     nodes = [rational(low) + width * (1 + cosine) / 2 for cosine in cosines]
-    floats = samples.under_the_end(np.array([to_float(node) for node in nodes]), low, high)
+    floats = samples.clip_to_half_open(np.array([to_float(node) for node in nodes]), low, high)
     displacement = max(abs(rational(x) - node) for x, node in zip(floats, nodes, strict=True))
     return floats, displacement + width * power_of_two(-_FIXED_POINT_BITS)
 

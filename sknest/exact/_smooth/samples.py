@@ -24,14 +24,14 @@ def sample_grid(f: Target, axes: Sequence[np.ndarray]) -> tuple[np.ndarray, Roun
     return values.reshape([len(axis) for axis in axes]), rounding
 
 
-def under_the_end(x: np.ndarray, low: float, high: float) -> np.ndarray:
+def clip_to_half_open(x: np.ndarray, low: float, high: float) -> np.ndarray:
     """Clip to the interval without its upper end, where f may already belong to the next piece."""
     return np.clip(x, low, np.nextafter(high, low))
 
 
 def at_angles(turns: np.ndarray, low: float, high: float) -> np.ndarray:
     """Return the points of an interval whose Chebyshev angles are ``pi * turns``."""
-    return under_the_end(low + (high - low) * ((1 + np.cos(np.pi * turns)) / 2), low, high)
+    return clip_to_half_open(low + (high - low) * ((1 + np.cos(np.pi * turns)) / 2), low, high)
 
 
 def rounding_at_nodes(values: np.ndarray, rounding: Rounding) -> Rounding:
@@ -55,7 +55,7 @@ def _fit_in_bits(values: np.ndarray, n_bits: int) -> bool:
     return not (np.ldexp(significands, n_bits) % 1).any()
 
 
-def largest_miss(
+def largest_difference(
     sampler: Sampler, box: np.ndarray, coefficients: np.ndarray, axes: Sequence[np.ndarray]
 ) -> float:
     """Return the largest difference between f and a dense series on a grid."""
@@ -68,7 +68,7 @@ def largest_miss(
 
 
 def resolution(box: np.ndarray, coefficients: np.ndarray) -> float:
-    """Return a generous guess at the error that float64 alone puts in `largest_miss`."""
+    """Return a generous guess at the error that float64 alone puts in `largest_difference`."""
     sensitivity = np.ones(coefficients.shape)
     degrees: Sequence[np.ndarray] = np.indices(coefficients.shape, sparse=True)
     for (low, high), degree in zip(box.tolist(), degrees, strict=True):

@@ -86,11 +86,11 @@ def test_a_worker_without_a_gpu_takes_its_cpu_for_work_that_would_repay_one(clie
     def lose_the_gpus():
         from sknest._training.resources import devices
 
-        devices._MARGIN, devices._count = 0, lambda kind: 0
+        devices._MIN_GPU_SPEEDUP, devices._count = 0, lambda kind: 0
 
     serial = NestNetRegressor(**SMALL, device="cpu").fit(X, y)
     client.run(lose_the_gpus)
-    monkeypatch.setattr(devices, "_MARGIN", 0)
+    monkeypatch.setattr(devices, "_MIN_GPU_SPEEDUP", 0)
     with joblib.parallel_config(backend="dask"):
         spread = NestNetRegressor(**SMALL, n_jobs=-1).fit(X, y)
         with pytest.raises(ValueError, match="is not available"):
@@ -107,7 +107,7 @@ def test_a_worker_chooses_its_own_gpu_and_the_members_come_back_on_the_cpu():
         from sknest._training.resources import devices
 
         _simulated_device.install()
-        devices._MARGIN = 0
+        devices._MIN_GPU_SPEEDUP = 0
 
     class RecordDevice(Callback):
         def on_epoch_end(self, net, **kwargs):

@@ -103,7 +103,7 @@ def test_auto_leaves_the_compiled_engine_and_sparse_input_on_the_cpu(
     table, engine, hardware, monkeypatch
 ):
     hardware(n_cuda=1)
-    monkeypatch.setattr(devices, "_MARGIN", 0)
+    monkeypatch.setattr(devices, "_MIN_GPU_SPEEDUP", 0)
     assert regressor(device="auto", engine=engine, max_iter=1).fit(table, y).device_ == "cpu"
 
 

@@ -32,12 +32,12 @@ TABLE = pd.DataFrame(X, columns=list("abc")).assign(
 def same_formulas(monkeypatch):
     """Adam turns the rounding of a gradient that should vanish into a whole step. So the CPU
     evaluates activations as a GPU does, and not with its fused kernels."""
-    monkeypatch.setattr("sknest.nn._functional._are_ordinary", lambda *tensors: False)
+    monkeypatch.setattr("sknest.nn._functional._kernels_can_read", lambda *tensors: False)
 
 
 @pytest.fixture
 def any_work_repays(monkeypatch):
-    monkeypatch.setattr(devices, "_MARGIN", 0)
+    monkeypatch.setattr(devices, "_MIN_GPU_SPEEDUP", 0)
 
 
 def assert_alike(there, here, gpu, table=X):

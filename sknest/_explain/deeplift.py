@@ -61,7 +61,7 @@ def _dense_contributions(ensemble: Ensemble, X: np.ndarray, directions: np.ndarr
     n_rows, n_encoded = X.shape
     x = Inputs(np, np.ascontiguousarray(X.T))
     total = np.zeros((n_encoded, n_rows))
-    for member, factor in ensemble.opened:
+    for member, factor in ensemble.split_members:
         inputs = member.inputs(x)
         at_outputs = directions * factor
         multipliers = member.layers[0].weight.T @ _backpropagate(member, inputs, x, at_outputs)
@@ -79,7 +79,7 @@ def _sparse_contributions(
     rows, columns = differences.row, differences.col
     x = Inputs(np, X.T)
     multipliers = np.zeros(differences.nnz)
-    for member, factor in ensemble.opened:
+    for member, factor in ensemble.split_members:
         at_first_layer = _backpropagate(member, x.columns, x, directions * factor)
         multipliers += np.vecdot(member.layers[0].weight.T[columns], at_first_layer.T[rows])
     return sparse.csc_array((multipliers * differences.data, (columns, rows)), (n_encoded, n_rows))

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import callconv, codegen, cpu
 from numba.extending import models
 
-from sknest._kernels import jit, views
+from sknest._kernels import availability, views
 from sknest._kernels.tape import Tape
 from sknest._training.resources import budget
 from sknest.nn import NestActivation
@@ -27,12 +27,12 @@ WARNING = f"cannot call its compiled kernels with Numba {numba.__version__}.* us
 @pytest.fixture(autouse=True)
 def first_use(monkeypatch):
     """Forget the check and its kernel, so that Numba compiles that again, and caches nothing."""
-    assert jit.can_compile()  # The tape's player is compiled by the true Numba.
-    echo = copy.copy(jit._echo)
+    assert availability.can_compile()  # The tape's player is compiled by the true Numba.
+    echo = copy.copy(availability._echo)
     echo.uncached = numba.njit(echo.uncached.py_func, **echo.options)
     echo.use_cache = False
-    monkeypatch.setattr(jit, "_echo", echo)
-    monkeypatch.setattr(jit, "_TAPE_CHECK", jit._TapeCheck())
+    monkeypatch.setattr(availability, "_echo", echo)
+    monkeypatch.setattr(availability, "_TAPE_CHECK", availability._TapeCheck())
 
 
 @pytest.fixture
@@ -132,8 +132,8 @@ def reverse_words_of_each_type(monkeypatch):
 def test_a_change_that_can_be_seen_is_caught_before_any_call(change, cause, played, monkeypatch):
     change(monkeypatch)
     with pytest.warns(UserWarning, match=WARNING):
-        assert not jit.can_compile()
-    assert cause in jit.obstacle()
+        assert not availability.can_compile()
+    assert cause in availability.obstacle()
     assert not played
 
 
@@ -141,8 +141,8 @@ def test_a_change_that_can_be_seen_is_caught_before_any_call(change, cause, play
 def test_a_change_that_keeps_the_types_is_caught_by_the_call(change, monkeypatch):
     change(monkeypatch)
     with pytest.warns(UserWarning, match=WARNING):
-        assert not jit.can_compile()
-    assert "received other arguments" in jit.obstacle()
+        assert not availability.can_compile()
+    assert "received other arguments" in availability.obstacle()
 
 
 def test_the_true_numba_passes_after_one_tape_however_many_threads_ask(played):
@@ -162,7 +162,7 @@ def ask_in_threads(n_threads):
 
     def ask(_):
         barrier.wait()
-        return jit.can_compile()
+        return availability.can_compile()
 
     with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(ask, range(n_threads)))
