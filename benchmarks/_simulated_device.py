@@ -26,8 +26,16 @@ _CPU = torch.device("cpu")
 _DLPACK_TYPES = {"cpu": 1, NAME: 12}
 # The host needs their result, or its size.
 _WAITING = {
-    *("_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "repeat_interleave"),
-    *("_unique2", "unique_dim", "unique_consecutive", "_cholesky_solve_helper"),
+    "_local_scalar_dense",
+    "equal",
+    "nonzero",
+    "masked_select",
+    "bincount",
+    "repeat_interleave",
+    "_unique2",
+    "unique_dim",
+    "unique_consecutive",
+    "_cholesky_solve_helper",
 }
 _INDEXING = {"index", "_index_put_impl_"}  # They take indices from the host.
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"}
@@ -47,7 +55,8 @@ _COUNTS: list[Counts] = []
 @contextmanager
 def counting() -> Iterator[Counts]:
     """Count what all threads ask of the devices within the block."""
-    _COUNTS.append(counts := Counts())
+    counts = Counts()
+    _COUNTS.append(counts)
     try:
         yield counts
     finally:
@@ -102,8 +111,8 @@ class _Generator(torch.Generator):
     def __new__(cls, device: Any = "cpu") -> Any:
         if torch.device(device).type != NAME:
             return cls.__base__(device)
-        made = cls.__base__()
-        return _GENERATORS.setdefault(made._cdata, made)
+        generator = cls.__base__()
+        return _GENERATORS.setdefault(generator._cdata, generator)
 
 
 def _pin_memory(tensor: Tensor) -> Tensor:
@@ -140,15 +149,15 @@ def _on_host(tensor: Tensor) -> Tensor:
 
 def _mapped(function: Callable[[Tensor], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
-        found = [_mapped(function, each) for each in value]
-        return found if isinstance(value, list) else tuple(found)
+        items = [_mapped(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
     return function(value) if isinstance(value, Tensor) else value
 
 
 def _tensors(*values: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    _mapped(found.append, values)
-    return found
+    tensors: list[Tensor] = []
+    _mapped(tensors.append, values)
+    return tensors
 
 
 def _check(name: str, device: torch.device, named: dict[str, Any], written: set[str]) -> None:
@@ -162,7 +171,8 @@ def _check(name: str, device: torch.device, named: dict[str, Any], written: set[
                     f"Expected all tensors to be on the same device, but {name} runs on {device} "
                     f"and its {key} is on {tensor.device}."
                 )
-    if (generator := named.get("generator")) and generator._cdata not in _GENERATORS:
+    generator = named.get("generator")
+    if generator and generator._cdata not in _GENERATORS:
         raise RuntimeError(f"Expected a '{NAME}' device type for the generator of {name}.")
     if name.rstrip("_") in _PRODUCTS and not named["self"].is_floating_point():
         raise RuntimeError(f"{name} is not implemented for {named['self'].dtype}.")
@@ -180,28 +190,33 @@ def _layout(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _run(op: Any, *args: Any, **kwargs: Any) -> Any:
-    name, declared = op.overloadpacket.__name__, op._schema.arguments
-    named = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
-    written = {each.name for each in declared if each.is_write}
-    given = _tensors(*named.values())
+    """Check and count an operation, and run the CPU's kernel on the same memory."""
+    name = op.overloadpacket.__name__
+    declared = op._schema.arguments
+    named = dict(zip((argument.name for argument in declared), args, strict=False)) | kwargs
+    written = {argument.name for argument in declared if argument.is_write}
+    inputs = _tensors(*named.values())
     if kwargs.get("device") is not None:
-        device, kwargs = _resolved(kwargs["device"]), kwargs | {"device": _CPU}
+        device = _resolved(kwargs["device"])
+        kwargs = kwargs | {"device": _CPU}
     else:
-        device = next(tensor.device for tensor in given if not tensor.is_cpu)
+        device = next(tensor.device for tensor in inputs if not tensor.is_cpu)
     _check(name, device, named, written)
     if not name.startswith("empty"):
         indices = _tensors(named["indices"]) if name in _INDEXING else []
         _count(name, name in _WAITING or any(i.is_cpu or i.dtype == torch.bool for i in indices))
 
-    twins = {id(tensor): _on_host(tensor) for tensor in given}
-    if (out := named.get("out")) is not None and isinstance(out, Tensor) and not out.numel():
-        twins[id(out)] = torch.empty(0, dtype=out.dtype)  # The kernel will give it a size.
-    host = partial(_mapped, lambda tensor: twins[id(tensor)])
+    on_host = {id(tensor): _on_host(tensor) for tensor in inputs}
+    out = named.get("out")
+    if isinstance(out, Tensor) and not out.numel():
+        on_host[id(out)] = torch.empty(0, dtype=out.dtype)  # The kernel will give it a size.
+    host = partial(_mapped, lambda tensor: on_host[id(tensor)])
     result = op(*host(args), **{key: host(value) for key, value in kwargs.items()})
-    originals = {id(twins[id(tensor)]): tensor for tensor in given}
+    originals = {id(on_host[id(tensor)]): tensor for tensor in inputs}
 
     def back(tensor: Tensor) -> Tensor:
-        if (original := originals.get(id(tensor))) is None:
+        original = originals.get(id(tensor))
+        if original is None:
             return _relabelled(tensor, device)
         if original.shape != tensor.shape:
             original.set_(_relabelled(tensor, device))
@@ -232,22 +247,23 @@ def _resize(tensor: Tensor, size: list[int], memory_format: Any = None) -> Tenso
 
 def _kernels() -> Iterator[tuple[Any, Callable[..., Any]]]:
     """Stand in for each kernel of the CPU. torch composes the other operations from these."""
-    aten, cpu = torch.ops.aten, torch.DispatchKeySet(torch.DispatchKey.CPU)
-    own = {
+    aten = torch.ops.aten
+    cpu = torch.DispatchKeySet(torch.DispatchKey.CPU)
+    special = {
         aten._copy_from.default: _copy,
         aten.resize_.default: _resize,
         aten._has_compatible_shallow_copy_type.default: lambda *tensors: True,  # For Module.to.
     }
-    yield from own.items()
+    yield from special.items()
     for full_name in torch._C._dispatch_get_all_op_names():
-        space, _, rest = full_name.partition("::")
-        name, _, overload = rest.partition(".")
+        namespace, _, op_name = full_name.partition("::")
+        name, _, overload = op_name.partition(".")
         has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(full_name, "CPU")
-        if space == "aten" and (has_kernel or name.startswith("_foreach_")):
+        if namespace == "aten" and (has_kernel or name.startswith("_foreach_")):
             op = getattr(getattr(aten, name), overload or "default")
             if op.is_view or name == "set_":  # They read no values.
                 yield op, partial(op.redispatch, cpu)
-            elif op not in own:
+            elif op not in special:
                 yield op, partial(_run, op)
 
 
@@ -265,7 +281,8 @@ def install() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     for op, kernel in _kernels():
         library.impl(op, kernel, "PrivateUse1")
-    torch.Generator, Tensor.pin_memory = _Generator, _pin_memory
+    torch.Generator = _Generator
+    Tensor.pin_memory = _pin_memory
     torch.UntypedStorage.clone = _clone_storage
     _introduce_to_sknest()
     return library

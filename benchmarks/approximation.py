@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks._figures import panels, save_figure, save_rows
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.figures import panels, save_figure, save_rows
+from benchmarks._shared.report import command_line, print_table
 from sknest import SmoothApproximator, approximation_curves, exact
 from sknest.plot import ApproximationCurvesDisplay
 
@@ -59,9 +60,11 @@ class Result(NamedTuple):
 def measure(target: Target, quick: bool) -> dict[str, np.ndarray]:
     with threadpool_limits(1):
         return approximation_curves(
-            target, [(0, 1)] * target.d, lipschitz=target.lipschitz,
+            target,
+            [(0, 1)] * target.d,
+            lipschitz=target.lipschitz,
             max_evaluations=16 if quick else 1_100_000,
-        )  # fmt: skip
+        )
 
 
 def draw(tables: dict[str, dict[str, np.ndarray]], size: str, quick: bool) -> None:
@@ -80,18 +83,28 @@ def print_best(results: list[Result], size: str, budget: int) -> None:
     """Read each curve at one size. A curve that stops short of it gives its least error."""
 
     def best(target: Target, method: str) -> str:
-        curve = [(getattr(r, size), r.max_error) for r in results if r[:2] == (target.name, method)]
+        curve = [
+            (getattr(result, size), result.max_error)
+            for result in results
+            if result.target == target.name and result.method == method
+        ]
         if not curve or min(curve)[0] > budget:
             return "-"
-        sizes, errors = np.log(np.maximum(sorted(curve), 1e-16)).T
-        return f"{np.exp(np.interp(np.log(budget), sizes, np.minimum.accumulate(errors))):.1e}"
+        log_sizes, log_errors = np.log(np.maximum(sorted(curve), 1e-16)).T
+        log_error = np.interp(np.log(budget), log_sizes, np.minimum.accumulate(log_errors))
+        return f"{np.exp(log_error):.1e}"
 
-    header = [f"error at {budget:,} {size[2:]}", *(target.name for target in TARGETS)]
+    header = [
+        f"error at {budget:,} {size.removeprefix('n_')}",
+        *(target.name for target in TARGETS),
+    ]
     methods = dict.fromkeys(result.method for result in results)
     print_table(header, [[name, *(best(target, name) for target in TARGETS)] for name in methods])
 
 
-class Square(NamedTuple):
+class SquareSizes(NamedTuple):
+    """The sizes of networks for x² on [0, 1], and the lower bounds on them."""
+
     tol: float
     deep_units: int
     deep_layers: int
@@ -105,27 +118,36 @@ def deep_against_shallow(quick: bool) -> None:
     for tol in (10.0**-k for k in range(1, 7 if quick else 13)):
         deep = exact.polynomial([0, 0, 1], tol=tol).network
         wide = exact.shallow(np.square, curvature=2, tol=tol).network
-        anywhere, flat = (exact.size_lower_bound(2, tol=tol, depth=L) for L in (None, 1))
-        units = deep.n_relu_units + deep.n_step_units
-        rows.append(Square(tol, units, deep.depth, anywhere, wide.n_relu_units, flat))
-    print_table([field.replace("_", " ") for field in Square._fields], rows)
+        row = SquareSizes(
+            tol=tol,
+            deep_units=deep.n_relu_units + deep.n_step_units,
+            deep_layers=deep.depth,
+            least_at_any_depth=exact.size_lower_bound(2, tol=tol, depth=None),
+            shallow_units=wide.n_relu_units,
+            least_at_depth_1=exact.size_lower_bound(2, tol=tol, depth=1),
+        )
+        rows.append(row)
+    print_table([field.replace("_", " ") for field in SquareSizes._fields], rows)
     save_rows(rows, "approximation_square.csv", quick)
+    draw_square_sizes(pd.DataFrame(rows), quick)
 
-    tols, deep_units, _, anywhere, shallow_units, flat = zip(*rows, strict=True)
+
+def draw_square_sizes(sizes: pd.DataFrame, quick: bool) -> None:
     figure, (ax,) = panels(1, 1, (6.5, 4.2))
-    for units, bound, colour, name, depth in (
-        (shallow_units, flat, "#cc79a7", "shallow network", "depth 1"),
-        (deep_units, anywhere, "#009e73", "deep network", "any depth"),
-    ):
-        ax.loglog(tols, units, "s-", color=colour, label=name, markersize=4)
-        ax.loglog(tols, bound, "--", color=colour, label=f"lower bound at {depth}")
+
+    def plot(units: pd.Series, bound: pd.Series, name: str, depth: str, colour: str) -> None:
+        ax.loglog(sizes.tol, units, "s-", color=colour, label=name, markersize=4)
+        ax.loglog(sizes.tol, bound, "--", color=colour, label=f"lower bound at {depth}")
+
+    plot(sizes.shallow_units, sizes.least_at_depth_1, "shallow network", "depth 1", "#cc79a7")
+    plot(sizes.deep_units, sizes.least_at_any_depth, "deep network", "any depth", "#009e73")
     ax.set(title="x² on [0, 1]", xlabel="guaranteed error", ylabel="ReLU and step units")
     ax.invert_xaxis()
     ax.legend(frameon=False)
     save_figure(figure, "deep_against_shallow.png", quick)
 
 
-def twelve_digits() -> None:
+def twelve_digits(quick: bool) -> None:
     """The estimator at its smallest tol, with derivative bounds and without."""
     cases = [
         (Target("x^2", 1, np.square), 2),
@@ -133,12 +155,16 @@ def twelve_digits() -> None:
         (Target("exp(-x - y)", 2, lambda x, y: np.exp(-x - y)), 1),
         (Target("exp(-x - y - z)", 3, lambda x, y, z: np.exp(-x - y - z)), 1),
     ]
+    if quick:
+        cases = cases[:2]
     rows = []
     for (target, bound), stated in itertools.product(cases, (True, False)):
         model = SmoothApproximator(tol=1e-12, bounds=[(0, 1)] * target.d)
-        model.set_params(derivative_bound=(lambda k, bound=bound: bound) if stated else None)
+        if stated:
+            model.set_params(derivative_bound=lambda k, bound=bound: bound)
         start = time.process_time()
-        network, seconds = model.fit_function(target).network_, time.process_time() - start
+        network = model.fit_function(target).network_
+        seconds = time.process_time() - start
         X = np.random.default_rng(0).random((100_000, target.d))
         error = float(np.abs(model.predict(X) - target(X)).max())
         sizes = network.depth, network.n_step_units, network.n_relu_units
@@ -148,11 +174,14 @@ def twelve_digits() -> None:
 
 def main() -> None:
     quick = command_line(__doc__).parse_args().quick
-    twelve_digits()
+    twelve_digits(quick)
     deep_against_shallow(quick)
-    tables = {target.name: measure(target, quick) for target in TARGETS}
-    rows = {name: zip(*(c.tolist() for c in t.values()), strict=True) for name, t in tables.items()}
-    results = [Result(name, *row) for name, own in rows.items() for row in own]
+    targets = TARGETS[:1] if quick else TARGETS
+    tables = {target.name: measure(target, quick) for target in targets}
+    results = []
+    for name, table in tables.items():
+        columns = [column.tolist() for column in table.values()]
+        results += [Result(name, *row) for row in zip(*columns, strict=True)]
     print_best(results, "n_parameters", 3500)
     print_best(results, "n_bits", 100_000)
     save_rows(results, "approximation.csv", quick)

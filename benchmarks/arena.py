@@ -7,16 +7,24 @@ tables/NAME.csv.gz, with each row's fold as repeat0 to repeat2, the features, an
 The published errors are for repeat 0. Tune on the others, by the ratios of errors.
 """
 
+import argparse
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks._arena import PUBLISHED, TASKS, Split, error, ratings, read_split
-from benchmarks._figures import panels, save_figure
-from benchmarks._report import RESULTS, command_line, destination, geometric_mean, print_table
+from benchmarks._shared.arena import PUBLISHED, TASKS, ArenaSplit, error, ratings, read_split
+from benchmarks._shared.figures import panels, save_figure
+from benchmarks._shared.report import (
+    RESULTS,
+    command_line,
+    destination,
+    geometric_mean,
+    print_table,
+)
 from sknest import NestNetClassifier, NestNetRegressor, presets
 
 SETTINGS = {"fast": presets.fast(), "default": {}, "thorough": presets.thorough()}
@@ -30,48 +38,89 @@ LANDMARKS = {
     "TABICLV2 (default)": ("TabICLv2, pretrained", None),
 }
 KEYS = ["setting", "seed", "table"]
+BLUE = "#2171b5"
 
 
-def measure(task: str, split: Split, params: dict[str, Any]) -> dict[str, float]:
-    X, y, test = split
-    model = (NestNetRegressor if task == "regression" else NestNetClassifier)(**params)
+def measure(task: str, split: ArenaSplit, params: dict[str, Any]) -> dict[str, float]:
+    X, y, is_test = split
+    kind = NestNetRegressor if task == "regression" else NestNetClassifier
+    model = kind(**params)
     start = time.process_time()
-    model.fit(X[~test], y[~test])
+    model.fit(X[~is_test], y[~is_test])
     seconds = time.process_time() - start
-    predicted = model.predict(X[test]) if task == "regression" else model.predict_proba(X[test])
-    return {"error": error(task, y[test], predicted), "seconds": seconds, "rows": sum(~test)}
+    predict = model.predict if task == "regression" else model.predict_proba
+    test_error = error(task, y[is_test], predict(X[is_test]))
+    return {"error": test_error, "seconds": seconds, "rows": sum(~is_test)}
+
+
+def measure_all(args: argparse.Namespace) -> pd.DataFrame:
+    """Return a row for each table, setting and seed."""
+    if not args.settings:
+        return pd.DataFrame()
+    names = ["diabetes", "concrete_compressive_strength"] if args.quick else list(PUBLISHED.index)
+    rows = []
+    with threadpool_limits(1):
+        NestNetRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the kernels, untimed.
+        for name in names:
+            split = read_split(name, args.repeat, args.folder)
+            for setting, seed in product(args.settings, args.seeds):
+                params = SETTINGS[setting] | {"random_state": seed, "device": "cpu"}
+                if args.quick:
+                    params |= {"n_estimators": 6, "max_iter": 2}
+                key = {"setting": setting, "seed": seed, "table": name}
+                rows.append(key | measure(TASKS[name], split, params))
+    return pd.DataFrame(rows)
+
+
+def update_file(results: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """Store the results, and return them with the earlier ones of the runs that were left out."""
+    if path.exists():
+        results = pd.concat([pd.read_csv(path), results]).drop_duplicates(KEYS, keep="last")
+    order = list(SETTINGS)
+    results = results.sort_values(
+        "setting", key=lambda names: names.map(order.index), kind="stable"
+    )
+    results.to_csv(path, index=False, float_format="%.6g")
+    return results
 
 
 def summarise(results: pd.DataFrame) -> pd.DataFrame:
     """Each run is rated as the one newcomer among the published methods."""
-    found = {}
+    by_run = {}
     for run, rows in results.set_index("table").groupby(["setting", "seed"], sort=False):
         elo = ratings(PUBLISHED.loc[rows.index].assign(sknest=rows.error))
         cost = geometric_mean(1000 * rows.seconds / rows.rows)
-        found[run] = elo[["sknest", *LANDMARKS]].to_dict() | {"cost": cost}
-    return pd.DataFrame(found).T
+        by_run[run] = elo[["sknest", *LANDMARKS]].to_dict() | {"cost": cost}
+    return pd.DataFrame(by_run).T
 
 
 def report(results: pd.DataFrame, quick: bool) -> None:
     runs = summarise(results)
-    ours, theirs = runs.groupby(level=0, sort=False).mean(), runs.mean()
-    lines = [
-        [name, round(row.sknest), runs.sknest[name].round().astype(int).tolist(), row.cost]
-        for name, row in ours.iterrows()
-    ]
-    lines += [[name, round(theirs[key]), "", cost or ""] for key, (name, cost) in LANDMARKS.items()]
+    by_setting = runs.groupby(level=0, sort=False).mean()
+    landmark_elo = runs.mean()
+    lines = []
+    for name, row in by_setting.iterrows():
+        by_seed = runs.sknest[name].round().astype(int).tolist()
+        lines.append([name, round(row.sknest), by_seed, row.cost])
+    for key, (name, cost) in LANDMARKS.items():
+        lines.append([name, round(landmark_elo[key]), "", cost or ""])
     print_table(["Method", "Elo", "By seed", "CPU seconds for 1,000 rows"], lines)
+    draw(by_setting, landmark_elo, quick)
 
+
+def draw(by_setting: pd.DataFrame, landmark_elo: pd.Series, quick: bool) -> None:
     figure, (ax,) = panels(1, 1, (7, 4))
-    ax.plot(ours.cost, ours.sknest, "o-", color="#2171b5")
-    for name, row in ours.iterrows():
-        below = {"xytext": (6, -12), "textcoords": "offset points", "color": "#2171b5"}
+    ax.plot(by_setting.cost, by_setting.sknest, "o-", color=BLUE)
+    for name, row in by_setting.iterrows():
+        below = {"xytext": (6, -12), "textcoords": "offset points", "color": BLUE}
         ax.annotate(f"sknest, {name}", (row.cost, row.sknest), **below)
     for key, (name, cost) in LANDMARKS.items():
-        ax.axhline(theirs[key], color="0.8", linewidth=0.8, zorder=0)
-        ax.plot(cost or [], theirs[key] if cost else [], "s", color="0.4")
+        elo = landmark_elo[key]
+        ax.axhline(elo, color="0.8", linewidth=0.8, zorder=0)
+        if cost:
+            ax.plot(cost, elo, "s", color="0.4")
         place = {"xycoords": ("axes fraction", "data"), "ha": "right", "va": "bottom"}
-        ax.annotate(name, (0.93, theirs[key]), color="0.3", fontsize=9, **place)
+        ax.annotate(name, (0.93, elo), color="0.3", fontsize=9, **place)
     ax.set(ymargin=0.1, xscale="log", xlabel="CPU seconds to fit 1,000 rows", ylabel="Elo")
     save_figure(figure, "arena.png", quick)
 
@@ -83,33 +132,14 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--repeat", type=int, choices=range(3), default=0)
     args = parser.parse_args()
-    names = ["diabetes", "concrete_compressive_strength"] if args.quick else list(PUBLISHED.index)
-    runs = [(setting, seed) for setting in args.settings for seed in args.seeds]
 
-    rows = []
-    with threadpool_limits(1):
-        NestNetRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the kernels, untimed.
-        for name in names if runs else ():
-            split = read_split(name, args.repeat, args.folder)
-            for setting, seed in runs:
-                params = SETTINGS[setting] | {"random_state": seed, "device": "cpu"}
-                figures = measure(
-                    TASKS[name], split, params | ({"max_iter": 2} if args.quick else {})
-                )
-                rows.append(dict(zip(KEYS, (setting, seed, name), strict=True)) | figures)
-    results = pd.DataFrame(rows)
+    results = measure_all(args)
     if args.repeat:
         errors = results.pivot_table("error", "table", "setting", sort=False)
         print_table(["Error", *errors], errors.itertuples())
         return
 
-    # Runs that were not asked for keep their earlier figures.
-    if (path := destination(RESULTS, "arena.csv", args.quick)).exists():
-        results = pd.concat([pd.read_csv(path), results]).drop_duplicates(KEYS, keep="last")
-    results = results.sort_values(
-        "setting", key=lambda s: s.map(list(SETTINGS).index), kind="stable"
-    )
-    results.to_csv(path, index=False, float_format="%.6g")
+    results = update_file(results, destination(RESULTS, "arena.csv", args.quick))
     errors = results.pivot_table("error", "table", "setting", sort=False)
     ratios = errors.div(PUBLISHED.loc[errors.index, CATBOOST], axis=0).round(3)
     print_table(["Error over default CatBoost's", *ratios], ratios.itertuples())

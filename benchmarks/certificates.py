@@ -1,11 +1,12 @@
 """How tight and how quick `certify` is, for three kinds of model in one to three dimensions."""
 
 from time import process_time
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.report import command_line, print_table
 from benchmarks.approximation import Target
 from sknest import NestNetRegressor, certify, presets
 
@@ -27,28 +28,51 @@ MODELS = {
 
 def spike(radius: float, *offsets: np.ndarray) -> np.ndarray:
     """A cone of height 1/2, which no training point and hardly a test point falls on."""
-    return (1 - np.sqrt(sum(each**2 for each in offsets)) / radius).clip(min=0) / 2
+    return (1 - np.sqrt(sum(offset**2 for offset in offsets)) / radius).clip(min=0) / 2
+
+
+def measure(target: Target, params: dict[str, Any], n_rows: int, max_evaluations: int) -> list[str]:
+    """Fit a model and certify it. Return the cells of its row."""
+    rng = np.random.default_rng(0)
+    X = rng.random((n_rows, target.d))
+    X_test = rng.random((20_000, target.d))
+    model = NestNetRegressor(**params, random_state=0).fit(X, target(X))
+    sampled_error = np.abs(model.predict(X_test) - target(X_test)).max()
+
+    with threadpool_limits(1):
+        start = process_time()
+        certificate = certify(
+            model,
+            target,
+            lipschitz=target.lipschitz,
+            bounds=[(0, 1)] * target.d,
+            max_evaluations=max_evaluations,
+        )
+    seconds = process_time() - start
+    return [
+        f"{sampled_error:.2g}",
+        f"{certificate.worst_error:.2g}",
+        f"{certificate.error_bound:.2g}",
+        f"{certificate.error_bound / certificate.worst_error:.2f}",
+        f"{certificate.n_evaluations:,}",
+        f"{seconds:.1f}",
+    ]
 
 
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--max-evaluations", type=int, default=10**8, help="of f, for each model")
-    quick, budget, rows = (args := parser.parse_args()).quick, args.max_evaluations, []
-    for target in TARGETS[: 1 if quick else None]:
-        rng = np.random.default_rng(0)
-        X, X_test = rng.random((100 if quick else 1000, target.d)), rng.random((20_000, target.d))
-        claim = {"lipschitz": target.lipschitz, "bounds": [(0, 1)] * target.d}
-        claim["max_evaluations"] = budget
+    args = parser.parse_args()
+    targets = TARGETS[:1] if args.quick else TARGETS
+    n_rows = 100 if args.quick else 1000
+    overrides = {"max_iter": 2} if args.quick else {}
+
+    rows = []
+    for target in targets:
         for name, params in MODELS.items():
-            model = NestNetRegressor(**params | ({"max_iter": 2} if quick else {}), random_state=0)
-            sampled = np.abs(model.fit(X, target(X)).predict(X_test) - target(X_test)).max()
-            with threadpool_limits(1):
-                start, found = process_time(), certify(model, target, **claim)
-            errors = (f"{e:.2g}" for e in (sampled, found.worst_error, found.error_bound))
-            ratio, seconds = found.error_bound / found.worst_error, process_time() - start
-            costs = f"{ratio:.2f}", f"{found.n_evaluations:,}", f"{seconds:.1f}"
-            rows.append([target.name, target.d, name, *errors, *costs])
-    errors = "On 20,000 random points", "Worst found", "Bound"
+            cells = measure(target, params | overrides, n_rows, args.max_evaluations)
+            rows.append([target.name, target.d, name, *cells])
+    errors = ["On 20,000 random points", "Worst found", "Bound"]
     print_table(["Target", "Inputs", "Model", *errors, "Ratio", "Evaluations", "Seconds"], rows)
 
 

@@ -1,7 +1,7 @@
 """What a decision rests on: constraints, totals, groups, intervals, explanations and deadlines."""
 
 import math
-from itertools import islice
+from itertools import product
 from time import perf_counter, process_time
 from typing import Any
 
@@ -18,20 +18,20 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import sknest
-from benchmarks import _spending
-from benchmarks._peers import boosting
-from benchmarks._report import command_line, geometric_mean, print_table
-from benchmarks._tables import MAIN, UNSEEN, Table
+from benchmarks._shared import spending as rand_hie
+from benchmarks._shared.intervals import interval_score, is_covered
+from benchmarks._shared.peers import boosting
+from benchmarks._shared.report import command_line, geometric_mean, print_table
+from benchmarks._shared.tables import TABLES, TableSource
 
-TABLES = MAIN | UNSEEN
 # The intervals were designed on the regressions in TABLES. These had no part in that.
 FRESH = {
-    "cps": Table("AER", "CPS1988", "wage", False),
-    "auto": Table("ISLR", "Auto", "mpg", False, ("name",)),
-    "carseats": Table("ISLR", "Carseats", "Sales", False),
-    "texas": Table("ggplot2", "txhousing", "sales", False, ("volume",)),
-    "births": Table("openintro", "births14", "weight", False, ("lowbirthweight",)),
-    "balances": Table("ISLR", "Credit", "Balance", False, ("ID",)),
+    "cps": TableSource("AER", "CPS1988", "wage", False),
+    "auto": TableSource("ISLR", "Auto", "mpg", False, ("name",)),
+    "carseats": TableSource("ISLR", "Carseats", "Sales", False),
+    "texas": TableSource("ggplot2", "txhousing", "sales", False, ("volume",)),
+    "births": TableSource("openintro", "births14", "weight", False, ("lowbirthweight",)),
+    "balances": TableSource("ISLR", "Credit", "Balance", False, ("ID",)),
 }
 # Each rises with its first column and falls with its second.
 FUNCTIONS = {
@@ -51,7 +51,9 @@ KNOWN_DIRECTIONS = {
 
 def nestnet(classify: bool, quick: bool, **params: Any) -> Any:
     kind = sknest.NestNetClassifier if classify else sknest.NestNetRegressor
-    return kind(**({"n_estimators": 1, "max_iter": 2} if quick else {}) | params)
+    if quick:
+        params |= {"n_estimators": 1, "max_iter": 2}
+    return kind(**params)
 
 
 def _split_function(name: str, seed: int) -> list:
@@ -61,97 +63,131 @@ def _split_function(name: str, seed: int) -> list:
     return train_test_split(X, y + rng.normal(0, 0.2 * y.std(), len(y)), random_state=seed)
 
 
+def _constraint_scores(name: str, seed: int, quick: bool) -> list[list[float]]:
+    """Return the scores of the NestNet and of boosting: first free, and then constrained."""
+    if name in TABLES:
+        classify = TABLES[name].classify
+        directions = KNOWN_DIRECTIONS[name]
+        X, X_test, y, y_test = TABLES[name].split(seed)
+    else:
+        classify = False
+        directions = {"a": 1, "b": -1}
+        X, X_test, y, y_test = _split_function(name, seed)
+
+    def score(model: Any) -> float:
+        model.fit(X, y)
+        if classify:
+            return roc_auc_score(y_test, model.predict_proba(X_test)[:, 1])
+        return r2_score(y_test, model.predict(X_test))
+
+    scores = []
+    for monotonic_cst in None, directions:
+        net = nestnet(classify, quick, monotonic_cst=monotonic_cst, random_state=seed)
+        trees = boosting(classify, X, seed)
+        trees[-1].set_params(monotonic_cst=monotonic_cst)
+        scores.append([score(net), score(trees)])
+    return scores
+
+
 def constraints(quick: bool) -> None:
+    names = ["additive", "mortgage"] if quick else [*FUNCTIONS, *KNOWN_DIRECTIONS]
+    seeds = range(1 if quick else 3)
     rows = []
-    for name in ["additive", "mortgage"] if quick else [*FUNCTIONS, *KNOWN_DIRECTIONS]:
-        classify, scores = name in TABLES and TABLES[name].classify, []
-        directions = KNOWN_DIRECTIONS.get(name, {"a": 1, "b": -1})
-        for seed in range(1 if quick else 3):
-            parts = TABLES[name].split(seed) if name in TABLES else _split_function(name, seed)
-            X, X_test, y, y_test = parts
-            for cst in None, directions:
-                trees = boosting(classify, X, seed)
-                trees[-1].set_params(monotonic_cst=cst)
-                for model in nestnet(classify, quick, monotonic_cst=cst, random_state=seed), trees:
-                    model.fit(X, y)
-                    scores.append(
-                        roc_auc_score(y_test, model.predict_proba(X_test)[:, 1])
-                        if classify
-                        else r2_score(y_test, model.predict(X_test))
-                    )
-        free, bound = np.reshape(scores, (-1, 2, 2)).mean(axis=0)
-        rows.append([name, *(f"{v:.3f}" for v in np.c_[free, free - bound].ravel())])
+    for name in names:
+        free, constrained = np.mean([_constraint_scores(name, s, quick) for s in seeds], axis=0)
+        cost = free - constrained
+        rows.append([name, *(f"{value:.3f}" for value in (free[0], cost[0], free[1], cost[1]))])
     print_table(["Target", "NestNet, free", "Cost", "Boosting, free", "Cost"], rows)
 
 
-def spending(quick: bool) -> None:
+def _spending_models(power: float, quick: bool) -> dict[str, Any]:
     """HistGradientBoosting has no Tweedie loss, and Poisson's is its nearest."""
+    net = {"loss": "tweedie", "power": power, "random_state": 0}
+    trees = {"loss": "poisson", "early_stopping": True, "random_state": 0}
+    constrained = {"monotonic_cst": rand_hie.DIRECTIONS}
+    glm = TweedieRegressor(power=power, alpha=1e-3, max_iter=1000)
+    return {
+        "GLM": make_pipeline(StandardScaler(), glm),
+        "Boosting": HistGradientBoostingRegressor(**trees),
+        "Boosting, constraints": HistGradientBoostingRegressor(**trees, **constrained),
+        "NestNet": nestnet(False, quick, **net),
+        "NestNet, groups": nestnet(False, quick, **net),
+        "NestNet, groups, constraints": nestnet(False, quick, **net, **constrained),
+    }
+
+
+def spending(quick: bool) -> None:
+    folds = [next(rand_hie.folds(step=20))] if quick else list(rand_hie.folds(step=1))
     rows = []
     for target, power in ("mdvis", 1), ("totadm", 1), ("meddol", 1.5):
-        ours = {"loss": "tweedie", "power": power, "random_state": 0}
-        trees = {"loss": "poisson", "early_stopping": True, "random_state": 0}
-        bound = {"monotonic_cst": _spending.DIRECTIONS}
-        glm = TweedieRegressor(power=power, alpha=1e-3, max_iter=1000)
-        for name, model in {
-            "GLM": make_pipeline(StandardScaler(), glm),
-            "Boosting": HistGradientBoostingRegressor(**trees),
-            "Boosting, constraints": HistGradientBoostingRegressor(**trees, **bound),
-            "NestNet": nestnet(False, quick, **ours),
-            "NestNet, groups": nestnet(False, quick, **ours),
-            "NestNet, groups, constraints": nestnet(False, quick, **ours, **bound),
-        }.items():
-            found = []
-            for train, test in islice(_spending.folds(20 if quick else 1), 1 if quick else None):
-                X, y, start = train[_spending.COLUMNS], train[target], process_time()
-                model.fit(X, y, **({"groups": train["zper"]} if "groups" in name else {}))
-                seconds, predicted = process_time() - start, model.predict(test[X.columns])
+        for name, model in _spending_models(power, quick).items():
+            by_fold = []
+            for train, test in folds:
+                X, y = train[rand_hie.COLUMNS], train[target]
+                fit_params = {"groups": train["zper"]} if "groups" in name else {}
+                start = process_time()
+                model.fit(X, y, **fit_params)
+                seconds = process_time() - start
+                predicted = model.predict(test[X.columns])
                 deviance = mean_tweedie_deviance(test[target], predicted, power=power)
-                totals = model.predict(X).sum() / y.sum(), predicted.sum() / test[target].sum()
-                found.append([deviance, *totals, seconds])
-            rows.append([target, name, *np.mean(found, axis=0)])
+                training_total = model.predict(X).sum() / y.sum()
+                test_total = predicted.sum() / test[target].sum()
+                by_fold.append([deviance, training_total, test_total, seconds])
+            rows.append([target, name, *np.mean(by_fold, axis=0)])
     print_table(["Target", "Model", "Deviance", "Total, training", "Total, test", "CPU s"], rows)
 
 
-def _judged(y: np.ndarray, ends: np.ndarray) -> list[float]:
+def _judge(y: np.ndarray, ends: np.ndarray) -> list[float]:
     """Return the coverage of all rows, the narrow half and the wide one, and the interval score."""
-    low, high = ends.T
-    narrow, wide = np.array_split(np.argsort(high - low, kind="stable"), 2)
-    miss = np.maximum(low - y, y - high).clip(min=0)
-    covered = 100 * (miss == 0)
-    return [
-        *(covered[rows].mean() for rows in (..., narrow, wide)),
-        np.mean(high - low + 20 * miss),
-    ]
+    by_width = np.argsort(ends[:, 1] - ends[:, 0], kind="stable")
+    narrow, wide = np.array_split(by_width, 2)
+    covered = np.where(is_covered(y, ends), 100, 0)
+    return [covered.mean(), covered[narrow].mean(), covered[wide].mean(), interval_score(y, ends)]
+
+
+def _boosted_interval(
+    X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, seed: int
+) -> np.ndarray:
+    trees = boosting(False, X, seed)
+    ends = []
+    for level in 0.05, 0.95:
+        trees[-1].set_params(loss="quantile", quantile=level)
+        ends.append(trees.fit(X, y).predict(X_test))
+    return np.sort(ends, axis=0).T
 
 
 def intervals(quick: bool) -> None:
     rows = []
     tables = {name: table for name, table in (TABLES | FRESH).items() if not table.classify}
-    for name in ["auto"] if quick else tables:
-        found = []
-        for seed in range(1 if quick else 4):
+    names = ["auto"] if quick else list(tables)
+    seeds = range(1 if quick else 4)
+    for name in names:
+        by_seed = []
+        for seed in seeds:
             X, X_test, y, y_test = tables[name].split(seed)
-            ours = nestnet(False, quick, random_state=seed).fit(X, y).predict_interval(X_test)
-            trees, ends = boosting(False, X, seed), []
-            for level in 0.05, 0.95:
-                trees[-1].set_params(loss="quantile", quantile=level)
-                ends.append(trees.fit(X, y).predict(X_test))
-            found.append([_judged(y_test, each) for each in (ours, np.sort(ends, axis=0).T)])
-        ours, theirs = np.mean(found, axis=0)
+            net_ends = nestnet(False, quick, random_state=seed).fit(X, y).predict_interval(X_test)
+            boosted_ends = _boosted_interval(X, y, X_test, seed)
+            by_seed.append([_judge(y_test, net_ends), _judge(y_test, boosted_ends)])
+        ours, theirs = np.mean(by_seed, axis=0)
         rows.append([name, len(X), *ours[:3].round(1), theirs[0].round(1), ours[3] / theirs[3]])
     header = ["Table", "Rows", "Covered, %", "Narrow half", "Wide half", "Boosting's, %"]
     print_table([*header, "Score over boosting's"], rows)
     print("Geometric mean of the last column:", geometric_mean(row[-1] for row in rows), "\n")
 
 
-def _enumerated(predict: Any, row: np.ndarray, background: np.ndarray) -> np.ndarray:
+def _exact_shapley_values(predict: Any, row: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """Go through every coalition of columns. Coalition i holds column j if bit j of i is set."""
     n = len(row)
     masks = (np.arange(2**n)[:, None] >> np.arange(n) & 1).astype(bool)
-    blends = np.where(masks[:, None], row, background).reshape(-1, n)
-    worth = predict(blends).reshape(2**n, -1).mean(axis=1)
-    share = np.array([1 / (n * math.comb(n - 1, min(size, n - 1))) for size in masks.sum(axis=1)])
-    lacking = [np.flatnonzero(~column) for column in masks.T]
-    return np.array([share[s] @ (worth[s + 2**j] - worth[s]) for j, s in enumerate(lacking)])
+    masked_rows = np.where(masks[:, None], row, background).reshape(-1, n)
+    payoffs = predict(masked_rows).reshape(2**n, -1).mean(axis=1)
+    sizes = masks.sum(axis=1)
+    weights = np.array([1 / (n * math.comb(n - 1, min(size, n - 1))) for size in sizes])
+    values = []
+    for column in range(n):
+        without = np.flatnonzero(~masks[:, column])
+        values.append(weights[without] @ (payoffs[without + 2**column] - payoffs[without]))
+    return np.array(values)
 
 
 def _timed(function: Any, *arguments: Any, **options: Any) -> tuple[float, Any]:
@@ -160,45 +196,70 @@ def _timed(function: Any, *arguments: Any, **options: Any) -> tuple[float, Any]:
     return perf_counter() - start, result
 
 
+def _compare_with_shap(model: Any, X: np.ndarray, background: np.ndarray) -> list[str]:
+    """Return the worst errors of both, then the time and the speed-up for one row and for all."""
+    explainer = shap.PermutationExplainer(model.predict, background, seed=0)
+    explainer(X[:1], silent=True)  # It compiles on its first call.
+    speeds = []
+    for n_rows in 1, len(X):
+        runs = [_timed(sknest.explain, model, X[:n_rows], background) for _ in range(3)]
+        our_seconds = min(seconds for seconds, _ in runs)
+        their_seconds, theirs = _timed(explainer, X[:n_rows], silent=True)
+        speeds += [f"{1000 * our_seconds / n_rows:.0f}", f"{their_seconds / our_seconds:.0f}"]
+    if X.shape[1] > 8:  # There are too many coalitions to go through.
+        return ["-", "-", *speeds]
+
+    _, ours = runs[0]
+    exact = np.array([_exact_shapley_values(model.predict, row, background) for row in X])
+    errors = []
+    for explanation in ours, theirs:
+        relative = np.abs(explanation.values - exact).sum(axis=1) / np.abs(exact).sum(axis=1)
+        errors.append(f"{relative.max():.3f}")
+    return [*errors, *speeds]
+
+
 def explanations(quick: bool) -> None:
     rng = np.random.default_rng(0)
     normal = rng.normal(size=(2000, 8))
     concrete, _, strength, _ = TABLES["concrete"].split(0)
-    years = next(_spending.folds(1))[0].sample(5000, random_state=0)
+    years = next(rand_hie.folds(step=1))[0].sample(5000, random_state=0)
     problems = {
         "Friedman 1": make_friedman1(2000, n_features=8, noise=0.5, random_state=0),
         "A product of three": (normal, normal[:, :3].prod(axis=1) + normal[:, 3]),
         "concrete": (concrete.to_numpy(float), strength),
-        "RandHIE's visits": (years[_spending.COLUMNS].to_numpy(float), years["mdvis"]),
+        "RandHIE's visits": (years[rand_hie.COLUMNS].to_numpy(float), years["mdvis"]),
     }
-    rows, (n_rows, n_others) = [], (2, 5) if quick else (20, 100)
-    for name, (X, y) in islice(problems.items(), 1 if quick else None):
-        for effort in ["normal"] if quick else ["normal", "plain"]:
-            model = nestnet(False, quick, effort=effort, random_state=0)
-            model.fit(X, y)
-            background, some = np.split(X[rng.permutation(len(X))[: n_others + n_rows]], [n_others])
-            theirs = shap.PermutationExplainer(model.predict, background, seed=0)
-            theirs(some[:1], silent=True)  # It compiles on its first call.
-            times, values = [], []
-            for count in 1, n_rows:
-                ours = [_timed(sknest.explain, model, some[:count], background) for _ in range(3)]
-                seconds, permuted = _timed(theirs, some[:count], silent=True)
-                times += [1000 * (best := min(each[0] for each in ours)) / count, seconds / best]
-                values = [ours[0][1].values, permuted.values]
-            errors = ["-", "-"]
-            if X.shape[1] <= 8:
-                exact = np.array([_enumerated(model.predict, row, background) for row in some])
-                sizes = np.abs(exact).sum(axis=1)
-                errors = [f"{(np.abs(v - exact).sum(axis=1) / sizes).max():.3f}" for v in values]
-            rows.append([name, effort, *errors, *(f"{each:.0f}" for each in times)])
+    if quick:
+        names = ["Friedman 1"]
+        efforts = ["normal"]
+        n_rows = 2
+        n_background = 5
+    else:
+        names = list(problems)
+        efforts = ["normal", "plain"]
+        n_rows = 20
+        n_background = 100
+
+    rows = []
+    for name, effort in product(names, efforts):
+        X, y = problems[name]
+        model = nestnet(False, quick, effort=effort, random_state=0).fit(X, y)
+        shuffled = X[rng.permutation(len(X))]
+        background = shuffled[:n_background]
+        explained = shuffled[n_background : n_background + n_rows]
+        rows.append([name, effort, *_compare_with_shap(model, explained, background)])
     speeds = ["One row, ms", "Times faster", f"Each of {n_rows}, ms", "Times faster"]
     print_table(["Target", "Effort", "Worst error", "shap's", *speeds], rows)
 
 
 def deadlines(quick: bool) -> None:
-    rows, limits = [], [0.3] if quick else [0.3, 1, 3, 10]
+    limits = [0.3, 1, 3, 10]
     cases = [(2000, "auto"), (20_000, "auto"), (200_000, "auto"), (20_000, "torch")]
-    for n_rows, engine in cases[: 1 if quick else None]:
+    if quick:
+        limits = limits[:1]
+        cases = cases[:1]
+    rows = []
+    for n_rows, engine in cases:
         X, y = make_friedman1(n_rows + 5000, n_features=20, noise=1, random_state=0)
         model = sknest.NestNetRegressor(engine=engine, max_time=0.1, random_state=0)
         model.fit(X[:100], y[:100])  # Compiles.
@@ -211,14 +272,22 @@ def deadlines(quick: bool) -> None:
     print_table(["Rows", "Engine", "max_time", "Time over it", "Members", "R2"], rows)
 
 
+PARTS = {
+    "constraints": constraints,
+    "spending": spending,
+    "intervals": intervals,
+    "explanations": explanations,
+    "deadlines": deadlines,
+}
+
+
 def main() -> None:
-    parts = {f.__name__: f for f in (constraints, spending, intervals, explanations, deadlines)}
     parser = command_line(__doc__)
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS))
     arguments = parser.parse_args()
     with threadpool_limits(1):
         for name in arguments.only:
-            parts[name](arguments.quick)
+            PARTS[name](arguments.quick)
 
 
 if __name__ == "__main__":

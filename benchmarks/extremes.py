@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.report import command_line, print_table
 from sknest import NestNetClassifier, NestNetRegressor
 
 N_TEST = 10_000
@@ -35,9 +35,12 @@ CASES: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def measure(n_rows: int, make: Callable[..., Any], seed: int) -> list[tuple[float, float]]:
+    """Return the loss and the seconds of the NestNet, of boosting and of the linear model."""
     X, y = make(n_rows + N_TEST, random_state=seed)
-    classify, figures = y.dtype.kind == "i", []
-    for kind in CLASSIFIERS if classify else REGRESSORS:
+    classify = y.dtype.kind == "i"
+    kinds = CLASSIFIERS if classify else REGRESSORS
+    figures = []
+    for kind in kinds:
         model = kind()
         if "random_state" in model.get_params():
             model.set_params(random_state=seed)
@@ -55,10 +58,13 @@ def measure(n_rows: int, make: Callable[..., Any], seed: int) -> list[tuple[floa
 
 
 def main() -> None:
-    quick, rows = command_line(__doc__).parse_args().quick, []
+    quick = command_line(__doc__).parse_args().quick
+    names = list(CASES)[:2] if quick else list(CASES)
+    rows = []
     with threadpool_limits(1):
         NestNetRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the kernels, untimed.
-        for name, (n_rows, make) in list(CASES.items())[: 2 if quick else None]:
+        for name in names:
+            n_rows, make = CASES[name]
             seeds = range(10 if n_rows < 100 and not quick else 1)
             losses, seconds = np.mean([measure(n_rows, make, seed) for seed in seeds], axis=0).T
             rows.append([name, *losses, *seconds[:2]])

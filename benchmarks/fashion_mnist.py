@@ -21,7 +21,8 @@ from skorch.helper import predefined_split
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from benchmarks._report import RESULTS, command_line, destination, print_table
+from benchmarks._shared.cache import append_row, has_row
+from benchmarks._shared.report import RESULTS, command_line, destination, print_table
 from sknest.nn import NestActivation
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
@@ -35,7 +36,7 @@ class Images(NamedTuple):
     y: np.ndarray
 
 
-class EpochLoop(NamedTuple):
+class TrainingRun(NamedTuple):
     seconds: int
     accuracy: np.ndarray  # On the test set, after each epoch.
 
@@ -59,7 +60,7 @@ def read_idx(path: Path) -> np.ndarray:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-def load(folder: Path, most: int | None = None) -> tuple[Images, Images]:
+def load(folder: Path, max_images: int | None = None) -> tuple[Images, Images]:
     """Return the training and test sets, standardised by the training set's pixels."""
 
     def read(name: str) -> np.ndarray:
@@ -79,7 +80,9 @@ def load(folder: Path, most: int | None = None) -> tuple[Images, Images]:
                 f"The {part} files must hold a 28 x 28 image for each label; got shapes {X.shape} "
                 f"and {y.shape}. Check that {folder} holds Fashion-MNIST."
             )
-        parts.append(Images(X[:most, None].astype(np.float32), y[:most].astype(np.int64)))
+        parts.append(
+            Images(X[:max_images, None].astype(np.float32), y[:max_images].astype(np.int64))
+        )
     mean, deviation = parts[0].X.mean(), parts[0].X.std()
     train, test = (Images((X - mean) / deviation, y) for X, y in parts)
     return train, test
@@ -90,11 +93,21 @@ def cnn(height: int) -> nn.Module:
     # With a generator of its own, the activation leaves both heights the same random weights.
     activation = NestActivation(height=height, channels=[0], generator=torch.Generator())
     layers = nn.Sequential(
-        *(nn.Conv2d(1, 12, 3), activation, nn.BatchNorm2d(12)),
-        *(nn.Conv2d(12, 12, 3), activation, nn.MaxPool2d(2), nn.Dropout(0.25)),
-        *(nn.Flatten(), nn.BatchNorm1d(1728)),
-        *(nn.Linear(1728, 48), activation, nn.Dropout(0.5), nn.BatchNorm1d(48)),
-        *(nn.Linear(48, 10), nn.BatchNorm1d(10)),
+        nn.Conv2d(1, 12, 3),
+        activation,
+        nn.BatchNorm2d(12),
+        nn.Conv2d(12, 12, 3),
+        activation,
+        nn.MaxPool2d(2),
+        nn.Dropout(0.25),
+        nn.Flatten(),
+        nn.BatchNorm1d(1728),
+        nn.Linear(1728, 48),
+        activation,
+        nn.Dropout(0.5),
+        nn.BatchNorm1d(48),
+        nn.Linear(48, 10),
+        nn.BatchNorm1d(10),
     )
     return layers.to(memory_format=torch.channels_last)
 
@@ -120,18 +133,17 @@ def train(height: int, seed: int, epochs: int, data: tuple[Images, Images]) -> N
     return net
 
 
-def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> EpochLoop:
-    key = name, epochs, seed
-    if not (cache.exists() and key in pd.read_csv(cache, index_col=[0, 1, 2]).index):
+def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> TrainingRun:
+    key = {"name": name, "epochs": epochs, "seed": seed}
+    if not has_row(cache, key):
         with threadpool_limits(1):
             start = time.process_time()
             history = train(HEIGHTS[name], seed, epochs, data).history
             seconds = round(time.process_time() - start)
-        row = {"name": name, "epochs": epochs, "seed": seed, "seconds": seconds}
-        row["accuracy"] = " ".join(f"{score:.4f}" for score in history[:, "valid_acc"])
-        pd.DataFrame([row]).to_csv(cache, mode="a", header=not cache.exists(), index=False)
-    found = pd.read_csv(cache, index_col=[0, 1, 2], dtype={"accuracy": str}).loc[key]
-    return EpochLoop(found.seconds, np.array(found.accuracy.split(), dtype=float))
+        accuracy = " ".join(f"{score:.4f}" for score in history[:, "valid_acc"])
+        append_row(cache, key | {"seconds": seconds, "accuracy": accuracy})
+    row = pd.read_csv(cache, index_col=list(key), dtype={"accuracy": str}).loc[name, epochs, seed]
+    return TrainingRun(row.seconds, np.array(row.accuracy.split(), dtype=float))
 
 
 def summarize(curves: np.ndarray) -> tuple[list[float], np.ndarray]:
@@ -140,26 +152,31 @@ def summarize(curves: np.ndarray) -> tuple[list[float], np.ndarray]:
     The paper's 100 epochs of 500 become a fifth of them, and its 3 runs of 18 dropped at either
     end become a sixth.
     """
-    n_last, n_dropped = math.ceil(curves.shape[1] / 5), len(curves) // 6
+    n_last = math.ceil(curves.shape[1] / 5)
+    n_dropped = len(curves) // 6
     final = curves[:, -n_last:].mean(axis=1)
-    kept = np.sort(np.argsort(final)[n_dropped : len(curves) - n_dropped])
-    mean = curves[kept].mean(axis=0)
-    return [mean.max(), np.sort(mean)[-n_last:].mean(), mean[-n_last:].mean()], final[kept]
+    middle = np.sort(np.argsort(final)[n_dropped : len(curves) - n_dropped])
+    mean = curves[middle].mean(axis=0)
+    return [mean.max(), np.sort(mean)[-n_last:].mean(), mean[-n_last:].mean()], final[middle]
 
 
-def report(runs: dict[str, list[EpochLoop]]) -> None:
-    rows, finals = [], {}
-    for name, found in runs.items():
-        accuracies, finals[name] = summarize(np.array([one.accuracy for one in found]))
-        seconds = round(np.mean([one.seconds for one in found]))
+def report(runs: dict[str, list[TrainingRun]]) -> None:
+    rows = []
+    finals = {}
+    for name, by_seed in runs.items():
+        accuracies, finals[name] = summarize(np.array([result.accuracy for result in by_seed]))
+        seconds = round(np.mean([result.seconds for result in by_seed]))
         rows.append([name, *(f"{a:.4f}" for a in accuracies), seconds])
         rows.append([f"{name}, paper", *(f"{a:.4f}" for a in PAPER[name]), ""])
     print_table(["Network", "Largest", "Best fifth", "Last fifth", "CPU seconds"], rows)
 
     spreads = {name: final.std(ddof=1) for name, final in finals.items()}
-    rows = [[n, ", ".join(f"{a:.4f}" for a in f), f"{spreads[n]:.4f}"] for n, f in finals.items()]
+    rows = []
+    for name, final in finals.items():
+        rows.append([name, ", ".join(f"{score:.4f}" for score in final), f"{spreads[name]:.4f}"])
     print_table(["Network", "Last fifth, by seed", "Standard deviation"], rows)
-    difference, spread = finals["CNN2"].mean() - finals["CNN1"].mean(), max(spreads.values())
+    difference = finals["CNN2"].mean() - finals["CNN1"].mean()
+    spread = max(spreads.values())
     verdict = "exceeds" if abs(difference) > spread else "does not exceed"
     print(f"CNN2 - CNN1 = {difference:+.4f}, which {verdict} the larger spread, {spread:.4f}.")
 

@@ -28,11 +28,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks._report import RESULTS, command_line, destination, geometric_mean, print_table
+from benchmarks._shared.report import (
+    RESULTS,
+    command_line,
+    destination,
+    geometric_mean,
+    print_table,
+)
 from sknest import NestNetRegressor, presets
 from sknest._utils.shapes import count_weights
 
-MOST_PARAMETERS = 500
+MAX_PARAMETERS = 500
 MLP_DEPTH = 3
 MLP_SCALE = 10  # SciPy's L-BFGS stops at a fixed fall in the loss. A larger y puts that off.
 
@@ -40,7 +46,7 @@ Predict = Callable[[np.ndarray], np.ndarray]
 Fit = Callable[[np.ndarray, np.ndarray, bool], tuple[Predict, int]]
 
 
-class Target(NamedTuple):
+class TargetFunction(NamedTuple):
     kind: str
     function: Callable[..., np.ndarray]  # It takes one array for each input, in [-1, 1].
 
@@ -54,24 +60,26 @@ class Target(NamedTuple):
 
 
 TUNED_ON = {
-    "bessel": Target("oscillating", lambda x: j0(20 * x)),
-    "exp-sine": Target("smooth", lambda x, y: exp(sin(pi * x) + y**2)),
-    "ripple": Target("oscillating", lambda x, y: cos(3 * pi * hypot(x, y))),
-    "crease": Target("kinked", lambda x, y: abs(y - sin(2 * x) / 2) + x * y),
-    "ishigami": Target(
+    "bessel": TargetFunction("oscillating", lambda x: j0(20 * x)),
+    "exp-sine": TargetFunction("smooth", lambda x, y: exp(sin(pi * x) + y**2)),
+    "ripple": TargetFunction("oscillating", lambda x, y: cos(3 * pi * hypot(x, y))),
+    "crease": TargetFunction("kinked", lambda x, y: abs(y - sin(2 * x) / 2) + x * y),
+    "ishigami": TargetFunction(
         "oscillating", lambda x, y, z: sin(pi * x) * (1 + (pi * z) ** 4 / 10) + 7 * sin(pi * y) ** 2
     ),
-    "two rings": Target(
+    "two rings": TargetFunction(
         "smooth", lambda w, x, y, z: exp((sin(pi * (w**2 + x**2)) + sin(pi * (y**2 + z**2))) / 2)
     ),
 }
 HELD_OUT = {
-    "runge": Target("smooth", lambda x: 1 / (1 + 25 * x**2)),
-    "arches": Target("kinked", lambda x: abs(sin(5 * x + 1))),
-    "weave": Target("oscillating", lambda x, y: sin(2 * pi * x) * cos(3 * pi * y)),
-    "ridges": Target("kinked", lambda x, y, z: np.maximum(x * y, sin(2 * z))),
-    "peak": Target("smooth", lambda x, y, z: 1 / (1 + 4 * (x - y * z) ** 2 + z**2)),
-    "tent": Target("kinked", lambda w, x, y, z: exp(-(abs(w) + abs(x) + abs(y) + abs(z)) / 2)),
+    "runge": TargetFunction("smooth", lambda x: 1 / (1 + 25 * x**2)),
+    "arches": TargetFunction("kinked", lambda x: abs(sin(5 * x + 1))),
+    "weave": TargetFunction("oscillating", lambda x, y: sin(2 * pi * x) * cos(3 * pi * y)),
+    "ridges": TargetFunction("kinked", lambda x, y, z: np.maximum(x * y, sin(2 * z))),
+    "peak": TargetFunction("smooth", lambda x, y, z: 1 / (1 + 4 * (x - y * z) ** 2 + z**2)),
+    "tent": TargetFunction(
+        "kinked", lambda w, x, y, z: exp(-(abs(w) + abs(x) + abs(y) + abs(z)) / 2)
+    ),
 }
 TARGETS = TUNED_ON | HELD_OUT
 
@@ -89,7 +97,7 @@ def fit_mlp(X: np.ndarray, y: np.ndarray, quick: bool, activation: str) -> tuple
     def count(width: int) -> int:
         return count_weights((X.shape[1], *[width] * MLP_DEPTH, 1))
 
-    width = max(w for w in range(1, MOST_PARAMETERS) if count(w) <= MOST_PARAMETERS)
+    width = max(w for w in range(1, MAX_PARAMETERS) if count(w) <= MAX_PARAMETERS)
     network = MLPRegressor(
         hidden_layer_sizes=(width,) * MLP_DEPTH,
         activation=activation,
@@ -109,12 +117,12 @@ def fit_pykan(X: np.ndarray, y: np.ndarray, quick: bool) -> tuple[Predict, int]:
     from kan import KAN
 
     n_edges = 5 * (X.shape[1] + 1)
-    finest = MOST_PARAMETERS // n_edges - 5  # An edge also has 3 more coefficients and 2 scales.
+    finest = MAX_PARAMETERS // n_edges - 5  # An edge also has 3 more coefficients and 2 scales.
     inputs, labels = torch.tensor(X), torch.tensor(y)[:, None]
     # It scores a test set after each step. Two rows keep that out of its time.
     data = {"train_input": inputs, "train_label": labels}
     data |= {"test_input": inputs[:2], "test_label": labels[:2]}
-    with _room_for_pykan():
+    with _pykan_context():
         model = KAN([X.shape[1], 5, 1], grid=3, k=3, seed=0, auto_save=False)
         for grid in 3, 10, finest:
             if grid > 3:
@@ -127,7 +135,7 @@ def fit_pykan(X: np.ndarray, y: np.ndarray, quick: bool) -> tuple[Predict, int]:
 
 
 @contextlib.contextmanager
-def _room_for_pykan() -> Iterator[None]:
+def _pykan_context() -> Iterator[None]:
     """Give it float64, and keep its files and progress bars to itself."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
@@ -167,10 +175,13 @@ def peer_results(cache: Path, names: list[str], quick: bool) -> list[dict[str, A
     """Return the peers' rows from the cache, after adding those that can be run and are missing."""
     rows = pd.read_csv(cache).to_dict("records") if cache.exists() else []
     done = {(row["method"], row["target"]) for row in rows}
-    for method, name in product(list(METHODS)[1:], names):
-        if (method, name) in done or (method == "pykan" and not importlib.util.find_spec("kan")):
+    peers = [method for method in METHODS if method != "NestNet"]
+    for method, name in product(peers, names):
+        if (method, name) in done:
             continue
         if method == "pykan":
+            if not importlib.util.find_spec("kan"):
+                continue
             importlib.import_module("kan")  # So that the import is not timed with the fit.
         rows.append(measure(method, name, quick))
         pd.DataFrame(rows).to_csv(cache, index=False)
@@ -181,7 +192,8 @@ def report(results: pd.DataFrame) -> None:
     table = results.pivot(index="target", columns="method").dropna(axis=1)
     methods = [method for method in METHODS if method in table["rmse"]]
     names = [name for name in TARGETS if name in table.index]
-    rmse, rows = table["rmse"][methods], []
+    rmse = table["rmse"][methods]
+    rows = []
     for name in names:
         target = TARGETS[name]
         rows.append([name, target.n_inputs, target.kind, *(f"{e:.1e}" for e in rmse.loc[name])])

@@ -20,8 +20,8 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import _simulated_device
-from benchmarks._plain_nestnet import plain_nestnet
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.plain_nestnet import plain_nestnet
+from benchmarks._shared.report import QUICK_PARAMS, command_line, print_table
 from benchmarks.speed import nestnet, race, spiral, table
 from sknest import NestNetClassifier
 
@@ -32,10 +32,10 @@ def fit(model: Any, X: np.ndarray, y: np.ndarray, device: torch.device) -> None:
 
 
 def one_network(device: torch.device, name: str, quick: bool) -> None:
-    n_rows, epochs, rounds, widths = (
-        (1024, 1, 1, [20]) if quick else (51_200, 5, 3, [20, 50, 256, 1024])
-    )
-    X, y = spiral(n_rows)
+    X, y = spiral(1024 if quick else 51_200)
+    widths = [20] if quick else [20, 50, 256, 1024]
+    epochs = 1 if quick else 5
+    rounds = 1 if quick else 3
     rows = []
     for width in widths:
         ours = nestnet(width, epochs, device=device, engine="torch")
@@ -47,8 +47,11 @@ def one_network(device: torch.device, name: str, quick: bool) -> None:
 
 
 def default_mixture(device: torch.device, name: str, quick: bool) -> None:
-    sizes, rounds, params = ([200], 1, {"max_iter": 1}) if quick else ([1000, 10**4, 10**5], 2, {})
-    make, rows = partial(NestNetClassifier, random_state=0, **params), []
+    sizes = [200] if quick else [1000, 10**4, 10**5]
+    rounds = 1 if quick else 2
+    params = QUICK_PARAMS if quick else {}
+    make = partial(NestNetClassifier, random_state=0, **params)
+    rows = []
     for n_rows in sizes:
         X, y = table(n_rows, 20)
         models = make(device=device, engine="torch"), make(device="cpu")
@@ -71,10 +74,13 @@ def count_fit(model: Any, X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.array([counts.operations.total(), counts.waits.total(), len(steps), n_member_steps])
 
 
-def count_steps() -> None:
+def count_steps(quick: bool) -> None:
     _simulated_device.install()
-    device, sizes = _simulated_device.NAME, (1024, 2048)
+    device = _simulated_device.NAME
+    n_rows = 512 if quick else 1024
     default = NestNetClassifier(max_iter=1, batch_size=256, device=device, random_state=0)
+    if quick:
+        default.set_params(effort="fast")
     cases: dict[str, tuple[Any, Callable[[int], Any]]] = {
         "Spiral, plain skorch NestNet": (plain_nestnet(20, 1, device), spiral),
         "Spiral, one member": (nestnet(20, 1, device=device), spiral),
@@ -83,14 +89,13 @@ def count_steps() -> None:
     }
     rows = []
     for name, (model, make) in cases.items():
-        copies = deepcopy(model), model
         # The difference of two epochs of unlike lengths leaves what the steps alone cost.
-        short, long = (count_fit(copy, *make(n)) for copy, n in zip(copies, sizes, strict=True))
+        short = count_fit(deepcopy(model), *make(n_rows))
+        long = count_fit(model, *make(2 * n_rows))
         operations, waits, n_steps, n_member_steps = long - short
-        each = [
-            count / steps for steps in (n_steps, n_member_steps) for count in (operations, waits)
-        ]
-        rows.append([name, getattr(model, "n_estimators_", 1), *each])
+        per_step = [operations / n_steps, waits / n_steps]
+        per_member_step = [operations / n_member_steps, waits / n_member_steps]
+        rows.append([name, getattr(model, "n_estimators_", 1), *per_step, *per_member_step])
     print("What one more step asks of a simulated device, and one member's share of that.")
     print_table(["Fit", "Members", "Operations", "Waits", "Operations each", "Waits each"], rows)
 
@@ -98,6 +103,7 @@ def count_steps() -> None:
 def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--device", help='"cuda" (the default), "cuda:N", "mps", or "cpu" to try')
+    parser.add_argument("--no-counts", action="store_true", help="leave out the simulated device")
     args = parser.parse_args()
     device = torch.device(args.device or "cuda")
     if getattr(torch, device.type).is_available():
@@ -108,11 +114,14 @@ def main() -> None:
         parser.error(f"torch finds no {device.type} device. Name another with --device.")
     else:
         print("No timings: torch finds no CUDA device.\n", flush=True)
-    if obstacle := _simulated_device.obstacle():
+    if args.no_counts:
+        return
+    obstacle = _simulated_device.obstacle()
+    if obstacle:
         print(f"No counts: {obstacle}.")
         return
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # The simulation changes torch.
-        pool.submit(count_steps).result()
+        pool.submit(count_steps, args.quick).result()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The speed and memory of fitting, starting and serving, beside baselines in the same run.
 
 Times are of whole calls, by the clock, on one thread unless stated, with the kernels cached. The
-contenders take turns, and each figure is the best of its rounds. Run it on an idle machine.
+methods take turns, and each figure is the best of its rounds. Run it on an idle machine.
 """
 
 import os
@@ -26,8 +26,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from benchmarks._plain_nestnet import plain_nestnet
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.plain_nestnet import plain_nestnet
+from benchmarks._shared.report import QUICK_PARAMS, command_line, print_table
 from sknest import NestNetClassifier, NestNetRegressor, presets, save
 from sknest.datasets import make_spiral
 
@@ -73,16 +73,22 @@ def product_rate() -> float:
 
 def against_baselines(n_rows: int, epochs: int, rounds: int) -> None:
     X, y = spiral(n_rows)
-    peak, rows, few = product_rate(), [], max(1, epochs // 10)
+    peak = product_rate()
+    few_epochs = max(1, epochs // 10)  # For the slow methods.
+    rows = []
     for width in WIDTHS:
-        models = nestnet(width, epochs), plain_nestnet(width, few), mlp(width, epochs)
-        models += (nestnet(width, few, engine="torch"),)
+        models = [
+            nestnet(width, epochs),
+            plain_nestnet(width, few_epochs),
+            mlp(width, epochs),
+            nestnet(width, few_epochs, engine="torch"),
+        ]
         seconds = race(rounds, *(partial(model.fit, X, y) for model in models))
-        ours, plain, sklearn, twin = 1e3 * seconds / (epochs, few, epochs, few)
+        ours, plain, sklearn, in_torch = 1e3 * seconds / (epochs, few_epochs, epochs, few_epochs)
         # Forward, the weights' gradient and the inputs' gradient: three products for each layer.
         flops = 6 * n_rows * sum(a * b for a, b in pairwise((2, *(width,) * 4, 2)))
         share = f"{flops / (ours / 1e3) / peak:.0%}"
-        rows.append([width, ours, twin, plain, sklearn, plain / ours, sklearn / ours, share])
+        rows.append([width, ours, in_torch, plain, sklearn, plain / ours, sklearn / ours, share])
     print(f"Milliseconds per epoch. The core multiplies matrices at {peak / 1e9:.0f} GFLOP/s.")
     header = ["Width", "Compiled", "Torch engine", "Plain", "MLP", "Plain / compiled"]
     print_table([*header, "MLP / compiled", "Share of the product rate"], rows)
@@ -98,24 +104,29 @@ def heights(n_rows: int, epochs: int, rounds: int) -> None:
     print_table(["Width", "Height 2 / height 1", "Height 3 / height 2"], rows)
 
 
-def engines(n_rows: int, rounds: int) -> None:
-    X, y, rows = *table(n_rows, 20), []
+def engines(params: dict[str, Any], n_rows: int, rounds: int) -> None:
+    X, y = table(n_rows, 20)
+    y = y.astype(int)
+    rows = []
     for kind in NestNetClassifier, NestNetRegressor:
-        models = [kind(engine=e, device="cpu", random_state=0) for e in ("compiled", "torch")]
+        models = [
+            kind(engine=engine, device="cpu", random_state=0, **params)
+            for engine in ("compiled", "torch")
+        ]
         for model in models:
-            clone(model).set_params(max_iter=1).fit(X, y * 1)  # Loads the kernels, untimed.
-        ours, twin = race(rounds, *(partial(model.fit, X, y * 1) for model in models))
-        rows.append([kind.__name__, ours, twin, twin / ours])
+            clone(model).set_params(max_iter=1).fit(X, y)  # Loads the kernels, untimed.
+        ours, in_torch = race(rounds, *(partial(model.fit, X, y) for model in models))
+        rows.append([kind.__name__, ours, in_torch, in_torch / ours])
     print(f"Seconds for a default fit on {n_rows:,} rows.")
     print_table(["Estimator", "Compiled", "Torch engine", "Torch / compiled"], rows)
 
 
-def cores(sizes: list[int], rounds: int) -> None:
+def cores(params: dict[str, Any], sizes: list[int], rounds: int) -> None:
     """No parameter asks for threads. They follow OpenMP's limit."""
 
     def fit(n_threads: int, X: np.ndarray, y: np.ndarray) -> None:
         with threadpool_limits(n_threads, "openmp"):
-            NestNetClassifier(device="cpu", random_state=0).fit(X, y)
+            NestNetClassifier(device="cpu", random_state=0, **params).fit(X, y)
 
     rows = []
     for n_rows in sizes:
@@ -126,11 +137,12 @@ def cores(sizes: list[int], rounds: int) -> None:
 
 
 def sparse_rows(n_rows: int, widths: list[int], rounds: int) -> None:
-    rng, rows = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    rows = []
     shape = {"hidden_layer_sizes": (64, 64), "max_iter": 2, "batch_size": 200, "random_state": 0}
     for width in widths:
-        places = np.arange(n_rows).repeat(50), rng.integers(width, size=50 * n_rows)
-        X = sparse.csr_array((rng.random(50 * n_rows), np.int32(places)), (n_rows, width))
+        positions = np.arange(n_rows).repeat(50), rng.integers(width, size=50 * n_rows)
+        X = sparse.csr_array((rng.random(50 * n_rows), np.int32(positions)), (n_rows, width))
         y = X @ rng.normal(size=width) > 0
         single = NestNetClassifier(**shape, n_estimators=1, early_stopping=False)
         models = single, MLPClassifier(**shape)
@@ -159,15 +171,16 @@ def memory(n_rows: int) -> list[object]:
     return [f"Peak memory with X / X, for {n_rows:,} x 50 float32", 1 + peak / X.nbytes]
 
 
-def latency() -> list[list[object]]:
+def latency(rounds: int) -> list[list[object]]:
     X, y = table(2000, 20)
     models = [NestNetClassifier(n_estimators=count, max_iter=2) for count in (1, "auto")]
     models = [model.fit(X, y) for model in (*models, MLPClassifier(max_iter=2))]
     rows: list[list[object]] = []
-    for label, some, rounds in ("to predict one row", X[:1], 1000), ("a row, of 2,000", X, 20):
-        *ours, theirs = race(rounds, *(partial(model.predict, some) for model in models))
+    cases = [("to predict one row", X[:1], 50 * rounds), ("a row, of 2,000", X, rounds)]
+    for label, batch, n_calls in cases:
+        *ours, theirs = race(n_calls, *(partial(model.predict, batch) for model in models))
         for name, seconds in zip(("one member", "the defaults"), ours, strict=True):
-            rows.append([f"Microseconds {label}, {name}", 1e6 * seconds / len(some)])
+            rows.append([f"Microseconds {label}, {name}", 1e6 * seconds / len(batch)])
             rows.append(["The same / MLP's", seconds / theirs])
     return rows
 
@@ -177,7 +190,7 @@ def _in_a_new_process(code: str, folder: str, **environment: str) -> Callable[[]
     return partial(subprocess.run, command, cwd=folder, env=os.environ | environment, check=True)
 
 
-def serving(rounds: int) -> None:
+def serving(params: dict[str, Any], rounds: int) -> None:
     X, y = table(2000, 20)
     predict = ".predict([[0.0] * 20])\nassert not {'torch', 'numba'} & set(sys.modules)"
     programs = {
@@ -186,7 +199,7 @@ def serving(rounds: int) -> None:
         "NestNet, saved": "__import__('sknest').load('net.safetensors')",
     }
     with tempfile.TemporaryDirectory() as folder:
-        net = NestNetClassifier(device="cpu", random_state=0, max_iter="auto" if rounds > 1 else 1)
+        net = NestNetClassifier(device="cpu", random_state=0, **params)
         for name, model in ("net", net), ("trees", HistGradientBoostingClassifier()):
             Path(folder, f"{name}.pickle").write_bytes(pickle.dumps(model.fit(X, y)))
         save(net, Path(folder, "net.safetensors"))
@@ -202,47 +215,58 @@ def compilation(rounds: int) -> None:
     data = "X = numpy.random.default_rng(0).normal(size=(300, 5)); y = (X[:, 0] > 0) * 1"
     rows = []
     for kind in "NestNetClassifier", "NestNetRegressor":
-        code, found = f"import numpy, sknest; {data}; sknest.{kind}().fit(X, y).predict(X)", []
+        code = f"import numpy, sknest; {data}; sknest.{kind}().fit(X, y).predict(X)"
+        by_round = []
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as folder:
                 fit = _in_a_new_process(code, folder, NUMBA_CACHE_DIR=folder, OMP_NUM_THREADS="1")
                 imports = _in_a_new_process("import torch, sklearn.ensemble", folder)
-                found.append(race(1, fit, fit, imports))
-        cold, warm, unit = np.min(found, axis=0)
+                by_round.append(race(1, fit, fit, imports))
+        cold, warm, unit = np.min(by_round, axis=0)
         rows.append([kind, cold - warm, unit, (cold - warm) / unit])
     print("Seconds to compile for a first default fit and prediction.")
     print_table(["Estimator", "Compiling", "import torch, sklearn.ensemble", "Ratio"], rows)
 
 
-def others(n_rows: int, epochs: int, rounds: int) -> None:
-    rows = [growth(n_rows, epochs, rounds), memory(10 * n_rows), *latency()]
+def others(n_rows: int, epochs: int, rounds: int, latency_rounds: int) -> None:
+    rows = [growth(n_rows, epochs, rounds), memory(10 * n_rows), *latency(latency_rounds)]
     print_table(["Figure", "Value"], rows)
+
+
+FULL_RUN = {
+    "baselines": partial(against_baselines, n_rows=51_200, epochs=20, rounds=3),
+    "heights": partial(heights, n_rows=51_200, epochs=20, rounds=3),
+    "engines": partial(engines, params={}, n_rows=1000, rounds=3),
+    "cores": partial(cores, params={}, sizes=[300, 1000, 5000, 20_000], rounds=3),
+    "sparse": partial(sparse_rows, n_rows=5000, widths=[100_000, 200_000], rounds=3),
+    "serving": partial(serving, params={}, rounds=10),
+    "compilation": partial(compilation, rounds=3),
+    "others": partial(others, n_rows=51_200, epochs=20, rounds=3, latency_rounds=20),
+}
+# Compiling cannot be made quick, so it is left out.
+QUICK_RUN = {
+    "baselines": partial(against_baselines, n_rows=512, epochs=1, rounds=1),
+    "heights": partial(heights, n_rows=512, epochs=1, rounds=1),
+    "engines": partial(engines, params=QUICK_PARAMS, n_rows=10, rounds=1),
+    "cores": partial(cores, params=QUICK_PARAMS, sizes=[60], rounds=1),
+    "sparse": partial(sparse_rows, n_rows=100, widths=[2000], rounds=1),
+    "serving": partial(serving, params=QUICK_PARAMS, rounds=1),
+    "others": partial(others, n_rows=100, epochs=1, rounds=1, latency_rounds=1),
+}
 
 
 def main() -> None:
     parser = command_line(__doc__)
-    parts = "baselines", "heights", "engines", "cores", "sparse", "serving", "compilation", "others"
-    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--only", choices=FULL_RUN, nargs="+", default=list(FULL_RUN))
     arguments = parser.parse_args()
-    quick = arguments.quick
-    n_rows, epochs, rounds = (1024, 1, 1) if quick else (51_200, 20, 3)
-    calls = (
-        partial(against_baselines, n_rows, epochs, rounds),
-        partial(heights, n_rows, epochs, rounds),
-        partial(engines, 10 if quick else 1000, rounds),
-        partial(cores, [60] if quick else [300, 1000, 5000, 20_000], rounds),
-        partial(sparse_rows, *((100, [2000]) if quick else (5000, [100_000, 200_000])), rounds),
-        partial(serving, 1 if quick else 10),
-        partial(compilation, rounds),
-        partial(others, n_rows, epochs, rounds),
-    )
+    parts = QUICK_RUN if arguments.quick else FULL_RUN
     warnings.simplefilter("ignore", ConvergenceWarning)
     with threadpool_limits(1):
         for engine in "compiled", "torch":
             nestnet(20, 1, engine=engine).fit(*spiral(512))  # Loads the kernels, untimed.
-        for name, call in zip(parts, calls, strict=True):
-            if name in arguments.only and not (quick and name == "compilation"):
-                call()
+        for name, run in parts.items():
+            if name in arguments.only:
+                run()
 
 
 if __name__ == "__main__":

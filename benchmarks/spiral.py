@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from benchmarks._report import IMAGES, RESULTS, command_line, destination, print_table
+from benchmarks._shared.cache import append_row, has_row
+from benchmarks._shared.report import IMAGES, RESULTS, command_line, destination, print_table
 from sknest import NestNetClassifier, presets
 from sknest.datasets import make_spiral
 
@@ -46,36 +47,40 @@ BEYOND: dict[str, dict[str, Any]] = {
 
 def run(name: str, seed: int, params: dict[str, Any], cache: Path, quick: bool) -> pd.Series:
     """Return the run's size, CPU seconds and test accuracy after each epoch."""
-    if not (cache.exists() and (name, seed) in pd.read_csv(cache, index_col=[0, 1]).index):
-        X, y = make_spiral(6000 if quick else 600_000, random_state=2 * seed)
+    key = {"name": name, "seed": seed}
+    if not has_row(cache, key):
+        X, y = make_spiral(1000 if quick else 600_000, random_state=2 * seed)
         X_test, y_test = make_spiral(len(y) // 10, random_state=2 * seed + 1)
         model = NestNetClassifier(**params, device="cpu", random_state=seed)
         if quick:
-            model.set_params(max_iter=5)
+            model.set_params(max_iter=2)
         with threadpool_limits(1):
             start = time.process_time()
             model.fit(X, y, X_val=X_test, y_val=y_test)  # Only recorded: nothing stops early.
             seconds = round(time.process_time() - start)
-        row = {"name": name, "seed": seed, "parameters": model.n_parameters_, "seconds": seconds}
+        row = key | {"parameters": model.n_parameters_, "seconds": seconds}
         row["accuracy"] = " ".join(f"{score:.5f}" for score in model.validation_scores_)
-        pd.DataFrame([row]).to_csv(cache, mode="a", header=not cache.exists(), index=False)
-    found = pd.read_csv(cache, index_col=[0, 1]).loc[name, seed].copy()
-    found["accuracy"] = np.array(found["accuracy"].split(), dtype=float)
-    return found
+        append_row(cache, row)
+    result = pd.read_csv(cache, index_col=list(key)).loc[name, seed].copy()
+    result["accuracy"] = np.array(result["accuracy"].split(), dtype=float)
+    return result
 
 
 def reproduce(cache: Path, quick: bool) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(10, 3), sharey=True, layout="constrained")
-    panels, rows = dict(zip((20, 35, 50), axes, strict=True)), []
+    panels = dict(zip((20, 35, 50), axes, strict=True))
+    rows = []
     for (width, height), reported in PAPER.items():
         name = NAMES[height]
         params = presets.paper(hidden_layer_sizes=(width,) * 4, height=height)
-        found = run(f"{name} {width}", 0, params, cache, quick)
-        ours = found.accuracy[-100:].mean()
+        result = run(f"{name} {width}", 0, params, cache, quick)
+        ours = result.accuracy[-100:].mean()
         rows.append(
-            [name, width, found.parameters, f"{ours:.5f}", f"{reported:.5f}", found.seconds]
+            [name, width, result.parameters, f"{ours:.5f}", f"{reported:.5f}", result.seconds]
         )
-        (line,) = panels[width].plot(np.arange(len(found.accuracy)) + 1, found.accuracy, label=name)
+        (line,) = panels[width].plot(
+            np.arange(len(result.accuracy)) + 1, result.accuracy, label=name
+        )
         panels[width].axhline(reported, color=line.get_color(), ls=":", label=f"{name}, paper")
         panels[width].set(title=f"Width {width}", xlabel="Epoch")
     print_table(["Network", "Width", "Parameters", "Accuracy", "Paper", "CPU seconds"], rows)
@@ -89,7 +94,7 @@ def go_beyond(cache: Path, quick: bool) -> None:
     for name, overrides in BEYOND.items():
         params = presets.paper(**TRAINING, **overrides)
         runs = [run(name, seed, params, cache, quick) for seed in range(3)]
-        final = [found.accuracy[-1] for found in runs]
+        final = [result.accuracy[-1] for result in runs]
         size = runs[0].parameters, len(runs[0].accuracy)
         rows.append([name, *size, f"{np.median(final):.4f}", ", ".join(f"{a:.4f}" for a in final)])
     print_table(["Activation", "Parameters", "Epochs", "Median accuracy", "Three seeds"], rows)

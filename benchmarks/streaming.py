@@ -16,9 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.report import command_line, print_table
 
-N_FEATURES, CHUNK_ROWS, MIB = 64, 2**15, 2**20
+N_FEATURES = 64
+CHUNK_ROWS = 2**15
+MIB = 2**20
 
 
 def make_rows(seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,8 +34,9 @@ def make_rows(seed: int) -> tuple[np.ndarray, np.ndarray]:
 def write_data(folder: Path, n_chunks: int) -> None:
     with (folder / "X").open("wb") as X_file, (folder / "y").open("wb") as y_file:
         for seed in range(1, n_chunks + 1):
-            for array, file in zip(make_rows(seed), (X_file, y_file), strict=True):
-                array.tofile(file)
+            X, y = make_rows(seed)
+            X.tofile(X_file)
+            y.tofile(y_file)
 
 
 def read_chunk(path: Path, index: int) -> np.ndarray:
@@ -67,7 +70,8 @@ def run(folder: Path, source: str, cap: int) -> list[object]:
 
     params = {"hidden_layer_sizes": (32, 16), "feature_channels": 0, "dropout": 0.0}
     NestNetRegressor(**params).partial_fit(*make_rows(0))  # Loads the libraries and the kernels.
-    readings, done = [private_memory()], threading.Event()
+    readings = [private_memory()]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.01):
@@ -91,15 +95,16 @@ def main() -> None:
     arguments = parser.parse_args()
     if sys.platform != "linux":
         parser.error("the memory cap needs Linux")
-    size = 128 * MIB if arguments.quick else arguments.gib * 2**30
+    size = 32 * MIB if arguments.quick else arguments.gib * 2**30
     cap = 4 * 2**30 if arguments.quick else size // 4  # A quarter would not hold the libraries.
     n_chunks = size // (8 * CHUNK_ROWS * N_FEATURES)
     print(f"{n_chunks * CHUNK_ROWS:,} rows, {size // MIB:,} MiB; the cap is {cap // MIB:,} MiB.\n")
 
     context = multiprocessing.get_context("spawn")
+    max_tasks = None if arguments.quick else 1  # A quick run imports the libraries only once.
     with (
         tempfile.TemporaryDirectory(prefix="sknest-") as folder,
-        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
+        ProcessPoolExecutor(1, context, max_tasks_per_child=max_tasks) as pool,
     ):
         write_data(Path(folder), n_chunks)
         sources = "np.fromfile", "np.memmap", "Dask array"

@@ -22,13 +22,21 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks._report import RESULTS, command_line, destination, geometric_mean, print_table
-from benchmarks._simulators import HELD_OUT, SIMULATORS, TUNED_ON
+from benchmarks._shared.cache import append_row, has_row
+from benchmarks._shared.report import (
+    RESULTS,
+    command_line,
+    destination,
+    geometric_mean,
+    print_table,
+)
+from benchmarks._shared.simulators import HELD_OUT, SIMULATORS, TUNED_ON
 from sknest import NestNetRegressor, presets
 
 SETTINGS = (80, 0.0), (300, 0.0), (1000, 0.0), (300, 0.05)  # The points, and their noise.
 N_TEST_POINTS = 5000
-N_FIRST, N_CHOSEN = 30, 30  # The points of an active design.
+N_FIRST = 30  # The points that an active design starts from.
+N_CHOSEN = 30  # The points that it adds.
 GROUPS = {"all": SIMULATORS, "tuned on": TUNED_ON, "held out": HELD_OUT}
 
 
@@ -64,9 +72,13 @@ METHODS: dict[str, Callable[..., Any]] = {
 
 def measure(method: str, case: Case, quick: bool) -> dict[str, float]:
     """The error is from the function itself. The band has to cover new values, noise included."""
-    simulator, rng = SIMULATORS[case.function], np.random.default_rng(2)
-    (X, y), (X_test, truth) = simulator.design(case.n_points, 0), simulator.design(N_TEST_POINTS, 1)
-    y, observed = (each + rng.normal(0, case.noise * truth.std(), len(each)) for each in (y, truth))
+    simulator = SIMULATORS[case.function]
+    X, y = simulator.design(case.n_points, 0)
+    X_test, truth = simulator.design(N_TEST_POINTS, 1)
+    rng = np.random.default_rng(2)
+    noise = case.noise * truth.std()
+    y = y + rng.normal(0, noise, len(y))
+    observed = truth + rng.normal(0, noise, len(truth))
     with threadpool_limits(1):
         start = time.process_time()
         model = METHODS[method](X, y, quick)
@@ -83,19 +95,19 @@ def measure(method: str, case: Case, quick: bool) -> dict[str, float]:
 
 def results(cache: Path, methods: list[str], cases: list[Case], quick: bool) -> pd.DataFrame:
     """Return the rows in the cache, after adding those that are missing."""
-    keys = ["method", *Case._fields]
     for method, case in product(methods, cases):
-        if not (cache.exists() and (method, *case) in pd.read_csv(cache).set_index(keys).index):
-            row = {"method": method} | case._asdict() | measure(method, case, quick)
-            pd.DataFrame([row]).to_csv(cache, mode="a", header=not cache.exists(), index=False)
+        key = {"method": method} | case._asdict()
+        if not has_row(cache, key):
+            append_row(cache, key | measure(method, case, quick))
     return pd.read_csv(cache)
 
 
 def report(table: pd.DataFrame, names: list[str]) -> None:
     wide = table.pivot(index=list(Case._fields), columns="method").dropna()
     ratios = wide["rmse"].div(wide["rmse", "GP"], axis=0)
-    settings = sorted({case[1:] for case in wide.index}, key=lambda each: each[::-1])
-    labels = [f"{n:,} points" + ", noisy" * bool(noise) for n, noise in settings]
+    measured = {(n_points, noise) for _, n_points, noise in wide.index}
+    settings = sorted(measured, key=lambda setting: (setting[1], setting[0]))
+    labels = [f"{n:,} points, noisy" if noise else f"{n:,} points" for n, noise in settings]
     rows = []
     for name in names:
         cases = [(name, *setting) for setting in settings]
@@ -106,12 +118,13 @@ def report(table: pd.DataFrame, names: list[str]) -> None:
     functions, sizes, noises = map(wide.index.get_level_values, Case._fields)
     columns = [(sizes == n) & (noises == noise) for n, noise in settings] + [noises == 0]
     rows = []
-    for method, (label, group) in product(list(METHODS)[:-1], GROUPS.items()):
-        own = functions.isin(list(group))
-        means = (geometric_mean(ratios[method][own & column]) for column in columns)
+    for method, (label, group) in product(["NestNet", "NestNet, fast"], GROUPS.items()):
+        in_group = functions.isin(list(group))
+        means = (geometric_mean(ratios[method][in_group & column]) for column in columns)
         rows.append([f"{method}: RMSE over the GP's, {label}", *(f"{m:.2f}" for m in means)])
     for method in METHODS:
-        covered, seconds = (100 * wide["coverage", method], wide["seconds", method])
+        covered = 100 * wide["coverage", method]
+        seconds = wide["seconds", method]
         inside = covered.between(90, 99)
         summaries = {
             "coverage, %": [_mean_and_range(covered[c]) for c in columns],
@@ -128,7 +141,7 @@ def _mean_and_range(values: pd.Series) -> str:
 
 def active_learning(name: str, quick: bool) -> list[float]:
     """Return the RMSE and the largest error, over those from a Latin hypercube as large."""
-    simulator, errors = SIMULATORS[name], []
+    simulator = SIMULATORS[name]
     X, y = simulator.design(N_FIRST, 0)
     for step in range(1 if quick else N_CHOSEN):
         candidates = simulator.design(2000, 2 + step)[0]
@@ -136,16 +149,19 @@ def active_learning(name: str, quick: bool) -> list[float]:
         X = np.vstack([X, candidates[std.argmax()]])
         y = simulator(X)
     X_test, truth = simulator.design(N_TEST_POINTS, 1)
-    for sample in (X, y), simulator.design(len(X), 0):
-        misses = abs(fit_nestnet(*sample, quick, "fast").predict(X_test) - truth)
-        errors.append([np.sqrt(np.mean(misses**2)), misses.max()])
-    return np.divide(*errors).tolist()
+
+    def errors(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+        residuals = fit_nestnet(X, y, quick, "fast").predict(X_test) - truth
+        return np.array([np.sqrt(np.mean(residuals**2)), abs(residuals).max()])
+
+    return (errors(X, y) / errors(*simulator.design(len(X), 0))).tolist()
 
 
 def main(argv: list[str] | None = None) -> None:
     quick = command_line(__doc__).parse_args(argv).quick
     names = ["Franke", "Currin"] if quick else list(SIMULATORS)
-    cases = [Case(name, *each) for each in ([(20, 0.0)] if quick else SETTINGS) for name in names]
+    settings = [(20, 0.0)] if quick else SETTINGS
+    cases = [Case(name, n_points, noise) for n_points, noise in settings for name in names]
     fit_nestnet(*SIMULATORS["Franke"].design(5, 0), quick=True)  # Importing torch is not timed.
     cache = destination(RESULTS, "surrogates.csv", quick)
     report(results(cache, list(METHODS), cases, quick), names)

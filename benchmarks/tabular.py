@@ -18,12 +18,18 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 import sknest
-from benchmarks._peers import PEERS
-from benchmarks._report import RESULTS, command_line, geometric_mean, print_table
-from benchmarks._tables import MAIN, UNSEEN
+from benchmarks._shared.cache import append_row
+from benchmarks._shared.peers import PEERS
+from benchmarks._shared.report import (
+    QUICK_PARAMS,
+    RESULTS,
+    command_line,
+    geometric_mean,
+    print_table,
+)
+from benchmarks._shared.tables import MAIN, TABLES, UNSEEN
 from sknest._estimators import recipes
 
-TABLES = MAIN | UNSEEN
 BASELINE = "HistGradientBoosting"
 CACHE = RESULTS / "tabular_peers.csv"
 FIXED_RELU: dict[str, Any] = {"activation_init": "relu", "activation_lr_factor": 0.0}
@@ -37,6 +43,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "one member": {"n_estimators": 1},
 }
 SCALES = [(1, 1), (0.5, 1), (2, 1), (1, 0.5), (1, 2)]  # Of every recipe's rate and decay.
+TUNED: dict[str, dict[str, Any]] = {"tuned": {}, "fixed ReLU, tuned": FIXED_RELU}
 TUNING_SPLIT = 3
 
 
@@ -61,17 +68,21 @@ def measure(label: str, build: Callable[..., Any], name: str, split: int) -> dic
             loss = log_loss(y_test, proba / proba.sum(axis=1, keepdims=True))
             error = np.mean(proba.argmax(axis=1) != y_test)
         else:
-            loss, error = root_mean_squared_error(y_test, model.predict(X_test)), np.nan
+            loss = root_mean_squared_error(y_test, model.predict(X_test))
+            error = np.nan
     row = {"model": label, "table": name, "split": split}
     return row | {"loss": loss, "error": error, "seconds": seconds}
 
 
 def scaled_recipes(rate: float, decay: float) -> ExitStack:
-    """No parameter scales the rates and leaves them unlike, so this reaches for the recipes."""
+    """No parameter scales the rates and leaves them unlike, so this patches the recipes."""
     patches = ExitStack()
     for table in recipes.CLASSIFICATION, recipes.REGRESSION:
-        new = {k: r._replace(rate=r.rate * rate, decay=r.decay * decay) for k, r in table.items()}
-        patches.enter_context(mock.patch.dict(table, new))
+        scaled = {
+            name: recipe._replace(rate=recipe.rate * rate, decay=recipe.decay * decay)
+            for name, recipe in table.items()
+        }
+        patches.enter_context(mock.patch.dict(table, scaled))
     return patches
 
 
@@ -83,7 +94,10 @@ def tuned(label: str, params: dict[str, Any], names: list[str], splits: range) -
         with scaled_recipes(*scales):
             return [measure(label, build, name, split) for split in splits for name in names]
 
-    best = min(SCALES, key=lambda s: geometric_mean(r["loss"] for r in run(s, [TUNING_SPLIT])))
+    def tuning_loss(scales: tuple[float, float]) -> float:
+        return geometric_mean(row["loss"] for row in run(scales, [TUNING_SPLIT]))
+
+    best = min(SCALES, key=tuning_loss)
     print(f"{label}: the rate and the decay are best multiplied by {best}.")
     return run(best, splits)
 
@@ -92,7 +106,9 @@ def slow_peer(label: str, names: list[str], splits: range) -> Iterator[dict[str,
     """Yield a peer's rows, measuring those that the cache lacks if the peer is installed."""
     rows = pd.read_csv(CACHE).to_dict("records") if CACHE.exists() else []
     cached = {(row["model"], row["table"], row["split"]): row for row in rows}
-    for split in splits[:1] if label == "RealMLP" else splits:
+    if label == "RealMLP":  # It is by far the slowest.
+        splits = splits[:1]
+    for split in splits:
         for name in names:
             row = cached.get((label, name, split))
             if row is None:
@@ -101,9 +117,7 @@ def slow_peer(label: str, names: list[str], splits: range) -> Iterator[dict[str,
                 except ImportError:
                     print(f"{label} is not installed, and is left out of {name}, split {split}.")
                     continue
-                pd.DataFrame([row]).to_csv(
-                    CACHE, mode="a", header=not CACHE.exists(), index=False, float_format="%.6g"
-                )
+                append_row(CACHE, row, float_format="%.6g")
             yield row
 
 
@@ -116,9 +130,11 @@ def report(results: pd.DataFrame) -> None:
     print_table(["Loss ratio", *shown], by_table[shown].round(3).itertuples())
 
     def summary(label: str, rows: pd.DataFrame) -> list[object]:
-        classes, values = rows[rows.error.notna()], rows[rows.error.isna()]
-        columns = classes.loss, values.loss, rows.loss, classes.error, rows.seconds
-        return [label, rows.split.nunique(), *(round(geometric_mean(c), 3) for c in columns)]
+        classifiers = rows[rows.error.notna()]
+        regressors = rows[rows.error.isna()]
+        columns = [classifiers.loss, regressors.loss, rows.loss, classifiers.error, rows.seconds]
+        means = [round(geometric_mean(column), 3) for column in columns]
+        return [label, rows.split.nunique(), *means]
 
     lines = [summary(model, ratios[ratios.model == model]) for model in models]
     lines.append(summary("NestNet, first split", ratios.query("model == 'NestNet' and split == 0")))
@@ -131,12 +147,19 @@ def main() -> None:
     parser.add_argument("--unseen", action="store_true", help="use tables that were not tuned on")
     parser.add_argument("--tuned", action="store_true", help="also tune it and fixed ReLU alike")
     args = parser.parse_args()
-    names = ["chile", "concrete"] if args.quick else list(UNSEEN if args.unseen else MAIN)
-    splits = range(1 if args.quick else 3)
+    if args.quick:
+        names = ["chile", "concrete"]
+        splits = range(1)
+        base_params = QUICK_PARAMS
+    else:
+        names = list(UNSEEN if args.unseen else MAIN)
+        splits = range(3)
+        base_params = {}
 
-    builders = {"NestNet": nestnet, BASELINE: PEERS[BASELINE]}
+    builders = {"NestNet": partial(nestnet, **base_params), BASELINE: PEERS[BASELINE]}
     if args.ablation:
-        builders |= {label: partial(nestnet, **params) for label, params in ABLATIONS.items()}
+        for label, params in ABLATIONS.items():
+            builders[label] = partial(nestnet, **base_params | params)
     for label in "NestNet", BASELINE:
         measure(label, builders[label], "concrete", 0)  # Loads or compiles the kernels, untimed.
     rows = [
@@ -145,11 +168,15 @@ def main() -> None:
         for split in splits
         for label, build in builders.items()
     ]
-    for label, params in (
-        {"tuned": {}, "fixed ReLU, tuned": FIXED_RELU}.items() if args.tuned else ()
-    ):
-        rows += tuned(label, params, names[-1:] if args.quick else names, splits)
-    for label in ["MLP", "CatBoost"] if args.unseen else ["MLP", "CatBoost", "RealMLP"]:
+
+    if args.tuned:
+        tuned_names = ["concrete"] if args.quick else names
+        for label, params in TUNED.items():
+            rows += tuned(label, base_params | params, tuned_names, splits)
+    peers = ["MLP", "CatBoost"]
+    if not args.unseen:
+        peers.append("RealMLP")
+    for label in peers:
         rows += slow_peer(label, names, splits)
     report(pd.DataFrame(rows))
 

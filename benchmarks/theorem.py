@@ -18,12 +18,14 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 
-from benchmarks._figures import HEIGHT_COLOURS, panels, save_figure, save_rows
-from benchmarks._report import command_line, print_table
+from benchmarks._shared.figures import HEIGHT_COLOURS, panels, save_figure, save_rows
+from benchmarks._shared.report import command_line, print_table
 from sknest import ConstructiveApproximator
 
 
-class EpochLoop(NamedTuple):
+class Measurement(NamedTuple):
+    """The size and the errors of one network."""
+
     d: int
     height: int
     n: int
@@ -61,7 +63,8 @@ def worst_error(model: ConstructiveApproximator, n_points: int) -> float:
 
 
 def report_speed(cells: int) -> None:
-    rows, rng = [], np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    rows = []
     for height in (1, 2, 3):
         fit_seconds = cpu_seconds(build, 2, height, cells, repeats=1)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -70,7 +73,9 @@ def report_speed(cells: int) -> None:
         K = model.grid_shape_[0]
         centres = (np.arange(K) + 0.5) / K
         table = cone(np.dstack(np.meshgrid(centres, centres)).reshape(-1, 2)).reshape(K, K)
-        scipy = RegularGridInterpolator([centres] * 2, table, "nearest", False, None)
+        scipy = RegularGridInterpolator(
+            [centres] * 2, table, method="nearest", bounds_error=False, fill_value=None
+        )
         point_sets = rng.random((cells, 2)), rng.integers(K, size=(cells, 2)) / K
         times = [cpu_seconds(call, X) for X in point_sets for call in (model.predict, scipy)]
         exact = cpu_seconds(model.predict_exact, point_sets[0][:3], repeats=1) / 3
@@ -100,32 +105,47 @@ def report_sizes(small: int, large: int) -> None:
     print_table([*header, "bits", "longest weight", "error bound", "theorem's error"], rows)
 
 
-def measure_rates(sizes: np.ndarray, n_points: int) -> list[EpochLoop]:
+def measure_rates(sizes: np.ndarray, n_points: int) -> list[Measurement]:
     runs = []
     for d, height, cells in itertools.product((1, 2, 3), (1, 2, 3), sizes):
         model = build(d, height, cells)
-        size = math.prod(model.grid_shape_), model.n_parameters_, model.n_bits_
-        errors = worst_error(model, n_points), model.error_bound_, model.theorem_error_bound_
-        runs.append(EpochLoop(d, height, model.n_, *size, *errors))
+        run = Measurement(
+            d=d,
+            height=height,
+            n=model.n_,
+            cells=math.prod(model.grid_shape_),
+            parameters=model.n_parameters_,
+            bits=model.n_bits_,
+            error=worst_error(model, n_points),
+            error_bound=model.error_bound_,
+            theorem_error_bound=model.theorem_error_bound_,
+        )
+        runs.append(run)
     return runs
 
 
-def report_rates(runs: list[EpochLoop], least_cells: int, quick: bool) -> None:
+def report_rates(runs: list[Measurement], least_cells: int, quick: bool) -> None:
     rows = []
     figure, axes = panels(1, 3, (11, 3.8))
-    for (d, height), group in itertools.groupby(runs, key=lambda run: run[:2]):
-        _, _, _, cells, parameters, _, error, bound, _ = np.array(list(group)).T
-        large, theory = cells >= least_cells, -(height + 1) / d
+    for (d, height), group in itertools.groupby(runs, key=lambda run: (run.d, run.height)):
+        curve = list(group)
+        parameters = np.array([run.parameters for run in curve])
+        error = np.array([run.error for run in curve])
+        bound = np.array([run.error_bound for run in curve])
+        large = np.array([run.cells >= least_cells for run in curve])
+        theory = -(height + 1) / d
         slope = np.polyfit(np.log(parameters[large]), np.log(error[large]), 1)[0]
         rows.append([d, height, theory, float(slope), float(slope / theory), max(error / bound)])
-        ax, colour = axes[d - 1], HEIGHT_COLOURS[height]
+        ax = axes[d - 1]
+        colour = HEIGHT_COLOURS[height]
         label = f"height {height}: {slope:.2f} (theory {theory:.2f})"
         ax.loglog(parameters, bound, color=colour, linewidth=1)
         ax.loglog(parameters, error, "o", color=colour, markersize=4, label=label)
         ax.set(title=f"d = {d}", xlabel="parameters")
         ax.legend(title="slope", fontsize=8, title_fontsize=8, frameon=False, loc="upper right")
     for ax in axes:
-        ax.set_ylim(top=ax.get_ylim()[1] * (ax.get_ylim()[1] / ax.get_ylim()[0]) ** 0.2)
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(top=top * (top / bottom) ** 0.2)  # Room for the legend.
     axes[0].set_ylabel("measured error (dots), proved bound (lines)")
     print_table(["d", "height", "theory", "slope", "slope / theory", "largest error / bound"], rows)
     save_figure(figure, "theorem_rates.png", quick)
@@ -135,7 +155,8 @@ def report_rates(runs: list[EpochLoop], least_cells: int, quick: bool) -> None:
 
 
 def report_samples(n_samples: int) -> None:
-    rows, rng = [], np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    rows = []
     for count, noise in ((n_samples // 10, 0.0), (n_samples, 0.0), (n_samples, 0.05)):
         X = rng.random((count, 2))
         model = ConstructiveApproximator(lipschitz=1, noise=noise, bounds=[(0, 1)] * 2)
@@ -157,7 +178,8 @@ def report_samples(n_samples: int) -> None:
 
 def draw_construction(quick: bool) -> None:
     """Draw the three steps of the compact form, from the outputs of a network of 36 cells."""
-    K, length = 6, 9
+    K = 6  # The cells along each side.
+    length = 9  # The steps that one parameter holds.
     model = build(2, 1, K * K)
     snake = np.array([(i, j if i % 2 == 0 else K - 1 - j) for i in range(K) for j in range(K)])
     heights = model.predict((snake + 0.5) / K)
@@ -171,7 +193,8 @@ def draw_construction(quick: bool) -> None:
     cells.plot(*((snake + 0.5) / K).T, color="0.4", linewidth=1)
     walk.plot(levels, color="0.4", linewidth=1)
     for i, start in enumerate(range(0, K * K, length)):
-        part, style = slice(start, start + length), {"color": f"C{i}"}
+        part = slice(start, start + length)
+        style = {"color": f"C{i}"}
         cells.plot(*((snake[part] + 0.5) / K).T, "o-", **style)
         walk.plot(np.arange(K * K)[part], levels[part], "o-", **style)
         text = f"level {levels[start]}, 0.{''.join(map(str, digits[part]))}"
@@ -187,11 +210,18 @@ def draw_construction(quick: bool) -> None:
 
 def main() -> None:
     quick = command_line(__doc__).parse_args().quick
-    report_speed(10**4 if quick else 10**6)  # First, so that the peak memory is its own.
-    report_sizes(*((16, 100) if quick else (10**4, 10**6)))
-    sizes = np.logspace(2, 3.5, 3) if quick else np.logspace(2, 6, 9)
-    report_rates(measure_rates(sizes, 2000 if quick else 200_000), 200 if quick else 10**4, quick)
-    report_samples(200 if quick else 2000)
+    if quick:
+        report_speed(cells=1000)
+        report_sizes(small=16, large=100)
+        runs = measure_rates(np.logspace(2, 3.5, 3), n_points=2000)
+        report_rates(runs, least_cells=200, quick=True)
+        report_samples(n_samples=200)
+    else:
+        report_speed(cells=10**6)  # First, so that the peak memory is its own.
+        report_sizes(small=10**4, large=10**6)
+        runs = measure_rates(np.logspace(2, 6, 9), n_points=200_000)
+        report_rates(runs, least_cells=10**4, quick=False)
+        report_samples(n_samples=2000)
     draw_construction(quick)
 
 

@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 
-from benchmarks._report import command_line, print_table
-from benchmarks._tables import MAIN
+from benchmarks._shared.report import command_line, print_table
+from benchmarks._shared.tables import MAIN
 from sknest import NestNetClassifier, NestNetRegressor
 
 N_TEST = 20_000
@@ -22,7 +22,8 @@ N_TEST = 20_000
 def postal_codes(n_codes: int, n_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     """Each code has an effect of its own, and one number adds a little."""
     rng = np.random.default_rng(0)
-    codes, x = rng.integers(n_codes, size=n_rows), rng.normal(size=n_rows)
+    codes = rng.integers(n_codes, size=n_rows)
+    x = rng.normal(size=n_rows)
     y = rng.normal(size=n_codes)[codes] + 0.3 * x + rng.normal(0, 0.3, n_rows)
     return pd.DataFrame({"code": [f"P{code}" for code in codes], "x": x}), y
 
@@ -31,15 +32,18 @@ def many_levels(n_codes: int, **params: Any) -> list[Any]:
     X, y = postal_codes(n_codes, 5 * n_codes + N_TEST)
     encoder = make_column_transformer((TargetEncoder(), ["code"]), remainder="passthrough")
     models = NestNetRegressor(**params), make_pipeline(encoder, Ridge())
-    scores = [each.fit(X[N_TEST:], y[N_TEST:]).score(X[:N_TEST], y[:N_TEST]) for each in models]
+    scores = [model.fit(X[N_TEST:], y[N_TEST:]).score(X[:N_TEST], y[:N_TEST]) for model in models]
     return [f"{n_codes:,}", *scores]
 
 
 def later_levels(**params: Any) -> Iterator[list[Any]]:
     """The first call has half of 100 codes. The score is on new rows of the other half."""
     X, y = postal_codes(100, 30_000)
-    is_late, part = X["code"].str[1:].astype(int).to_numpy() >= 50, np.arange(len(y)) % 3
-    first, second, test = (part == 0) & ~is_late, part == 1, (part == 2) & is_late
+    is_late = X["code"].str[1:].astype(int).to_numpy() >= 50
+    third = np.arange(len(y)) % 3
+    first = (third == 0) & ~is_late
+    second = third == 1
+    test = (third == 2) & is_late
 
     warm = NestNetRegressor(**params, warm_start=True).fit(X[first], y[first])
     yield ["A warm start", warm.fit(X[second], y[second]).score(X[test], y[test])]
@@ -72,10 +76,9 @@ def repeated_rows(**params: Any) -> Iterator[list[Any]]:
 def placeholder(**params: Any) -> Iterator[list[Any]]:
     X, X_test, y, y_test = MAIN["ames"].split(0)
     model = NestNetRegressor(**params).fit(X, y)
-    for year in X_test["Year_Built"], 0, np.nan:
+    for name, year in ("As it is", X_test["Year_Built"]), ("0", 0), ("nan", np.nan):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             predicted = model.predict(X_test.assign(Year_Built=year))
-        name = "As it is" if isinstance(year, pd.Series) else str(year)
         yield [name, root_mean_squared_error(y_test, predicted), predicted.min()]
 
 
@@ -83,7 +86,9 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--million", action="store_true", help="add a million codes, one member")
     args = parser.parse_args()
-    params = {"random_state": 0} | ({"n_estimators": 1, "max_iter": 2} if args.quick else {})
+    params = {"random_state": 0}
+    if args.quick:
+        params |= {"n_estimators": 1, "max_iter": 2}
 
     rows = [many_levels(100 if args.quick else 12_000, **params)]
     if args.million:

@@ -1,3 +1,5 @@
+"""The Fashion-MNIST benchmark reads its files, and follows the paper's protocol."""
+
 import gzip
 import struct
 

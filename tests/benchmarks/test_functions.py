@@ -1,3 +1,5 @@
+"""The benchmark of noise-free functions is fair to its peers, and runs."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,16 +35,22 @@ def test_errors_are_on_new_points_in_the_targets_units(monkeypatch):
     monkeypatch.setitem(functions.METHODS, "mean", fit_zero)
     target = functions.TARGETS["ishigami"]
     errors = target.sample(1000, seed=1)[1] - target.sample(200, seed=0)[1].mean()
-    found = functions.measure("mean", "ishigami", quick=True)["rmse"]
-    assert found == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
+    rmse = functions.measure("mean", "ishigami", quick=True)["rmse"]
+    assert rmse == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-3)
 
 
 @pytest.mark.usefixtures("no_pykan")
 def test_only_missing_peers_are_run(tmp_path):
-    kept = {"method": "MLP, ReLU", "target": "runge", "parameters": 1, "rmse": 7.0, "seconds": 1.0}
-    pd.DataFrame([kept]).to_csv(tmp_path / "peers.csv", index=False)
+    cached = {
+        "method": "MLP, ReLU",
+        "target": "runge",
+        "parameters": 1,
+        "rmse": 7.0,
+        "seconds": 1.0,
+    }
+    pd.DataFrame([cached]).to_csv(tmp_path / "peers.csv", index=False)
     rows = functions.peer_results(tmp_path / "peers.csv", ["runge"], quick=True)
-    assert (rows[0], rows[1]["method"]) == (kept, "MLP, tanh")
+    assert (rows[0], rows[1]["method"]) == (cached, "MLP, tanh")
     assert pd.read_csv(tmp_path / "peers.csv").to_dict("records") == rows
 
 

@@ -1,37 +1,46 @@
-"""The benchmarks of the trained estimators run, and print their tables."""
+"""Every benchmark runs with --quick, and prints its tables."""
 
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from benchmarks._simulated_device import obstacle
+from tests.processes import ROOT, run_module
+
+# Each command, and some of what it prints.
+COMMANDS = {
+    "approximation": ["| error at 3,500 parameters", "| exp(-x)", "approximation_bits.png"],
+    "certificates": ["| abs(sin 7x) | 1 "],
+    "decisions": ["| mortgage", "| meddol", "| auto", "| Friedman 1", "| Time over it"],
+    "extremes": ["| 30 rows, two classes"],
+    "forecasts": ["| A timestamp", "| Least slope"],
+    "gpu": ["| Spiral, a stack of 6"],
+    "gpu --device cpu --no-counts": ["| 200 rows"],
+    "novelty": ["| A gap in a date", "| hotel_rates", "| drinks"],
+    "speed": ["| NestNet, saved", "| Microseconds to predict one row"],
+    "spiral": ["| NestNet | 50    | 7912"],
+    "spiral --beyond": ["| zigzag (3, 3)"],
+    "streaming": ["| Dask array"],
+    "tabular --ablation --tuned": ["| one member", "| fixed ReLU, tuned"],
+    "theorem": ["| compact", "| slope / theory", "construction.png"],
+    "untidy": ["| Three copies"],
+}
 
 
-@pytest.mark.parametrize(
-    ("command", "row"),
-    [
-        ("tabular --ablation", "| one member"),
-        ("tabular --tuned", "| fixed ReLU, tuned"),
-        ("extremes", "| 30 rows, two classes"),
-        ("forecasts", "| A timestamp"),
-        ("untidy", "| Three copies"),
-        ("decisions", "| Time over it"),
-        ("certificates", "| abs(sin 7x) | 1 "),
-        ("spiral", "| NestNet | 50    | 7912"),
-        ("speed", "| Microseconds to predict one row"),
-        ("gpu --device cpu", "| 200 rows"),
-        pytest.param(
-            "gpu",
-            "| Spiral, a stack of 6",
-            marks=pytest.mark.skipif(bool(obstacle()), reason=str(obstacle())),
-        ),
-    ],
-)
-def test_a_quick_run_prints_its_rows(command, row):
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_quick_run_prints_its_rows(command):
+    if command == "gpu" and obstacle():
+        pytest.skip(obstacle())
+    if command == "streaming" and sys.platform != "linux":
+        pytest.skip("the memory cap needs Linux")
     name, *options = command.split()
-    arguments = [sys.executable, "-m", f"benchmarks.{name}", "--quick", *options]
-    done = subprocess.run(arguments, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert row in done.stdout
+    printed = run_module(f"benchmarks.{name}", "--quick", *options)
+    for row in COMMANDS[command]:
+        assert row in printed
+
+
+def test_every_benchmark_is_run_here_or_has_a_file_of_its_own():
+    benchmarks = {path.stem for path in ROOT.glob("benchmarks/[!_]*.py")}
+    here = {command.split()[0] for command in COMMANDS}
+    elsewhere = {path.stem.removeprefix("test_") for path in ROOT.glob("tests/benchmarks/*.py")}
+    assert benchmarks - here - elsewhere == set()

@@ -1,35 +1,24 @@
 """The simulated device keeps a GPU's rules, and every test that needs a GPU passes on it."""
 
-import os
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks._simulated_device import obstacle
-
-ROOT = Path(__file__).parents[2]
+from tests.processes import ROOT, run_module
 
 
 @pytest.mark.skipif(bool(obstacle()), reason=str(obstacle()))
 def test_the_gpu_tests_pass_on_the_simulated_device():
     tests = sorted((ROOT / "tests").rglob("test_*.py"))
     files = [path for path in tests if re.search(r"\b(gpu|simulator)[,)]", path.read_text("utf-8"))]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", *files],
-        cwd=ROOT,
-        env=os.environ | {"SKNEST_SIMULATE_GPU": "1", "PYTEST_ADDOPTS": "--color=no -rfEs"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    all_passed = re.search(r"^\d+ passed(, \d+ deselected)? in ", done.stdout, re.MULTILINE)
-    if done.returncode or not all_passed:
-        pytest.fail(done.stdout, pytrace=False)
+    options = ["-q", "-m", "gpu", "-p", "no:cacheprovider", "--color=no", "-rfEs"]
+    environment = {"SKNEST_SIMULATE_GPU": "1", "PYTEST_ADDOPTS": ""}
+    printed = run_module("pytest", *options, *files, environment=environment)
+    none_skipped = re.search(r"^\d+ passed(, \d+ deselected)? in ", printed, re.MULTILINE)
+    assert none_skipped, printed
 
 
 def fused_step(gradient, step):
@@ -83,10 +72,12 @@ COUNTED = {
 
 @pytest.mark.parametrize("case", COUNTED)
 def test_it_counts_operations_and_waits(case, simulator):
-    (action, *expected), x = COUNTED[case], torch.ones(2, 2, device="sim")
+    action, n_operations, n_waits = COUNTED[case]
+    x = torch.ones(2, 2, device="sim")
     with simulator.counting() as counts:
         action(x)
-    assert [counts.operations.total(), counts.waits.total()] == expected
+    assert counts.operations.total() == n_operations
+    assert counts.waits.total() == n_waits
 
 
 def test_views_share_memory_and_moves_copy_it(simulator):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import surrogates
-from benchmarks._simulators import SIMULATORS
+from benchmarks._shared.simulators import SIMULATORS
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Figures and CSV files for the approximation benchmarks."""
+"""Figures and CSV files that the benchmarks publish."""
 
 import csv
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from benchmarks._report import IMAGES, RESULTS, destination
+from benchmarks._shared.report import IMAGES, RESULTS, destination
 
 HEIGHT_COLOURS = {1: "#6baed6", 2: "#2171b5", 3: "#08306b"}
 

@@ -4,9 +4,10 @@ import logging
 from typing import Any
 
 import pandas as pd
-from sklearn import ensemble, neural_network
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -25,8 +26,8 @@ def _as_categories(X: pd.DataFrame) -> pd.DataFrame:
 
 def boosting(classify: bool, X: pd.DataFrame, seed: int) -> Any:
     """By default it does not stop early on small tables, and overfits them."""
-    kind = "Classifier" if classify else "Regressor"
-    model = getattr(ensemble, f"HistGradientBoosting{kind}")(early_stopping=True, random_state=seed)
+    kind = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+    model = kind(early_stopping=True, random_state=seed)
     return make_pipeline(FunctionTransformer(_as_categories), model)
 
 
@@ -36,15 +37,16 @@ def mlp(classify: bool, X: pd.DataFrame, seed: int) -> Any:
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False), _strings(X)),
     )
     if classify:
-        return make_pipeline(columns, neural_network.MLPClassifier(random_state=seed))
-    model = neural_network.MLPRegressor(random_state=seed)
+        return make_pipeline(columns, MLPClassifier(random_state=seed))
+    model = MLPRegressor(random_state=seed)
     return make_pipeline(columns, TransformedTargetRegressor(model, transformer=StandardScaler()))
 
 
 def catboost(classify: bool, X: pd.DataFrame, seed: int) -> Any:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    model = (CatBoostClassifier if classify else CatBoostRegressor)(
+    kind = CatBoostClassifier if classify else CatBoostRegressor
+    model = kind(
         cat_features=_strings(X),
         random_seed=seed,
         thread_count=1,

@@ -33,12 +33,14 @@ def borehole(rw, r, tu, hu, tl, hl, length, kw):
 
 
 def circuit(rb1, rb2, rf, rc1, rc2, beta):
-    base, gain = 12 * rb2 / (rb1 + rb2), beta * (rc2 + 9)
+    base = 12 * rb2 / (rb1 + rb2)
+    gain = beta * (rc2 + 9)
     return ((base + 0.74) * gain + 11.35 * rf + 0.74 * rf * gain / rc1) / (gain + rf)
 
 
 def piston(mass, area, v0, k, p0, ta, t0):
-    force, gas = p0 * area + 19.62 * mass - k * v0 / area, p0 * v0 * ta / t0
+    force = p0 * area + 19.62 * mass - k * v0 / area
+    gas = p0 * v0 * ta / t0
     volume = area / (2 * k) * (sqrt(force**2 + 4 * k * gas) - force)
     return 2 * pi * sqrt(mass / (k + area**2 * gas / volume**2))
 
@@ -78,8 +80,8 @@ def franke(a, b):
 
 
 def sobol_g(*x):
-    calm = np.array([0, 1, 4.5, 9, 99])
-    return ((abs(4 * np.transpose(x) - 2) + calm) / (1 + calm)).prod(axis=1)
+    damping = np.array([0, 1, 4.5, 9, 99])
+    return ((abs(4 * np.transpose(x) - 2) + damping) / (1 + damping)).prod(axis=1)
 
 
 def hartmann(steepness, centres, *x):
@@ -127,7 +129,7 @@ def welch(*inputs):
     return curved + sum(slope * x[j] for j, slope in slopes.items())
 
 
-def gramacy_lee(a, b, c, d, *idle):
+def gramacy_lee(a, b, c, d, *unused):
     return exp(sin((0.9 * (a + 0.48)) ** 10)) + b * c + d
 
 

@@ -4,11 +4,14 @@ import argparse
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-RESULTS = Path(__file__).parent / "results"
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
+RESULTS = Path(__file__).parents[1] / "results"
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+# A mixture that trains in a moment, for --quick.
+QUICK_PARAMS: dict[str, Any] = {"effort": "fast", "max_iter": 2}
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
@@ -20,8 +23,10 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
 
 
 def destination(folder: Path, name: str, quick: bool) -> Path:
-    """Where a result goes. A quick run never overwrites a published one."""
-    return (Path(tempfile.mkdtemp(prefix="sknest-")) if quick else folder) / name
+    """Return where a result goes. A quick run never overwrites a published one."""
+    if quick:
+        folder = Path(tempfile.mkdtemp(prefix="sknest-"))
+    return folder / name
 
 
 def geometric_mean(values: Iterable[float]) -> float:

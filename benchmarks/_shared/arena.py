@@ -8,32 +8,37 @@ import pandas as pd
 from scipy import optimize, special
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
-from benchmarks._report import RESULTS
+from benchmarks._shared.report import RESULTS
 
 PUBLISHED = pd.read_csv(RESULTS / "arena_published.csv", comment="#", index_col="table")
-TASKS, OPENML_TASKS = PUBLISHED.pop("task"), PUBLISHED.pop("openml_task")
+TASKS = PUBLISHED.pop("task")  # "regression", "binary" or "multiclass".
+OPENML_TASKS = PUBLISHED.pop("openml_task")
 
 
-class Split(NamedTuple):
+class ArenaSplit(NamedTuple):
     X: pd.DataFrame
     y: np.ndarray
-    held_out: np.ndarray  # A mask of the test rows.
+    is_test: np.ndarray
 
 
-def read_split(name: str, repeat: int, folder: Path | None) -> Split:
-    """Return fold 0 of one repeat."""
-    X, y, held_out = _from_folder(name, repeat, folder) if folder else _from_openml(name, repeat)
+def read_split(name: str, repeat: int, folder: Path | None) -> ArenaSplit:
+    """Return fold 0 of one repeat, from the folder if there is one and else from OpenML."""
+    if folder:
+        X, y, is_test = _from_folder(name, repeat, folder)
+    else:
+        X, y, is_test = _from_openml(name, repeat)
     y = y.to_numpy(float) if TASKS[name] == "regression" else pd.factorize(y, sort=True)[0]
-    return Split(X, y, held_out)
+    return ArenaSplit(X, y, is_test)
 
 
 def _from_folder(name: str, repeat: int, folder: Path) -> tuple:
-    listed = pd.read_csv(folder / "index.csv", index_col="name", keep_default_na=False)
-    kinds = dict.fromkeys(filter(None, listed.loc[name, "categorical"].split("|")), "category")
-    path = folder / "tables" / f"{name}.csv.gz"
-    X = pd.read_csv(path, keep_default_na=False, na_values=[""]).astype(kinds)
-    folds = [X.pop(f"repeat{each}") for each in range(3)]
-    return X, X.pop(X.columns[-1]), folds[repeat].to_numpy() == 0
+    index = pd.read_csv(folder / "index.csv", index_col="name", keep_default_na=False)
+    categorical = index.loc[name, "categorical"].split("|")
+    X = pd.read_csv(folder / "tables" / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
+    X = X.astype({column: "category" for column in categorical if column})
+    folds_by_repeat = [X.pop(f"repeat{number}") for number in range(3)]
+    y = X.pop(X.columns[-1])
+    return X, y, folds_by_repeat[repeat].to_numpy() == 0
 
 
 def _from_openml(name: str, repeat: int) -> tuple:
@@ -62,11 +67,12 @@ def ratings(errors: pd.DataFrame) -> pd.Series:
     table = errors.to_numpy()
     wins = sum((row[:, None] < row) + (row[:, None] == row) / 2 for row in table)
 
-    def misfit(strength: np.ndarray) -> tuple[float, np.ndarray]:
+    def negative_log_likelihood(strength: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the value and its gradient."""
         lead = strength[:, None] - strength
         upsets = wins * special.expit(-lead)
         return -np.sum(wins * special.log_expit(lead)), upsets.sum(axis=0) - upsets.sum(axis=1)
 
-    found = optimize.minimize(misfit, np.zeros(len(wins)), jac=True).x
-    elo = pd.Series(found * 400 / np.log(10), errors.columns)
+    strengths = optimize.minimize(negative_log_likelihood, np.zeros(len(wins)), jac=True).x
+    elo = pd.Series(strengths * 400 / np.log(10), errors.columns)
     return elo - elo["RF (default)"] + 1000

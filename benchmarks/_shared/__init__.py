@@ -1,0 +1,1 @@
+"""What several benchmarks use: data, other estimators, and ways to print and draw."""
