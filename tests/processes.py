@@ -41,7 +41,7 @@ def run_module(name, *arguments, environment=None):
 
 
 def _run(label, program, *arguments):
-    """Call ``program(*arguments)`` in a new process. If it fails, the test fails with its output."""
+    """Call ``program(*arguments)`` in a new process. If that fails, so does the test."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output")
         log.touch()

@@ -8,11 +8,13 @@ from sknest.datasets import make_spiral
 X, y = make_spiral(600, random_state=0)
 
 
-@pytest.mark.parametrize(("width", "count"), [(20, 1372), (35, 3967), (50, 7912)])
-@pytest.mark.parametrize("height", [1, 2])
-def test_the_paper_preset_has_the_papers_parameter_counts(width, count, height):
+@pytest.mark.parametrize(
+    ("width", "height", "count"),
+    [(20, 1, 1362), (20, 2, 1372), (35, 1, 3957), (35, 2, 3967), (50, 1, 7902), (50, 2, 7912)],
+)
+def test_the_paper_preset_has_the_papers_parameter_counts(width, height, count):
     params = presets.paper(hidden_layer_sizes=(width,) * 4, height=height, max_iter=1)
-    assert NestNetClassifier(**params).fit(X, y).n_parameters_ == count - 10 * (height == 1)
+    assert NestNetClassifier(**params).fit(X, y).n_parameters_ == count
 
 
 @pytest.mark.parametrize("kind", [NestNetClassifier, NestNetRegressor])
@@ -28,6 +30,21 @@ def test_the_paper_preset_separates_a_short_spiral():
     assert model.score(*make_spiral(1000, half_turns=4, random_state=1)) > 0.95
 
 
-def test_overrides_do_not_outlast_the_call():
-    assert presets.paper(height=3, verbose=1) == presets.paper() | {"height": 3, "verbose": 1}
-    assert presets.paper()["height"] == 2
+@pytest.mark.parametrize("name", presets.__all__)
+def test_overrides_reach_the_fitted_model_and_leave_the_preset_as_it_was(name):
+    preset = getattr(presets, name)
+    original = dict(preset())
+    params = preset(hidden_layer_sizes=(5,), n_estimators=2, max_iter=1, random_state=0)
+    model = NestNetRegressor(**params).fit(X[:40], X[:40].sum(axis=1))
+    assert model.n_estimators_ == 2
+    assert [net.settings.hidden_layer_sizes for net in model.nets_] == [(5,), (5,)]
+
+    preset().clear()
+    assert preset() == original
+
+
+@pytest.mark.parametrize("preset", [presets.paper, presets.function_fitting])
+def test_height_1_drops_the_presets_activation_settings_but_not_the_callers(preset):
+    params = preset(height=1, activation_sharing="neuron")
+    activation_params = {key: params[key] for key in params if key.startswith("activation_")}
+    assert activation_params == {"activation_sharing": "neuron"}

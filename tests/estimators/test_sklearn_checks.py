@@ -3,11 +3,12 @@
 import warnings
 
 import pytest
-from sklearn.exceptions import SkipTestWarning
+from sklearn.datasets import load_iris
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import (
+    check_classifiers_train,
     check_dataframe_column_names_consistency,
-    check_estimator,
+    check_regressors_train,
     parametrize_with_checks,
 )
 
@@ -19,13 +20,16 @@ WAIVED = {
     "check_sample_weight_equivalence_on_dense_data": REASON,
     "check_sample_weight_equivalence_on_sparse_data": REASON,
 }
+PLAIN = {"hidden_layer_sizes": (16,), "n_estimators": 2, "max_iter": 30}
+# The defaults' recipes, with fewer members and epochs.
+MIXTURE = {"n_estimators": 9, "max_iter": 4}
 
 
 @parametrize_with_checks(
-    [kind((16,), n_estimators=2, max_iter=30) for kind in KINDS],
+    [kind(**params) for params in (PLAIN, MIXTURE) for kind in KINDS],
     expected_failed_checks=lambda _: WAIVED,
 )
-def test_small_estimators_keep_the_contract(estimator, check):
+def test_the_estimators_keep_the_contract(estimator, check):
     with warnings.catch_warnings():
         # The checks themselves warn, about sparse formats that cannot be searched for NaN.
         warnings.filterwarnings("ignore", module="sklearn")
@@ -33,18 +37,28 @@ def test_small_estimators_keep_the_contract(estimator, check):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_default_estimators_keep_the_contract(kind):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="sklearn")
-        warnings.simplefilter("ignore", SkipTestWarning)
-        check_estimator(kind(), expected_failed_checks=WAIVED)
+def test_the_small_mixture_has_every_recipe_of_the_defaults_and_stops_early(kind):
+    X, y = load_iris(return_X_y=True)
+    small = kind(**MIXTURE).fit(X, y)
+    default = kind(max_iter=1).fit(X, y)
+    recipes = {net.settings.recipe for net in small.nets_}
+    assert len(recipes) > 1
+    assert recipes == {net.settings.recipe for net in default.nets_}
+    assert all(net.settings.early_stopping for net in small.nets_)
+
+
+def test_the_default_classifier_reaches_the_accuracy_that_the_checks_ask_for():
+    model = NestNetClassifier()
+    assert not get_tags(model).classifier_tags.poor_score  # It would waive the accuracy.
+    check_classifiers_train("NestNetClassifier", model)
+
+
+def test_the_default_regressor_reaches_the_score_that_the_checks_ask_for():
+    model = NestNetRegressor()
+    assert not get_tags(model).regressor_tags.poor_score  # It would waive the score.
+    check_regressors_train("NestNetRegressor", model)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_column_names_are_checked(kind):
-    check_dataframe_column_names_consistency(kind.__name__, kind(max_iter=2))
-
-
-def test_no_poor_score_is_excused():
-    assert not get_tags(NestNetClassifier()).classifier_tags.poor_score
-    assert not get_tags(NestNetRegressor()).regressor_tags.poor_score
+    check_dataframe_column_names_consistency(kind.__name__, kind(**MIXTURE))
