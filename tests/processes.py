@@ -14,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -46,7 +47,8 @@ def _run(label, program, *arguments):
         log = Path(folder, "output")
         log.touch()
         process = CONTEXT.Process(target=_call_with_log, args=(log, program, arguments))
-        process.start()
+        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # The first start is the server's.
+            process.start()
         try:
             process.join()
         finally:
@@ -63,7 +65,6 @@ def _call_with_log(log, program, arguments):
         os.dup2(file.fileno(), 2)
     # The program's own workers start as they would in a new interpreter.
     multiprocessing.set_start_method(None, force=True)
-    os.environ["PYTHONPATH"] = str(ROOT)
     program(*arguments)
 
 
