@@ -34,9 +34,9 @@ def test_the_paper_preset_separates_a_short_spiral():
 def test_overrides_reach_the_fitted_model_and_leave_the_preset_as_it_was(name):
     preset = getattr(presets, name)
     original = dict(preset())
-    params = preset(n_estimators=2, max_iter=1, random_state=0)
-    model = NestNetRegressor(**params).fit(X[:40], X[:40].sum(axis=1))
-    assert (model.n_estimators_, model.n_iter_) == (2, 1)
+    params = preset(n_estimators=3, max_iter=1, random_state=0)
+    model = NestNetRegressor(**params).fit(X[:60], X[:60].sum(axis=1))
+    assert (model.n_estimators_, model.n_iter_) == (3, 1)
 
     preset().clear()
     assert preset() == original
