@@ -8,6 +8,8 @@ PINS_tested := constraints.txt
 PINS_oldest := constraints-oldest.txt
 PINS := $(PINS_$(VERSIONS))
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+# Containers often turn the cache of bytecode off. Each process of a test would then compile sknest.
+CACHE_BYTECODE := PYTHONDONTWRITEBYTECODE=
 
 ifeq ($(filter tested oldest newest,$(VERSIONS)),)
 $(error VERSIONS must be tested, oldest or newest; got "$(VERSIONS)")
@@ -26,7 +28,7 @@ lint: $(VENV)/has-test
 	$(BIN)/mypy
 
 pytest: $(VENV)/has-test
-	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal
+	$(ONE_THREAD) $(CACHE_BYTECODE) $(BIN)/pytest -n 2 --dist worksteal
 
 docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -W docs docs/_build/html

@@ -1,16 +1,35 @@
 """What all tests share."""
 
+import gc
 import os
 
 import pytest
 
 IS_SIMULATING = bool(os.environ.get("SKNEST_SIMULATE_GPU"))
 
+collect_ignore = ["preload.py"]  # The search for doctests would import it, and so run it.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from searching the modules and tests, which live to the end.
+
+    That took a quarter of the time of collecting the tests.
+    """
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"gpu", "simulator"} & {*getattr(item, "fixturenames", ())}:
+        fixtures = getattr(item, "fixturenames", ())
+        if "gpu" in fixtures or "simulator" in fixtures:
             item.add_marker("gpu")
 
 
