@@ -21,8 +21,9 @@ WAIVED = {
     "check_sample_weight_equivalence_on_sparse_data": REASON,
 }
 PLAIN = {"hidden_layer_sizes": (16,), "n_estimators": 2, "max_iter": 30}
-# The defaults' recipes, with fewer members and epochs.
-MIXTURE = {"n_estimators": 9, "max_iter": 4}
+# The defaults' first three recipes. Between them they have target statistics, embeddings of values,
+# sparse inputs and both solvers.
+MIXTURE = {"n_estimators": 5, "max_iter": 4}
 
 
 @parametrize_with_checks(
@@ -37,14 +38,12 @@ def test_the_estimators_keep_the_contract(estimator, check):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_small_mixture_has_every_recipe_of_the_defaults_and_stops_early(kind):
-    X, y = load_iris(return_X_y=True)
-    small = kind(**MIXTURE).fit(X, y)
-    default = kind(max_iter=1).fit(X, y)
-    recipes = {net.settings.recipe for net in small.nets_}
-    assert len(recipes) > 1
-    assert recipes == {net.settings.recipe for net in default.nets_}
-    assert all(net.settings.early_stopping for net in small.nets_)
+def test_the_small_mixture_mixes_recipes_and_solvers_and_stops_early(kind):
+    model = kind(**MIXTURE).fit(*load_iris(return_X_y=True))
+    members = [net.settings for net in model.nets_]
+    assert len({member.recipe for member in members}) == 3
+    assert {member.solver for member in members} == {"adamw", "muon"}
+    assert all(member.early_stopping for member in members)
 
 
 def test_the_default_classifier_reaches_the_accuracy_that_the_checks_ask_for():
