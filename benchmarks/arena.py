@@ -66,7 +66,7 @@ def measure_all(args: argparse.Namespace) -> pd.DataFrame:
             for setting, seed in product(args.settings, args.seeds):
                 params = SETTINGS[setting] | {"random_state": seed, "device": "cpu"}
                 if args.quick:
-                    params |= {"n_estimators": 6, "max_iter": 2}
+                    params |= QUICK_PARAMS
                 key = {"setting": setting, "seed": seed, "table": name}
                 rows.append(key | measure(TASKS[name], split, params))
     return pd.DataFrame(rows)

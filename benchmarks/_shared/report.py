@@ -11,7 +11,7 @@ import numpy as np
 RESULTS = Path(__file__).parents[1] / "results"
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 # A mixture that trains in a moment, for --quick.
-QUICK_PARAMS: dict[str, Any] = {"effort": "fast", "max_iter": 2}
+QUICK_PARAMS: dict[str, Any] = {"n_estimators": 3, "max_iter": 2}
 
 
 def command_line(description: str | None) -> argparse.ArgumentParser:
