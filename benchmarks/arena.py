@@ -19,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks._shared.arena import PUBLISHED, TASKS, ArenaSplit, error, ratings, read_split
 from benchmarks._shared.figures import panels, save_figure
 from benchmarks._shared.report import (
+    QUICK_PARAMS,
     RESULTS,
     command_line,
     destination,
