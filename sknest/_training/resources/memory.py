@@ -58,7 +58,7 @@ def _free_bytes() -> int:
 
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
-    """Add advice to a failed allocation. `check_free_memory` counts only the least that is needed."""
+    """Add advice to a failed allocation, since `check_free_memory` counts only the least need."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
