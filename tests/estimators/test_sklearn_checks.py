@@ -21,9 +21,8 @@ WAIVED = {
     "check_sample_weight_equivalence_on_sparse_data": REASON,
 }
 PLAIN = {"hidden_layer_sizes": (16,), "n_estimators": 2, "max_iter": 30}
-# The defaults' first three recipes. Between them they have target statistics, embeddings of values,
-# sparse inputs and both solvers.
-MIXTURE = {"n_estimators": 5, "max_iter": 4}
+# All five recipes of the defaults, with few members and epochs.
+MIXTURE = {"n_estimators": 9, "max_iter": 4}
 
 
 @parametrize_with_checks(
@@ -41,7 +40,7 @@ def test_the_estimators_keep_the_contract(estimator, check):
 def test_the_small_mixture_mixes_recipes_and_solvers_and_stops_early(kind):
     model = kind(**MIXTURE).fit(*load_iris(return_X_y=True))
     members = [net.settings for net in model.nets_]
-    assert len({member.recipe for member in members}) == 3
+    assert len({member.recipe for member in members}) == 5
     assert {member.solver for member in members} == {"adamw", "muon"}
     assert all(member.early_stopping for member in members)
 
