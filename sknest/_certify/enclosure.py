@@ -222,7 +222,7 @@ class Encloser:
         form = AffineForm(
             form.centre * spread + centre, form.slopes * spread, form.remainder * spread + error
         )
-        return _sort_quantiles(form, targets.loss.level) if targets.loss.shape else form
+        return _sort_quantiles(form, targets.loss.quantile_level) if targets.loss.shape else form
 
 
 def _lookup(step: Lookup, low: np.ndarray, high: np.ndarray, n_axes: int) -> AffineForm:

@@ -41,7 +41,7 @@ class EnclosedModel:
     def predict(self, points: np.ndarray) -> np.ndarray:
         """Return an array of shape (n_points, n_outputs). Raise ValueError if it overflows."""
         try:
-            predictions = self._ensemble.predict(Table(points), self._ensemble.targets.decide)
+            predictions = self._ensemble.predict(Table(points), self._ensemble.targets.decode)
         except ValueError as error:
             raise ValueError(
                 f"certify needs finite predictions, but the model has none at some points within "

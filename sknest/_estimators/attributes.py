@@ -68,7 +68,8 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         """With ``reset``, remember X's columns. Otherwise check that they are those of training."""
         table = Table(X)
         has_names = table.names is not None or hasattr(self, "feature_names_in_")
-        if reset or has_names or table.shape[1] != self.n_features_in_:  # Or it would find nothing.
+        # scikit-learn's check is slow, so it is skipped for an array of the right width.
+        if reset or has_names or table.shape[1] != self.n_features_in_:
             validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
 
         # scikit-learn keeps and compares only names that are strings.
@@ -96,7 +97,7 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     def _current_ensemble(self) -> Ensemble:
         return self._store.ensemble
 
-    def _has_own_predictions(self) -> bool:
+    def _is_user_subclass(self) -> bool:
         return type(self).__module__ != "sknest"
 
     def _fitted_table(self, X: Any) -> Table:
@@ -236,7 +237,7 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         stored_model = {key: value for key, value in fitted.items() if key not in column_keys}
         model = schema.read_model(stored_model, self.n_features_in_)
         classifies = model.ensemble.targets.loss.classifies
-        require(classifies == is_classifier(self), "it has another's targets")
+        require(classifies == is_classifier(self), "its targets are for another task")
         self._set_fitted_attributes(MemberStore(model))
 
     def __dir__(self) -> list[str]:

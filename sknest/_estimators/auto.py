@@ -78,7 +78,9 @@ def plan_more_training(params: Params, model: TrainedModel, one_pass: bool) -> P
     resolved = {}
     member_params = []
     for member in ensemble.members:
-        recipe, solver = key = member.settings.recipe, member.settings.solver
+        recipe = member.settings.recipe
+        solver = member.settings.solver
+        key = recipe, solver
         if key not in resolved:
             # These stay, even if a later release would choose them anew.
             kept = _without_auto(fixed) | {"solver": solver}
@@ -141,12 +143,19 @@ def _usual_mixture(user_params: Params, ensemble: Ensemble) -> list[Params]:
         n_members = n_recipes * effort.for_more_rows
 
     names = [PLAIN] if is_plain else list(_recipe_table(ensemble))[:n_recipes]
-    distinct: dict[str, Params] = {}  # What the user has set may leave recipes no difference.
+    distinct: list[Params] = []  # What the user has set may leave two recipes no difference.
     for name in names:
         resolved = _resolve(user_params, ensemble, streamed, name)
-        distinct.setdefault(repr(resolved | {"recipe": None}), resolved)
-    recipes = [resolved | {"is_mixed": len(distinct) > 1} for resolved in distinct.values()]
+        if not any(_differ_only_in_name(resolved, earlier) for earlier in distinct):
+            distinct.append(resolved)
+    recipes = [resolved | {"is_mixed": len(distinct) > 1} for resolved in distinct]
     return list(islice(cycle(recipes), n_members))
+
+
+def _differ_only_in_name(first: Params, second: Params) -> bool:
+    # The values that the user set are the same objects in both, and may be arrays.
+    names = first.keys() - {"recipe"}
+    return all(first[name] is second[name] or first[name] == second[name] for name in names)
 
 
 def _resolve(user_params: Params, ensemble: Ensemble, one_pass: bool, recipe_name: str) -> Params:
@@ -200,11 +209,11 @@ def _network_rules(user_params: Params, ensemble: Ensemble, recipe: Recipe) -> P
 
     return {
         "hidden_layer_sizes": (int(width * recipe.width),) * recipe.depth,
-        "activation_init": "relu" if user_params["monotonic_cst"] else recipe.start,
+        "activation_init": "relu" if user_params["monotonic_cst"] else recipe.activation_init,
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
         "feature_knots": n_knots,
-        "value_embeddings": recipe.values,
-        "target_statistics": recipe.statistics and ensemble.targets.n_targets <= MAX_MEANS,
+        "value_embeddings": recipe.value_embeddings,
+        "target_statistics": recipe.target_statistics and ensemble.targets.n_targets <= MAX_MEANS,
     }
 
 
@@ -237,10 +246,10 @@ def _training_rules(
     if dropout is None:
         dropout = 0.1 if classifies and n_rows < 20_000 else 0.0
 
-    # A gain survives if its gradient stands out from a batch's noise, and from the luckiest of the
-    # useless columns.
+    # An input keeps its gain if its gradient is larger than noise would make it. That noise grows
+    # as the batches cover more of the rows, and its largest value grows with the columns.
     batch_noise = min(1, 12 * batch_size / n_rows)
-    useless_columns = np.clip(ensemble.encoder.own_width / 200, 1, 9)
+    width_factor = np.clip(ensemble.encoder.own_width / 200, 1, 9)
 
     is_lenient = (
         n_rows >= 1500
@@ -255,7 +264,7 @@ def _training_rules(
         "activation_lr_factor": recipe.activation_rate,
         "weight_decay": decay,
         "dropout": dropout,
-        "input_sparsity": recipe.sparsity * math.sqrt(batch_noise * useless_columns),
+        "input_sparsity": recipe.sparsity * math.sqrt(batch_noise * width_factor),
         "early_stopping": not one_pass and n_rows >= 20,
         "leniency": 0.04 if is_lenient else 0.0,
     }
@@ -271,9 +280,9 @@ def _validation_fraction(
 
     n_folds = max(fold_indices(map(Settings.of, member_params))) + 1
     if n_rows < 100:
-        n_parts = 3
+        n_shares = 3
     elif n_folds == len(member_params):  # There is one recipe.
-        n_parts = max(n_folds, 5)
+        n_shares = max(n_folds, 5)
     else:
-        n_parts = max(n_folds, int(np.clip(n_rows // 100, 5, 10)))
-    return min(1 / n_parts, _MAX_HELD_OUT_ROWS / n_rows)
+        n_shares = max(n_folds, int(np.clip(n_rows // 100, 5, 10)))
+    return min(1 / n_shares, _MAX_HELD_OUT_ROWS / n_rows)

@@ -42,7 +42,8 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
 class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
     """Subclasses say how y is read. Only training imports `steps`, and with it torch."""
 
-    # Routing sends groups to a splitter unasked, and would then refuse an undecided estimator.
+    # With metadata routing, groups that are meant for a splitter would raise an error unless the
+    # estimator had said whether it wants them too.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
     def _read_y(self, y: Any, name: str) -> np.ndarray:

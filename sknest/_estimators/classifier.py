@@ -91,7 +91,7 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
         table = self._fitted_table(X)
         ensemble = self._store.ensemble
-        return ensemble.predict(table, ensemble.targets.decide)
+        return ensemble.predict(table, ensemble.targets.decode)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""

@@ -146,7 +146,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         table = self._fitted_table(X)
         model = self._store.model
         if not return_std:
-            return model.ensemble.predict(table, model.ensemble.targets.decide)
+            return model.ensemble.predict(table, model.ensemble.targets.decode)
 
         if model.error_bars is None:
             _check_not_a_changed_surrogate(model)
@@ -154,7 +154,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
                 'return_std=True needs solver="evidence", and this model was fitted with '
                 f"{model.solver.name!r}. Fit with presets.surrogate(), or call predict_interval."
             )
-        predictions = model.ensemble.predict(table, model.ensemble.targets.decide)
+        predictions = model.ensemble.predict(table, model.ensemble.targets.decode)
         return predictions, model.error_bars.predict(table)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -187,7 +187,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             intervals.warn_if_too_few_rows(coverage)
             return intervals.predict(ensemble, table, float(coverage))
         if model.error_bars is not None:
-            predictions = ensemble.predict(table, ensemble.targets.decide)
+            predictions = ensemble.predict(table, ensemble.targets.decode)
             half_width = model.error_bars.predict(table) * -special.ndtri((1 - coverage) / 2)
             return np.stack([predictions - half_width, predictions + half_width], axis=-1)
 

@@ -130,11 +130,11 @@ def _normalized_weights(background_weight: Any, n_rows: int) -> np.ndarray:
 
 def _folded_predictor(model: Any, table: Table, background: Table) -> PathPredictor | None:
     """Return the fast predictor, if each input of the model's layers comes from one column."""
-    if not isinstance(model, EnsembleEstimator) or model._has_own_predictions():
+    if not isinstance(model, EnsembleEstimator) or model._is_user_subclass():
         return None
     ensemble = model._current_ensemble()
     if ensemble.encoder.derived.pairs or not ensemble.split_members:
         return None
     targets = ensemble.targets
-    decode = partial(targets.loss.link, np) if targets.loss.classifies else targets.decide
+    decode = partial(targets.loss.link, np) if targets.loss.classifies else targets.decode
     return FoldedPredictor(ensemble, table, background, decode)

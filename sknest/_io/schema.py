@@ -122,8 +122,8 @@ _MEMBER = Record(
     optimizer_state=StoredAs("optimizer", dict_of(_ARRAYS)),
     history=_HistoryForm(),
     # These two describe a member whose layers a user has edited, and saving refuses such a member.
-    change=NOT_STORED,
-    in_torch=NOT_STORED,
+    edited_layer=NOT_STORED,
+    torch_step=NOT_STORED,
 )
 _LABELS = rules.Rule("a vector", lambda v: isinstance(v, np.ndarray) and v.ndim == 1)
 _PER_TARGET = array(float) | VECTOR | MATRIX

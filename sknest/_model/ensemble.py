@@ -47,12 +47,12 @@ class MemberState:
     weights: Weights
     optimizer_state: Mapping[str, Weights]  # By the name of the tensor.
     history: list[dict[str, Any]]
-    change: str | None = None  # What a user has changed, beyond the values of the weights.
-    in_torch: folded.Step | None = None  # Runs a changed member, which cannot be folded.
+    edited_layer: str | None = None  # One whose structure, options or hooks a user has changed.
+    torch_step: folded.Step | None = None  # Runs a changed member, which cannot be folded.
 
     @cached_property
     def steps(self) -> list[folded.Step]:
-        return [self.in_torch] if self.in_torch else self.architecture.fold(self.weights)
+        return [self.torch_step] if self.torch_step else self.architecture.fold(self.weights)
 
     @property
     def vote(self) -> dict[str, np.ndarray]:
@@ -142,7 +142,7 @@ class Ensemble:
         n_rows = X.shape[0]
         cells_per_row = self._sparse_cells_per_row if sparse.issparse(X) else self._cells_per_row
         is_too_wide_to_pad = cells_per_row * _ROW_MULTIPLE > CHUNK_CELLS
-        if n_rows == 1 or is_too_wide_to_pad or any(member.change for member in self.members):
+        if n_rows == 1 or is_too_wide_to_pad or any(member.edited_layer for member in self.members):
             return self.outputs(np, X)
 
         # BLAS rounds the rows that do not fill a vector in another way. So the first rows are
@@ -191,7 +191,7 @@ class Ensemble:
 
     @cached_property
     def chunk_rows(self) -> int:
-        limits = [member.architecture.chunk_rows for member in self.members if member.change]
+        limits = [member.architecture.chunk_rows for member in self.members if member.edited_layer]
         limits.append(max(1, CHUNK_CELLS // self._cells_per_row))
         return min(limits)
 
@@ -227,9 +227,9 @@ class Ensemble:
     def check_unchanged(self, purpose: str) -> None:
         """Raise ValueError if a user has changed more of a member than its weights."""
         for index, member in enumerate(self.members):
-            if member.change:
+            if member.edited_layer:
                 raise ValueError(
                     f"{purpose} takes members as they were built, with any weights, but "
-                    f"nets_[{index}].{member.change} has other layers, options or hooks. Undo "
+                    f"nets_[{index}].{member.edited_layer} has other layers, options or hooks. Undo "
                     "that change, or export model.module_ with torch.export."
                 )

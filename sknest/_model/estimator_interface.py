@@ -13,6 +13,6 @@ class EnsembleEstimator:
     def _column_names(self) -> list[str]:
         raise NotImplementedError
 
-    def _has_own_predictions(self) -> bool:
+    def _is_user_subclass(self) -> bool:
         """Tell whether this is a user's subclass, which may predict in its own way."""
         raise NotImplementedError

@@ -31,14 +31,14 @@ class Loss:
         return type(self).link is Loss.link and self.n_outputs(1) == 1
 
     @property
-    def level(self) -> Any:
+    def quantile_level(self) -> Any:
         """The quantile that it predicts, a tuple of several, or None."""
         return None
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one target's prediction. Each entry is trained as a target of its own."""
-        return np.shape(self.level)
+        return np.shape(self.quantile_level)
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """Return the losses, in a matrix with a row for each row of the encoded ``y``."""
@@ -108,13 +108,13 @@ class SquaredError(Loss):
 
 
 class AbsoluteError(Loss):
-    level = 0.5
+    quantile_level = 0.5
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         return (outputs - y).abs()
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-        return _locate_quantile(values, weight, self.level)
+        return _locate_quantile(values, weight, self.quantile_level)
 
 
 class Huber(AbsoluteError):
@@ -134,12 +134,16 @@ class Quantile(Loss):
     quantile: float | tuple[float, ...]
 
     @property
-    def level(self) -> Any:
+    def quantile_level(self) -> Any:
         return self.quantile
 
     def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         error = (outputs - y).unflatten(1, (-1, *self.shape))
-        level = _levels_tensor(self.level, error.dtype, error.device) if self.shape else self.level
+        level = (
+            _levels_tensor(self.quantile_level, error.dtype, error.device)
+            if self.shape
+            else self.quantile_level
+        )
         return ((1 - level) * error.relu() + level * (-error).relu()).flatten(1)
 
     def sort_quantiles(self, xp: Any, predictions: Any) -> Any:
@@ -148,11 +152,11 @@ class Quantile(Loss):
             return predictions
         ascending = xp.sort(predictions.reshape(-1, *self.shape), 1)
         ascending = getattr(ascending, "values", ascending)  # torch also returns the indices.
-        ranks = np.argsort(np.argsort(self.level)).tolist()
+        ranks = np.argsort(np.argsort(self.quantile_level)).tolist()
         return ascending[:, ranks]
 
     def locate(self, values: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
-        return _locate_quantile(values, weight, self.level)
+        return _locate_quantile(values, weight, self.quantile_level)
 
 
 @lru_cache(maxsize=8)

@@ -72,7 +72,7 @@ class Classes:
         indices = np.array([index[label] for label in labels.tolist()], dtype=np.float64)
         return indices[inverse, None]
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Turn logits into labels."""
         if self.indicator_dtype is None:
             return self.classes[outputs.argmax(axis=1)]
@@ -116,9 +116,9 @@ class Values:
         self, y: np.ndarray, weight: np.ndarray, get_inputs: Callable[[], np.ndarray]
     ) -> Self:
         """Widen the scale where a quantile has far values that the rows' inputs can predict."""
-        if self.loss.level is None:
+        if self.loss.quantile_level is None:
             return self
-        levels = np.resize(self.loss.level, self.spread.size)
+        levels = np.resize(self.loss.quantile_level, self.spread.size)
         outputs = zip(self.spread.ravel(), self._offsets(y).T, levels, strict=True)
         spreads = [
             widen_spread(spread, offsets, weight, level, get_inputs)
@@ -151,13 +151,13 @@ class Values:
         self.loss.check_y(y, name)
         with np.errstate(over="ignore"):
             scaled = self._offsets(y) / self.spread.ravel()
-        if self.loss.level is None:
+        if self.loss.quantile_level is None:
             return scaled
         # A quantile is moved only by which side a target is on. An outlier's full distance would
         # drown the other rows' losses in float32.
         return scaled.clip(-_MAX_SCALED_TARGET, _MAX_SCALED_TARGET)
 
-    def decide(self, outputs: Any, xp: Any = np) -> Any:
+    def decode(self, outputs: Any, xp: Any = np) -> Any:
         """Turn outputs into predictions in the units of y."""
         shape = -1, *self.centre.shape
         values = self.loss.link(xp, outputs).reshape(*shape) * self.spread + self.centre
@@ -169,14 +169,14 @@ class Values:
             return r2_score(y, predictions, sample_weight=sample_weight)
         scores = [
             d2_pinball_score(y, predictions[..., index], sample_weight=sample_weight, alpha=level)
-            for index, level in enumerate(self.loss.level)
+            for index, level in enumerate(self.loss.quantile_level)
         ]
         return float(np.mean(scores))
 
     @property
     def central(self) -> slice:
         """Picks each target's output or, of several quantiles, the one nearest to the median."""
-        levels = np.ravel(self.loss.level or 0.5)
+        levels = np.ravel(self.loss.quantile_level or 0.5)
         nearest = int(np.abs(levels - 0.5).argmin())
         return slice(nearest, None, len(levels))
 
@@ -185,7 +185,7 @@ class Values:
 
         ``offsets`` holds the two ends less the prediction, on the scale of the encoded y.
         """
-        middle = self.decide(outputs).reshape(len(outputs), -1)[:, self.central, None]
+        middle = self.decode(outputs).reshape(len(outputs), -1)[:, self.central, None]
         ends = middle + offsets * self.spread.ravel()[self.central, None]
         if self.loss.positive_only:
             ends = ends.clip(min=0)

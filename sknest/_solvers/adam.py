@@ -31,7 +31,7 @@ class RAdamSolver(AdamWSolver):
     """The paper's solver. Without feature activations, it trains the paper's networks unchanged."""
 
     name = "radam"
-    part_options = PartOptions(shortcut=True)
+    part_options = PartOptions(shortcut_and_gains=True)
 
     def unused_parameters(self, params: Params) -> list[str]:
         has_gains = bool(params["feature_channels"])

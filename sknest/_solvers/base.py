@@ -150,7 +150,7 @@ class StochasticSolver(Solver):
 
     is_full_batch = False
     dtype = "float32"
-    part_options = PartOptions(shortcut=True, gains_without_feature_activations=True)
+    part_options = PartOptions(shortcut_and_gains=True, gains_without_feature_activations=True)
 
 
 class FullBatchSolver(Solver):

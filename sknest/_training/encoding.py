@@ -68,14 +68,14 @@ def learn_encoding(
             classifies=targets.loss.classifies,
             params=params,
             more_to_come=streamed,
-            levels_off=has_trends,
+            clips_far_values=has_trends,
         )
 
     encoder = Encoder.learn(context_of(sample), [record.kind for record in COLUMNS.values()])
     distinct = sample
     copies = find_copies(encoder, sample)
     if copies is not None:
-        # Copies would make a level of each identifier, and a clear trend of each slight one.
+        # Copies would make identifiers look like levels, and weak trends look significant.
         distinct = without_copies(sample, copies)
         encoder = encoder.relearned(context_of(distinct))
 
@@ -104,7 +104,7 @@ def _draw_seed(params: Params) -> int:
 
 
 def _keep_straight_columns_linear(subsample: Subsample, targets: Values) -> Subsample:
-    """Robust scaling would bend a line in a skewed column. Spare the columns that have one."""
+    """Do not compress a skewed column in which y is linear, as that would bend the line."""
     if not targets.loss.predicts_y or targets.n_outputs > MAX_TREND_TARGETS:
         return subsample
     encoder = subsample.encoder

@@ -79,7 +79,7 @@ def test_a_linear_member_has_the_posterior_of_the_closed_form(linear):
     variance = ((WITH_INTERCEPT @ covariance) * WITH_INTERCEPT).sum(axis=1)
     variance *= model._store.model.results.posterior.calibration_factor**2
     mean, std = model.predict(X, return_std=True)
-    assert_allclose(mean, targets.decide(WITH_INTERCEPT @ coefficients), atol=2e-3)
+    assert_allclose(mean, targets.decode(WITH_INTERCEPT @ coefficients), atol=2e-3)
     assert_allclose(std, targets.spread * np.sqrt(tensors["prior.noise"] + variance), rtol=1e-9)
     assert tensors["prior.precisions"][1] > 100 * tensors["prior.precisions"][0]  # It is useless.
 

@@ -23,7 +23,7 @@ class ColumnContext(NamedTuple):
     classifies: bool  # Whether y holds classes.
     params: dict[str, Any]  # The estimator's.
     more_to_come: bool  # True in partial_fit. A column that has not varied yet then stays in use.
-    levels_off: bool = True  # Whether numbers are clipped far beyond their range.
+    clips_far_values: bool = True  # Whether numbers are clipped far beyond their range.
 
     @property
     def may_grow(self) -> bool:

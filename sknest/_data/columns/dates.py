@@ -107,6 +107,7 @@ class Dates(Numbers):
         weekdays = []
         for i in self.weekday_columns:
             since_monday = (local[i] + 3 * DAY) % WEEK  # 1970 began on a Thursday.
+            # This is a floor division, in the operations that an ONNX graph has.
             day = ((since_monday - since_monday % DAY) / DAY).clip(0, 6)
             weekdays.append(xp.where(is_missing[:, [i]], 0.0, day + 1))
         return xp.concatenate([*waves, super().apply(xp, raw), *weekdays], 1)
@@ -160,10 +161,10 @@ class Dates(Numbers):
         super().check()
         n_columns = len(self.positions)
         n_waves = len(self.wave_columns)
-        require(len(self.zones) == n_columns, "a cycle is lost")
-        require(self.offsets.shape == (n_columns, len(self.changes) + 1), "a cycle is lost")
-        require(len(self.wave_periods) == n_waves, "a cycle is lost")
-        require(len(self.wave_knots) == 2 * n_waves, "a cycle is lost")
+        require(len(self.zones) == n_columns, "a column of dates has no zone")
+        require(self.offsets.shape == (n_columns, len(self.changes) + 1), "an offset is missing")
+        require(len(self.wave_periods) == n_waves, "a cycle has no period")
+        require(len(self.wave_knots) == 2 * n_waves, "a cycle has no knots")
         for column in (*self.wave_columns, *self.weekday_columns):
             require(column < n_columns, "a cycle has no column")
         require((np.diff(self.changes) > 0).all(), "the changes of the clock are out of order")
@@ -222,8 +223,9 @@ def _covered_periods(seconds: np.ndarray, more_to_come: bool) -> list[float]:
         return []
     step = np.diff(times).min()
     span = np.inf if more_to_come else np.ptp(times)
-    # The margin lets 365 days count as a year.
-    return [period for period in PERIODS.values() if 2 * step < period <= (span + step) / 0.99]
+    longest = (span + step) / 0.99  # The margin lets 365 days count as a year.
+    shortest = 2 * step  # A cycle needs more than two times in each period to show.
+    return [period for period in PERIODS.values() if shortest < period <= longest]
 
 
 def _offset_table(zones: list[datetime.tzinfo | None]) -> tuple[np.ndarray, np.ndarray]:

@@ -77,7 +77,7 @@ class Numbers(Columns):
         if not context.table.is_sparse:
             training_extents = summaries.quantiles[:, [0, -1]].T.copy()
         clip_range = extents.none()
-        if context.levels_off:
+        if context.clips_far_values:
             clip_range = extents.one_span_wider(training_extents)
         numbers = cls(
             positions=np.array(positions, dtype=np.int64)[order],

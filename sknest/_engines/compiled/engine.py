@@ -243,6 +243,6 @@ def _loss_options(loss: losses.Loss, n_outputs: int) -> np.ndarray:
     """Return each output's power or quantile, or zeros for a loss that has neither."""
     if isinstance(loss, losses.LogLink):
         return np.full(n_outputs, loss.power, dtype=float)
-    if loss.level is None:
+    if loss.quantile_level is None:
         return np.zeros(n_outputs)
-    return np.resize(loss.level, n_outputs).astype(float)
+    return np.resize(loss.quantile_level, n_outputs).astype(float)

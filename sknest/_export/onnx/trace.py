@@ -54,7 +54,7 @@ def trace(
         if isinstance(targets, Classes):
             _output_classes(graph, targets, outputs)
         else:
-            graph.output("prediction", targets.decide(outputs, graph), float, *targets.centre.shape)
+            graph.output("prediction", targets.decode(outputs, graph), float, *targets.centre.shape)
     return graph
 
 

@@ -21,7 +21,7 @@ Weights = Mapping[str, np.ndarray]
 class PartOptions(NamedTuple):
     """What a solver asks of its members' parts."""
 
-    shortcut: bool = False  # Whether feature activations come with a shortcut and with gains.
+    shortcut_and_gains: bool = False  # Whether feature activations come with both.
     gains_without_feature_activations: bool = False
     one_hot_levels: bool = False  # Whether each level is an input, in place of an embedding.
 

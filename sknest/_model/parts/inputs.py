@@ -194,7 +194,7 @@ class Gains(Part):
     def design(cls, context: PartContext) -> Self | None:
         n_channels = count_channels(context)
         if n_channels:
-            wanted = context.options.shortcut
+            wanted = context.options.shortcut_and_gains
         else:  # Height 1 is a plain ReLU network.
             is_nested = context.params["height"] > 1
             wanted = is_nested and context.options.gains_without_feature_activations

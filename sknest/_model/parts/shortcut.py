@@ -26,7 +26,7 @@ _MAX_COLUMNS_AT_FULL_RATE = 3
 
 @dataclass(frozen=True, eq=False)
 class Shortcut(Part):
-    """Adds a learned linear map, which extrapolates. Feature activations are flat out there."""
+    """Adds a learned linear map. It extrapolates, where the feature activations are flat."""
 
     n_outputs: int
     n_inputs: int
@@ -35,7 +35,7 @@ class Shortcut(Part):
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
-        wanted = count_channels(context) and context.options.shortcut
+        wanted = count_channels(context) and context.options.shortcut_and_gains
         return cls(context.width, context.encoder.n_numbers) if wanted else None
 
     def width(self, n_inputs: int, encoder: Encoder) -> int:

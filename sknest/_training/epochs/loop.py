@@ -155,15 +155,15 @@ class EpochLoop:
             if count == 0 and n_taken > 0:
                 break
             count = n_steps if lead.is_full_batch else max(count, 1)
-            parts = [member.batches.take_batches(n_taken, count) for member in self.active]
-            n_new = len(parts[0])
+            batches = [member.batches.take_batches(n_taken, count) for member in self.active]
+            n_new = len(batches[0])
             rate_factors = lead.net.settings.rate_factors(
                 n_epochs_done, lead.n_earlier_epochs, n_steps, self.clock.affordable_epochs
             )
-            losses = self.engine.train(parts, rate_factors[n_taken : n_taken + n_new], rngs)
+            losses = self.engine.train(batches, rate_factors[n_taken : n_taken + n_new], rngs)
 
             n_taken += n_new
-            n_new_rows = np.array([len(part.order) for part in parts])
+            n_new_rows = np.array([len(each.order) for each in batches])
             n_rows += n_new_rows
             with np.errstate(all="ignore"):  # The caller reports a divergence.
                 mean_losses += (losses - mean_losses) * (n_new_rows / n_rows)
@@ -210,7 +210,7 @@ class EpochLoop:
                 member.best.watch(named_tensors.values())
 
     def _follow_edits(self) -> None:
-        """A user's code has run, and may have made the member one for another engine."""
+        """A user's code has run. After its edits, the member may need another engine."""
         member = self.first
         net = member.net
         net.reconcile()

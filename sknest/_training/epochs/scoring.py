@@ -103,7 +103,7 @@ class _MemberPredictor(BaseEstimator):
         return self._targets.classes
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._targets.decide(self._outputs_for(X))
+        return self._targets.decode(self._outputs_for(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         if not self._targets.loss.classifies:

@@ -1,6 +1,7 @@
 """How far the kink of an absolute or a quantile loss is rounded off, epoch by epoch.
 
-Huber's loss is the absolute error with a rounded kink, and the softness is its threshold.
+These losses have a kink at an error of zero. Within a distance from it, the softness, training
+replaces them by a parabola. Huber's loss is the absolute error with a softness, its threshold.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ def initial_softness(net: Net, rows: RowSubset) -> float:
     If most targets are alike, the kink rewards a constant so strongly that the network stays one.
     """
     has_time = not net.solver.is_full_batch and not net.history and net.max_epochs > 1
-    if net.loss.level is None or not has_time:
+    if net.loss.quantile_level is None or not has_time:
         return 0.0
     y = rows.data.y[rows.index]
     spreads = np.median(np.abs(y - np.median(y, axis=0)), axis=0)

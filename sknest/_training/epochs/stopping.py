@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sknest._model.settings import Settings
 
-_SOFTER_LOGITS = 0.75, 0.55, 0.4, 0.3, 0.2  # Factors, in the order in which they are tried.
+_LOGIT_FACTORS = 0.75, 0.55, 0.4, 0.3, 0.2  # In the order in which they are tried.
 
 Rank = tuple[float, ...]
 """How good an epoch is. The lowest is the best, and later entries only break ties."""
@@ -23,16 +23,16 @@ def rank_by_loss(
 ) -> Rank:
     """``loss_at(factor)`` is the validation loss with the outputs multiplied by that factor.
 
-    A member that is best alone has stopped too soon for a mixture, which averages its noise away
-    and calibrates its logits. So with some leniency, later epochs are favoured, and a classifier
-    is not blamed for mere overconfidence.
+    A mixture averages away its members' noise and calibrates their logits, so it gains if they
+    train past their own lowest loss. With a leniency, the loss of later epochs is discounted, and a
+    classifier's loss is taken with its logits scaled down, if that lowers it.
     """
     if classifies and settings.leniency:
-        for factor in _SOFTER_LOGITS:
-            softer_loss = loss_at(factor)
-            if not softer_loss < loss:  # The loss is convex in the factor.
+        for factor in _LOGIT_FACTORS:
+            scaled_loss = loss_at(factor)
+            if not scaled_loss < loss:  # The loss is convex in the factor.
                 break
-            loss = softer_loss
+            loss = scaled_loss
     return (loss - settings.leniency * progress * abs(loss),)
 
 

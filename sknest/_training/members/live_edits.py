@@ -1,7 +1,7 @@
 """Follow what a user does to a member through ``nets_``, ``module_`` or a callback.
 
-An edit counts, or is refused by name; docs/modules.md has the table. The torch module is the truth.
-The folded form, the kernels and the solvers ask `EditableNet` whether they still agree with it.
+An edit counts, or is refused by name; docs/modules.md has the table. The folded form, the kernels and
+the solvers ask `EditableNet` whether they still agree with the torch module.
 """
 
 from collections.abc import Callable, Mapping
@@ -33,7 +33,7 @@ class EditableNet(NeuralNet):
     settings: Settings
 
     exposed_ = False
-    """Whether a user's code has had it in hand. Until then, nothing in it can have changed."""
+    """Whether a user's code has had access to it. Until then, nothing in it can have changed."""
     outline_: Mapping[str, Any] = {"": (None, {})}  # Of the module as it was built.
     criterion_made_: type
     optimizer_made_: list[torch.optim.Optimizer]  # The list hides it from skorch.

@@ -34,7 +34,7 @@ def read_net(net: Net, n_outputs: int) -> MemberState:
     if edited_layer:
         votes = {name: _to_numpy(named[name]).copy() for name in vote.NAMES if name in named}
         step = EditedMemberStep(net.module_, n_outputs)
-        return member(weights=votes, optimizer_state={}, change=edited_layer, in_torch=step)
+        return member(weights=votes, optimizer_state={}, edited_layer=edited_layer, torch_step=step)
 
     weights = {name: _to_numpy(tensor).copy() for name, tensor in named.items()}
     # This needs no copy, as each call trains with an optimiser of its own.

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 class MemberStore:
     """Nets are built only when needed, and until then nothing here imports torch.
 
-    Once a user has had the nets in hand, each use of `model` reads them afresh.
+    `committed` is the model as it was last read from the nets. Once a user has accessed them, they
+    may be edited at any time, so each use of `model` or `ensemble` reads them into it afresh. Use
+    those two for anything that depends on the weights, and `committed` for what no edit changes,
+    such as the encoder and the targets.
     """
 
     def __init__(self, model: TrainedModel, nets: list[Net] | None = None) -> None:
@@ -157,7 +160,7 @@ def _have_same_weights(before: tuple[MemberState, ...], now: tuple[MemberState, 
 def _has_same_weights(before: MemberState, now: MemberState) -> bool:
     if before is now:
         return True
-    if before.change or now.change:  # The weights of an edited member are not read.
+    if before.edited_layer or now.edited_layer:  # The weights of an edited member are not read.
         return False
     return all(
         np.array_equal(before.weights.get(name, ()), weight) for name, weight in now.weights.items()
