@@ -230,6 +230,6 @@ class Ensemble:
             if member.edited_layer:
                 raise ValueError(
                     f"{purpose} takes members as they were built, with any weights, but "
-                    f"nets_[{index}].{member.edited_layer} has other layers, options or hooks. Undo "
-                    "that change, or export model.module_ with torch.export."
+                    f"nets_[{index}].{member.edited_layer} has other layers, options or hooks. "
+                    "Undo that change, or export model.module_ with torch.export."
                 )

@@ -61,6 +61,8 @@ def test_the_estimator_follows_what_a_full_batch_toy_declares():
 def test_no_code_tests_for_a_solver_by_its_name():
     comparisons = []
     for path in Path(sknest.__file__).parent.rglob("*.py"):
+        if path.parent.name == "_migrations":  # They describe the solvers of earlier releases.
+            continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Compare):
                 constants = {getattr(part, "value", None) for part in ast.walk(node)}

@@ -96,9 +96,11 @@ def test_ctrl_c_as_a_call_ends_leaves_none_of_it_or_all_of_it(method):
     found = []
     while interrupt_after_training(model := copy.deepcopy(start), method, len(found)):
         found.append(present_and_future(model))
-    assert len(found) > 5
-    assert all(each == before for each in found[:-1])
-    assert found[-1] in (before, after)  # The last comes when nothing is left to do.
+    n_undone = found.count(before)
+    assert n_undone > 5
+    # The last two come as the lock and the rollback are left, when nothing remains to be done.
+    assert found == [before] * n_undone + [after] * (len(found) - n_undone)
+    assert len(found) - n_undone <= 2
 
 
 class PressTwice(Callback):

@@ -43,7 +43,7 @@ def test_the_options_of_a_loss(loss):
 
 @pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
 def test_weights_that_keep_their_signs(solver):
-    directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_bound=False)
+    directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_constrained=False)
     shape = {"activation_init": "relu", "batch_norm": True, "directions": directions}
     assert_engines_agree(solver=solver, learning_rate_init=0.1, **shape)
 

@@ -90,7 +90,7 @@ def test_random_shapes_batches_and_schedules(seed):
 
 
 def test_weights_that_keep_their_signs():
-    directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_bound=False)
+    directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_constrained=False)
     assert_agree(activation_init="relu", directions=directions, learning_rate_init=0.1)
 
 
