@@ -10,7 +10,7 @@ from sknest.exact._domain import Target, sample_with_rounding
 from sknest.exact._smooth.samples import rounding_at_nodes
 
 _MAX_TEST_POINTS = 100_000
-_LEAST_SPREAD = 2.0**-900  # A small share of it is still a positive float.
+_MIN_SPREAD = 2.0**-900  # A small share of it is still a positive float.
 _MAX_COMPARED = 2000  # The test points among which all pairs are checked against the constant.
 
 
@@ -37,7 +37,7 @@ class ApproximationProblem:
         self.allowance = RoundingAllowance.of_black_box(box, largest, rounding)
         self.rounding_error = self.allowance.total(slope)  # In one value of f.
         # The range of f. For a constant, some number well above its rounding stands in.
-        self.spread = max(float(np.ptp(self.y_test)), self.rounding_error * 2**10, _LEAST_SPREAD)
+        self.spread = max(float(np.ptp(self.y_test)), self.rounding_error * 2**10, _MIN_SPREAD)
 
         if self.modulus is not None:
             pairs = all_pairs(self.X_test[:_MAX_COMPARED], self.y_test[:_MAX_COMPARED, None])

@@ -20,14 +20,14 @@ from sknest._data.sample import Sample
 
 _UNLIKELY = 0.05  # If chance gives a row fewer matches than this, those that it has are copies.
 _UNCOMMON = 0.9  # Rows with fewer matches by chance show whether the whole table was copied.
-_LEAST_EXCESS = 2.5  # Copies must be this many times as common in the table as chance makes them.
-_LEAST_DEVIATIONS = 4  # And they must exceed that by this many standard deviations.
+_MIN_EXCESS = 2.5  # Copies must be this many times as common in the table as chance makes them.
+_MIN_DEVIATIONS = 4  # And they must exceed that by this many standard deviations.
 # Fewer distinct rows are no evidence, and their counts could have a common factor by chance.
-_FEWEST_DISTINCT_ROWS = 16
-_LEAST_MULTIPLICITY = 1.3  # A bootstrap has each of its rows 1.58 times.
+_MIN_DISTINCT_ROWS = 16
+_MIN_MULTIPLICITY = 1.3  # A bootstrap has each of its rows 1.58 times.
 # Rows of equal X are repeated measurements if they differ in y more than this share as often as
 # any two rows do.
-_MOST_CONFLICTS = 0.25
+_MAX_CONFLICTS = 0.25
 
 
 class _RowMatches(NamedTuple):
@@ -56,7 +56,7 @@ def find_copies(encoder: Encoder, sample: Sample) -> np.ndarray | None:
     y_ids = _target_ids(sample.y)
     xy_ids = value_ids(x_ids * n_rows + y_ids)
     xy_counts = np.bincount(xy_ids)[xy_ids]
-    if xy_counts.max() == 1 or xy_ids.max() < _FEWEST_DISTINCT_ROWS:
+    if xy_counts.max() == 1 or xy_ids.max() < _MIN_DISTINCT_ROWS:
         return None
 
     probabilities, has_many_values = _x_probabilities(encoder, sample, first_rows, x_counts)
@@ -155,9 +155,7 @@ def _count_originals(matches: _RowMatches, is_noisy: bool) -> np.ndarray:
         counts = matches.xy_counts[in_class]
         # After a join, or a table's concatenation with itself, every count has the same factor.
         factor = np.gcd.reduce(counts)
-        has_factor = (
-            factor > 1 and len(np.unique(matches.xy_ids[in_class])) >= _FEWEST_DISTINCT_ROWS
-        )
+        has_factor = factor > 1 and len(np.unique(matches.xy_ids[in_class])) >= _MIN_DISTINCT_ROWS
         # So it has in a lookup table that lists every X, but there new rows will be the same.
         lists_every_x = not is_noisy and matches.expected_x_matches[in_class].mean() > factor / 2
         if has_factor and not lists_every_x:
@@ -165,7 +163,7 @@ def _count_originals(matches: _RowMatches, is_noisy: bool) -> np.ndarray:
         elif uncommon_in_class.any() and (is_all_copied or _are_copied(matches, uncommon_in_class)):
             n_distinct = (1 / matches.xy_counts[uncommon_in_class]).sum()
             multiplicity = uncommon_in_class.sum() / n_distinct
-            if multiplicity > _LEAST_MULTIPLICITY:
+            if multiplicity > _MIN_MULTIPLICITY:
                 n_originals[in_class] = np.round(counts / multiplicity).clip(min=1)
                 n_originals[uncommon_in_class] = 1
     return n_originals
@@ -177,7 +175,7 @@ def _are_copied(matches: _RowMatches, mask: np.ndarray) -> bool:
     n_repeats = mask.sum() - weights.sum()
     # A set that occurs at all has half as many repeats as each of its rows has matches.
     expected = weights @ matches.expected_x_matches[mask] / 2
-    threshold = _LEAST_EXCESS * expected + _LEAST_DEVIATIONS * np.sqrt(expected + 1)
+    threshold = _MIN_EXCESS * expected + _MIN_DEVIATIONS * np.sqrt(expected + 1)
     return n_repeats > threshold and not _are_repeated_measurements(matches, mask)
 
 
@@ -187,7 +185,7 @@ def _are_repeated_measurements(matches: _RowMatches, mask: np.ndarray) -> bool:
     n_matches = matches.x_counts[mask] - 1
     conflict_shares = (matches.x_counts - matches.xy_counts)[mask] / n_matches
     # The matches that chance explains are free to differ.
-    allowed_shares = np.minimum(_MOST_CONFLICTS + matches.expected_x_matches[mask] / n_matches, 1)
+    allowed_shares = np.minimum(_MAX_CONFLICTS + matches.expected_x_matches[mask] / n_matches, 1)
     return conflict_shares.sum() > allowed_shares @ (1 - matches.y_shares[mask])
 
 
@@ -197,7 +195,7 @@ def _beyond_chance(has_match: np.ndarray, expected_matches: np.ndarray) -> np.nd
     has_unlikely_match = has_match & is_unlikely
     expected = expected_matches[is_unlikely].sum()
     # Matches come in pairs, so their count has twice the variance of a Poisson count.
-    threshold = _LEAST_EXCESS * expected + _LEAST_DEVIATIONS * np.sqrt(2 * expected)
+    threshold = _MIN_EXCESS * expected + _MIN_DEVIATIONS * np.sqrt(2 * expected)
     if has_unlikely_match.sum() > threshold:
         return has_unlikely_match
     return np.zeros_like(has_unlikely_match)

@@ -20,11 +20,11 @@ MIN_ROWS = 3
 """A model stores no statistic, and names no combination of levels, from fewer different rows."""
 
 _ROWS_PER_VALUE = 10  # The least, on average, for a number's values to get codes.
-_MOST_CODED_COLUMNS = 128  # If more numbers have few values, none gets codes.
-_MOST_PAIRED_COLUMNS = 8  # They make 28 pairs.
-_MOST_KEYS = 2**15  # Of one pair of columns.
+_MAX_CODED_COLUMNS = 128  # If more numbers have few values, none gets codes.
+_MAX_PAIRED_COLUMNS = 8  # They make 28 pairs.
+_MAX_KEYS = 2**15  # Of one pair of columns.
 _KEY_LIMIT = 2**24  # What float32 can count. Only the rarest of very many levels go beyond it.
-_MOST_SECOND_LEVELS = 2**12  # Of the second column of a pair, only the commonest levels are paired.
+_MAX_SECOND_LEVELS = 2**12  # Of the second column of a pair, only the commonest levels are paired.
 # Where the edge between two values lies. It is not halfway, since new values often lie there, and
 # rounding would then choose their side.
 _EDGE_FRACTION = 0.4871
@@ -61,7 +61,7 @@ class DerivedCodes:
             values = np.unique(column)
             if 2 < len(values) <= most_values and j not in ordered:
                 values_by_column[j] = values
-        if not 0 < len(values_by_column) <= _MOST_CODED_COLUMNS:
+        if not 0 < len(values_by_column) <= _MAX_CODED_COLUMNS:
             return self
 
         n_values = tuple(map(len, values_by_column.values()))
@@ -119,10 +119,10 @@ class DerivedCodes:
 
 def choose_pairs(first: int, n_levels: tuple[int, ...]) -> list[tuple[int, ...]]:
     """Pair up the columns with the most levels. Their codes begin at column ``first``."""
-    largest = sorted(range(len(n_levels)), key=lambda i: -n_levels[i])[:_MOST_PAIRED_COLUMNS]
+    largest = sorted(range(len(n_levels)), key=lambda i: -n_levels[i])[:_MAX_PAIRED_COLUMNS]
     paired = sorted(i for i in largest if n_levels[i] >= MANY_LEVELS)
     return [
-        (first + i, first + j, min(n_levels[j], _MOST_SECOND_LEVELS))
+        (first + i, first + j, min(n_levels[j], _MAX_SECOND_LEVELS))
         for i, j in combinations(paired, 2)
     ]
 
@@ -139,7 +139,7 @@ def _choose_keys(codes: np.ndarray, n_second_levels: int) -> np.ndarray:
     row_keys = _compute_keys(np, codes, (0, 1, n_second_levels))[:, 0]
     keys, counts = np.unique(row_keys, return_counts=True)
     usable = np.flatnonzero((keys >= 0) & (keys < _KEY_LIMIT) & (counts >= MIN_ROWS))
-    commonest_first = usable[np.argsort(-counts[usable], kind="stable")[:_MOST_KEYS]]
+    commonest_first = usable[np.argsort(-counts[usable], kind="stable")[:_MAX_KEYS]]
     keys = keys[commonest_first].astype(np.int64)
     counts = counts[commonest_first]
 

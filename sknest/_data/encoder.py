@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.columns.base import FEWEST_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns
 from sknest._data.columns.categories import NO_REPEATS, Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.columns.levels import Codebook, Level, as_level
@@ -16,7 +16,7 @@ from sknest._data.columns.numbers import Numbers
 from sknest._data.derived import DerivedCodes
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
-from sknest._data.table import MOST_CELLS_AT_ONCE, Index, Table
+from sknest._data.table import MAX_CELLS_AT_ONCE, Index, Table
 from sknest._utils.rules import require
 from sknest._utils.warn import already_warned, warn
 
@@ -146,7 +146,7 @@ class Encoder:
         """Warn of any column of a later table that seems not to mean what it did in training."""
         self.parse(table)
         n_rows, n_columns = table.shape
-        n_reviewed = max(FEWEST_TO_JUDGE, min(_REVIEWED_ROWS, MOST_CELLS_AT_ONCE // n_columns))
+        n_reviewed = max(MIN_TO_JUDGE, min(_REVIEWED_ROWS, MAX_CELLS_AT_ONCE // n_columns))
         rows: Index = slice(None)
         if n_rows > n_reviewed:
             rows = np.random.default_rng(0).integers(n_rows, size=n_reviewed)

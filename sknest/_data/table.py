@@ -22,7 +22,7 @@ from sknest._data.cells import (
 )
 
 Index = np.ndarray | slice
-MOST_CELLS_AT_ONCE = 2**18  # A larger table is converted a chunk of rows at a time.
+MAX_CELLS_AT_ONCE = 2**18  # A larger table is converted a chunk of rows at a time.
 
 _BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}
 
@@ -105,7 +105,7 @@ class Table:
 
     def split_rows(self, rows: Index) -> Iterator[Index]:
         """Yield some rows a chunk at a time, so that no temporary has the size of the table."""
-        size = max(1, MOST_CELLS_AT_ONCE // self.shape[1])
+        size = max(1, MAX_CELLS_AT_ONCE // self.shape[1])
         if self.shape[0] <= size:
             yield rows
             return
@@ -207,7 +207,7 @@ class Table:
         key = columns.tobytes()
         if key not in self._whole_blocks:
             is_whole = isinstance(rows, slice) and rows == slice(None)
-            if not is_whole or self.shape[0] * self.shape[1] > MOST_CELLS_AT_ONCE:
+            if not is_whole or self.shape[0] * self.shape[1] > MAX_CELLS_AT_ONCE:
                 return self._gather(rows, columns)
             self._whole_blocks[key] = self._gather(rows, columns)
         return self._whole_blocks[key][rows].copy()

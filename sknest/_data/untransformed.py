@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import ks_2samp
 
-from sknest._data.columns.base import FEWEST_TO_JUDGE
+from sknest._data.columns.base import MIN_TO_JUDGE
 from sknest._data.columns.numbers import Numbers
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
@@ -20,10 +20,10 @@ _ADVICE = (
     "X_val must have been transformed as X was. A Pipeline does that only if it has "
     'transform_input=["X_val"], which needs sklearn.set_config(enable_metadata_routing=True).'
 )
-_MOST_ROWS = 1000  # Of each table, to compare.
-_FEWEST_VALIDATION_ROWS = 5
+_MAX_ROWS = 1000  # Of each table, to compare.
+_MIN_VALIDATION_ROWS = 5
 _WRITTEN_DIGITS = 5  # A measurement seldom has more, and the result of a computation seldom fewer.
-_LEAST_WIDTH_RATIO = 5  # A `relative_width` above this is a sign of another unit.
+_MIN_WIDTH_RATIO = 5  # A `relative_width` above this is a sign of another unit.
 
 
 class _ColumnComparison(NamedTuple):
@@ -35,7 +35,7 @@ class _ColumnComparison(NamedTuple):
 
     @property
     def has_enough_values(self) -> bool:
-        if len(self.train) < FEWEST_TO_JUDGE or len(self.valid) < _FEWEST_VALIDATION_ROWS:
+        if len(self.train) < MIN_TO_JUDGE or len(self.valid) < _MIN_VALIDATION_ROWS:
             return False
         return bool(np.ptp(self.train) > 0)
 
@@ -69,7 +69,7 @@ class _ColumnComparison(NamedTuple):
     def has_another_unit(self) -> bool:
         # Growth does not set the values apart, as a later period begins near where training ended.
         is_apart = self.spans_outside(self.valid).min() > 1
-        if is_apart and self.relative_width > _LEAST_WIDTH_RATIO:
+        if is_apart and self.relative_width > _MIN_WIDTH_RATIO:
             return True
         return self.is_far and self.is_computed_in_x_alone
 
@@ -139,7 +139,7 @@ def _without_gaps(values: np.ndarray) -> np.ndarray:
 
 def _random_rows(sample: Sample) -> np.ndarray:
     rows = sample.table.row_numbers(sample.rows)
-    return np.random.default_rng(0).choice(rows, min(len(rows), _MOST_ROWS), replace=False)
+    return np.random.default_rng(0).choice(rows, min(len(rows), _MAX_ROWS), replace=False)
 
 
 def _nonzero_entries(group: Numbers, sample: Sample) -> np.ndarray:

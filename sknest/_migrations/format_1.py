@@ -15,7 +15,7 @@ _NORM_EPSILON = 1e-5
 _GRID_RADIUS = 4.0
 _GRID_MOST_SPANS = 32
 
-_MOST_LEVELS_IF_COMPLETE = 32  # A longer list of levels may have left out rare ones.
+_MAX_LEVELS_IF_COMPLETE = 32  # A longer list of levels may have left out rare ones.
 
 
 def upgrade(state: State) -> State:
@@ -160,7 +160,7 @@ def _upgrade_encoder(old: State) -> State:
     }
     # The share of training values that had a known level was not kept, so it is a guess.
     known_shares = [
-        1.0 if len(levels) <= _MOST_LEVELS_IF_COMPLETE else 0.5 for levels in old["levels"]
+        1.0 if len(levels) <= _MAX_LEVELS_IF_COMPLETE else 0.5 for levels in old["levels"]
     ]
     categories = {
         "kind": "categories",

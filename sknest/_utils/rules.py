@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_MOST_QUANTILES = 1000
+_MAX_QUANTILES = 1000
 
 
 class Rule(NamedTuple):
@@ -61,7 +61,7 @@ def _are_quantiles(values: Any) -> bool:
         return False
     if not all(map(FRACTION.accepts, values)):
         return False
-    return 0 < len(values) <= _MOST_QUANTILES and len(set(values)) == len(values)
+    return 0 < len(values) <= _MAX_QUANTILES and len(set(values)) == len(values)
 
 
 AUTO = one_of("auto")
@@ -78,7 +78,7 @@ FRACTION = number("strictly between 0 and 1", lambda value: 0 < value < 1)
 DROPOUT = number("of at least 0 and below 1", lambda value: 0 <= value < 1)
 POWER = number("from 1 to 5", lambda value: 1 <= value <= 5)  # Of the Tweedie loss.
 QUANTILES = FRACTION | Rule(
-    f"a sequence of up to {_MOST_QUANTILES} such numbers, all different", _are_quantiles
+    f"a sequence of up to {_MAX_QUANTILES} such numbers, all different", _are_quantiles
 )
 DEVICE = Rule("a device", lambda value: isinstance(value, str) or is_torch_device(value))
 

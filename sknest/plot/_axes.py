@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_PANELS_IN_A_ROW = 4
+_MAX_PANELS_IN_A_ROW = 4
 
 
 def one_panel(ax: Any, size: tuple[float, float] | None = None) -> Any:
@@ -33,7 +33,7 @@ def panels(ax: Any, count: int) -> np.ndarray:
         return np.array([one_panel(panel) for panel in axes])
     if count == 1:
         return np.array([one_panel(ax)])
-    n_rows = math.ceil(count / _MOST_PANELS_IN_A_ROW)
+    n_rows = math.ceil(count / _MAX_PANELS_IN_A_ROW)
     n_columns = math.ceil(count / n_rows)
     whole = one_panel(ax, size=(3 * n_columns, 0.3 + 2.4 * n_rows))
     if whole.get_subplotspec() is None:

@@ -37,7 +37,7 @@ def test_a_pair_has_a_code_of_its_own_if_training_saw_it_in_three_rows(seed):
 def test_pairs_are_limited_to_the_largest_columns_and_the_commonest_keys(monkeypatch):
     pairs = choose_pairs(2, tuple(range(40, 50)))
     assert (len(pairs), min(pairs)) == (28, (4, 5, 43))
-    monkeypatch.setattr(derived, "_MOST_KEYS", 2)
+    monkeypatch.setattr(derived, "_MAX_KEYS", 2)
     X = np.array([[1.0, 1], [2, 2], [3, 1]])
     coder = DerivedCodes().with_pairs(X.repeat([3, 4, 5], axis=0), [(0, 1, 2)])
     assert coder.append(np, X)[:, 2].tolist() == [0, 1, 2]

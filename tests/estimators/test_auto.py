@@ -65,4 +65,5 @@ def test_a_model_goes_on_training_when_the_network_rules_rules_have_changed(monk
     changed = {"hidden_layer_sizes": (5,), "feature_channels": 1}
     monkeypatch.setattr(auto, "_network_rules", lambda *args: rules(*args) | changed)
     size = model.n_parameters_
+    assert NestNetRegressor(max_iter=1).fit(X, y).n_parameters_ < size
     assert (model.partial_fit(X, y).n_iter_, model.n_parameters_) == (2, size)

@@ -9,7 +9,7 @@ from sknest._data.table import Index, Table
 
 N_RAMPS = 192  # The intervals between the quantiles that are kept. Members take knots from these.
 QUANTILE_LEVELS = np.arange(N_RAMPS + 1) / N_RAMPS
-FEWEST_TO_JUDGE = 20  # Fewer rows or values than this may be odd by chance, and draw no warning.
+MIN_TO_JUDGE = 20  # Fewer rows or values than this may be odd by chance, and draw no warning.
 FEW_VALUES = 32  # A column with at most this many distinct values loses little by being levels.
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sknest._data.columns.base import FEW_VALUES, FEWEST_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import FEW_VALUES, MIN_TO_JUDGE, ColumnContext, Columns
 from sknest._data.columns.level_counts import count_levels
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.old_codebooks import Format1Codebook, Format2Codebook
@@ -20,8 +20,8 @@ MAX_LEVELS = 2**20
 NO_REPEATS = "its values do not repeat"  # The reason for leaving out an identifier.
 
 # A stream may bring a level only once in each call, so there one row is enough for a new level.
-_LEAST_KNOWN_SHARE = 0.01  # Below this, the column is an identifier, and a level needs two rows.
-_MOST_LEVELS_FROM_ONE_ROW = 2**16  # In a column with more levels, it needs two rows as well.
+_MIN_KNOWN_SHARE = 0.01  # Below this, the column is an identifier, and a level needs two rows.
+_MAX_LEVELS_FROM_ONE_ROW = 2**16  # In a column with more levels, it needs two rows as well.
 _KNOWN_SHARE_ROWS = 100  # In a later call, the known share so far counts as this many rows.
 _CODEBOOKS = {1: Format1Codebook, 2: Format2Codebook, 3: Codebook}  # By `Categories.matching`.
 
@@ -125,8 +125,8 @@ class Categories(Columns):
         n_known = self.known_shares[index] * _KNOWN_SHARE_ROWS + n_rows - n_single_rows
         known_share = n_known / (_KNOWN_SHARE_ROWS + n_rows)
         most_levels = FEW_VALUES
-        if context.more_to_come and known_share >= _LEAST_KNOWN_SHARE:
-            most_levels = _MOST_LEVELS_FROM_ONE_ROW
+        if context.more_to_come and known_share >= _MIN_KNOWN_SHARE:
+            most_levels = _MAX_LEVELS_FROM_ONE_ROW
         least_rows = 1 if len(levels) + len(unknown) <= most_levels else 2
         new_levels = _choose_levels(context, j, unknown, least_rows)
         _check_count(context.table, j, len(levels) + len(new_levels))
@@ -186,11 +186,11 @@ class Categories(Columns):
 
     def review(self, table: Table, rows: Index) -> None:
         n_rows = table.shape[0]
-        if n_rows < FEWEST_TO_JUDGE:
+        if n_rows < MIN_TO_JUDGE:
             return
         for index, j in enumerate(self.positions.tolist()):
             known_share = self.known_shares[index]
-            if n_rows * known_share < FEWEST_TO_JUDGE / 2:
+            if n_rows * known_share < MIN_TO_JUDGE / 2:
                 continue
             is_unknown = self._codes(table, j, rows) == 0
             # A column with many rare levels always has some unknown ones, so it needs a larger

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from sknest._data.cells import is_missing
-from sknest._data.columns.base import FEWEST_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns
 from sknest._data.row_hashes import row_ids
 from sknest._utils.warn import warn
 
@@ -22,11 +22,11 @@ _ENTITY_ID = re.compile(r".+ id")  # An order has one row, but a store has many.
 # What ColumnTransformer, a join and read_csv add to a name.
 _AFFIXES = re.compile(r"^[^_].*?__(?!$)|(_x|_y|_left|_right|\.\d+)$")
 
-_FEWEST_VALUES = 5
-_MOST_JOINED_ROWS = 10  # That a join makes of a typical row.
-_MOST_COMPARED_COLUMNS = 32  # When rows are compared, to save time.
+_MIN_VALUES = 5
+_MAX_JOINED_ROWS = 10  # That a join makes of a typical row.
+_MAX_COMPARED_COLUMNS = 32  # When rows are compared, to save time.
 _SIGNIFICANCE = 1e-3
-_FEWEST_EXPECTED_REPEATS = 5  # For a lack of repeats to be evidence.
+_MIN_EXPECTED_REPEATS = 5  # For a lack of repeats to be evidence.
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ def row_ids_apart_from(context: ColumnContext, j: int) -> np.ndarray:
     for other in range(context.table.shape[1]):
         if other != j and not _is_unique_counter(context, other):
             columns.append(other)
-        if len(columns) == _MOST_COMPARED_COLUMNS:
+        if len(columns) == _MAX_COMPARED_COLUMNS:
             break
     fingerprints = np.empty((len(context.y), len(columns)))
     for index, other in enumerate(columns):
@@ -123,8 +123,8 @@ def _is_counter(context: ColumnContext, j: int) -> bool:
     else:
         least_distinct_share = 0.9
     n_distinct = len(np.unique(present))
-    if n_distinct < max(_FEWEST_VALUES, least_distinct_share * len(values)):
-        return n_distinct >= FEWEST_TO_JUDGE and _repeats_with_its_target(context, j, values)
+    if n_distinct < max(_MIN_VALUES, least_distinct_share * len(values)):
+        return n_distinct >= MIN_TO_JUDGE and _repeats_with_its_target(context, j, values)
     if pattern is _ENTITY_ID and context.may_grow:
         return _will_not_repeat(context, j, values)
     return True
@@ -146,7 +146,7 @@ def _repeats_with_its_target(context: ColumnContext, j: int, values: np.ndarray)
     other_cells = row_ids_apart_from(context, j)
     if (other_cells == other_cells[originals]).all():  # They are copies.
         return True
-    if np.median(counts) > _MOST_JOINED_ROWS:
+    if np.median(counts) > _MAX_JOINED_ROWS:
         return False
     _warn_of_ignoring(
         context, j, "its rows share their target wherever it repeats, as after a join"
@@ -160,7 +160,7 @@ def _will_not_repeat(context: ColumnContext, j: int, values: np.ndarray) -> bool
     The values of a real feature, such as store_id, may also differ in a few rows.
     """
     expected_repeats = len(values) ** 2 / (2 * np.ptp(values))  # Among random draws from its range.
-    if expected_repeats < _FEWEST_EXPECTED_REPEATS:
+    if expected_repeats < _MIN_EXPECTED_REPEATS:
         return False
     # A warm start may go on from one row for each store. A counter harms only a sorted table.
     if not context.more_to_come and not _sorts_the_targets(values, context.y):

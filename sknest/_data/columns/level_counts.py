@@ -18,8 +18,8 @@ from sknest._data.columns.levels import Level, as_level, has_whole_numbers_only,
 from sknest._data.columns.outcomes import as_outcomes
 
 _SIGNIFICANCE = 1e-3
-_FEWEST_ROWS = 3  # Of each of two spellings, for them to be compared.
-_FEWEST_PAIRS = 4  # Of spellings, for them to be evidence about the whole column.
+_MIN_ROWS = 3  # Of each of two spellings, for them to be compared.
+_MIN_PAIRS = 4  # Of spellings, for them to be evidence about the whole column.
 
 
 class LevelCounts(NamedTuple):
@@ -104,7 +104,7 @@ def _differing_variants(
     together = _log_likelihood(n_high[variant] + n_high[main], n_rows[variant] + n_rows[main])
     statistics = 2 * (apart - together)  # Of shape (n_variants, n_outcomes).
 
-    is_comparable = np.minimum(n_rows[variant], n_rows[main])[:, 0] >= _FEWEST_ROWS
+    is_comparable = np.minimum(n_rows[variant], n_rows[main])[:, 0] >= _MIN_ROWS
     if _differ_throughout(statistics[is_comparable]):
         return set(variants)
     differs = statistics.max(axis=1) > special.chdtri(1, _SIGNIFICANCE / len(outcomes))
@@ -128,6 +128,6 @@ def _differ_throughout(statistics: np.ndarray) -> bool:
     By chance a statistic averages 1, or up to 1.5 on a few rows. It is capped, so that one pair
     such as "us" and "US" does not decide for the others.
     """
-    if len(statistics) < _FEWEST_PAIRS:
+    if len(statistics) < _MIN_PAIRS:
         return False
     return statistics.clip(max=6).mean(axis=0).max() > 1.5 + 6 / np.sqrt(len(statistics))

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sknest._data import statistics as stats
 from sknest._data.columns import extents
-from sknest._data.columns.base import FEWEST_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns
 from sknest._data.columns.summaries import Summaries, sparse_rows, summarize
 from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
@@ -24,7 +24,7 @@ LINEAR_RANGE = 3.0
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
 _LARGEST_LOGARITHM = math.log(1e300)  # Scaling can overflow, so the compression stops here.
-_MOST_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
+_MAX_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
 
 
 @dataclass(frozen=True, eq=False)
@@ -200,7 +200,7 @@ class Numbers(Columns):
     def review(self, table: Table, rows: Index) -> None:
         if table.matrix is None and not self.takes_dates:
             self._warn_of_new_dates(table)
-        if table.shape[0] >= FEWEST_TO_JUDGE and not table.is_sparse:
+        if table.shape[0] >= MIN_TO_JUDGE and not table.is_sparse:
             self._warn_of_new_gaps(table, rows)
 
     def _warn_of_new_dates(self, table: Table) -> None:
@@ -229,7 +229,7 @@ class Numbers(Columns):
             return
         effect = "levels off there" if self.clip_range.size else "can only guess there"
         worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        for index in worst_first[:_MOST_WARNINGS]:
+        for index in worst_first[:_MAX_WARNINGS]:
             warn(
                 f"{table.label(self.positions[index])} is far outside its training range, "
                 f"{self._format_range(index)}, in {counts[index]:,} of {table.shape[0]:,} rows. "
@@ -237,7 +237,7 @@ class Numbers(Columns):
                 "that marks a gap, replace it with NaN. If not, check its unit, or fit on such "
                 "rows."
             )
-        others = self.positions[worst_first[_MOST_WARNINGS:]]
+        others = self.positions[worst_first[_MAX_WARNINGS:]]
         if len(others):
             labels = textwrap.shorten(", ".join(map(table.label, others)), 500)
             warn(f"Further columns are far outside their training range: {labels}")
@@ -261,9 +261,9 @@ class Numbers(Columns):
         """Warn of a value over four spans away. An ordered stream moves on by less at a time."""
         low, high = extents.one_span_wider(self._usual_range)
         new_low, new_high = new_extents
-        for index in np.flatnonzero((new_low < low) | (new_high > high))[:_MOST_WARNINGS]:
+        for index in np.flatnonzero((new_low < low) | (new_high > high))[:_MAX_WARNINGS]:
             has_knots = index < len(self.quantiles)
-            if not has_knots or len(set(self.quantiles[index])) < FEWEST_TO_JUDGE:
+            if not has_knots or len(set(self.quantiles[index])) < MIN_TO_JUDGE:
                 continue  # The first call had too few values to show the range.
             value = new_low[index] if new_low[index] < low[index] else new_high[index]
             warn(

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import rankdata
 
-_MOST_OUTCOMES = 10
+_MAX_OUTCOMES = 10
 
 
 def as_outcomes(y: np.ndarray, classifies: bool) -> np.ndarray:
@@ -14,8 +14,8 @@ def as_outcomes(y: np.ndarray, classifies: bool) -> np.ndarray:
     """
     if classifies and y.ndim == 1:
         _, class_ids, counts = np.unique(y, return_inverse=True, return_counts=True)
-        n_outcomes = 1 if len(counts) == 2 else _MOST_OUTCOMES  # One of two implies the other.
+        n_outcomes = 1 if len(counts) == 2 else _MAX_OUTCOMES  # One of two implies the other.
         commonest = np.argsort(-counts, kind="stable")[:n_outcomes]
         return np.equal.outer(class_ids, commonest).astype(np.float64)
-    targets = y.reshape(len(y), -1)[:, :_MOST_OUTCOMES]
+    targets = y.reshape(len(y), -1)[:, :_MAX_OUTCOMES]
     return rankdata(targets.astype(np.float64), axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 from sknest._data.cells import is_blank, is_gap_mark
 from sknest._data.columns.base import FEW_VALUES, ColumnContext
 
-MOST_STRAYS = 0.1
+MAX_STRAYS = 0.1
 """The share of a column's cells that may be unreadable, beside those that mark a gap."""
 
 _SAMPLE_ROWS = 2000
@@ -73,7 +73,7 @@ class CellCounts:
         stray_counts = sorted(self.counts[cell] for cell in strays)
         if len(self.counts) - len(strays) > FEW_VALUES:
             stray_counts = stray_counts[:-1]
-        return sum(stray_counts) <= MOST_STRAYS * self.counts.total()
+        return sum(stray_counts) <= MAX_STRAYS * self.counts.total()
 
     def are_mostly_single(self, cells: Collection[Any]) -> bool:
         """Tell whether most of the rows that hold these cells share their value with no other."""

@@ -8,7 +8,7 @@ from sknest._data.columns.counters import row_ids_apart_from
 from sknest._data.columns.outcomes import as_outcomes
 
 _SIGNIFICANCE = 1e-3
-_LEAST_SHARE = 0.2  # Of the variance that the values explain, this much must follow no trend.
+_MIN_SHARE = 0.2  # Of the variance that the values explain, this much must follow no trend.
 
 
 def has_level_effects(context: ColumnContext, j: int, values: np.ndarray) -> bool:
@@ -36,7 +36,7 @@ def has_level_effects(context: ColumnContext, j: int, values: np.ndarray) -> boo
 
     level_variance = (variance_between - variance_within) / (2 * step_weights.mean())
     explained_variance = outcomes.var(axis=0).sum() - variance_within
-    return bool(is_significant and level_variance > _LEAST_SHARE * explained_variance)
+    return bool(is_significant and level_variance > _MIN_SHARE * explained_variance)
 
 
 def _distinct_rows(context: ColumnContext, j: int, values: np.ndarray) -> np.ndarray:

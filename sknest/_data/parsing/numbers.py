@@ -12,7 +12,7 @@ from babel.numbers import NumberFormatError, list_currencies, parse_decimal
 
 from sknest._data.cells import NUMBERS, short_repr
 from sknest._data.columns.base import FEW_VALUES
-from sknest._data.parsing.cell_counts import MOST_STRAYS, CellCounts, UnreadableError
+from sknest._data.parsing.cell_counts import MAX_STRAYS, CellCounts, UnreadableError
 from sknest._data.parsing.codes import are_codes, check_targets
 from sknest._data.parsing.notation import Notation
 from sknest._utils.warn import warn
@@ -222,7 +222,7 @@ def _check_strays(
         return
     examples = f"such as {short_repr(number)} and {short_repr(strays[0])}"
     n_in_few_units = sum(count for _, count in unit_counts.most_common(4))
-    if n_in_few_units / column.counts.total() >= 1 - MOST_STRAYS:
+    if n_in_few_units / column.counts.total() >= 1 - MAX_STRAYS:
         cause = "in several units" if len(unit_counts) > 1 else "whose points and commas disagree"
         raise UnreadableError(f"holds numbers {cause}, {examples}. Write them all in one way")
     n_numbers = len(column.counts) - len(strays)

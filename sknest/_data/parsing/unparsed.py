@@ -2,7 +2,7 @@
 
 import re
 
-from sknest._data.columns.base import FEWEST_TO_JUDGE
+from sknest._data.columns.base import MIN_TO_JUDGE
 from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.table import Table
 from sknest._utils.warn import warn
@@ -30,7 +30,7 @@ def check_free_text(column: CellCounts) -> None:
     texts = column.texts
     n_words = sum(len(text.split()) for text in texts)
     least_words = 6 if column.repeats else 3  # Texts that repeat may be the long names of levels.
-    if len(texts) > FEWEST_TO_JUDGE and n_words >= least_words * len(texts):
+    if len(texts) > MIN_TO_JUDGE and n_words >= least_words * len(texts):
         raise UnreadableError(
             f"holds free text, such as {texts[0][:60]!r}, whose words this model does not read. "
             "Encode it first, as skrub's StringEncoder does, or drop it"
