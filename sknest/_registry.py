@@ -40,6 +40,8 @@ from sknest._utils.records import (
 from sknest._utils.rules import (
     BOOLEAN,
     COUNT,
+    FRACTION,
+    NONE,
     POSITIVE,
     POWER,
     QUANTILES,
@@ -125,7 +127,9 @@ LOSSES = {  # The key of a loss for quantities is the value of the regressor's `
     "gamma": Record(losses.Gamma),
     "tweedie": Record(losses.Tweedie, power=POWER),
     "quantile": Record(losses.Quantile, quantile=QUANTILES),
-    "function": Record(FunctionLoss, unit=POSITIVE, function=NOT_STORED),
+    "function": Record(
+        FunctionLoss, slopes=Many(POSITIVE), like_quantile=FRACTION | NONE, function=NOT_STORED
+    ),
 }
 
 SOLVERS: dict[str, type[Solver]] = {

@@ -102,12 +102,14 @@ def test_no_two_classes_share_a_name():
     assert [name for name, count in counts.items() if count > 1] == []
 
 
-def test_each_folder_of_tests_mirrors_a_package():
+def test_the_folders_of_tests_mirror_the_packages():
     packages = {module.replace("._", ".").removeprefix("sknest.") for module in TREES}
     folders = {
         path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/*/**/test_*.py")
     }
     assert {".".join(folder.parts) for folder in folders} - packages == {"benchmarks"}
+    top_level = {path.parent.name.lstrip("_") for path in ROOT.glob("sknest/*/__init__.py")}
+    assert top_level <= {folder.parts[0] for folder in folders}
 
 
 def test_every_library_that_is_imported_is_declared():

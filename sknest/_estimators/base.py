@@ -52,8 +52,12 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
     def _learn_targets(self, sample: Sample, classes: Any) -> Targets:
         raise NotImplementedError
 
-    def _renew_loss(self, store: MemberStore, sample: Sample | None) -> None:
+    def _renew_loss(self, store: MemberStore, sample: Sample) -> None:
         """Give the members of a later call any part of their loss that is not stored."""
+
+    def _loss_needs_rows(self) -> bool:
+        """Tell whether `_renew_loss` has anything to do."""
+        return False
 
     def _weigh(self, y: np.ndarray, weight: np.ndarray, reference: Sample | None) -> np.ndarray:
         """Adjust the weights of rows with targets ``y``, given the training rows if they differ."""
@@ -115,8 +119,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             if is_warm and steps.can_continue(self._store.committed, sample):
                 store = self._store
                 store.begin_training(rollback)
-                plan = auto.plan_more_training(params, store.model, one_pass=False)
                 self._renew_loss(store, sample)
+                plan = auto.plan_more_training(params, store.model, one_pass=False)
                 steps.extend(store, sample, more_to_come=False)
                 store.encoder.review(sample.table)
             else:
@@ -155,21 +159,23 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         with self._all_or_nothing() as rollback, explaining_shortage():
             is_first_call = not self.__sklearn_is_fitted__()
 
-            # Read. Of data in blocks, only a first call needs rows at once, for its encoding.
+            # Read. Of data in blocks, a sample is drawn only if something is to be learned from it.
             blocks = None
+            sample = None
             names = None
             if y is None or not needs_streaming(X):
                 sample = self._read(X, y, sample_weight, reset=is_first_call)
                 names = sample.table.names
             else:
                 blocks = RowBlocks(X, y, sample_weight)
-                if is_first_call:
-                    read_first = partial(self._read, reset=True, may_be_empty=True)
-                    sample = steps.sample_blocks(blocks, read_first, bool(self.verbose))
+                if is_first_call or self._loss_needs_rows():
+                    read = partial(self._read, reset=is_first_call, may_be_empty=True)
+                    sample = steps.sample_blocks(blocks, read, bool(self.verbose))
             params = self._params_for(names)
 
             # Encode and plan.
             if is_first_call:
+                assert sample is not None
                 steps.check_device(self.device, self.n_jobs)
                 targets = self._learn_targets(sample, classes)
                 n_rows = len(sample.y) if blocks is None else blocks.n_rows
@@ -179,22 +185,24 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 plan = auto.plan_new_model(params, ensemble)
                 store = steps.build_members(ensemble, plan, sample, subsample)
                 store.begin_training(rollback)
+                del subsample
             else:
                 store = self._store
                 store.begin_training(rollback)
+                if sample is not None:
+                    self._renew_loss(store, sample)
                 plan = auto.plan_more_training(params, store.model, one_pass=True)
-                self._renew_loss(store, sample if blocks is None else None)
 
             # Train and calibrate.
             options = self._run_options(store)
             if blocks is None:
+                assert sample is not None
                 if not is_first_call:
                     steps.extend(store, sample, more_to_come=True)
                     store.encoder.review(sample.table)
                 model = steps.train_one_pass(store, plan, sample, options)
             else:
-                if is_first_call:
-                    del sample, subsample  # They would stay in memory beside each block.
+                del sample  # It would stay in memory beside each block.
                 read_block = partial(self._read, may_be_empty=True)
                 model = steps.train_on_blocks(store, plan, blocks, read_block, options)
 

@@ -228,16 +228,17 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         options = {field.name: params[field.name] for field in fields(kind) if field.name in params}
         return Values.learn(sample.y, sample.weight, kind(**options))
 
-    def _renew_loss(self, store: MemberStore, sample: Sample | None) -> None:
-        if not callable(self.loss):
-            return
+    def _loss_needs_rows(self) -> bool:
+        return isinstance(self._store.committed.ensemble.targets.loss, FunctionLoss)
+
+    def _renew_loss(self, store: MemberStore, sample: Sample) -> None:
         targets = store.ensemble.targets
+        if not isinstance(targets.loss, FunctionLoss):
+            return
+        if not callable(self.loss):
+            raise ValueError(f"{function_loss.NO_FUNCTION} Got loss={self.loss!r}.")
         assert isinstance(targets, Values)
-        assert isinstance(targets.loss, FunctionLoss)
-        loss = targets.loss.with_function(self.loss, targets)
-        if sample is not None:
-            loss.check_function(targets.encode(sample.y), sample.weight)
-        store.replace_loss(loss)
+        store.replace_loss(targets.loss.with_function(self.loss, targets, sample.y, sample.weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

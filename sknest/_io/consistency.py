@@ -4,6 +4,7 @@ import numpy as np
 
 from sknest._intervals.residual_model import FIRST_COLUMN_FEATURE
 from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.base import Weights
 from sknest._model.vote import Vote
 from sknest._registry import make_solver
@@ -21,6 +22,9 @@ def check_model(model: TrainedModel, n_features: int) -> None:
     ensemble = model.ensemble
     require(ensemble.encoder.groups and ensemble.members, "there are no columns, or no members")
     _check_columns(ensemble, n_features)
+    loss = ensemble.targets.loss
+    if isinstance(loss, FunctionLoss):
+        require(len(loss.slopes) == ensemble.targets.n_outputs, "a target has no slope")
     for member in ensemble.members:
         _check_member(member, ensemble)
     require(

@@ -10,15 +10,20 @@ import numpy as np
 from joblib import wrap_non_picklable_objects
 
 from sknest._data import statistics as stats
-from sknest._model.losses import Loss
+from sknest._model.losses import AbsoluteError, Loss, SquaredError
 from sknest._model.targets import Values
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _MAX_PROBE_ROWS = 100_000
-_MAX_UNCENTRED_SPREADS = 16
+_MAX_UNCENTRED_SPREADS = 2
+_MAX_SLOPE_DRIFT = 100  # If a later call's slope differs by more, it has another function.
 _EXAMPLE = "as in `lambda prediction, y: (prediction - y) ** 2`"
+NO_FUNCTION = (
+    "This model was trained with a function as its loss, which a stored model does not hold. To "
+    "train it further, give the function to the estimator with set_params(loss=your_function)."
+)
 
 
 class UserFunction:
@@ -72,38 +77,55 @@ class UserFunction:
 
 @dataclass(frozen=True)
 class FunctionLoss(Loss):
-    """Training sees the function over its typical slope, so that y's units do not matter.
+    """Training sees each target's losses over their typical slope, so that units do not matter.
 
     The function is not stored. Each call to ``fit`` or ``partial_fit`` supplies it again.
     """
 
-    unit: float
+    slopes: tuple[float, ...] = field(repr=False)  # One for each target.
+    like_quantile: float | None = field(repr=False)  # The one it resembles, if it ignores outliers.
     function: UserFunction | None = field(default=None, compare=False, repr=False)
 
     has_natural_zero = False
+    clips_far_targets = False  # The function may look for a placeholder, such as -999999.
+
+    @property
+    def quantile_level(self) -> float | None:
+        return self.like_quantile
 
     def value(self, outputs: Tensor, y: Tensor) -> Tensor:
+        import torch
+
         if self.function is None:
-            raise ValueError(
-                "A stored model does not hold the function that was its loss. Give it to the "
-                "estimator with set_params(loss=function), and train through fit or partial_fit."
-            )
-        return self.function(outputs, y) / self.unit
+            raise ValueError(NO_FUNCTION)
+        columns = self.function(outputs, y).unbind(dim=1)
+        scaled = [losses / slope for losses, slope in zip(columns, self.slopes, strict=True)]
+        return torch.stack(scaled, dim=1)
 
     def in_reported_units(self, mean_value: float) -> float:
-        return mean_value * self.unit
+        return mean_value * self.slopes[0] if len(self.slopes) == 1 else mean_value
 
     def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
         assert self.function is not None
         return _best_constant(self.function, y, weight)[0]
 
-    def check_function(self, y: np.ndarray, weight: np.ndarray) -> None:
-        """Raise ValueError unless the function can be trained on with this encoded y."""
+    def with_spread(self, spread: np.ndarray) -> tuple[Self, np.ndarray]:
         assert self.function is not None
-        _typical_slope(self.function, y, weight)
+        spread = _nearest_power_of_two(spread)
+        # Only a function that resembles a quantile is rescaled, and its slope grows as the spread.
+        slopes = np.array(self.slopes) * np.ravel(spread / self.function.spread)
+        function = UserFunction(self.function.function, self.function.centre, spread)
+        return replace(self, slopes=tuple(slopes.tolist()), function=function), spread
 
-    def with_function(self, function: Callable[..., Any], targets: Values) -> Self:
-        return replace(self, function=UserFunction(function, targets.centre, targets.spread))
+    def with_function(
+        self, function: Callable[..., Any], targets: Values, y: np.ndarray, weight: np.ndarray
+    ) -> Self:
+        """Take the function of a later call, which may be another one, and check it on this y."""
+        scaled = UserFunction(function, targets.centre, targets.spread)
+        new_slopes = _typical_slopes(scaled, targets.encode(y), weight)
+        has_drifted = np.abs(np.log(new_slopes / self.slopes)) > np.log(_MAX_SLOPE_DRIFT)
+        slopes = np.where(has_drifted, new_slopes, self.slopes)
+        return replace(self, slopes=tuple(slopes.tolist()), function=scaled)
 
 
 def learn_targets(function: Callable[..., Any], y: np.ndarray, weight: np.ndarray) -> Values:
@@ -120,27 +142,31 @@ def learn_targets(function: Callable[..., Any], y: np.ndarray, weight: np.ndarra
     centre = np.reshape([centre for centre, _ in scalings], row_shape)
     spread = np.reshape([spread for _, spread in scalings], row_shape)
     scaled = UserFunction(function, centre, spread)
-    unit = _typical_slope(scaled, (columns - centre.ravel()) / spread.ravel(), weight)
-    return Values(FunctionLoss(unit, scaled), centre, spread)
+    encoded = (columns - centre.ravel()) / spread.ravel()
+
+    slopes = _typical_slopes(scaled, encoded, weight)
+    like_quantile = _implied_quantile(scaled, encoded, weight) if prefers_median.any() else None
+    return Values(FunctionLoss(tuple(slopes.tolist()), like_quantile, scaled), centre, spread)
 
 
 def _scaling(values: np.ndarray, weight: np.ndarray, is_robust: bool) -> tuple[float, float]:
-    """Return a centre and a spread that keep the sign and the relative precision of each value.
+    """Return a centre and a spread with which zeros and small values come back as they were.
 
-    The function gets y back from float32, and may divide by it or compare it with zero. So a
-    target is centred only if it lies far from zero, and its spread is a power of two.
+    The function gets y back from float32, and may divide by it or compare it with zero. So the
+    spread is a power of two, and the centre is a multiple of it, or 0 for a target near zero.
     """
     if stats.is_constant(values.min(), values.max()):
-        return values[0], 1.0
-    if is_robust:
-        centre, spread = stats.median_and_spread(values, weight)
-    else:
-        centre, spread = stats.mean_and_deviation(values, weight)
-    spread = 2.0 ** round(np.log2(spread))
+        return float(values[0]), 1.0
+    centre, spread = (AbsoluteError() if is_robust else SquaredError()).locate(values, weight)
+    spread = float(_nearest_power_of_two(spread))
     n_spreads = round(centre / spread)
     if abs(n_spreads) <= _MAX_UNCENTRED_SPREADS:
         return 0.0, spread
     return n_spreads * spread, spread
+
+
+def _nearest_power_of_two(values: Any) -> np.ndarray:
+    return np.asarray(np.exp2(np.round(np.log2(values))))
 
 
 def _best_constant(
@@ -159,29 +185,49 @@ def _best_constant(
     return np.where(prefers_median, medians, means), prefers_median
 
 
-def _typical_slope(function: UserFunction, y: np.ndarray, weight: np.ndarray) -> float:
-    """Return the mean size of the function's gradient near the start of training, on encoded y."""
+def _typical_slopes(function: UserFunction, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the usual size of each target's gradient, for an error of 1 in the encoded y."""
     start, _ = _best_constant(function, y, weight)
-    y, weight = _probe_rows(y, weight)
-    losses, _ = _losses_and_slopes(function, start, y)
+    y, _ = _probe_rows(y, weight)
+    losses, slopes_at_start = _losses_and_slopes(function, start, y)
     if not np.isfinite(losses).all():
         row, target = np.argwhere(~np.isfinite(losses))[0]
-        centre, spread = function.centre.ravel()[target], function.spread.ravel()[target]
+        centre = function.centre.ravel()[target]
+        spread = function.spread.ravel()[target]
         raise ValueError(
             f"loss must be finite, but is {losses[row, target]} for the prediction "
             f"{start[target] * spread + centre:g} and y={y[row, target] * spread + centre:g}. "
             "Guard its divisions and logarithms, as with `clamp`."
         )
-    # The gradient may vanish at the start, if y is constant. So look to either side too.
-    for offset in 0, 1, -1:
-        slopes = _losses_and_slopes(function, start + offset, y)[1]
-        sizes = np.nan_to_num(np.abs(slopes), nan=0, posinf=0)
-        if sizes.any():
-            return float(weight @ sizes.mean(axis=1))
-    raise ValueError(
-        "loss must have a gradient with respect to the prediction, but it has none. Write it with "
-        f"torch operations that are not flat, and without `detach`, {_EXAMPLE}."
-    )
+
+    slopes_beside_y = np.vstack([_losses_and_slopes(function, y + step, y)[1] for step in (-1, 1)])
+    typical = [
+        # A function with a wide tolerance may be flat beside y.
+        _median_size(beside_y) or _median_size(at_start)
+        for beside_y, at_start in zip(slopes_beside_y.T, slopes_at_start.T, strict=True)
+    ]
+    if not any(typical):
+        raise ValueError(
+            "loss must have a gradient with respect to the prediction, but it has none. Write it "
+            f"with torch operations that are not flat, and without `detach`, {_EXAMPLE}."
+        )
+    return np.array([slope or 1.0 for slope in typical])  # It may ignore one of several targets.
+
+
+def _implied_quantile(function: UserFunction, y: np.ndarray, weight: np.ndarray) -> float:
+    """Return the quantile whose loss has the function's ratio of slopes below and above y."""
+    y, _ = _probe_rows(y, weight)
+    below = _median_size(_losses_and_slopes(function, y - 1, y)[1])
+    above = _median_size(_losses_and_slopes(function, y + 1, y)[1])
+    if below == above:
+        return 0.5
+    return float(np.clip(below / (below + above), 0.01, 0.99))
+
+
+def _median_size(slopes: np.ndarray) -> float:
+    """Return the median size of the slopes that are finite and not zero, or else 0."""
+    sizes = np.abs(slopes[np.isfinite(slopes) & (slopes != 0)])
+    return float(np.median(sizes)) if len(sizes) else 0.0
 
 
 def _probe_rows(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -192,15 +238,15 @@ def _probe_rows(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _losses_and_slopes(
-    function: UserFunction, constant: np.ndarray, y: np.ndarray
+    function: UserFunction, predictions: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's loss at a constant prediction, and its derivative there."""
+    """Return each cell's loss and its derivative. One row of predictions stands for all."""
     import torch
 
     from sknest._model.isolation import ordinary_torch
 
     with ordinary_torch():
-        outputs = torch.tensor(np.tile(constant, (len(y), 1)), requires_grad=True)
+        outputs = torch.tensor(np.broadcast_to(predictions, y.shape).copy(), requires_grad=True)
         try:
             losses = function(outputs, torch.tensor(y))
         except RuntimeError as error:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,8 @@ class Loss:
     """Whether it refuses a negative y, and predicts none."""
     has_threshold: ClassVar[bool] = False
     """Whether training rounds its kink off, within a threshold that follows the residuals."""
+    clips_far_targets: ClassVar[bool] = True
+    """Whether, if it predicts a quantile, targets may be moved in from extremely far."""
     has_natural_zero: ClassVar[bool] = True
     """Whether its size is that of the errors, so that a share of it means something."""
 
@@ -70,6 +72,10 @@ class Loss:
         """Return one target's centre, which is its best constant prediction, and its scale."""
         mean, deviation = stats.mean_and_deviation(values, weight)
         return mean, _usable_scale(values, deviation)
+
+    def with_spread(self, spread: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return the loss for targets whose scale has been widened, and the scale to use."""
+        return self, spread
 
     def start(self, y: np.ndarray, weight: np.ndarray, n_outputs: int) -> np.ndarray:
         """Return the outputs to start at, given the encoded ``y``."""

@@ -124,7 +124,8 @@ class Values:
             widen_spread(spread, offsets, weight, level, get_inputs)
             for spread, offsets, level in outputs
         ]
-        return replace(self, spread=np.reshape(spreads, self.spread.shape))
+        loss, new_spread = self.loss.with_spread(np.reshape(spreads, self.spread.shape))
+        return replace(self, loss=loss, spread=new_spread)
 
     @property
     def n_outputs(self) -> int:
@@ -151,7 +152,7 @@ class Values:
         self.loss.check_y(y, name)
         with np.errstate(over="ignore"):
             scaled = self._offsets(y) / self.spread.ravel()
-        if self.loss.quantile_level is None:
+        if self.loss.quantile_level is None or not self.loss.clips_far_targets:
             return scaled
         # A quantile is moved only by which side a target is on. An outlier's full distance would
         # drown the other rows' losses in float32.

@@ -14,7 +14,7 @@ from sknest._model.settings import fold_indices
 from sknest._rows.encoded_data import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
-from sknest._training.epochs.scoring import ValidationScorer
+from sknest._training.epochs.scoring import ValidationScorer, warn_if_undefined
 from sknest._training.job import DeviceRequest, JobSpec, MemberResult, job_arguments, run_job
 from sknest._training.kernel_warmup import warm_up
 from sknest._training.members.store import MemberStore
@@ -81,6 +81,7 @@ def train_members(
     store.engine = "compiled" if all_compiled else "torch"
     kept = sorted(results) if store.is_new else list(range(len(store.nets)))
     store.nets[:] = [store.nets[index] for index in kept]
+    warn_if_undefined([scorers[index] for index in kept], [net.history for net in store.nets])
     return TrainedMembers(
         folds=[folds[index] for index in kept],
         held_out_outputs=[

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import r2_score
 
 import sknest
 from tests.small import LBFGS, plane, regressor
@@ -43,6 +44,61 @@ def test_a_robust_function_is_not_blinded_by_outliers():
     y[:8] = 1e7
     model = regressor(loss=torch.nn.L1Loss(reduction="none"), max_iter=10).fit(X, y)
     assert model.score(X, TRUTH) > 0.95
+
+
+def absolute(prediction, y):
+    return (prediction - y).abs()
+
+
+def test_a_small_target_is_learned_beside_a_large_one():
+    y = np.c_[1000 * Y, X[:, 2]]
+    predictions = regressor(loss=squared, max_iter=10).fit(X, y).predict(X)
+    assert (
+        r2_score(np.c_[1000 * TRUTH, X[:, 2]], predictions, multioutput="raw_values").min() > 0.97
+    )
+
+
+@pytest.mark.parametrize("mean", [0, 2, 5, 14, 200])
+def test_level_statistics_are_as_useful_wherever_y_lies(mean):
+    codes = np.random.default_rng(2).integers(40, size=(400, 1))
+    y = mean + np.random.default_rng(3).normal(size=40)[codes[:, 0]]
+    options = {"target_statistics": True, "categorical_features": [0], "max_iter": 1}
+    tables = [
+        regressor(loss=loss, feature_channels=0, **options).fit(codes, y).nets_[0].module_
+        for loss in (squared, "squared_error")
+    ]
+    assert_allclose(tables[0].statistics.table, tables[1].statistics.table, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [100 * np.maximum(TRUTH - 2.2, 0), np.where(X[:, 0] > 0.8, 1e4, 0) + Y],
+    ids=["nearly all zeros", "far values that X predicts"],
+)
+def test_an_absolute_function_copes_where_the_absolute_error_does(y):
+    errors = [
+        np.abs(regressor(loss=loss, max_iter=40).fit(X, y).predict(X) - y).mean()
+        for loss in (absolute, "absolute_error")
+    ]
+    assert errors[1] < 0.5 * np.abs(y - np.median(y)).mean()
+    assert errors[0] < 0.5 * np.abs(y - np.median(y)).mean()
+
+
+def test_a_warm_start_trains_on_a_function_of_another_size():
+    def tiny(prediction, y):
+        return 1e-15 * squared(prediction, y)
+
+    model = regressor(loss=squared, max_iter=1, learning_rate_init=1e-6, warm_start=True).fit(X, Y)
+    model.set_params(loss=tiny, max_iter=8, learning_rate_init=0.02).fit(X, -Y)
+    assert model.score(X, -TRUTH) > 0.9
+
+
+def test_a_stream_from_a_file_takes_the_function_too(tmp_path):
+    on_disk = np.memmap(tmp_path / "X", float, "w+", shape=X.shape)
+    on_disk[:] = X
+    model = regressor(loss=squared).partial_fit(on_disk, Y)
+    loaded = pickle.loads(pickle.dumps(model))
+    assert_array_equal(*(m.partial_fit(on_disk, Y).predict(X) for m in (model, loaded)))
 
 
 @pytest.mark.parametrize("shape", [(400,), (400, 2)])
@@ -82,7 +138,7 @@ def test_a_file_drops_the_function_and_predicts_the_same(tmp_path):
     assert_array_equal(loaded.predict_interval(X, 0.5), model.predict_interval(X, 0.5))
     loaded.module_.load_state_dict(model.module_.state_dict())
 
-    with pytest.raises(ValueError, match="loss has changed from 'function'"):
+    with pytest.raises(ValueError, match="give the function"):
         loaded.set_params(warm_start=True).fit(X, Y)
     others = [loaded.set_params(loss=ninth_decile), pickle.loads(pickle.dumps(model))]
     expected = model.set_params(warm_start=True).fit(X, Y, **fit_params).predict(X)

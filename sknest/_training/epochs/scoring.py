@@ -1,5 +1,7 @@
 """The parameter ``scoring``: judge a member on its validation rows, in the user's own terms."""
 
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,12 +10,13 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, _safe_indexing, indexable
 
 from sknest._data.sample import Sample
 from sknest._data.table import Table
 from sknest._model import vote
-from sknest._model.ensemble import Ensemble, MemberState
+from sknest._model.ensemble import Ensemble, MemberState, best_epoch
 from sknest._model.targets import Classes, Targets
 from sknest._rows.folds import Fold
 from sknest._rows.subset import RowSubset
@@ -39,6 +42,7 @@ class ValidationScorer:
     X: Any
     y: np.ndarray
     weight: np.ndarray | None
+    shown_classes: np.ndarray | None  # A mask of those that the scorer is to see, if not all.
 
     def score(
         self, outputs: np.ndarray, read_member: Callable[[], MemberState], valid: RowSubset
@@ -46,8 +50,12 @@ class ValidationScorer:
         """Score a member, given its outputs for these rows."""
         predictor = _MemberPredictor(self, outputs, partial(self._outputs, read_member, valid))
         weights = {} if self.weight is None else {"sample_weight": self.weight}
+        if _is_auc(self.scoring) and self.y.ndim == 1 and len(np.unique(self.y)) < 2:
+            return math.nan
         try:
-            return float(self.scorer(predictor, self.X, self.y, **weights))
+            # It would come for each epoch of each member. `warn_if_undefined` speaks once.
+            with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+                return float(self.scorer(predictor, self.X, self.y, **weights))
         except (ValueError, TypeError, AttributeError) as error:
             call = (
                 "scorer(estimator, X, y, sample_weight=...)"
@@ -57,7 +65,7 @@ class ValidationScorer:
             raise ValueError(
                 f"scoring={self.scoring!r} must return one number from {call}. On a member's "
                 f"{len(self.y)} validation rows it raised {type(error).__name__}: {error}\n"
-                'Choose a scorer that suits the task, or use scoring="loss".'
+                'Choose a scorer that suits the task and these rows, or use scoring="loss".'
             ) from error
 
     def _outputs(
@@ -100,7 +108,8 @@ class _MemberPredictor(BaseEstimator):
     def classes_(self) -> np.ndarray:
         if not isinstance(self._targets, Classes):
             raise AttributeError("A regressor has no classes and no probabilities.")
-        return self._targets.classes
+        shown = self.validation.shown_classes
+        return self._targets.classes if shown is None else self._targets.classes[shown]
 
     def predict(self, X: Any) -> np.ndarray:
         return self._targets.decode(self._outputs_for(X))
@@ -108,7 +117,10 @@ class _MemberPredictor(BaseEstimator):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         if not self._targets.loss.classifies:
             raise AttributeError("A regressor has no classes and no probabilities.")
-        return self._targets.loss.log_link(np, self._outputs_for(X))
+        outputs = self._outputs_for(X)
+        if self.validation.shown_classes is not None:
+            outputs = outputs[:, self.validation.shown_classes]
+        return self._targets.loss.log_link(np, outputs)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(X))
@@ -150,6 +162,7 @@ def make_scorers(
     ensemble = replace(ensemble, members=())
     (X,) = indexable(X)
     rows_of_X = np.arange(sample.table.shape[0])[sample.rows]
+    weight = sample.given_weight[sample.rows]  # Class weights steer training, not the metric.
     by_fold = {}  # Members of different recipes share a fold.
     for _, valid in folds:
         if valid is not None and id(valid) not in by_fold:
@@ -159,9 +172,40 @@ def make_scorers(
                 ensemble,
                 X=_safe_indexing(X, rows_of_X[valid.index]),
                 y=sample.y[valid.index],
-                weight=sample.weight[valid.index] if np.ptp(sample.weight) else None,
+                weight=weight[valid.index] if np.ptp(weight) else None,
+                shown_classes=_shown_classes(scoring, ensemble.targets, sample.y[valid.index]),
             )
     return [by_fold.get(id(valid)) for _, valid in folds]
+
+
+def warn_if_undefined(scorers: list[ValidationScorer | None], histories: list[Any]) -> None:
+    """Say how many members were stopped by the loss, since they never had a score."""
+    n_undefined = 0
+    for scorer, history in zip(scorers, histories, strict=True):
+        if scorer is not None and history:
+            scoring = scorer.scoring
+            if math.isnan(history[best_epoch(history) - 1].get("valid_score", 0.0)):
+                n_undefined += 1
+    if n_undefined:
+        warn(
+            f"scoring={scoring!r} is undefined on the validation rows of {n_undefined} of the "
+            f"{len(scorers)} members, as when those lack a rare class. The loss judged them "
+            "instead. Raise validation_fraction, or pass X_val."
+        )
+
+
+def _is_auc(scoring: Any) -> bool:
+    return isinstance(scoring, str) and scoring.startswith("roc_auc")
+
+
+def _shown_classes(scoring: Any, targets: Targets, y: np.ndarray) -> np.ndarray | None:
+    """scikit-learn's named scorers refuse probabilities for a class that y lacks."""
+    if not isinstance(scoring, str) or scoring in _METRICS_WITH_LABELS:
+        return None
+    if not isinstance(targets, Classes) or targets.indicator_dtype:
+        return None
+    is_present = np.bincount(targets.encode(y)[:, 0].astype(int), minlength=targets.n_outputs) > 0
+    return is_present if 2 <= is_present.sum() < len(is_present) else None
 
 
 def _find_scorer(scoring: Any, targets: Targets) -> Scorer:

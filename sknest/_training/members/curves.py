@@ -1,5 +1,6 @@
 """The members' mean losses and scores, epoch by epoch."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -38,4 +39,10 @@ def _mean_by_epoch(histories: list[list[dict[str, Any]]], key: str, start: int) 
         for epoch, record in enumerate(history[start:], start):
             if key in record:
                 values_by_epoch[epoch].append(record[key])
-    return {epoch: sum(values) / len(values) for epoch, values in sorted(values_by_epoch.items())}
+    return {epoch: _mean(values) for epoch, values in sorted(values_by_epoch.items())}
+
+
+def _mean(values: list[float]) -> float:
+    """A score may be undefined for some members, as an AUC is for rows of one class."""
+    defined = [value for value in values if not math.isnan(value)]
+    return sum(defined) / len(defined) if defined else math.nan

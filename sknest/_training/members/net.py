@@ -98,9 +98,9 @@ class Net(EditableNet):
 
     def replace_loss(self, loss: Loss) -> None:
         """A criterion that a user has set stays."""
-        self.loss = loss
-        if type(self.criterion_) is Criterion and self.criterion_.loss == loss:
+        if type(self.criterion_) is Criterion and self.criterion_.loss == self.loss:
             self.criterion_.loss = loss
+        self.loss = loss
 
     def read_tensors(self) -> dict[str, np.ndarray]:
         """Return the module's tensors by name. On the CPU, the arrays share their memory."""

@@ -105,7 +105,7 @@ class MemberStore:
             self._is_training = True
 
     def replace_loss(self, loss: Loss) -> None:
-        """Take an equal loss, with which the members predict just as before."""
+        """Take a loss with which the members predict just as before."""
         ensemble = self.committed.ensemble
         ensemble = replace(ensemble, targets=replace(ensemble.targets, loss=loss))
         self.committed = replace(self.committed, ensemble=ensemble)

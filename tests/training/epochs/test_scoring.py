@@ -62,6 +62,7 @@ def test_the_score_and_not_the_loss_stops_training(engine):
 
 
 @pytest.mark.parametrize("score", [0.5, np.nan])
+@pytest.mark.filterwarnings("ignore:.* is undefined on the validation rows")
 def test_the_loss_decides_between_equal_or_undefined_scores(score):
     options = {"early_stopping": True, "n_iter_no_change": 5}
     by_loss = regressor(**options).fit(*noise())
@@ -111,6 +112,42 @@ def test_a_class_that_is_never_held_out_does_not_break_the_log_loss():
     y[0] = "free"
     model = classifier(scoring="neg_log_loss", early_stopping=True, max_iter=3).fit(X, y)
     assert_allclose(model.validation_scores_, np.negative(model.validation_loss_curve_), rtol=1e-4)
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc_ovr", "roc_auc_ovo_weighted", "f1_macro"])
+@pytest.mark.parametrize("n_common", [2, 3])
+def test_other_named_scorers_go_by_the_classes_that_the_rows_have(scoring, n_common):
+    y = np.digitize(PRICE, [4900, 5100][: n_common - 1])
+    y[0] = -1
+    model = classifier(scoring=scoring, early_stopping=True, max_iter=1)
+    model.fit(X[TRAIN], y[TRAIN], X_val=X[VALID], y_val=y[VALID])
+    common = model.predict_proba(X[VALID])[:, 1:]
+    common /= common.sum(axis=1, keepdims=True)
+    if scoring == "f1_macro":
+        expected = metrics.f1_score(y[VALID], model.predict(X[VALID]), average="macro")
+    elif n_common == 2:
+        expected = metrics.roc_auc_score(y[VALID], common[:, 1])
+    else:
+        options = {"ovr": {}, "ovo": {"average": "weighted"}}[scoring[8:11]]
+        expected = metrics.roc_auc_score(y[VALID], common, multi_class=scoring[8:11], **options)
+    assert model.validation_scores_ == pytest.approx([expected])
+
+
+def test_members_without_a_score_are_left_out_of_the_mean_with_one_warning():
+    model = classifier(scoring="roc_auc", early_stopping=True, n_estimators=5, max_iter=3)
+    with pytest.warns(UserWarning, match="validation rows of 2 of the 5 members") as caught:
+        model.fit(X, np.arange(240) < 3)
+    assert len(caught) == 1
+    scores = [net.history[:, "valid_score"] for net in model.nets_]
+    assert_allclose(model.validation_scores_, np.nanmean(scores, axis=0))
+
+
+def test_class_weights_do_not_change_the_metric():
+    y = PRICE > 5400
+    model = classifier(scoring="precision", class_weight="balanced", max_iter=3)
+    model.fit(X[TRAIN], y[TRAIN], X_val=X[VALID], y_val=y[VALID])
+    expected = metrics.precision_score(y[VALID], model.predict(X[VALID]))
+    assert 0 < model.validation_scores_[-1] == pytest.approx(expected)
 
 
 def test_threads_change_neither_the_model_nor_the_warning_filters():
