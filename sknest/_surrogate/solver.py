@@ -168,6 +168,7 @@ class EvidenceSolver(FullBatchSolver):
         n_steps_done = len(net.history) - 1
         if self._maximizer is None:
             self._maximizer = EvidenceMaximizer.of(net, batches.rows)
+            self._write_tensors = net.tensor_writer()
             if n_steps_done:
                 self._maximizer.damping = net.history[-2].get("damping", 1.0)
         maximizer = self._maximizer
@@ -178,7 +179,7 @@ class EvidenceSolver(FullBatchSolver):
             self.converged = gain < _NEGLIGIBLE_GAIN and _is_time_to_update(n_steps_done)
             if _is_time_to_update(n_steps_done + 1):
                 maximizer.update_hyperparameters()
-            net.write_tensors(maximizer.tensors())
+            self._write_tensors(maximizer.tensors())
             net.history.record("damping", float(maximizer.damping))
             return maximizer.training_loss()
 

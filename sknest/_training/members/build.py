@@ -9,6 +9,7 @@ from sknest._data.derived import DerivedCodes, choose_pairs
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble, as_stored
+from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss
 from sknest._model.parts.base import PartContext
 from sknest._model.parts.trend import clear_trends
@@ -41,7 +42,8 @@ def build_members(
     nets = []
     for index, architecture in enumerate(architectures):
         net = Net.build(architecture, loss, plan.settings[index], seeds[index])
-        net.solver.initialize(net, plan.member_params[index])
+        with ordinary_torch():
+            net.solver.initialize(net, plan.member_params[index])
         nets.append(net)
     return MemberStore(TrainedModel(ensemble), nets)
 

@@ -1,7 +1,7 @@
 """One member as a skorch net. Its parameters say what ran, and what is set on it counts."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -107,10 +107,17 @@ class Net(EditableNet):
         return {name: tensor.numpy(force=True) for name, tensor in tensors(self.module_).items()}
 
     def write_tensors(self, values: Mapping[str, np.ndarray]) -> None:
-        named = tensors(self.module_)
-        with ordinary_torch():
+        self.tensor_writer()(values)
+
+    def tensor_writer(self) -> Callable[[Mapping[str, np.ndarray]], None]:
+        """Return a `write_tensors` that looks the tensors up once. It holds until an edit."""
+        named = {name: tensor.detach() for name, tensor in tensors(self.module_).items()}
+
+        def write(values: Mapping[str, np.ndarray]) -> None:
             for name, array in values.items():
-                named[name].detach().copy_(torch.from_numpy(array))
+                named[name].copy_(torch.from_numpy(array))
+
+        return write
 
     def move(self, name: str) -> None:
         """From the CPU, the net may go on to a machine that lacks the former device."""
