@@ -22,7 +22,7 @@ TABLES = {
     "numbers": rng.normal(size=(N, 3)),
     "gaps": np.where(rng.random((N, 6)) < 0.1, np.nan, rng.normal(size=(N, 6))),
     "many few-valued columns": rng.integers(4, size=(N, 20)),
-    "sparse": sparse.random_array((N, 400), density=0.05, format="csr", rng=rng),
+    "sparse": sparse.random_array((N, 400), density=0.05, format="csr", random_state=rng),
     "frame": pd.DataFrame(
         {
             "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.permutation(N), "D"),

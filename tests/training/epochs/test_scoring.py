@@ -174,7 +174,7 @@ def test_a_name_is_saved_and_a_callable_is_left_out(tmp_path):
     [
         ("auc", None, "get_scorer_names"),
         ("accuracy", None, "suits the task"),
-        ("neg_log_loss", None, "no probabilities"),
+        ("neg_log_loss", None, "suits the task"),
         (metrics.mean_absolute_error, None, r"scorer\(estimator, X, y\)"),
         (lambda estimator, X, y: 0.0, WEIGHT, r"sample_weight=\.\.\."),
         (lambda estimator, X, y: estimator.predict(X) - y, None, "one number"),
