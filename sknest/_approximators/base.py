@@ -61,7 +61,6 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     bounds: Any
     verbose: Any
     _decoder: _Decoder
-    _column_labels: list[str] | None  # As text, where there is no `feature_names_in_`.
     _refuses_far_points: bool  # Whether the box is the user's, and not the range of the samples.
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -228,8 +227,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     def _export_fitted(self) -> State:
         bounds = np.ravel(self.error_bound_).tolist()
         return {
-            "feature_names": self._feature_names(),
-            "column_labels": None if self._column_labels is None else list(self._column_labels),
+            **self._export_column_names(),
             "bounds": self.bounds_,
             "refuses_far_points": self._refuses_far_points,
             "network": network_to_arrays(self.network_),
@@ -241,10 +239,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     def _import_checked(self, fitted: State) -> None:
         self.bounds_ = check_box(entry(fitted, "bounds", array(float, None, 2)))
         self.n_features_in_ = len(self.bounds_)
-        self._import_feature_names(fitted)
-        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
-        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
-        self._column_labels = labels
+        self._import_column_names(fitted)
         self._refuses_far_points = entry(fitted, "refuses_far_points", BOOLEAN)
         stored_bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
         bounds = [np.inf if bound is None else bound for bound in stored_bounds]

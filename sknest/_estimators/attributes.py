@@ -23,8 +23,8 @@ from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._registry import make_solver
 from sknest._training.members.store import MemberStore
-from sknest._utils.records import entry, list_of
-from sknest._utils.rules import NONE, instance, integer, require
+from sknest._utils.records import entry
+from sknest._utils.rules import integer, require
 
 if TYPE_CHECKING:
     import torch
@@ -62,7 +62,6 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     }
     device: str | torch.device
     _store: MemberStore
-    _column_labels: list[str] | None  # Those of a frame whose labels were not strings.
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         """With ``reset``, remember X's columns. Otherwise check that they are those of training."""
@@ -221,17 +220,13 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     def _export_fitted(self) -> State:
         columns = {
             "n_features": self.n_features_in_,
-            "feature_names": self._feature_names(),
-            "column_labels": self._column_labels and list(self._column_labels),
+            **self._export_column_names(),
         }
         return columns | schema.write_model(self._store.model, self.n_features_in_)
 
     def _import_checked(self, fitted: State) -> None:
         self.n_features_in_ = entry(fitted, "n_features", integer(1, 2**31))
-        self._import_feature_names(fitted)
-        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
-        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
-        self._column_labels = labels
+        self._import_column_names(fitted)
 
         column_keys = "n_features", "feature_names", "column_labels"
         stored_model = {key: value for key, value in fitted.items() if key not in column_keys}

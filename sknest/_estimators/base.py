@@ -121,7 +121,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 store.begin_training(rollback)
                 self._renew_loss(store, sample)
                 plan = auto.plan_more_training(params, store.model, one_pass=False)
-                steps.extend(store, sample, more_to_come=False)
+                steps.grow_model(store, sample, more_to_come=False)
                 store.encoder.review(sample.table)
             else:
                 steps.check_device(self.device, self.n_jobs)
@@ -198,7 +198,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             if blocks is None:
                 assert sample is not None
                 if not is_first_call:
-                    steps.extend(store, sample, more_to_come=True)
+                    steps.grow_model(store, sample, more_to_come=True)
                     store.encoder.review(sample.table)
                 model = steps.train_one_pass(store, plan, sample, options)
             else:
@@ -213,7 +213,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         from sknest._training import steps
 
         check_parameters(self)
-        steps.check_name(self.device)
+        steps.check_device_name(self.device)
         steps.check_callbacks(self.skorch_callbacks or (), make_solver(self.solver))
         defaults = {field.name: field.default for field in fields(self)}
         warn_of_unused(self._all_params(), defaults)

@@ -8,12 +8,11 @@ from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.base import Weights
 from sknest._model.vote import Vote
 from sknest._registry import make_solver
-from sknest._solvers.base import Solver
+from sknest._solvers.base import MAX_STORED_STEPS, Solver
 from sknest._surrogate.prior import Prior
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import require
 
-_MAX_BATCHES = 2**36  # More than years of training could reach.
 _FLOATS = np.float32, np.float64
 
 
@@ -92,7 +91,7 @@ def _check_tensor(name: str, shape: tuple[int, ...], weights: Weights) -> None:
     values = weights[name]
     require(np.isfinite(values).all(), f"{name} is not finite")
     if is_count:
-        require(0 <= values <= _MAX_BATCHES, f"{name} is not a count of steps")
+        require(0 <= values <= MAX_STORED_STEPS, f"{name} is not a count of steps")
     if name.endswith("running_var"):
         require((values >= 0).all(), f"{name} is negative")
 

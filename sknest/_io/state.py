@@ -47,6 +47,7 @@ class StorableEstimator(BaseEstimator):
     Any other attribute is taken to be the user's. A pickle keeps it, and a model file does not.
     """
     n_features_in_: int
+    _column_labels: list[str] | None  # As text, for a frame whose labels were not strings.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -80,11 +81,19 @@ class StorableEstimator(BaseEstimator):
         """Return the features' names, or those that scikit-learn would give them."""
         return self._feature_names() or [f"x{j}" for j in range(self.n_features_in_)]
 
-    def _import_feature_names(self, fitted: State) -> None:
+    def _export_column_names(self) -> State:
+        labels = None if self._column_labels is None else list(self._column_labels)
+        return {"feature_names": self._feature_names(), "column_labels": labels}
+
+    def _import_column_names(self, fitted: State) -> None:
+        """Undo `_export_column_names`, once ``n_features_in_`` is set."""
         names = entry(fitted, "feature_names", list_of(instance(str, "strings")) | NONE)
         if names is not None:
             require(len(names) == self.n_features_in_, "there is not one name for each feature")
             self.feature_names_in_ = np.array(names, dtype=object)
+        labels = entry(fitted, "column_labels", list_of(instance(str, "strings")) | NONE)
+        require(labels is None or len(labels) == self.n_features_in_, "a column has no label")
+        self._column_labels = labels
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[Rollback]:

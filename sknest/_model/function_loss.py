@@ -83,7 +83,8 @@ class FunctionLoss(Loss):
     """
 
     slopes: tuple[float, ...] = field(repr=False)  # One for each target.
-    like_quantile: float | None = field(repr=False)  # The one it resembles, if it ignores outliers.
+    # If the function ignores outliers, the level of the quantile loss that it most resembles.
+    like_quantile: float | None = field(repr=False)
     function: UserFunction | None = field(default=None, compare=False, repr=False)
 
     has_natural_zero = False
@@ -240,7 +241,7 @@ def _probe_rows(y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _losses_and_slopes(
     function: UserFunction, predictions: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's loss and its derivative. One row of predictions stands for all."""
+    """Return each cell's loss and its derivative. ``predictions`` broadcasts to y."""
     import torch
 
     from sknest._model.isolation import ordinary_torch
@@ -254,9 +255,8 @@ def _losses_and_slopes(
                 f"loss must take two torch tensors, but it raised: {error} Write it with torch "
                 f"operations, which give it a gradient, {_EXAMPLE}."
             ) from error
-        slopes = None
+        gradient = None
         if losses.requires_grad:
-            (slopes,) = torch.autograd.grad(losses.sum(), outputs, allow_unused=True)
-    return losses.double().numpy(force=True), np.zeros(
-        y.shape
-    ) if slopes is None else slopes.numpy()
+            (gradient,) = torch.autograd.grad(losses.sum(), outputs, allow_unused=True)
+    slopes = np.zeros(y.shape) if gradient is None else gradient.numpy()
+    return losses.double().numpy(force=True), slopes

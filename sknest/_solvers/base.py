@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Params = dict[str, Any]
 
-_MAX_STEPS = 2**36  # Years of training.
+MAX_STORED_STEPS = 2**36  # More than years of training could reach.
 _NO_PROGRESS = 1e-9  # A relative fall in the loss that counts as none.
 _MAX_STALLS = 3
 
@@ -133,7 +133,7 @@ class Solver:
         for key, values in state.items():
             if key == "step":
                 step = float(values)
-                is_count = 0 <= step <= _MAX_STEPS and step.is_integer()
+                is_count = 0 <= step <= MAX_STORED_STEPS and step.is_integer()
                 require(is_count, f"{tensor_name} took {step:g} steps")
             else:
                 require(

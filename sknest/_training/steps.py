@@ -3,29 +3,24 @@
 from sknest._utils.loading import heavy_imports
 
 with heavy_imports():
-    import torch
-
     from sknest._training.calibration.calibrate import calibrate
     from sknest._training.encoding import learn_encoding, share_rows
     from sknest._training.epochs.scoring import make_scorers
     from sknest._training.members.build import build_members
     from sknest._training.members.callbacks import check_callbacks
-    from sknest._training.members.growth import can_continue, extend
-    from sknest._training.resources.devices import check_device, check_name, device_for
+    from sknest._training.members.growth import can_continue, grow_model
+    from sknest._training.resources.devices import check_device, check_device_name, device_for
     from sknest._training.streaming import sample_blocks, train_on_blocks, train_one_pass
     from sknest._training.trainer import train_members
 
-    # The first optimiser imports much more of torch, which adds a warning filter.
-    torch.optim.AdamW([torch.zeros(1, device="cpu")])
-
 __all__ = [  # noqa: RUF022
-    "check_name",
+    "check_device_name",
     "check_device",
     "check_callbacks",
     "can_continue",
     "learn_encoding",
     "build_members",
-    "extend",
+    "grow_model",
     "share_rows",
     "make_scorers",
     "train_members",

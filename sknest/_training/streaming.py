@@ -12,7 +12,7 @@ from sknest._data.blocks import RowBlocks, stack
 from sknest._data.sample import Sample
 from sknest._training.calibration.calibrate import calibrate
 from sknest._training.encoding import share_rows
-from sknest._training.members.growth import extend
+from sknest._training.members.growth import grow_model
 from sknest._training.members.store import MemberStore
 from sknest._training.plan import Plan, RunOptions
 from sknest._training.resources.budget import Budget
@@ -63,7 +63,7 @@ def train_on_blocks(
     for block in tqdm(order, "Training", unit="block", disable=not options.verbose):
         sample = read(*blocks.read(block))
         if len(sample.y):
-            extend(store, sample, more_to_come=True)
+            grow_model(store, sample, more_to_come=True)
             model = train_one_pass(store, plan, sample, replace(options, shows_epochs=False))
             block_sizes.append(len(sample.y))
         del sample  # Or two blocks would be in memory while the next is read.

@@ -24,7 +24,8 @@ from sknest._utils.warn import warn
 
 Scorer = Callable[..., float]
 
-# A rare class may be absent from a member's validation rows. These need to be told of it.
+# A rare class may be absent from a member's validation rows, so these metrics are given all the
+# labels. Each is listed with whether a greater value is better.
 _METRICS_WITH_LABELS = {
     "neg_log_loss": (metrics.log_loss, False),
     "d2_log_loss_score": (metrics.d2_log_loss_score, True),
@@ -53,7 +54,7 @@ class ValidationScorer:
         if _is_auc(self.scoring) and self.y.ndim == 1 and len(np.unique(self.y)) < 2:
             return math.nan
         try:
-            # It would come for each epoch of each member. `warn_if_undefined` speaks once.
+            # This warning would repeat for each epoch and member. `warn_if_undefined` gives one.
             with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
                 return float(self.scorer(predictor, self.X, self.y, **weights))
         except (ValueError, TypeError, AttributeError) as error:
@@ -180,15 +181,16 @@ def make_scorers(
 
 def warn_if_undefined(scorers: list[ValidationScorer | None], histories: list[Any]) -> None:
     """Say how many members were stopped by the loss, since they never had a score."""
-    n_undefined = 0
+    undefined = []
     for scorer, history in zip(scorers, histories, strict=True):
         if scorer is not None and history:
-            scoring = scorer.scoring
-            if math.isnan(history[best_epoch(history) - 1].get("valid_score", 0.0)):
-                n_undefined += 1
-    if n_undefined:
+            kept_epoch = history[best_epoch(history) - 1]
+            if math.isnan(kept_epoch.get("valid_score", 0.0)):
+                undefined.append(scorer)
+    if undefined:
+        scoring = undefined[0].scoring
         warn(
-            f"scoring={scoring!r} is undefined on the validation rows of {n_undefined} of the "
+            f"scoring={scoring!r} is undefined on the validation rows of {len(undefined)} of the "
             f"{len(scorers)} members, as when those lack a rare class. The loss judged them "
             "instead. Raise validation_fraction, or pass X_val."
         )

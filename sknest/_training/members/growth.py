@@ -46,7 +46,7 @@ def _extended_encoder(
     return encoder.extended(context)
 
 
-def extend(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
+def grow_model(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
     """Extend the encoder of a store that is training, and give its nets rows for new levels.
 
     A new level starts as an unknown one, so no prediction changes until it is trained.

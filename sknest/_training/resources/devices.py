@@ -15,7 +15,7 @@ _KINDS = ("cpu", "cuda", "mps")  # The kinds that a user may ask for.
 _MIN_GPU_SPEEDUP = 2  # A GPU's time is only an estimate, so it has to promise this much.
 
 
-def check_name(device: Any) -> None:
+def check_device_name(device: Any) -> None:
     """Raise ValueError unless this names a kind of device, whether or not one is present."""
     try:
         is_known = device == "auto" or torch.device(device).type in _KINDS
@@ -77,7 +77,7 @@ def intended(device: Any, workload: Workload, n_threads: int) -> str:
 
 def choose(device: Any, workload: Workload, n_threads: int) -> str:
     """Return the full name of the device to train on. ``n_threads`` would share a CPU's work."""
-    check_name(device)
+    check_device_name(device)
     kind = intended(device, workload, n_threads)
     if kind == "mps" and workload.full_batch_solver:
         raise ValueError(
