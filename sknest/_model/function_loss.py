@@ -88,6 +88,7 @@ class FunctionLoss(Loss):
     function: UserFunction | None = field(default=None, compare=False, repr=False)
 
     has_natural_zero = False
+    needs_exact_y = True  # The function may compare y with a value such as 0.7.
     clips_far_targets = False  # The function may look for a placeholder, such as -999999.
 
     @property
@@ -151,10 +152,10 @@ def learn_targets(function: Callable[..., Any], y: np.ndarray, weight: np.ndarra
 
 
 def _scaling(values: np.ndarray, weight: np.ndarray, is_robust: bool) -> tuple[float, float]:
-    """Return a centre and a spread with which zeros and small values come back as they were.
+    """Return a centre and a spread with which the function gets y back as it was.
 
-    The function gets y back from float32, and may divide by it or compare it with zero. So the
-    spread is a power of two, and the centre is a multiple of it, or 0 for a target near zero.
+    Dividing by a power of two is exact. So is subtracting a multiple of it, except from a value
+    far nearer to zero. A target that lies near zero is therefore not centred.
     """
     if stats.is_constant(values.min(), values.max()):
         return float(values[0]), 1.0

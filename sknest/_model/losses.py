@@ -24,6 +24,8 @@ class Loss:
     """Whether training rounds its kink off, within a threshold that follows the residuals."""
     clips_far_targets: ClassVar[bool] = True
     """Whether, if it predicts a quantile, targets may be moved in from extremely far."""
+    needs_exact_y: ClassVar[bool] = False
+    """Whether the encoded y stays in float64, even for members that train in float32."""
     has_natural_zero: ClassVar[bool] = True
     """Whether its size is that of the errors, so that a share of it means something."""
 

@@ -89,6 +89,8 @@ def send(array: np.ndarray, device: torch.device, wait: bool = True) -> Tensor:
     """Return an array as a tensor on a device. Without ``wait``, CUDA copies in the background."""
     # Joblib hands worker processes read-only arrays, which torch warns about.
     tensor = torch.from_numpy(np.require(array, requirements="W"))
+    if device.type == "mps" and tensor.dtype == torch.float64:  # It has no such type.
+        tensor = tensor.float()
     if wait or device.type in ("cpu", "mps"):
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)

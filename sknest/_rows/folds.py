@@ -25,8 +25,10 @@ def encode(
     X = ensemble.encoder.encode(sample.table, sample.rows, dtype)
     y = ensemble.targets.encode(sample.y, sample.y_name)
     weight = sample.weight / ensemble.problem.weight_unit
+    y_dtype = "float64" if ensemble.targets.loss.needs_exact_y else dtype
     with np.errstate(over="ignore"):  # Training reports an infinite loss.
-        data = EncodedData(X, np.ascontiguousarray(y, dtype), weight.astype(dtype), groups, copies)
+        y = np.ascontiguousarray(y, y_dtype)
+        data = EncodedData(X, y, weight.astype(dtype), groups, copies)
     return RowSubset(data, np.arange(len(y)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sknest._migrations.modules import upgrade_network
 from sknest._utils import shapes
 from sknest._utils.shapes import SHARINGS, count_weights
 from sknest.nn._activation import NestActivation
@@ -129,6 +130,10 @@ class NestNet(nn.Module):
         norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm1d)]
         of_norms = {tensor for norm in norms for tensor in norm.parameters()}
         return sum(tensor.numel() for tensor in self.parameters() if tensor not in of_norms)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        upgrade_network(self, ModuleList)
 
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., in_features) to (..., out_features)."""

@@ -36,6 +36,17 @@ def test_a_network_of_the_first_release_has_torchs_own_list_and_computes_the_sam
     assert torch.equal(pickle.loads(pickle.dumps(net))(X), expected)
 
 
+def test_functional_call_leaves_a_network_of_the_first_release_as_it_was():
+    net = NestNet(2, (3, 3), 1, generator=torch.Generator().manual_seed(0))
+    net.activations = nn.ModuleList(net.activations)
+    net = pickle.loads(pickle.dumps(net))
+    X = torch.linspace(-2, 2, 10).reshape(5, 2)
+    expected = net(X)
+    others = {name: weight + 1 for name, weight in net.named_parameters()}
+    torch.func.functional_call(net, others, (X,))
+    assert torch.equal(net(X), expected)
+
+
 @pytest.fixture
 def module():
     return regressor(max_iter=1, engine="torch").fit(*plane()).module_

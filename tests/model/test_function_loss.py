@@ -116,6 +116,22 @@ def test_it_gets_y_in_its_own_shape_with_zeros_and_counts_exact(shape):
     assert_array_equal(np.unique(np.concatenate(seen)), np.unique(counts))
 
 
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize("n_estimators", [1, 2], ids=["alone", "stacked"])
+def test_it_gets_decimals_exact_in_training_and_in_validation(offset, n_estimators):
+    prices = offset + rng.choice([0.1, 0.7, 1.3, 19.99], 400)
+    seen = []
+
+    def record(prediction, y):
+        seen.append(y.numpy().ravel())
+        return squared(prediction, y)
+
+    regressor(loss=record, max_iter=1, early_stopping=True, n_estimators=n_estimators).fit(
+        X, prices
+    )
+    assert_array_equal(np.unique(np.concatenate(seen)), np.unique(prices))
+
+
 def test_the_loss_curves_are_in_the_functions_units():
     y, weight = 100 * Y, rng.uniform(0.5, 2, 100)
     model = regressor(loss=ninth_decile, max_iter=3)

@@ -206,10 +206,10 @@ class Net(EditableNet):
         self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
         weight = X["weight"] if isinstance(X, Mapping) else None
-        y = y_true.to(y_pred)
-        if isinstance(self.criterion_, Criterion):
-            return self.criterion_(y_pred, y, weight)
-        return self._loss_of_users_criterion(y_pred, y, weight)
+        if not isinstance(self.criterion_, Criterion):
+            return self._loss_of_users_criterion(y_pred, y_true.to(y_pred), weight)
+        y = y_true.to(y_pred.device) if self.loss.needs_exact_y else y_true.to(y_pred)
+        return self.criterion_(y_pred, y, weight)
 
     def _loss_of_users_criterion(self, y_pred: Tensor, y: Tensor, weight: Tensor | None) -> Tensor:
         y = y.flatten().long() if isinstance(self.loss, Softmax) else y.reshape(len(y), -1)
