@@ -28,11 +28,12 @@ class IntervalModel:
         assert isinstance(targets, Values)
         chunks = []
         start = 0
-        for X in ensemble.chunks(table):
+        is_compiled = ensemble.chooses_kernels(table)
+        for X in ensemble.chunks(table, is_compiled):
             rows = slice(start, start + X.shape[0])
             start = rows.stop
             with np.errstate(all="ignore"):
-                outputs, log_scales = self.outputs_and_log_scales(ensemble, X)
+                outputs, log_scales = self.outputs_and_log_scales(ensemble, X, is_compiled)
                 extra = self._extra_deviations(ensemble.encoder, table, rows, log_scales)
                 central = outputs[:, targets.central]
                 offsets = self.offsets(targets.loss, central, log_scales, extra, coverage)
@@ -50,12 +51,14 @@ class IntervalModel:
                 "as fewer. Lower the coverage, or fit on more rows or with more members."
             )
 
-    def outputs_and_log_scales(self, ensemble: Ensemble, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def outputs_and_log_scales(
+        self, ensemble: Ensemble, X: Any, is_compiled: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the ensemble's outputs and the `log_scales` for a chunk of encoded rows."""
         assert isinstance(ensemble.targets, Values)
         central = ensemble.targets.central
         folds = np.array(fold_indices(member.settings for member in ensemble.members))
-        member_outputs = np.array(list(ensemble.member_outputs(np, X)))
+        member_outputs = ensemble.stacked_outputs(X, is_compiled)
         outputs = np.tensordot(ensemble.factors, member_outputs, 1).T + ensemble.shift
         disagreements = disagreement(member_outputs[:, central], ensemble.votes, folds).T
         return outputs, self.log_scales(outputs[:, central], disagreements, X)

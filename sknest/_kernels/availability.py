@@ -59,8 +59,8 @@ class _TapeCheck:
         if self._fault is not None:
             warn(
                 f"sknest cannot call its compiled kernels with Numba {numba.__version__} "
-                f"({self._fault}). It uses torch instead, which is slower. To get the kernels "
-                "back, upgrade sknest or install an earlier Numba."
+                f"({self._fault}). It uses torch instead to train, and NumPy to predict, which "
+                "is slower. To get the kernels back, upgrade sknest or install an earlier Numba."
             )
 
 

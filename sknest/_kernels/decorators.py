@@ -18,7 +18,7 @@ _njit: Any = numba.njit  # Its stubs lack the options below.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 CHECKS_BOUNDS = bool(getattr(numba.config, "BOUNDSCHECK", False))
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = hashlib.sha256(_SOURCES + bytes([CHECKS_BOUNDS])).hexdigest()[:10]
 
 

@@ -8,13 +8,16 @@ Each intrinsic below is given the types of its arguments. It returns a signature
 that writes the LLVM instructions. Kernels call it without the argument ``typing``.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
 from sknest._kernels.views import intrinsic, locate
 
@@ -36,13 +39,24 @@ LANES = 16 if "+avx512f" in _cpu_features() else 8
 """The float32 values in one register, and in one vector."""
 TILE = 2 * LANES
 """The values in a wide vector. Its two registers make two independent chains of additions."""
+NARROW = 4
+"""The values in a narrow vector, which suits the few channels of one feature."""
 
+_CACHE_LINE = 64  # Bytes.
 _INT32 = ir.IntType(32)
 
 
 def padded(size: int) -> int:
     """Round up to whole tiles."""
     return -(-size // TILE) * TILE
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + _CACHE_LINE, dtype=dtype)
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size].reshape(shape)
 
 
 class _Vector(types.Type):
@@ -97,6 +111,12 @@ def load_wide(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     return _Vector(matrix.dtype, TILE)(matrix, row, column), _lower_load
 
 
+@intrinsic
+def load_narrow(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Read ``matrix[row, column : column + NARROW]``."""
+    return _Vector(matrix.dtype, NARROW)(matrix, row, column), _lower_load
+
+
 def _lower_fill(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _broadcast(context, builder, args[1], signature.args[1], signature.return_type)
 
@@ -115,7 +135,7 @@ def fill_wide(typing: Any, like: Any, value: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
-    """Write a vector of either width, from ``matrix[row, column]`` on."""
+    """Write a vector of any width, from ``matrix[row, column]`` on."""
     if matrix.dtype != vector.dtype:
         return None
 

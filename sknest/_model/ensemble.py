@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -12,13 +12,19 @@ from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._model import folded, vote
 from sknest._model.architecture import CHUNK_CELLS, Architecture
+from sknest._model.compiled import choice
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
 from sknest._model.targets import Targets
 
+if TYPE_CHECKING:
+    from sknest._model.compiled.members import CompiledMembers
+
 _BLOCK_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _ROW_MULTIPLE = 32  # A block has a multiple of this many rows, which fills BLAS's vectors.
 _MIN_BLOCK_ROWS = 4 * _ROW_MULTIPLE
+_COMPILED_CHUNK_CELLS = 2**17  # The kernels need only the encoded rows, which stay in the cache.
+_MIN_COMPILED_CHUNK_ROWS = 2**12  # Each chunk writes a tape of calls, which its rows should repay.
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,8 @@ class Ensemble:
     """All that a prediction needs.
 
     A table is encoded in chunks, which bound the memory. A chunk passes through the members in
-    smaller blocks, which stay in the cache.
+    smaller blocks, which stay in the cache. That is done in NumPy or, for a large batch, in Numba.
+    The two round differently, so all the chunks of a table take the same way.
     """
 
     encoder: Encoder
@@ -116,15 +123,16 @@ class Ensemble:
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return ``decode`` of the outputs for each row of the table."""
         predictions = []
-        for X in self.chunks(table):
+        is_compiled = self.chooses_kernels(table)
+        for X in self.chunks(table, is_compiled):
             with np.errstate(all="ignore"):
-                outputs = self.in_blocks(X)
+                outputs = self._compiled_outputs(X) if is_compiled else self._numpy_outputs(X)
                 decoded = decode(outputs)
             self.check_finite(X, outputs, decoded)
             predictions.append(decoded)
         return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
 
-    def chunks(self, table: Table) -> Iterator[Any]:
+    def chunks(self, table: Table, is_compiled: bool = False) -> Iterator[Any]:
         """Yield the encoded rows in order, as sparse matrices if the members can read those."""
         encode: Callable[[Table, slice], Any]
         sparse_columns = self.encoder.sparse_group(table)
@@ -133,12 +141,21 @@ class Ensemble:
             size = self.sparse_chunk_rows
         else:
             encode = self.encoder.dense
-            size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
+            size = self._compiled_chunk_rows if is_compiled else self.chunk_rows
+            size = min(size, CHUNK_CELLS // table.shape[1] + 1)
         for start in range(0, table.shape[0], size):
             yield encode(table, slice(start, start + size))
 
     def in_blocks(self, X: Any) -> np.ndarray:
-        """Return `outputs` in NumPy for one chunk: up to `chunk_rows` or `sparse_chunk_rows`."""
+        """Return `outputs` for one chunk: up to `chunk_rows` or `sparse_chunk_rows`.
+
+        A dense chunk may be longer, unless a user has edited a member.
+        """
+        if not sparse.issparse(X) and self._kernels_pay(len(X)):
+            return self._compiled_outputs(X)
+        return self._numpy_outputs(X)
+
+    def _numpy_outputs(self, X: Any) -> np.ndarray:
         n_rows = X.shape[0]
         cells_per_row = self._sparse_cells_per_row if sparse.issparse(X) else self._cells_per_row
         is_too_wide_to_pad = cells_per_row * _ROW_MULTIPLE > CHUNK_CELLS
@@ -180,6 +197,50 @@ class Ensemble:
                 h = step(h, inputs)
             yield h
 
+    # The kernels.
+
+    def chooses_kernels(self, table: Table) -> bool:
+        """Tell whether the kernels are to predict a table. Ask once, since NumPy's work adds up."""
+        if self.encoder.sparse_group(table) and self.reads_sparse:
+            return False
+        return self._kernels_pay(table.shape[0])
+
+    def _kernels_pay(self, n_rows: int) -> bool:
+        if n_rows < choice.MIN_ROWS or self._numpy_seconds_per_row is None:
+            return False
+        return choice.LOADER.is_worth_using(n_rows * self._numpy_seconds_per_row)
+
+    @cached_property
+    def _numpy_seconds_per_row(self) -> float | None:
+        return choice.numpy_seconds_per_row(
+            step for member in self.members for step in member.steps
+        )
+
+    @cached_property
+    def _compiled(self) -> "CompiledMembers":
+        from sknest._model.compiled.members import CompiledMembers
+
+        return CompiledMembers([member.steps for member in self.members], self.encoder.n_numbers)
+
+    def _compiled_outputs(self, X: np.ndarray) -> np.ndarray:
+        self._check_width(X)
+        total = np.empty((self.targets.n_outputs, len(X)))
+        total[:] = np.reshape(self.shift, (-1, 1))
+        self._compiled.add_outputs(X, self.factors, [total] * len(self.members))
+        return np.ascontiguousarray(total.T)
+
+    def stacked_outputs(self, X: Any, is_compiled: bool) -> np.ndarray:
+        """Return `member_outputs` as one array, of shape (n_members, n_outputs, n_rows)."""
+        if not is_compiled:
+            return np.array(list(self.member_outputs(np, X)))
+        self._check_width(X)
+        outputs = np.zeros((len(self.members), self.targets.n_outputs, len(X)))
+        self._compiled.add_outputs(X, [1.0] * len(self.members), list(outputs))
+        return outputs
+
+    def _check_width(self, X: np.ndarray) -> None:
+        assert X.shape[1:] == (self.encoder.width,), "The kernels check no bounds."
+
     # The sizes of chunks.
 
     @cached_property
@@ -194,6 +255,12 @@ class Ensemble:
         limits = [member.architecture.chunk_rows for member in self.members if member.edited_layer]
         limits.append(max(1, CHUNK_CELLS // self._cells_per_row))
         return min(limits)
+
+    @cached_property
+    def _compiled_chunk_rows(self) -> int:
+        width = max(self.encoder.width, self.targets.n_outputs)
+        n_rows = max(_COMPILED_CHUNK_CELLS // width, _MIN_COMPILED_CHUNK_ROWS)
+        return min(n_rows, CHUNK_CELLS // max(width, self.encoder.derived.edges.size) + 1)
 
     @property
     def sparse_chunk_rows(self) -> int:

@@ -7,7 +7,6 @@ import torch
 from scipy import sparse
 from skorch import NeuralNet
 
-from sknest._engines.compiled.buffers import aligned_zeros
 from sknest._engines.compiled.layout import ParameterLayout, layout_obstacle
 from sknest._engines.compiled.optimizer_step import OptimizerStep
 from sknest._engines.compiled.passes import BatchSource, PassWriter
@@ -16,6 +15,7 @@ from sknest._engines.eager import EagerEngine
 from sknest._kernels import availability, inputs
 from sknest._kernels import losses as loss_kernels
 from sknest._kernels.dense import FIRST_MOMENT, SECOND_MOMENT, VALUE
+from sknest._kernels.simd import aligned_zeros
 from sknest._kernels.tape import Batch, Tape
 from sknest._model import losses
 from sknest._model.parts.inputs import Gains

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sknest._engines.compiled.buffers import aligned_zeros, capacity
+from sknest._engines.compiled.buffers import capacity
 from sknest._engines.compiled.layout import ParameterLayout
 from sknest._engines.compiled.passes import BatchSource
 from sknest._kernels import muon, optimizers, sparse
+from sknest._kernels.simd import aligned_zeros
 from sknest._kernels.tape import Batch, Tape
 
 # The most steps in one call, and the most that are deferred: each goes through all before it.

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse as scipy_sparse
 
-from sknest._engines.compiled.buffers import aligned_zeros, capacity
+from sknest._engines.compiled.buffers import capacity
 from sknest._engines.compiled.layout import ABSENT, ParameterLayout
 from sknest._engines.dropout import DropoutMask
 from sknest._kernels import activation, dense, inputs, pieces, regularize, sparse
+from sknest._kernels.simd import aligned_zeros
 from sknest._kernels.tape import Batch, Tape
 
 N_SAMPLES = Batch.SIZE

@@ -1,0 +1,1 @@
+"""The kernels that predict. Unlike those that train, they keep a row for each sample."""

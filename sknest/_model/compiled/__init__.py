@@ -1,0 +1,1 @@
+"""Prediction of large batches in Numba. Only `choice` may be imported without it."""

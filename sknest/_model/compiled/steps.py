@@ -1,0 +1,126 @@
+"""The folded steps, with their arrays laid out for the kernels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sknest._kernels.simd import LANES, NARROW, aligned_zeros
+from sknest._model import folded
+
+
+class RampPieces(NamedTuple):
+    """The intervals of each feature on which all of some ramps are linear.
+
+    A ramp's line was rounded when it was stored, so it does not end just where the next begins.
+    Each ramp therefore brings two edges.
+    """
+
+    edges: np.ndarray  # (n_features, n_pieces): where each piece starts.
+    centres: np.ndarray  # (n_features, n_pieces): a point within each.
+
+    @classmethod
+    def of(cls, ramps: folded.Ramps) -> Self:
+        ends = (np.array([-0.5, 0.5]) - ramps.intercepts) / ramps.slopes
+        # A ramp between equal knots is flat, and may have its edges anywhere.
+        ends = np.where(np.isfinite(ends), ends, 0.0)
+        ends = np.sort(ends.reshape(len(ends), -1))
+        lowest = ends[:, :1]
+        highest = ends[:, -1:]
+        between = (ends[:, :-1] + ends[:, 1:]) / 2
+        centres = np.hstack([lowest - abs(lowest) - 1, between, highest + abs(highest) + 1])
+        return cls(np.hstack([np.full_like(lowest, -np.inf), ends]), centres)
+
+
+class ChannelLines(NamedTuple):
+    """`Ramps`, as a line for each channel on each piece."""
+
+    key: bytes  # That of the ramps, whose pieces members share.
+    lines: np.ndarray  # (n_features, n_pieces, 2 * padded channels)
+    n_channels: int
+
+
+class LookupTable(NamedTuple):
+    """`Lookup`, with the same fields as flat arrays."""
+
+    columns: np.ndarray
+    starts: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, lookup: folded.Lookup) -> Self:
+        starts = lookup.starts[:, 0].astype(np.int64)
+        return cls(np.array(lookup.columns, np.int64), starts, lookup.values.astype(np.float64))
+
+
+class Panels(NamedTuple):
+    """`Affine`, or `Skip` if there is no bias."""
+
+    width: int
+    panels: np.ndarray  # (n_panels, n_inputs, LANES)
+    bias: np.ndarray | None  # (1, padded width)
+
+    @classmethod
+    def of(cls, weight: np.ndarray, bias: np.ndarray | None) -> Self:
+        width, n_inputs = weight.shape
+        by_input = _padded_columns(weight.T, width).reshape(n_inputs, -1, LANES)
+        panels = aligned_zeros((by_input.shape[1], n_inputs, LANES), np.float64)
+        panels[:] = by_input.swapaxes(0, 1)
+        return cls(width, panels, None if bias is None else _padded_columns(bias.T, width))
+
+
+class NeuronHinges(NamedTuple):
+    """`Hinges` or `ReLU`, with a column for each neuron."""
+
+    knots: np.ndarray  # (n_knots, padded width)
+    gains: np.ndarray  # (n_knots, padded width)
+    offset: np.ndarray  # (1, padded width)
+
+    @classmethod
+    def of(cls, hinges: folded.Hinges) -> Self:
+        by_function = hinges.knots[:, :, 0], hinges.gains[:, 0], hinges.offset
+        return cls(*(_padded_columns(array.T, hinges.width) for array in by_function))
+
+    @classmethod
+    def relu(cls, width: int) -> Self:
+        zero = np.zeros((1, 1, 1))
+        return cls.of(folded.Hinges(width, knots=zero, gains=zero + 1, offset=zero[0]))
+
+
+KernelStep = ChannelLines | LookupTable | Panels | NeuronHinges
+
+
+def tabulate_ramps(alike: Sequence[folded.Ramps], pieces: RampPieces) -> list[ChannelLines]:
+    """Return the lines of each of some ramps that have one key.
+
+    A line is given at its piece's centre, so a steep ramp costs its neighbours no precision.
+    """
+    first = alike[0]
+    weights = np.concatenate([ramps.weight for ramps in alike], axis=1)
+    n_features, n_pieces = pieces.centres.shape
+    all_lines = np.empty((n_features, n_pieces, 2, weights.shape[1]))
+    for j, centres in enumerate(pieces.centres):
+        heights = centres * first.slopes[j] + first.intercepts[j]
+        all_lines[j, :, 0] = (weights[j] @ np.where(abs(heights) < 0.5, first.slopes[j], 0.0)).T
+        all_lines[j, :, 1] = (weights[j] @ heights.clip(-0.5, 0.5)).T
+
+    tables = []
+    start = 0
+    for ramps in alike:
+        n_channels = ramps.weight.shape[1]
+        lines = aligned_zeros((n_features, n_pieces, 2, round_up(n_channels, NARROW)), np.float64)
+        lines[..., :n_channels] = all_lines[..., start : start + n_channels]
+        tables.append(ChannelLines(ramps.key, lines.reshape(n_features, n_pieces, -1), n_channels))
+        start += n_channels
+    return tables
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
+
+
+def _padded_columns(matrix: np.ndarray, width: int) -> np.ndarray:
+    """Broadcast a matrix to ``width`` columns, and append zeros up to whole vectors."""
+    padded = aligned_zeros((len(matrix), round_up(width, LANES)), np.float64)
+    padded[:, :width] = matrix
+    return padded
