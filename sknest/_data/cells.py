@@ -13,6 +13,7 @@ DATES = (datetime.date, np.datetime64)
 TIMES = (*DATES, datetime.time, datetime.timedelta, np.timedelta64)
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")  # Without its hyphens, it could be any code.
+_BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}
 _BLANKS = {"", "nan", "NaN", "NaT", "None", "<NA>"}  # What ``astype(str)`` makes of a gap.
 _GAP_MARK = re.compile(
     r"\W*|#\D*0?!?|n\W?[ad]\W?|nan|none|null|\\n|nil|missing|unknown|not available|tb[ad]",
@@ -37,6 +38,14 @@ def is_blank(cell: Any) -> bool:
 def is_gap_mark(cell: Any) -> bool:
     """Recognise what people write where they have no value, such as "n.a.", "-" or "#N/A"."""
     return isinstance(cell, str) and bool(_GAP_MARK.fullmatch(cell.strip()))
+
+
+def number_in_text(text: str | bytes) -> float | None:
+    """Read a number as Python writes it, or a boolean. Return None for any other text."""
+    try:
+        return float(_BOOLEANS.get(text.strip().lower(), text))
+    except ValueError:
+        return None
 
 
 def short_repr(cell: Any) -> str:

@@ -78,6 +78,10 @@ class Encoder:
 
     def dense(self, table: Table, rows: Index) -> np.ndarray:
         """Encode some rows, as a float64 array of shape (n_rows, width)."""
+        return np.ascontiguousarray(self.by_column(table, rows))
+
+    def by_column(self, table: Table, rows: Index) -> np.ndarray:
+        """Return `dense` as it is computed, which is mostly stored by column."""
         self.parse(table)
         if not self.in_use:
             return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
@@ -207,7 +211,7 @@ class Encoder:
     def width(self) -> int:
         return self.own_width + len(self.derived.n_levels)
 
-    @property
+    @cached_property
     def n_numbers(self) -> int:
         return self.width - len(self.n_levels)
 

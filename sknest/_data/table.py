@@ -3,6 +3,7 @@
 import datetime
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -18,13 +19,15 @@ from sknest._data.cells import (
     cell_in_seconds,
     is_blank,
     is_missing,
+    number_in_text,
     short_repr,
 )
+from sknest._data.reading import records
+from sknest._data.reading.series import FrameColumn, frame_columns
 
 Index = np.ndarray | slice
 MAX_CELLS_AT_ONCE = 2**18  # A larger table is converted a chunk of rows at a time.
-
-_BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}
+_MAX_REMEMBERED_CELLS = 2**16  # Of one column, which may have as many values as rows.
 
 
 def as_array(cells: Any) -> np.ndarray:
@@ -36,42 +39,57 @@ def as_array(cells: Any) -> np.ndarray:
 
 
 class Table:
-    """One interface to an array, a list of rows, a sparse matrix, or a data frame.
+    """One interface to an array, a list of rows or of dicts, a sparse matrix, or a data frame.
 
     Throughout, ``j`` is the position of a column. A table remembers what it has converted, so X
     must not change while the table is in use.
+
+    The columns of a list of dicts are those of ``keys``, or else all that it has.
     """
 
-    def __init__(self, X: Any) -> None:
+    def __init__(self, X: Any, keys: list[Any] | None = None) -> None:
         self.names: list[Any] | None = None
-        self.declared: dict[int, list[Any]] = {}  # The levels that each category dtype lists.
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
         self.parsed: dict[int, np.ndarray] = {}  # The numbers that a notation has read.
         self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns parsed as dates.
         self._converted: dict[int, np.ndarray] = {}  # The numbers of columns without a notation.
         self._whole_blocks: dict[bytes, np.ndarray] = {}  # See `block`. The key is the columns.
-        self._columns: list[np.ndarray] = []  # Empty if there is a `matrix`.
-        self._series: list[Any] = []  # A frame's own columns.
+        self._columns: dict[int, np.ndarray] = {}  # Those of a frame are read when needed.
+        self._frame_columns: list[FrameColumn] = []
+        self._factorized: dict[int, tuple[list[Any], np.ndarray]] = {}
+        self._codes_by_cell: dict[tuple[int, Any], Any] = {}  # See `codes`.
+        self._first_times: dict[int, Any] = {}  # Of the dicts' columns that hold times of one kind.
+        if records.is_records(X):
+            self._read_records(X, records.all_keys(X) if keys is None else keys)
+            return
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if isinstance(frame, nw.DataFrame):
             self._read_frame(frame)
         else:
             self._read_array(X)
 
+    def _read_records(self, X: records.Records, keys: list[Any]) -> None:
+        self.names = keys
+        self.shape = len(X), len(keys)
+        _check_not_empty(self.shape)
+        self._columns = dict(enumerate(records.read_columns(X, keys)))
+        for j, cells in self._columns.items():
+            if cells.dtype.kind == "O":
+                time = records.first_of_one_time_dtype(cells)
+                if time is not None:
+                    self._first_times[j] = time
+
     def _read_frame(self, frame: nw.DataFrame[Any]) -> None:
         self.names = list(frame.columns)
         self.shape = frame.shape
-        if 0 in self.shape:
-            raise ValueError(f"X needs at least one row and one column; got shape {self.shape}.")
-        self._series = list(frame.iter_columns())
-        for j, series in enumerate(self._series):
-            cells, levels = _read_series(series)
-            self._columns.append(cells)
-            if levels is not None:
-                self.declared[j] = levels
+        _check_not_empty(self.shape)
+        self._frame_columns = frame_columns(frame)
 
     def _read_array(self, X: Any) -> None:
+        records.check_not_one_record(X)
         if isinstance(X, list | tuple):
+            if not X:
+                _check_not_empty((0, 0))
             X = as_array(X)
         elif nw.dependencies.is_polars_lazyframe(X):
             raise TypeError("X must hold its rows; got a LazyFrame. Call .collect() on it.")
@@ -87,11 +105,20 @@ class Table:
         if X.dtype.kind in "biuf":
             self.matrix = X
         else:
-            self._columns = list(X.T)
+            self._columns = dict(enumerate(X.T))
 
     @property
     def is_sparse(self) -> bool:
         return sparse.issparse(self.matrix)
+
+    @cached_property
+    def declared(self) -> dict[int, list[Any]]:
+        """The levels that each category dtype lists."""
+        return {
+            j: column.declared_levels()
+            for j, column in enumerate(self._frame_columns)
+            if column.is_categorical
+        }
 
     def label(self, j: int) -> str:
         """Name a column, for the start of a message."""
@@ -109,22 +136,34 @@ class Table:
         if self.shape[0] <= size:
             yield rows
             return
+        if _is_all(rows):  # Slices are read faster than positions.
+            yield from (slice(start, start + size) for start in range(0, self.shape[0], size))
+            return
         row_numbers = self.row_numbers(rows)
         for start in range(0, len(row_numbers), size):
             yield row_numbers[start : start + size]
+
+    def _count_rows(self, rows: Index) -> int:
+        if isinstance(rows, slice):
+            return len(range(self.shape[0])[rows])
+        return np.count_nonzero(rows) if rows.dtype.kind == "b" else len(rows)
 
     # Cells as they are
 
     def column(self, j: int) -> np.ndarray:
         if self.matrix is None:
+            if j not in self._columns:
+                self._columns[j] = self._frame_columns[j].cells()
             return self._columns[j]
         return self.matrix[:, [j]].toarray()[:, 0] if self.is_sparse else self.matrix[:, j]
 
     def cells(self, j: int, rows: Index = slice(None)) -> list[Any]:
         """Return some cells as Python objects. NumPy's times come in seconds, whatever the unit."""
-        if self._series and self.column(j).dtype.kind == "f" and self._series[j].dtype.is_integer():
-            # Floats stand in for nullable integers, and would merge long codes.
-            self._columns[j] = np.fromiter(self._series[j].to_list(), dtype=object)
+        if self._frame_columns and self.column(j).dtype.kind == "f":
+            series = self._frame_columns[j].series
+            if series.dtype.is_integer():
+                # Floats stand in for nullable integers, and would merge long codes.
+                self._columns[j] = np.fromiter(series.to_list(), dtype=object)
         values = self.column(j)[rows]
         if values.dtype.kind in "mM":
             values = array_in_seconds(values)
@@ -139,16 +178,45 @@ class Table:
 
     def distinct(self, j: int) -> tuple[list[Any], np.ndarray]:
         """Return a column's distinct cells, and the index of each row's cell among them."""
+        if factorized := self._factorize(j):
+            return factorized
         cells = self.cells(j)
         indices = {cell: index for index, cell in enumerate(self.count(j, cells))}
         if any(getattr(cell, "tzinfo", None) for cell in indices):
             # Times in two zones compare equal if they are one moment, whatever their clocks.
             return cells, np.arange(len(cells))
-        return list(indices), np.array([indices[cell] for cell in cells])
+        return list(indices), np.fromiter(map(indices.__getitem__, cells), np.intp, len(cells))
+
+    def _factorize(self, j: int) -> tuple[list[Any], np.ndarray] | None:
+        """Return `distinct` for a column whose own library finds it much faster."""
+        if not (self._frame_columns and self._frame_columns[j].can_factorize):
+            return None
+        if j not in self._factorized:
+            self._factorized[j] = self._frame_columns[j].factorize()
+        return self._factorized[j]
+
+    def codes(self, j: int, rows: Index, codebook: Any) -> np.ndarray:
+        """Return ``codebook[cell]`` for some cells, as floats. It is asked once for each value."""
+        key = j, codebook
+        if factorized := self._factorize(j):
+            cells, indices = factorized
+            if key not in self._codes_by_cell:
+                self._codes_by_cell[key] = np.array([codebook[cell] for cell in cells], np.float64)
+            return self._codes_by_cell[key][indices[rows]]
+        memo = self._codes_by_cell.setdefault(key, _CodeMemo(codebook))
+        cells = self.cells(j, rows)
+        try:
+            return np.fromiter(map(memo.__getitem__, cells), np.float64, len(cells))
+        except TypeError as error:  # A cell has no hash.
+            raise self._unusable_error(j, str(error)) from None
 
     def holds_objects(self, j: int) -> bool:
         """Tell whether a column's dtype is one for text or for any object."""
-        return self.matrix is None and self.column(j).dtype.kind in "OUST"
+        if self.matrix is not None or j in self._first_times:
+            return False
+        if self._frame_columns and self._frame_columns[j].can_factorize:
+            return True
+        return self.column(j).dtype.kind in "OUST"
 
     def holds_text(self, j: int) -> bool:
         """Tell whether a column has any string, and has not been parsed."""
@@ -172,14 +240,20 @@ class Table:
 
     def zone(self, j: int) -> datetime.tzinfo | None:
         """Return the zone of a column's datetime dtype, unless the column is empty."""
-        if not (self._series and getattr(self._series[j].dtype, "time_zone", None)):
+        if j in self._first_times:
+            return getattr(self._first_times[j], "tzinfo", None)
+        if not self._frame_columns:
             return None
-        times = self._series[j].drop_nulls().head(1).to_list()
+        series = self._frame_columns[j].series
+        if not getattr(series.dtype, "time_zone", None):
+            return None
+        times = series.drop_nulls().head(1).to_list()
         return times[0].tzinfo if times else None
 
     def clock(self, j: int) -> np.ndarray:
         """Return a column's local times in its `zone`, as seconds since 1970."""
-        return array_in_seconds(self._series[j].dt.replace_time_zone(None).to_numpy())
+        series = self._frame_columns[j].series
+        return array_in_seconds(series.dt.replace_time_zone(None).to_numpy())
 
     # Cells as numbers
 
@@ -201,23 +275,24 @@ class Table:
     def block(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         """Return a float64 copy of some rows of some numeric columns, with no infinity.
 
+        It is stored by column, so that NumPy's loops over it are long even if the rows are short.
+
         Once all the rows of a small table have been read, they are kept. ``predict`` looks at
         them for its warnings and then encodes them, and so gathers them only once.
         """
         key = columns.tobytes()
         if key not in self._whole_blocks:
-            is_whole = isinstance(rows, slice) and rows == slice(None)
-            if not is_whole or self.shape[0] * self.shape[1] > MAX_CELLS_AT_ONCE:
+            if not _is_all(rows) or self.shape[0] * self.shape[1] > MAX_CELLS_AT_ONCE:
                 return self._gather(rows, columns)
             self._whole_blocks[key] = self._gather(rows, columns)
-        return self._whole_blocks[key][rows].copy()
+        return self._whole_blocks[key][rows].copy(order="F")
 
     def _gather(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         if self.matrix is not None:
             whole_rows = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
-            block = whole_rows.take(columns, axis=1).astype(np.float64, copy=False)
+            block = whole_rows.T.take(columns, axis=0).T.astype(np.float64, copy=False)
         else:
-            block = np.empty((len(self._columns[0][rows]), len(columns)))
+            block = np.empty((self._count_rows(rows), len(columns)), order="F")
             for index, j in enumerate(columns.tolist()):
                 block[:, index] = self.numbers(j)[rows]
         is_infinite = np.isinf(block)
@@ -241,16 +316,20 @@ class Table:
         if isinstance(cell, TIMES):
             return cell_in_seconds(cell)
         if isinstance(cell, NUMBERS):
-            return float(cell)
+            try:
+                return float(cell)
+            except OverflowError:  # JSON's integers have no limit.
+                raise self.infinity_error(j) from None
         if isinstance(cell, str | bytes):
-            try:  # One bad cell makes a CSV reader leave all the others as text.
-                return float(_BOOLEANS.get(cell.strip().lower(), cell))
-            except ValueError:
+            # One bad cell makes a CSV reader leave all the others as text.
+            number = number_in_text(cell)
+            if number is None:
                 raise ValueError(
                     f"{self.label(j)} is numeric in this model, but row {row} (counting from 0) "
                     f"holds {short_repr(cell)}. Correct it or make it missing, or list the column "
                     "in categorical_features and fit again."
-                ) from None
+                )
+            return number
         raise self._unusable_error(j, f"it holds {cell!r:.60}")
 
     def infinity_error(self, j: int) -> ValueError:
@@ -267,25 +346,23 @@ class Table:
         )
 
 
-def _read_series(series: Any) -> tuple[np.ndarray, list[Any] | None]:
-    """Return a narwhals series' cells, and the levels that its dtype lists if it is categorical."""
-    native = series.to_native()
-    native_dtype = getattr(native, "dtype", None)
-    if isinstance(native_dtype, np.dtype):  # This needs no conversion, and asking narwhals is slow.
-        return np.asarray(native), None
-    dtype = series.dtype
-    is_pandas = series.implementation.is_pandas()
-    if isinstance(dtype, nw.Categorical | nw.Enum):
-        # A polars Categorical has no levels of its own: it shares them with every other.
-        levels = getattr(native_dtype if is_pandas else dtype, "categories", ())
-        return np.fromiter(series.to_list(), dtype=object), list(levels)
-    if dtype.is_nested():
-        return np.fromiter(series.to_list(), dtype=object), None
-    if is_pandas:
-        if native.dtype.name.startswith("period"):  # narwhals has no dtype for it.
-            return native.dt.to_timestamp().to_numpy(), None
-        if native.dtype.kind in "biuf":  # The same numbers, whether or not any is missing.
-            return native.to_numpy(dtype=np.float64, na_value=np.nan), None
-    if isinstance(dtype, nw.Int128 | nw.UInt128):  # NumPy has no such dtype.
-        series = series.cast(nw.Float64)
-    return series.to_numpy(), None
+class _CodeMemo(dict[Any, float]):
+    """Remembers a codebook's answers."""
+
+    def __init__(self, codebook: Any) -> None:
+        self.codebook = codebook
+
+    def __missing__(self, cell: Any) -> float:
+        if len(self) >= _MAX_REMEMBERED_CELLS:
+            self.clear()
+        code = self[cell] = float(self.codebook[cell])
+        return code
+
+
+def _is_all(rows: Index) -> bool:
+    return isinstance(rows, slice) and rows == slice(None)
+
+
+def _check_not_empty(shape: tuple[int, int]) -> None:
+    if 0 in shape:
+        raise ValueError(f"X needs at least one row and one column; got shape {shape}.")

@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknest._data.column_labels import check_labels
 from sknest._data.encoder import Encoder
+from sknest._data.few_rows.rows import named_rows, unnamed_rows
+from sknest._data.reading.records import Records, is_records, keys_for_labels
 from sknest._data.table import Table
 from sknest._io import schema
 from sknest._io.state import StorableEstimator
@@ -23,6 +25,7 @@ from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._registry import make_solver
 from sknest._training.members.store import MemberStore
+from sknest._training.trained_model import TrainedModel
 from sknest._utils.records import entry
 from sknest._utils.rules import integer, require
 
@@ -65,10 +68,13 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
 
     def _read_table(self, X: Any, reset: bool = False) -> Table:
         """With ``reset``, remember X's columns. Otherwise check that they are those of training."""
+        if is_records(X) and not reset:
+            return Table(X, self._record_keys(X))
         table = Table(X)
-        has_names = table.names is not None or hasattr(self, "feature_names_in_")
-        # scikit-learn's check is slow, so it is skipped for an array of the right width.
-        if reset or has_names or table.shape[1] != self.n_features_in_:
+        if is_records(X):
+            self._remember_keys(table)
+        elif reset or table.shape[1] != self.n_features_in_ or table.names != self._feature_names():
+            # This check is slow, so it is skipped where there is plainly nothing to find.
             validate_data(self, _with_names(X, table), reset=reset, skip_check_array=True)
 
         # scikit-learn keeps and compares only names that are strings.
@@ -80,6 +86,30 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         elif labels and self._column_labels:
             check_labels(labels, self._column_labels)
         return table
+
+    def _remember_keys(self, table: Table) -> None:
+        """Do for a list of dicts what scikit-learn does for a frame, since it reads no keys."""
+        validate_data(self, table, reset=True, skip_check_array=True)
+        keys = table.names or []
+        others = [key for key in keys if not isinstance(key, str)]
+        if not others:
+            self.feature_names_in_ = np.array(list(map(str, keys)), dtype=object)
+        elif len(others) < len(keys):
+            raise TypeError(
+                f"The keys of X must be all strings or none; got {others[0]!r:.60} among strings. "
+                "Convert them with str."
+            )
+
+    def _record_keys(self, X: Records) -> list[Any]:
+        """Return the key under which a list of dicts holds each of the model's columns."""
+        if names := self._feature_names():
+            return names
+        if self._column_labels:
+            return keys_for_labels(X, self._column_labels)
+        raise ValueError(
+            "A list of dicts is matched by name, but this model was fitted without column names. "
+            "Give each row as a list in the order of training, or fit on a data frame."
+        )
 
     def _set_fitted_attributes(self, store: MemberStore) -> None:
         ensemble = store.committed.ensemble
@@ -105,6 +135,25 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         table = self._read_table(X)
         self._store.committed.ensemble.encoder.review(table)
         return table
+
+    def _fitted_model(self) -> TrainedModel:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._store.model
+
+    def _predict(
+        self, ensemble: Ensemble, X: Any, decode: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Return ``decode`` of the outputs for each row of X. A few plain rows need no table."""
+        names = getattr(self, "feature_names_in_", None)
+        if names is None:
+            rows = unnamed_rows(X, self.n_features_in_)
+        else:
+            rows = named_rows(X, names.tolist())
+        predictions = None if rows is None else ensemble.predict_few(rows, decode)
+        if predictions is None:
+            predictions = ensemble.predict(self._fitted_table(X), decode)
+        return predictions
 
     @property
     def columns_(self) -> list[dict[str, Any]]:

@@ -89,15 +89,13 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
-        table = self._fitted_table(X)
-        ensemble = self._store.ensemble
-        return ensemble.predict(table, ensemble.targets.decode)
+        ensemble = self._fitted_model().ensemble
+        return self._predict(ensemble, X, ensemble.targets.decode)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""
-        table = self._fitted_table(X)
-        ensemble = self._store.ensemble
-        return ensemble.predict(table, partial(ensemble.targets.loss.log_link, np))
+        ensemble = self._fitted_model().ensemble
+        return self._predict(ensemble, X, partial(ensemble.targets.loss.log_link, np))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities of shape (n_samples, n_classes), in the order of ``classes_``."""

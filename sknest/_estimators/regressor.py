@@ -136,6 +136,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
         return_std : bool, default=False
             Whether to return a pair: the predictions, and the estimated standard deviation of a
             new y about each, noise included. It needs ``solver="evidence"``.
@@ -143,11 +144,11 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         """
         if not BOOLEAN.accepts(return_std):
             raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
-        table = self._fitted_table(X)
-        model = self._store.model
+        model = self._fitted_model()
         if not return_std:
-            return model.ensemble.predict(table, model.ensemble.targets.decode)
+            return self._predict(model.ensemble, X, model.ensemble.targets.decode)
 
+        table = self._fitted_table(X)
         if model.error_bars is None:
             _check_not_a_changed_surrogate(model)
             raise ValueError(
@@ -168,6 +169,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
         coverage : float, default=0.9
             Strictly between 0 and 1.
 

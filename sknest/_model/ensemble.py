@@ -1,6 +1,6 @@
 """The members with their encoder and targets, as plain data, and how they predict."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sknest._data.encoder import Encoder
+from sknest._data.few_rows.encoder import CellEncoder
 from sknest._data.table import Table
 from sknest._model import folded, vote
 from sknest._model.architecture import CHUNK_CELLS, Architecture
@@ -122,15 +123,37 @@ class Ensemble:
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return ``decode`` of the outputs for each row of the table."""
-        predictions = []
         is_compiled = self.chooses_kernels(table)
-        for X in self.chunks(table, is_compiled):
-            with np.errstate(all="ignore"):
-                outputs = self._compiled_outputs(X) if is_compiled else self._numpy_outputs(X)
-                decoded = decode(outputs)
-            self.check_finite(X, outputs, decoded)
-            predictions.append(decoded)
-        return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
+        get_outputs = self._compiled_outputs if is_compiled else self._numpy_outputs
+        chunks = self.chunks(table, is_compiled)
+        predictions = [self._decoded(X, get_outputs, decode) for X in chunks]
+        joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
+        return np.ascontiguousarray(joined)
+
+    def predict_few(
+        self, rows: Sequence[Sequence[Any]], decode: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray | None:
+        """As `predict`, for a few rows of cells. Return None if they need the checks of a table."""
+        if self._cell_encoder is None or len(rows) > self.chunk_rows:
+            return None
+        X = self._cell_encoder.encode(rows)
+        return None if X is None else self._decoded(X, self._numpy_outputs, decode)
+
+    @cached_property
+    def _cell_encoder(self) -> CellEncoder | None:
+        return CellEncoder.of(self.encoder)
+
+    def _decoded(
+        self,
+        X: Any,
+        get_outputs: Callable[[Any], np.ndarray],
+        decode: Callable[[np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            outputs = get_outputs(X)
+            decoded = decode(outputs)
+        self.check_finite(X, outputs, decoded)
+        return decoded
 
     def chunks(self, table: Table, is_compiled: bool = False) -> Iterator[Any]:
         """Yield the encoded rows in order, as sparse matrices if the members can read those."""
@@ -140,7 +163,7 @@ class Ensemble:
             encode = sparse_columns.encode_sparse
             size = self.sparse_chunk_rows
         else:
-            encode = self.encoder.dense
+            encode = self.encoder.by_column if is_compiled else self.encoder.dense
             size = self._compiled_chunk_rows if is_compiled else self.chunk_rows
             size = min(size, CHUNK_CELLS // table.shape[1] + 1)
         for start in range(0, table.shape[0], size):
@@ -152,11 +175,13 @@ class Ensemble:
         A dense chunk may be longer, unless a user has edited a member.
         """
         if not sparse.issparse(X) and self._kernels_pay(len(X)):
-            return self._compiled_outputs(X)
+            return np.ascontiguousarray(self._compiled_outputs(X))
         return self._numpy_outputs(X)
 
     def _numpy_outputs(self, X: Any) -> np.ndarray:
         n_rows = X.shape[0]
+        if n_rows == 1 and type(X) is np.ndarray and self._has_row_steps:
+            return self._row_outputs(X[0])[None]
         cells_per_row = self._sparse_cells_per_row if sparse.issparse(X) else self._cells_per_row
         is_too_wide_to_pad = cells_per_row * _ROW_MULTIPLE > CHUNK_CELLS
         if n_rows == 1 or is_too_wide_to_pad or any(member.edited_layer for member in self.members):
@@ -172,6 +197,23 @@ class Ensemble:
             self.outputs(np, X[rows[start : start + size]]) for start in range(0, len(rows), size)
         ]
         return np.ascontiguousarray(np.concatenate(blocks)[:n_rows])
+
+    @cached_property
+    def _has_row_steps(self) -> bool:
+        return all(type(step) in folded.ROW_STEPS for each in self.members for step in each.steps)
+
+    def _row_outputs(self, row: np.ndarray) -> np.ndarray:
+        """As `outputs`, from one vector to another."""
+        inputs = folded.Inputs(np, row)
+        numbers = row[: self.encoder.n_numbers]
+        factors, total = self._combination
+        for member, factor in zip(self.members, factors, strict=True):
+            h = numbers
+            step: Any
+            for step in member.steps:
+                h = step.of_row(h, inputs)
+            total = h * factor + total
+        return total
 
     def outputs(self, xp: Any, X: Any) -> Any:
         """Combine the members' outputs for encoded rows, into (n_rows, n_outputs).
@@ -227,7 +269,7 @@ class Ensemble:
         total = np.empty((self.targets.n_outputs, len(X)))
         total[:] = np.reshape(self.shift, (-1, 1))
         self._compiled.add_outputs(X, self.factors, [total] * len(self.members))
-        return np.ascontiguousarray(total.T)
+        return total.T  # Stored by output, it is decoded faster.
 
     def stacked_outputs(self, X: Any, is_compiled: bool) -> np.ndarray:
         """Return `member_outputs` as one array, of shape (n_members, n_outputs, n_rows)."""
@@ -281,7 +323,7 @@ class Ensemble:
 
     def check_finite(self, X: np.ndarray, *results: np.ndarray) -> None:
         """Raise ValueError, with the cause, if a result for the encoded rows X is not finite."""
-        if all(result.dtype.kind != "f" or np.isfinite(result).all() for result in results):
+        if all(map(_is_finite, results)):
             return
         for member in self.members:
             if not all(np.isfinite(array).all() for array in member.weights.values()):
@@ -300,3 +342,8 @@ class Ensemble:
                     f"nets_[{index}].{member.edited_layer} has other layers, options or hooks. "
                     "Undo that change, or export model.module_ with torch.export."
                 )
+
+
+def _is_finite(result: np.ndarray) -> bool:
+    # For one row, counting takes half the time of ``all``.
+    return result.dtype.kind != "f" or np.count_nonzero(np.isfinite(result)) == result.size

@@ -2,6 +2,9 @@
 
 A step maps ``h``, the result of the step before, to its own. Matrices have a row for each neuron
 and a column for each sample. Gains, batch norm and sub-networks have vanished into these steps.
+
+The commonest steps also have ``of_row``, which does the same for one sample, on NumPy's vectors.
+A call to NumPy then costs more than its arithmetic, and those on vectors cost the least.
 """
 
 from collections.abc import Iterable
@@ -47,6 +50,13 @@ class Ramps(NamedTuple):
         channels = (self.weight @ x.shared[self.key]).reshape(n_features * n_channels, -1)
         return x.xp.concatenate([h, channels], 0)
 
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        if self.key not in x.shared:
+            lines = x.columns[: len(self.slopes), None, None] * self.slopes
+            lines += self.intercepts
+            x.shared[self.key] = lines.clip(-0.5, 0.5)
+        return np.concatenate((h, (self.weight @ x.shared[self.key]).ravel()))
+
 
 class Lookup(NamedTuple):
     """Appends the vector of each code."""
@@ -78,6 +88,11 @@ class Lookup(NamedTuple):
             x.shared[self.key] = x.columns[self.columns].astype(np.int64) + self.starts
         return x.xp.concatenate([h, x.xp.take(self.values, x.shared[self.key])], 0)
 
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        if self.key not in x.shared:
+            x.shared[self.key] = x.columns.take(self.columns).astype(np.int64) + self.starts[:, 0]
+        return np.concatenate((h, self.values[x.shared[self.key]]))
+
 
 class Scale(NamedTuple):
     """Multiplies and shifts each value on its own."""
@@ -98,6 +113,9 @@ class Affine(NamedTuple):
         z += self.bias
         return z
 
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        return self.weight.dot(h) + self.bias[:, 0]
+
 
 class Skip(NamedTuple):
     """Adds a linear map of the leading columns."""
@@ -107,10 +125,16 @@ class Skip(NamedTuple):
     def __call__(self, h: Any, x: Inputs) -> Any:
         return h + self.weight @ x.columns[: self.weight.shape[1]]
 
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        return h + self.weight.dot(x.columns[: self.weight.shape[1]])
+
 
 class ReLU:
     def __call__(self, h: Any, x: Inputs) -> Any:
         return h.clip(0.0, np.inf)
+
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        return np.maximum(h, 0.0)
 
 
 class Hinges(NamedTuple):
@@ -131,6 +155,11 @@ class Hinges(NamedTuple):
         y += self.offset
         return y
 
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        if len(self.knots) > 1:
+            return self(h, x).ravel()
+        return self.gains[0, 0].dot(np.maximum(h, self.knots[0])) + self.offset[0, 0]
+
 
 class EvenKnots(NamedTuple):
     """Applies functions that are tabulated at evenly spaced knots, the middle one at zero.
@@ -150,6 +179,10 @@ class EvenKnots(NamedTuple):
         index = knot + n_knots * np.arange(n_functions)[:, None]
         past_knot = position - knot.astype(np.float64)
         return x.xp.take(self.heights, index) + past_knot * x.xp.take(self.rises, index)
+
+
+ROW_STEPS = (Ramps, Lookup, Affine, Skip, ReLU, Hinges)
+"""The types that have ``of_row``."""
 
 
 def merge_scales(steps: Iterable[Step]) -> list[Step]:

@@ -157,12 +157,7 @@ class Categories(Columns):
         }
 
     def read(self, table: Table, rows: Index) -> np.ndarray:
-        return np.column_stack([self._codes(table, j, rows) for j in self.codebooks])
-
-    def _codes(self, table: Table, j: int, rows: Index) -> np.ndarray:
-        cells = table.cells(j, rows)
-        code_by_cell = {cell: self.codebooks[j][cell] for cell in table.count(j, cells)}
-        return np.fromiter(map(code_by_cell.__getitem__, cells), dtype=np.float64, count=len(cells))
+        return np.array([table.codes(j, rows, book) for j, book in self.codebooks.items()]).T
 
     def fingerprints(self, table: Table, rows: Index) -> np.ndarray:
         """Return the codes, with a negative hash for each level that was too rare to learn.
@@ -192,7 +187,7 @@ class Categories(Columns):
             known_share = self.known_shares[index]
             if n_rows * known_share < MIN_TO_JUDGE / 2:
                 continue
-            is_unknown = self._codes(table, j, rows) == 0
+            is_unknown = table.codes(j, rows, self.codebooks[j]) == 0
             # A column with many rare levels always has some unknown ones, so it needs a larger
             # share of them to warn.
             if is_unknown.mean() > 1 - known_share**2 / 2:

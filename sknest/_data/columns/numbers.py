@@ -24,6 +24,7 @@ LINEAR_RANGE = 3.0
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
 _LARGEST_LOGARITHM = math.log(1e300)  # Scaling can overflow, so the compression stops here.
+_MIN_CELLS_TO_SELECT = 1000  # For fewer, compressing all is faster than finding those that need it.
 _MAX_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
 
 
@@ -168,9 +169,13 @@ class Numbers(Columns):
         z = (values - self.centre[columns]) * self.multiplier[columns]
         if not len(self.linear_range):
             return z
-        # Beyond the linear range, the identity goes on as a logarithm.
         inner = z.clip(-self.linear_range[columns], self.linear_range[columns])
-        return xp.log1p(abs(z - inner)).clip(0.0, _LARGEST_LOGARITHM) * xp.sign(z) + inner
+        if xp is not np or z.size < _MIN_CELLS_TO_SELECT:
+            return compress(xp, z, inner)
+        # Most values lie within the linear range, and need no logarithm.
+        is_beyond = z != inner
+        inner.T[is_beyond.T] = compress(np, z.T[is_beyond.T], inner.T[is_beyond.T])
+        return inner
 
     @cached_property
     def keeps_zeros(self) -> bool:
@@ -243,8 +248,8 @@ class Numbers(Columns):
             warn(f"Further columns are far outside their training range: {labels}")
 
     def _count_far_values(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Return each column's number of values outside `_usual_range`, and the first of them."""
-        low, high = self._usual_range
+        """Return each column's number of values outside `usual_range`, and the first of them."""
+        low, high = self.usual_range
         n_columns = len(self.positions)
         counts = np.zeros(n_columns, dtype=np.int64)
         examples = np.zeros(n_columns)
@@ -259,7 +264,7 @@ class Numbers(Columns):
 
     def _warn_of_far_training_values(self, table: Table, new_extents: np.ndarray) -> None:
         """Warn of a value over four spans away. An ordered stream moves on by less at a time."""
-        low, high = extents.one_span_wider(self._usual_range)
+        low, high = extents.one_span_wider(self.usual_range)
         new_low, new_high = new_extents
         for index in np.flatnonzero((new_low < low) | (new_high > high))[:_MAX_WARNINGS]:
             has_knots = index < len(self.quantiles)
@@ -274,7 +279,8 @@ class Numbers(Columns):
             )
 
     @cached_property
-    def _usual_range(self) -> np.ndarray:
+    def usual_range(self) -> np.ndarray:
+        """The two ends beyond which a value draws a warning."""
         return extents.one_span_wider(self.extents)
 
     def _format_range(self, index: int) -> str:
@@ -327,6 +333,11 @@ class Numbers(Columns):
             require((ends[0] <= ends[1]).all(), "a column's range ends before it begins")
         n_with_knots, n_knots = self.quantiles.shape
         require(n_with_knots <= n and n_knots > 1, "the knots do not suit the columns")
+
+
+def compress(xp: Any, z: Any, inner: Any) -> Any:
+    """Go on from ``inner``, which is z clipped to its linear range, as a logarithm."""
+    return xp.log1p(abs(z - inner)).clip(0.0, _LARGEST_LOGARITHM) * xp.sign(z) + inner
 
 
 def _multipliers(summaries: Summaries, more_to_come: bool) -> np.ndarray:

@@ -3,8 +3,8 @@
 Vectors run along the neurons. So the channels of one feature are neighbours in memory, and every
 row goes through the same operations, which gives equal rows equal results.
 
-X
-    All the encoded rows. The block is ``X[first : first + n_rows]``.
+columns
+    All the encoded rows, transposed. The block is ``columns[:, first : first + n_rows]``.
 h, out
     A step's input and its result. Their rows are padded to a multiple of `ROWS_AT_ONCE`, and their
     columns to whole vectors, with one to spare. The padding may hold anything.
@@ -20,10 +20,10 @@ ROWS_AT_ONCE = 6  # Their sums fill twelve registers, and some processors have o
 
 
 @taped
-def copy_numbers(X: ndarray, first: int, n_rows: int, n_numbers: int, out: ndarray) -> None:
-    for row in range(n_rows):
-        for j in range(n_numbers):
-            out[row, j] = X[first + row, j]
+def copy_numbers(columns: ndarray, first: int, n_rows: int, n_numbers: int, out: ndarray) -> None:
+    for j in range(n_numbers):
+        for row in range(n_rows):
+            out[row, j] = columns[j, first + row]
 
 
 @taped
@@ -41,17 +41,21 @@ def find_pieces(
     ``pieces`` and ``distances`` are (n_features, n_rows).
     """
     for j in range(len(edges)):
-        for row in range(n_rows):
-            pieces[j, row] = 0
-        # A binary search without branches. The rows take each step together, so that none waits.
-        n_candidates = edges.shape[1]
-        while n_candidates > 1:
-            half = n_candidates // 2
-            for row in range(n_rows):
-                pieces[j, row] += half * (numbers[row, j] >= edges[j, pieces[j, row] + half])
-            n_candidates -= half
-        for row in range(n_rows):
-            distances[j, row] = numbers[row, j] - centres[j, pieces[j, row]]
+        starts = edges[j]
+        for row in range(0, n_rows, 3):
+            # A binary search without branches. Three rows take each step together, so none waits.
+            x0, x1, x2 = numbers[row, j], numbers[row + 1, j], numbers[row + 2, j]
+            piece0 = piece1 = piece2 = np.int64(0)
+            n_candidates = len(starts)
+            while n_candidates > 1:
+                half = n_candidates >> 1
+                piece0 += half * (x0 >= starts[piece0 + half])
+                piece1 += half * (x1 >= starts[piece1 + half])
+                piece2 += half * (x2 >= starts[piece2 + half])
+                n_candidates -= half
+            pieces[j, row], distances[j, row] = piece0, x0 - centres[j, piece0]
+            pieces[j, row + 1], distances[j, row + 1] = piece1, x1 - centres[j, piece1]
+            pieces[j, row + 2], distances[j, row + 2] = piece2, x2 - centres[j, piece2]
 
 
 @taped
@@ -82,21 +86,28 @@ def append_channels(
 
 @taped
 def append_vectors(
-    X: ndarray,
+    columns: ndarray,
     first: int,
     n_rows: int,
-    columns: ndarray,
-    starts: ndarray,
-    values: ndarray,
+    tables: ndarray,
+    vectors: ndarray,
     out: ndarray,
     start: int,
 ) -> None:
-    """Write the results of a `Lookup`, from column ``start`` on."""
-    last = len(values) - 1
-    for row in range(n_rows):
-        for result in range(len(columns)):
-            index = starts[result] + np.int64(X[first + row, columns[result]])
-            out[row, start + result] = values[min(max(index, 0), last)]
+    """Write the vector of each code, from column ``start`` on.
+
+    ``vectors`` is (n_vectors, NARROW), and holds all the tables. A wider table is cut into several.
+    Each row of ``tables`` is a table's column of codes, its first and last vectors, and its width.
+    """
+    column = start
+    for table in range(len(tables)):
+        codes = columns[tables[table, 0]]
+        lowest = tables[table, 1]
+        highest = tables[table, 2]
+        for row in range(n_rows):
+            index = min(max(lowest + np.int64(codes[first + row]), lowest), highest)
+            store(out, row, column, load_narrow(vectors, index, 0))
+        column += tables[table, 3]
 
 
 @taped

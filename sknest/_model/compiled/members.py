@@ -13,7 +13,7 @@ from sknest._model import folded
 from sknest._model.compiled.steps import (
     ChannelLines,
     KernelStep,
-    LookupTable,
+    LookupTables,
     NeuronHinges,
     Panels,
     RampPieces,
@@ -61,7 +61,7 @@ class CompiledMembers:
                 converted.append(lines[id(step)])
                 width += len(step.sources)
             elif isinstance(step, folded.Lookup):
-                converted.append(LookupTable.of(step))
+                converted.append(LookupTables.of(step))
                 width += len(step.columns)
             elif isinstance(step, folded.Affine):
                 converted.append(Panels.of(step.weight, step.bias))
@@ -83,7 +83,7 @@ class CompiledMembers:
 
         A total is (n_outputs, n_rows), and members may share one.
         """
-        writer = _TapeWriter(self, np.ascontiguousarray(X, np.float64))
+        writer = _TapeWriter(self, np.ascontiguousarray(X.T, np.float64))
         for steps, factor, total in zip(self.members, factors, totals, strict=True):
             outputs = writer.add_member(steps)
             scale = np.array([factor], np.float64)
@@ -92,11 +92,11 @@ class CompiledMembers:
 
 
 class _TapeWriter:
-    """Holds the buffers of one call, and writes down what is done to each block of X."""
+    """Holds the buffers of one call, and writes down what is done to each block of rows."""
 
-    def __init__(self, members: CompiledMembers, X: np.ndarray) -> None:
+    def __init__(self, members: CompiledMembers, columns: np.ndarray) -> None:
         self.tape = Tape()
-        self._X = X
+        self._columns = columns
         self._n_numbers = members.n_numbers
         # Rows lie an odd number of cache lines apart, or they would compete for the same few.
         n_columns = round_up(members.max_width + LANES, 2 * _CACHE_LINE_CELLS) + _CACHE_LINE_CELLS
@@ -107,7 +107,7 @@ class _TapeWriter:
             (3, self.block_rows, n_columns), np.float64
         )
         self.tape.add(
-            kernels.copy_numbers, X, Batch.FIRST, Batch.SIZE, self._n_numbers, self._inputs
+            kernels.copy_numbers, columns, Batch.FIRST, Batch.SIZE, self._n_numbers, self._inputs
         )
         self._searches = {key: self._add_search(pieces) for key, pieces in members.pieces.items()}
 
@@ -129,9 +129,10 @@ class _TapeWriter:
                 found = self._searches[step.key]
                 add(kernels.append_channels, *found, n_rows, step.lines, step.n_channels, h, width)
                 width += len(step.lines) * step.n_channels
-            elif isinstance(step, LookupTable):
-                add(kernels.append_vectors, self._X, Batch.FIRST, n_rows, *step, h, width)
-                width += len(step.columns)
+            elif isinstance(step, LookupTables):
+                block = self._columns, Batch.FIRST, n_rows
+                add(kernels.append_vectors, *block, step.tables, step.vectors, h, width)
+                width += step.width
             elif isinstance(step, NeuronHinges):
                 add(kernels.apply_hinges, h, n_rows, *step, out)
                 h = out

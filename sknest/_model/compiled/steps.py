@@ -1,6 +1,7 @@
 """The folded steps, with their arrays laid out for the kernels."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,17 +41,30 @@ class ChannelLines(NamedTuple):
     n_channels: int
 
 
-class LookupTable(NamedTuple):
-    """`Lookup`, with the same fields as flat arrays."""
+class LookupTables(NamedTuple):
+    """`Lookup`, with the neighbouring results of one code side by side."""
 
-    columns: np.ndarray
-    starts: np.ndarray
-    values: np.ndarray
+    tables: np.ndarray  # (n_tables, 4): the column of codes, the first and last vectors, the width.
+    vectors: np.ndarray  # (n_vectors, NARROW)
+    width: int
 
     @classmethod
     def of(cls, lookup: folded.Lookup) -> Self:
-        starts = lookup.starts[:, 0].astype(np.int64)
-        return cls(np.array(lookup.columns, np.int64), starts, lookup.values.astype(np.float64))
+        results = zip(lookup.columns, np.split(lookup.values, lookup.starts[1:, 0]), strict=True)
+        tables = []
+        blocks = []
+        n_vectors = 0
+        for (column, n_codes), alike in groupby(results, lambda pair: (pair[0], len(pair[1]))):
+            table = np.column_stack([values for _, values in alike])
+            for start in range(0, table.shape[1], NARROW):
+                width = min(NARROW, table.shape[1] - start)
+                block = np.zeros((n_codes, NARROW))
+                block[:, :width] = table[:, start : start + width]
+                blocks.append(block)
+                tables.append([column, n_vectors, n_vectors + n_codes - 1, width])
+                n_vectors += n_codes
+        vectors = np.concatenate(blocks, out=aligned_zeros((n_vectors, NARROW), np.float64))
+        return cls(np.array(tables, np.int64), vectors, len(lookup.columns))
 
 
 class Panels(NamedTuple):
@@ -87,7 +101,7 @@ class NeuronHinges(NamedTuple):
         return cls.of(folded.Hinges(width, knots=zero, gains=zero + 1, offset=zero[0]))
 
 
-KernelStep = ChannelLines | LookupTable | Panels | NeuronHinges
+KernelStep = ChannelLines | LookupTables | Panels | NeuronHinges
 
 
 def tabulate_ramps(alike: Sequence[folded.Ramps], pieces: RampPieces) -> list[ChannelLines]:

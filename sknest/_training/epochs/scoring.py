@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import ClassifierTags, RegressorTags, Tags, _safe_indexing, indexable
 
+from sknest._data.reading.records import is_records, with_keys
 from sknest._data.sample import Sample
 from sknest._data.table import Table
 from sknest._model import vote
@@ -161,6 +162,8 @@ def make_scorers(
 
     scorer = _find_scorer(scoring, ensemble.targets)
     ensemble = replace(ensemble, members=())
+    if is_records(X):  # Any of its rows may become a table's first, which orders the columns.
+        X = with_keys(X, sample.table.names or [])
     (X,) = indexable(X)
     rows_of_X = np.arange(sample.table.shape[0])[sample.rows]
     weight = sample.given_weight[sample.rows]  # Class weights steer training, not the metric.

@@ -1,0 +1,1 @@
+"""How a table gets its columns from each kind of container."""
