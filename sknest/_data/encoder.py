@@ -1,6 +1,6 @@
 """Turn a table into the matrix that the members read."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -78,15 +78,17 @@ class Encoder:
 
     def dense(self, table: Table, rows: Index) -> np.ndarray:
         """Encode some rows, as a float64 array of shape (n_rows, width)."""
-        return np.ascontiguousarray(self.by_column(table, rows))
+        return np.ascontiguousarray(self.dense_by(_apply, table, rows))
 
-    def by_column(self, table: Table, rows: Index) -> np.ndarray:
-        """Return `dense` as it is computed, which is mostly stored by column."""
+    def dense_by(
+        self, apply: Callable[[Columns, np.ndarray], np.ndarray], table: Table, rows: Index
+    ) -> np.ndarray:
+        """Return `dense` in any layout, with a function in place of each group's `apply`."""
         self.parse(table)
         if not self.in_use:
             return np.zeros_like(table.column(0)[rows, None], dtype=np.float64)
         with np.errstate(over="ignore"):
-            X = self.join(np, [group.apply(np, group.read(table, rows)) for group in self.in_use])
+            X = self.join(np, [apply(group, group.read(table, rows)) for group in self.in_use])
         return self.derived.append(np, X)
 
     def encode(self, table: Table, rows: Index, dtype: str) -> np.ndarray | sparse.csr_array:
@@ -318,6 +320,10 @@ class Encoder:
         dates = _positions(group for group in self.groups if isinstance(group, Dates))
         numbers = _positions(self.groups) - dates - self.categories.keys()
         check_notations(self.notations, numbers, dates)
+
+
+def _apply(group: Columns, raw: np.ndarray) -> np.ndarray:
+    return group.apply(np, raw)
 
 
 def _learn_group(

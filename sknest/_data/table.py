@@ -287,6 +287,18 @@ class Table:
             self._whole_blocks[key] = self._gather(rows, columns)
         return self._whole_blocks[key][rows].copy(order="F")
 
+    def is_within(self, columns: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+        """Tell whether no number in these columns lies beyond its column's two ends."""
+        if self.matrix is not None or self.shape[0] * self.shape[1] <= MAX_CELLS_AT_ONCE:
+            blocks = (self.block(rows, columns) for rows in self.split_rows(slice(None)))
+            return not any(((block < low) | (block > high)).any() for block in blocks)
+        return not any(
+            np.fmin.reduce(numbers) < lowest or np.fmax.reduce(numbers) > highest
+            for numbers, lowest, highest in zip(
+                map(self.numbers, columns.tolist()), low, high, strict=True
+            )
+        )
+
     def _gather(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         if self.matrix is not None:
             whole_rows = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -162,10 +162,14 @@ class Ensemble:
         if sparse_columns and self.reads_sparse:
             encode = sparse_columns.encode_sparse
             size = self.sparse_chunk_rows
+        elif is_compiled:
+            from sknest._model.compiled.scaling import apply_compiled
+
+            encode = partial(self.encoder.dense_by, apply_compiled)
+            size = min(self._compiled_chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
         else:
-            encode = self.encoder.by_column if is_compiled else self.encoder.dense
-            size = self._compiled_chunk_rows if is_compiled else self.chunk_rows
-            size = min(size, CHUNK_CELLS // table.shape[1] + 1)
+            encode = self.encoder.dense
+            size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
         for start in range(0, table.shape[0], size):
             yield encode(table, slice(start, start + size))
 

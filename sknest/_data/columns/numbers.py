@@ -23,8 +23,7 @@ LINEAR_RANGE = 3.0
 
 A column with no values beyond it stays linear for half its span further, so that a trend goes on.
 """
-_LARGEST_LOGARITHM = math.log(1e300)  # Scaling can overflow, so the compression stops here.
-_MIN_CELLS_TO_SELECT = 1000  # For fewer, compressing all is faster than finding those that need it.
+LARGEST_LOGARITHM = math.log(1e300)  # Scaling can overflow, so the compression stops here.
 _MAX_WARNINGS = 10  # Of far values, in one call. One more lists the other columns.
 
 
@@ -169,13 +168,7 @@ class Numbers(Columns):
         z = (values - self.centre[columns]) * self.multiplier[columns]
         if not len(self.linear_range):
             return z
-        inner = z.clip(-self.linear_range[columns], self.linear_range[columns])
-        if xp is not np or z.size < _MIN_CELLS_TO_SELECT:
-            return compress(xp, z, inner)
-        # Most values lie within the linear range, and need no logarithm.
-        is_beyond = z != inner
-        inner.T[is_beyond.T] = compress(np, z.T[is_beyond.T], inner.T[is_beyond.T])
-        return inner
+        return compress(xp, z, z.clip(-self.linear_range[columns], self.linear_range[columns]))
 
     @cached_property
     def keeps_zeros(self) -> bool:
@@ -229,9 +222,9 @@ class Numbers(Columns):
     def warn_of_far_values(self, table: Table) -> None:
         if not self.extents.size or table.is_sparse:
             return
-        counts, examples = self._count_far_values(table)
-        if not counts.any():
+        if table.is_within(self.positions, *self.usual_range):
             return
+        counts, examples = self._count_far_values(table)
         effect = "levels off there" if self.clip_range.size else "can only guess there"
         worst_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         for index in worst_first[:_MAX_WARNINGS]:
@@ -337,7 +330,7 @@ class Numbers(Columns):
 
 def compress(xp: Any, z: Any, inner: Any) -> Any:
     """Go on from ``inner``, which is z clipped to its linear range, as a logarithm."""
-    return xp.log1p(abs(z - inner)).clip(0.0, _LARGEST_LOGARITHM) * xp.sign(z) + inner
+    return xp.log1p(abs(z - inner)).clip(0.0, LARGEST_LOGARITHM) * xp.sign(z) + inner
 
 
 def _multipliers(summaries: Summaries, more_to_come: bool) -> np.ndarray:

@@ -14,7 +14,19 @@ import numpy as np
 from numpy import ndarray
 
 from sknest._kernels.decorators import taped
-from sknest._kernels.simd import LANES, NARROW, fma, load, load_narrow, maximum, store
+from sknest._kernels.simd import (
+    LANES,
+    NARROW,
+    TILE,
+    fill_wide,
+    fma,
+    if_above,
+    load,
+    load_narrow,
+    load_wide,
+    maximum,
+    store,
+)
 
 ROWS_AT_ONCE = 6  # Their sums fill twelve registers, and some processors have only sixteen.
 
@@ -28,34 +40,41 @@ def copy_numbers(columns: ndarray, first: int, n_rows: int, n_numbers: int, out:
 
 @taped
 def find_pieces(
-    numbers: ndarray,
+    columns: ndarray,
+    first: int,
     n_rows: int,
     edges: ndarray,
     centres: ndarray,
+    stride: int,
     pieces: ndarray,
     distances: ndarray,
 ) -> None:
     """Find the piece that each number lies in, and how far it lies from that piece's centre.
 
     ``edges`` and ``centres`` are (n_features, n_pieces), and piece ``p`` starts at edge ``p``.
-    ``pieces`` and ``distances`` are (n_features, n_rows).
+    ``stride`` is a power of two that divides n_pieces. ``pieces`` and ``distances`` are
+    (n_features, n_rows), with the rows padded to whole tiles.
     """
     for j in range(len(edges)):
-        starts = edges[j]
-        for row in range(0, n_rows, 3):
-            # A binary search without branches. Three rows take each step together, so none waits.
-            x0, x1, x2 = numbers[row, j], numbers[row + 1, j], numbers[row + 2, j]
-            piece0 = piece1 = piece2 = np.int64(0)
-            n_candidates = len(starts)
-            while n_candidates > 1:
-                half = n_candidates >> 1
-                piece0 += half * (x0 >= starts[piece0 + half])
-                piece1 += half * (x1 >= starts[piece1 + half])
-                piece2 += half * (x2 >= starts[piece2 + half])
-                n_candidates -= half
-            pieces[j, row], distances[j, row] = piece0, x0 - centres[j, piece0]
-            pieces[j, row + 1], distances[j, row + 1] = piece1, x1 - centres[j, piece1]
-            pieces[j, row + 2], distances[j, row + 2] = piece2, x2 - centres[j, piece2]
+        for row in range(n_rows):
+            distances[j, row] = columns[j, first + row]
+        # Narrow it down to ``stride`` pieces by trying each edge, which vectors do at once.
+        for row in range(0, n_rows, TILE):
+            x = load_wide(distances, j, row)
+            n_passed = fill_wide(distances, 0.0)
+            for piece in range(stride, edges.shape[1], stride):
+                n_passed = if_above(x, edges[j, piece], n_passed + stride, n_passed)
+            store(distances, j, row, n_passed)
+        for row in range(n_rows):
+            pieces[j, row] = np.int64(distances[j, row])
+        # Go on by bisection. The rows take each step together, which keeps it free of branches.
+        half = stride >> 1
+        while half:
+            for row in range(n_rows):
+                pieces[j, row] += half * (columns[j, first + row] > edges[j, pieces[j, row] + half])
+            half >>= 1
+        for row in range(n_rows):
+            distances[j, row] = columns[j, first + row] - centres[j, pieces[j, row]]
 
 
 @taped

@@ -1,5 +1,6 @@
 """Run an ensemble's members through the kernels."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sknest._kernels.prediction import steps as kernels
-from sknest._kernels.simd import LANES, aligned_zeros
+from sknest._kernels.simd import LANES, TILE, aligned_zeros
 from sknest._kernels.tape import Batch, Tape
 from sknest._model import folded
 from sknest._model.compiled.steps import (
@@ -23,7 +24,7 @@ from sknest._model.compiled.steps import (
 
 # A block's buffers stay in the second-level cache, and its rows share each reading of the weights.
 _BLOCK_CELLS = 2**14
-_MIN_BLOCK_ROWS = 8 * kernels.ROWS_AT_ONCE
+_ROW_MULTIPLE = math.lcm(kernels.ROWS_AT_ONCE, TILE)
 _CACHE_LINE_CELLS = 8
 
 
@@ -100,8 +101,7 @@ class _TapeWriter:
         self._n_numbers = members.n_numbers
         # Rows lie an odd number of cache lines apart, or they would compete for the same few.
         n_columns = round_up(members.max_width + LANES, 2 * _CACHE_LINE_CELLS) + _CACHE_LINE_CELLS
-        n_rows = max(_BLOCK_CELLS // n_columns, _MIN_BLOCK_ROWS)
-        self.block_rows = round_up(n_rows, kernels.ROWS_AT_ONCE)
+        self.block_rows = round_up(_BLOCK_CELLS // n_columns + 1, _ROW_MULTIPLE)
         # The inputs start with the numbers, which no member overwrites. The others take turns.
         self._inputs, self._even, self._odd = aligned_zeros(
             (3, self.block_rows, n_columns), np.float64
@@ -113,8 +113,8 @@ class _TapeWriter:
 
     def _add_search(self, pieces: RampPieces) -> tuple[np.ndarray, np.ndarray]:
         shape = len(pieces.edges), self.block_rows
-        found = np.empty(shape, np.int64), np.empty(shape)
-        self.tape.add(kernels.find_pieces, self._inputs, Batch.SIZE, *pieces, *found)
+        found = np.empty(shape, np.int64), aligned_zeros(shape, np.float64)
+        self.tape.add(kernels.find_pieces, self._columns, Batch.FIRST, Batch.SIZE, *pieces, *found)
         return found
 
     def add_member(self, steps: list[KernelStep]) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 from sknest._kernels.simd import LANES, NARROW, aligned_zeros
 from sknest._model import folded
 
+_MAX_TRIED_EDGES = 40  # Trying half of these costs about as much as one step of bisection.
+
 
 class RampPieces(NamedTuple):
     """The intervals of each feature on which all of some ramps are linear.
@@ -19,6 +21,7 @@ class RampPieces(NamedTuple):
 
     edges: np.ndarray  # (n_features, n_pieces): where each piece starts.
     centres: np.ndarray  # (n_features, n_pieces): a point within each.
+    stride: int  # The search first tries every such edge. It divides n_pieces.
 
     @classmethod
     def of(cls, ramps: folded.Ramps) -> Self:
@@ -30,7 +33,14 @@ class RampPieces(NamedTuple):
         highest = ends[:, -1:]
         between = (ends[:, :-1] + ends[:, 1:]) / 2
         centres = np.hstack([lowest - abs(lowest) - 1, between, highest + abs(highest) + 1])
-        return cls(np.hstack([np.full_like(lowest, -np.inf), ends]), centres)
+        edges = np.hstack([np.full_like(lowest, -np.inf), ends])
+
+        stride = 1
+        while edges.shape[1] > _MAX_TRIED_EDGES * stride:
+            stride *= 2
+        padding = (0, 0), (0, -edges.shape[1] % stride)
+        edges = np.pad(edges, padding, constant_values=np.inf)
+        return cls(edges, np.pad(centres, padding, mode="edge"), stride)
 
 
 class ChannelLines(NamedTuple):
