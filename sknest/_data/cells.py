@@ -11,6 +11,7 @@ import numpy as np
 NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 DATES = (datetime.date, np.datetime64)
 TIMES = (*DATES, datetime.time, datetime.timedelta, np.timedelta64)
+MAX_EXACT_INTEGER = 2**53  # From here on, floats merge whole numbers, and so the codes of levels.
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d([T ]|$)")  # Without its hyphens, it could be any code.
 _BOOLEANS: dict[Any, Any] = {"true": 1, "false": 0}

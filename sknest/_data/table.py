@@ -23,11 +23,11 @@ from sknest._data.cells import (
     short_repr,
 )
 from sknest._data.reading import records
+from sknest._data.reading.code_memo import CodeMemo
 from sknest._data.reading.series import FrameColumn, frame_columns
 
 Index = np.ndarray | slice
 MAX_CELLS_AT_ONCE = 2**18  # A larger table is converted a chunk of rows at a time.
-_MAX_REMEMBERED_CELLS = 2**16  # Of one column, which may have as many values as rows.
 
 
 def as_array(cells: Any) -> np.ndarray:
@@ -58,7 +58,7 @@ class Table:
         self._frame_columns: list[FrameColumn] = []
         self._factorized: dict[int, tuple[list[Any], np.ndarray]] = {}
         self._codes_by_cell: dict[tuple[int, Any], Any] = {}  # See `codes`.
-        self._first_times: dict[int, Any] = {}  # Of the dicts' columns that hold times of one kind.
+        self._first_times: dict[int, Any] = {}  # See `records.find_time_columns`.
         if records.is_records(X):
             self._read_records(X, records.all_keys(X) if keys is None else keys)
             return
@@ -73,11 +73,7 @@ class Table:
         self.shape = len(X), len(keys)
         _check_not_empty(self.shape)
         self._columns = dict(enumerate(records.read_columns(X, keys)))
-        for j, cells in self._columns.items():
-            if cells.dtype.kind == "O":
-                time = records.first_of_one_time_dtype(cells)
-                if time is not None:
-                    self._first_times[j] = time
+        self._first_times = records.find_time_columns(self._columns)
 
     def _read_frame(self, frame: nw.DataFrame[Any]) -> None:
         self.names = list(frame.columns)
@@ -146,7 +142,7 @@ class Table:
     def _count_rows(self, rows: Index) -> int:
         if isinstance(rows, slice):
             return len(range(self.shape[0])[rows])
-        return np.count_nonzero(rows) if rows.dtype.kind == "b" else len(rows)
+        return int(rows.sum()) if rows.dtype.kind == "b" else len(rows)
 
     # Cells as they are
 
@@ -203,7 +199,7 @@ class Table:
             if key not in self._codes_by_cell:
                 self._codes_by_cell[key] = np.array([codebook[cell] for cell in cells], np.float64)
             return self._codes_by_cell[key][indices[rows]]
-        memo = self._codes_by_cell.setdefault(key, _CodeMemo(codebook))
+        memo = self._codes_by_cell.setdefault(key, CodeMemo(codebook))
         cells = self.cells(j, rows)
         try:
             return np.fromiter(map(memo.__getitem__, cells), np.float64, len(cells))
@@ -356,19 +352,6 @@ class Table:
             f"{self.label(j)} cannot be used ({reason}): each cell of the X argument must be a "
             "string, a real number, a boolean, a time or missing. Convert the column or drop it."
         )
-
-
-class _CodeMemo(dict[Any, float]):
-    """Remembers a codebook's answers."""
-
-    def __init__(self, codebook: Any) -> None:
-        self.codebook = codebook
-
-    def __missing__(self, cell: Any) -> float:
-        if len(self) >= _MAX_REMEMBERED_CELLS:
-            self.clear()
-        code = self[cell] = float(self.codebook[cell])
-        return code
 
 
 def _is_all(rows: Index) -> bool:

@@ -28,12 +28,13 @@ class IntervalModel:
         assert isinstance(targets, Values)
         chunks = []
         start = 0
-        is_compiled = ensemble.chooses_kernels(table)
-        for X in ensemble.chunks(table, is_compiled):
+        compiled = ensemble.compiled_for(table)
+        for X in compiled.chunks(table) if compiled else ensemble.chunks(table):
             rows = slice(start, start + X.shape[0])
             start = rows.stop
             with np.errstate(all="ignore"):
-                outputs, log_scales = self.outputs_and_log_scales(ensemble, X, is_compiled)
+                by_member = compiled.member_outputs(X) if compiled else None
+                outputs, log_scales = self.outputs_and_log_scales(ensemble, X, by_member)
                 extra = self._extra_deviations(ensemble.encoder, table, rows, log_scales)
                 central = outputs[:, targets.central]
                 offsets = self.offsets(targets.loss, central, log_scales, extra, coverage)
@@ -52,13 +53,17 @@ class IntervalModel:
             )
 
     def outputs_and_log_scales(
-        self, ensemble: Ensemble, X: Any, is_compiled: bool = False
+        self, ensemble: Ensemble, X: Any, member_outputs: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ensemble's outputs and the `log_scales` for a chunk of encoded rows."""
+        """Return the ensemble's outputs and the `log_scales` for a chunk of encoded rows.
+
+        ``member_outputs`` is (n_members, n_outputs, n_rows), and by default is computed in NumPy.
+        """
         assert isinstance(ensemble.targets, Values)
         central = ensemble.targets.central
         folds = np.array(fold_indices(member.settings for member in ensemble.members))
-        member_outputs = ensemble.stacked_outputs(X, is_compiled)
+        if member_outputs is None:
+            member_outputs = np.array(list(ensemble.member_outputs(np, X)))
         outputs = np.tensordot(ensemble.factors, member_outputs, 1).T + ensemble.shift
         disagreements = disagreement(member_outputs[:, central], ensemble.votes, folds).T
         return outputs, self.log_scales(outputs[:, central], disagreements, X)

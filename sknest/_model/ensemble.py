@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,13 +19,11 @@ from sknest._model.settings import Settings
 from sknest._model.targets import Targets
 
 if TYPE_CHECKING:
-    from sknest._model.compiled.members import CompiledMembers
+    from sknest._model.compiled.ensemble import CompiledEnsemble
 
 _BLOCK_CELLS = 2**16  # The folded steps are fastest on arrays that stay in the cache.
 _ROW_MULTIPLE = 32  # A block has a multiple of this many rows, which fills BLAS's vectors.
 _MIN_BLOCK_ROWS = 4 * _ROW_MULTIPLE
-_COMPILED_CHUNK_CELLS = 2**17  # The kernels need only the encoded rows, which stay in the cache.
-_MIN_COMPILED_CHUNK_ROWS = 2**12  # Each chunk writes a tape of calls, which its rows should repay.
 
 
 @dataclass(frozen=True)
@@ -123,9 +121,9 @@ class Ensemble:
 
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return ``decode`` of the outputs for each row of the table."""
-        is_compiled = self.chooses_kernels(table)
-        get_outputs = self._compiled_outputs if is_compiled else self._numpy_outputs
-        chunks = self.chunks(table, is_compiled)
+        compiled = self.compiled_for(table)
+        get_outputs = compiled.outputs if compiled else self._numpy_outputs
+        chunks = compiled.chunks(table) if compiled else self.chunks(table)
         predictions = [self._decoded(X, get_outputs, decode) for X in chunks]
         joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
         return np.ascontiguousarray(joined)
@@ -155,18 +153,13 @@ class Ensemble:
         self.check_finite(X, outputs, decoded)
         return decoded
 
-    def chunks(self, table: Table, is_compiled: bool = False) -> Iterator[Any]:
+    def chunks(self, table: Table) -> Iterator[Any]:
         """Yield the encoded rows in order, as sparse matrices if the members can read those."""
         encode: Callable[[Table, slice], Any]
         sparse_columns = self.encoder.sparse_group(table)
         if sparse_columns and self.reads_sparse:
             encode = sparse_columns.encode_sparse
             size = self.sparse_chunk_rows
-        elif is_compiled:
-            from sknest._model.compiled.scaling import apply_compiled
-
-            encode = partial(self.encoder.dense_by, apply_compiled)
-            size = min(self._compiled_chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
         else:
             encode = self.encoder.dense
             size = min(self.chunk_rows, CHUNK_CELLS // table.shape[1] + 1)
@@ -178,9 +171,8 @@ class Ensemble:
 
         A dense chunk may be longer, unless a user has edited a member.
         """
-        if not sparse.issparse(X) and self._kernels_pay(len(X)):
-            return np.ascontiguousarray(self._compiled_outputs(X))
-        return self._numpy_outputs(X)
+        compiled = None if sparse.issparse(X) else self._compiled_if_it_pays(len(X))
+        return np.ascontiguousarray(compiled.outputs(X)) if compiled else self._numpy_outputs(X)
 
     def _numpy_outputs(self, X: Any) -> np.ndarray:
         n_rows = X.shape[0]
@@ -245,16 +237,17 @@ class Ensemble:
 
     # The kernels.
 
-    def chooses_kernels(self, table: Table) -> bool:
-        """Tell whether the kernels are to predict a table. Ask once, since NumPy's work adds up."""
+    def compiled_for(self, table: Table) -> "CompiledEnsemble | None":
+        """Return the compiled form if it is to predict a table. Ask once: NumPy's work adds up."""
         if self.encoder.sparse_group(table) and self.reads_sparse:
-            return False
-        return self._kernels_pay(table.shape[0])
+            return None
+        return self._compiled_if_it_pays(table.shape[0])
 
-    def _kernels_pay(self, n_rows: int) -> bool:
+    def _compiled_if_it_pays(self, n_rows: int) -> "CompiledEnsemble | None":
         if n_rows < choice.MIN_ROWS or self._numpy_seconds_per_row is None:
-            return False
-        return choice.LOADER.is_worth_using(n_rows * self._numpy_seconds_per_row)
+            return None
+        pays = choice.LOADER.is_worth_using(n_rows * self._numpy_seconds_per_row)
+        return self._compiled if pays else None
 
     @cached_property
     def _numpy_seconds_per_row(self) -> float | None:
@@ -263,29 +256,15 @@ class Ensemble:
         )
 
     @cached_property
-    def _compiled(self) -> "CompiledMembers":
-        from sknest._model.compiled.members import CompiledMembers
+    def _compiled(self) -> "CompiledEnsemble":
+        from sknest._model.compiled.ensemble import CompiledEnsemble
 
-        return CompiledMembers([member.steps for member in self.members], self.encoder.n_numbers)
+        members = [member.steps for member in self.members]
+        return CompiledEnsemble(self.encoder, members, self._combination, self.targets.n_outputs)
 
-    def _compiled_outputs(self, X: np.ndarray) -> np.ndarray:
-        self._check_width(X)
-        total = np.empty((self.targets.n_outputs, len(X)))
-        total[:] = np.reshape(self.shift, (-1, 1))
-        self._compiled.add_outputs(X, self.factors, [total] * len(self.members))
-        return total.T  # Stored by output, it is decoded faster.
-
-    def stacked_outputs(self, X: Any, is_compiled: bool) -> np.ndarray:
-        """Return `member_outputs` as one array, of shape (n_members, n_outputs, n_rows)."""
-        if not is_compiled:
-            return np.array(list(self.member_outputs(np, X)))
-        self._check_width(X)
-        outputs = np.zeros((len(self.members), self.targets.n_outputs, len(X)))
-        self._compiled.add_outputs(X, [1.0] * len(self.members), list(outputs))
-        return outputs
-
-    def _check_width(self, X: np.ndarray) -> None:
-        assert X.shape[1:] == (self.encoder.width,), "The kernels check no bounds."
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the compiled form, whose layout suits only this processor."""
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
 
     # The sizes of chunks.
 
@@ -301,12 +280,6 @@ class Ensemble:
         limits = [member.architecture.chunk_rows for member in self.members if member.edited_layer]
         limits.append(max(1, CHUNK_CELLS // self._cells_per_row))
         return min(limits)
-
-    @cached_property
-    def _compiled_chunk_rows(self) -> int:
-        width = max(self.encoder.width, self.targets.n_outputs)
-        n_rows = max(_COMPILED_CHUNK_CELLS // width, _MIN_COMPILED_CHUNK_ROWS)
-        return min(n_rows, CHUNK_CELLS // max(width, self.encoder.derived.edges.size) + 1)
 
     @property
     def sparse_chunk_rows(self) -> int:

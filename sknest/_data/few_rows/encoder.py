@@ -8,7 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._data.cells import cell_in_seconds, is_blank, is_missing, number_in_text
+from sknest._data.cells import (
+    MAX_EXACT_INTEGER,
+    cell_in_seconds,
+    is_blank,
+    is_missing,
+    number_in_text,
+)
 from sknest._data.columns.categories import Categories
 from sknest._data.columns.dates import DAY, WEEK, Dates
 from sknest._data.columns.levels import Codebook
@@ -19,7 +25,6 @@ from sknest._data.parsing.dates import DateNotation
 
 _PYTHON_NUMBERS = frozenset({float, int, bool})
 _NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?efd" + np.typecodes["AllInteger"])
-_MAX_EXACT_INTEGER = 2**53  # A longer code as a float may have been rounded by its frame.
 _MAX_NUMBER = 1e100  # A larger one might overflow in scaling.
 
 
@@ -89,7 +94,8 @@ class _CategoryColumn:
         kind = type(cell)
         if kind is str or kind is int or kind is bool:
             encoded[self._place] = self._codebook.codes.get(cell) or self._codebook[cell]
-        elif is_missing(cell) or (_is_number(cell) and abs(float(cell)) < _MAX_EXACT_INTEGER):
+        # A frame may have rounded a long code to a float, as it gave out the row.
+        elif is_missing(cell) or (_is_number(cell) and abs(float(cell)) < MAX_EXACT_INTEGER):
             encoded[self._place] = self._codebook[cell]
         else:
             raise _UnusualCellError
@@ -190,7 +196,7 @@ class _DateColumn(_NumberColumn):
             raise _UnusualCellError
         zone = getattr(date, "tzinfo", None)
         # A frame's column counts in nanoseconds, and so rounds a fraction in another way.
-        has_fraction = not isinstance(cell, str) and getattr(date, "microsecond", 0)
+        has_fraction = not isinstance(cell, str) and getattr(date, "microsecond", 0) != 0
         if has_fraction or self._zone != (None if zone is None else str(zone)):
             raise _UnusualCellError
         return cell_in_seconds(date)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from sknest._data.cells import is_missing
+from sknest._data.cells import MAX_EXACT_INTEGER, is_missing
 
 Records = Sequence[Mapping[Any, Any]]
 
-_MAX_EXACT_INTEGER = 2**53  # Floats would merge longer codes.
 _TIME_DTYPES = (datetime.datetime | np.datetime64, datetime.timedelta | np.timedelta64)
 
 
@@ -94,7 +93,7 @@ def _as_column(cells: list[Any]) -> np.ndarray:
     floats = {kind for kind in types if kind is float or _is_numpy_number(kind, "f")}
     are_numbers = types - {type(None)} == integers | floats != set()
     has_long_integer = bool(integers) and any(
-        type(cell) in integers and abs(int(cell)) >= _MAX_EXACT_INTEGER for cell in cells
+        type(cell) in integers and abs(int(cell)) >= MAX_EXACT_INTEGER for cell in cells
     )
     if are_numbers and not has_long_integer:
         return np.array(cells, dtype=np.int64 if types == integers else np.float64)
@@ -105,11 +104,15 @@ def _is_numpy_number(kind: type, dtype_kinds: str) -> bool:
     return issubclass(kind, np.generic) and np.dtype(kind).kind in dtype_kinds
 
 
-def first_of_one_time_dtype(cells: np.ndarray) -> Any:
-    """Return the first time if a frame would give these objects a dtype of times, or else None.
+def find_time_columns(columns: dict[int, np.ndarray]) -> dict[int, Any]:
+    """Return the first time of each column of objects that a frame would give a dtype of times."""
+    of_objects = {j: cells for j, cells in columns.items() if cells.dtype.kind == "O"}
+    first_times = {j: _first_of_one_dtype(cells) for j, cells in of_objects.items()}
+    return {j: time for j, time in first_times.items() if time is not None}
 
-    That is so if all are durations, or all are datetimes of one zone, but for gaps.
-    """
+
+def _first_of_one_dtype(cells: np.ndarray) -> Any:
+    """Return the first time if all are durations, or all are datetimes of one zone. Gaps aside."""
     times = (cell for cell in cells if not is_missing(cell))
     first = next(times, None)
     zone = getattr(first, "tzinfo", None)

@@ -1,5 +1,6 @@
 """Read one column of a data frame, whatever its library."""
 
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,26 +12,17 @@ class FrameColumn:
 
     def __init__(self, native: Any) -> None:
         self.native = native
-        self._native_dtype = getattr(native, "dtype", None)
+        self._native_dtype: Any = getattr(native, "dtype", None)
         self._has_numpy_dtype = isinstance(self._native_dtype, np.dtype)
         self._is_pandas = nw.dependencies.is_pandas_series(native)
-        self._series: Any = None
 
-    @property
+    @cached_property
     def series(self) -> Any:
-        if self._series is None:
-            self._series = nw.from_native(self.native, series_only=True)
-        return self._series
+        return nw.from_native(self.native, series_only=True)
 
     @property
     def is_categorical(self) -> bool:
-        if self._has_numpy_dtype:
-            return False
-        if self._is_pandas and isinstance(self._native_dtype.name, str):
-            name = self._native_dtype.name
-            if name in ("category", "str", "string"):
-                return name == "category"
-        return isinstance(self.series.dtype, nw.Categorical | nw.Enum)
+        return not self._has_numpy_dtype and isinstance(self.series.dtype, nw.Categorical | nw.Enum)
 
     def declared_levels(self) -> list[Any]:
         """Return the levels that a categorical dtype lists."""
@@ -58,7 +50,7 @@ class FrameColumn:
 
     def cells(self) -> np.ndarray:
         if self._has_numpy_dtype:
-            return np.asarray(self.native.array if self._is_pandas else self.native)
+            return np.asarray(self.native)
         series = self.series
         if self.is_categorical or series.dtype.is_nested():
             return np.fromiter(series.to_list(), dtype=object)

@@ -14,9 +14,9 @@ MIN_ROWS = 256  # Fewer always stay in NumPy, and so get the same last digits in
 _SECONDS_TO_LOAD = 1.0
 _SECONDS_PER_PRODUCT = 4e-11  # What NumPy takes for one weight of a matrix, on one row.
 _SECONDS_PER_CELL = 1e-9  # And for one cell of an array that it fills.
-# BLAS has threads for larger matrices, and tables for more ramps take too long to prepare.
-_MAX_WEIGHTS = 2**20
-_MAX_RAMPS = 2**9
+_MAX_WEIGHTS = 2**20  # Of one step. BLAS has threads for a larger matrix.
+_MAX_WIDTH = 2**14  # A block of wider rows would take tens of megabytes.
+_MAX_RAMPS = 2**9  # Of one feature. The time to tabulate them grows with their square.
 
 
 def numpy_seconds_per_row(steps: Iterable[folded.Step]) -> float | None:
@@ -27,7 +27,7 @@ def numpy_seconds_per_row(steps: Iterable[folded.Step]) -> float | None:
     for step in steps:
         # A subclass may compute something else.
         if type(step) is folded.Affine or type(step) is folded.Skip:
-            if step.weight.size > _MAX_WEIGHTS:
+            if step.weight.size > _MAX_WEIGHTS or max(step.weight.shape) > _MAX_WIDTH:
                 return None
             n_products += step.weight.size
             n_cells += len(step.weight)

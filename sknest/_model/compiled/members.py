@@ -23,7 +23,7 @@ from sknest._model.compiled.steps import (
 )
 
 # A block's buffers stay in the second-level cache, and its rows share each reading of the weights.
-_BLOCK_CELLS = 2**14
+_BLOCK_CELLS = 2**15
 _ROW_MULTIPLE = math.lcm(kernels.ROWS_AT_ONCE, TILE)
 _CACHE_LINE_CELLS = 8
 
@@ -78,18 +78,20 @@ class CompiledMembers:
         return converted
 
     def add_outputs(
-        self, X: np.ndarray, factors: Sequence[Any], totals: Sequence[np.ndarray]
+        self, columns: np.ndarray, factors: Sequence[Any], totals: Sequence[np.ndarray]
     ) -> None:
-        """Add each member's outputs for the encoded rows, times its factor, to its total.
+        """Add each member's outputs times its factor to its total.
 
-        A total is (n_outputs, n_rows), and members may share one.
+        ``columns`` holds the encoded rows, transposed. A total is (n_outputs, n_rows), and members
+        may share one.
         """
-        writer = _TapeWriter(self, np.ascontiguousarray(X.T, np.float64))
+        writer = _TapeWriter(self, columns)
         for steps, factor, total in zip(self.members, factors, totals, strict=True):
             outputs = writer.add_member(steps)
             scale = np.array([factor], np.float64)
             writer.tape.add(kernels.add_outputs, outputs, Batch.FIRST, Batch.SIZE, scale, total)
-        writer.tape.play(np.append(np.arange(0, len(X), writer.block_rows), len(X)))
+        n_rows = columns.shape[1]
+        writer.tape.play(np.append(np.arange(0, n_rows, writer.block_rows), n_rows))
 
 
 class _TapeWriter:

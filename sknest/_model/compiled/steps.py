@@ -9,7 +9,7 @@ import numpy as np
 from sknest._kernels.simd import LANES, NARROW, aligned_zeros
 from sknest._model import folded
 
-_MAX_TRIED_EDGES = 40  # Trying half of these costs about as much as one step of bisection.
+_MAX_TRIED_EDGES = 20  # Beyond this many, a step of bisection is faster than trying more.
 
 
 class RampPieces(NamedTuple):
