@@ -101,7 +101,6 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
             )
 
     def _record_keys(self, X: Records) -> list[Any]:
-        """Return the key under which a list of dicts holds each of the model's columns."""
         if names := self._feature_names():
             return names
         if self._column_labels:

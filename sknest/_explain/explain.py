@@ -9,10 +9,12 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
+from sknest._data.reading.records import is_records
 from sknest._data.sample import read_weights
 from sknest._data.table import Table
 from sknest._explain.folded_predictor import FoldedPredictor
 from sknest._explain.masked_rows import MaskedRowPredictor, as_cells
+from sknest._explain.records import in_model_order, on_records
 from sknest._explain.shapley import PathPredictor, shapley_values
 from sknest._model.estimator_interface import EnsembleEstimator
 
@@ -65,6 +67,9 @@ def explain(model: Any, X: Any, background: Any, *, background_weight: Any = Non
     check_is_fitted(model)
     model = getattr(model, "best_estimator_", model)
     predict = getattr(model, method)
+    if is_records(X) or is_records(background):
+        X, background = in_model_order(model, X, background)
+        predict = on_records(predict, list(X[0]))
 
     table = Table(X)
     background_table = Table(background)

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from sknest._data.reading.records import is_records, read_columns
 from sknest._data.table import as_array
 
 
@@ -45,6 +46,10 @@ class MaskedRowPredictor:
 
 def as_cells(X: Any) -> np.ndarray:
     """Return a table as one dense array, of objects if its columns differ in kind."""
+    if is_records(X):
+        columns = read_columns(X, list(X[0]))
+        is_numeric = all(column.dtype.kind in "if" for column in columns)
+        return np.array(columns, dtype=None if is_numeric else object).T
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return X.toarray() if sparse.issparse(X) else as_array(X)

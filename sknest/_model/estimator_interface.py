@@ -1,5 +1,8 @@
 """What explanations and exports may ask of a trained estimator, which they cannot import."""
 
+from typing import Any
+
+from sknest._data.reading.records import Records
 from sknest._model.ensemble import Ensemble
 
 
@@ -11,6 +14,10 @@ class EnsembleEstimator:
         raise NotImplementedError
 
     def _column_names(self) -> list[str]:
+        raise NotImplementedError
+
+    def _record_keys(self, X: Records) -> list[Any]:
+        """Return the key under which a list of dicts holds each of the model's columns."""
         raise NotImplementedError
 
     def _is_user_subclass(self) -> bool:
