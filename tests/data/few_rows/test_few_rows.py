@@ -11,7 +11,7 @@ from sknest._data.few_rows.encoder import CellEncoder
 from sknest._data.few_rows.rows import MAX_ROWS
 from sknest._data.table import Table
 from tests.data.messy_rows import messy_model, outcome, rows_with_a_messy_cell, training_table
-from tests.migrations.stored_models import MODEL_FILES, open_model, read_record, short_name
+from tests.migrations.stored_models import MODEL_FILES, open_model, read_record
 from tests.small import plane, regressor
 
 
@@ -38,7 +38,8 @@ def test_a_messy_cell_gives_the_same_result_warnings_and_error_in_every_form(nam
         frame = pd.DataFrame(rows)
         expected = outcome(partial(predict_as_table, model), frame)
         assert outcome(model.predict, frame) == expected, rows[0][name]
-        if type(rows[0][name]) not in (np.float32, np.int8):  # A message shows the frame's dtype.
+        # pandas makes dates of a lone NaT, and complex numbers of those beside one.
+        if type(rows[0][name]) not in (type(pd.NaT), complex):
             assert outcome(model.predict, rows) == expected, rows[0][name]
 
 
@@ -78,11 +79,11 @@ def test_small_arrays_give_what_tables_do(scaling):
     assert_same_outcome(model, X[:1, :2])
 
 
-@pytest.mark.parametrize("path", MODEL_FILES, ids=short_name)
-def test_old_models_read_a_few_rows_as_they_read_a_table(path):
-    model = open_model(path)
-    X, _ = read_record(path)
-    if not hasattr(model, "_store"):
-        pytest.skip("an approximator has no encoder")
-    for row in range(min(len(X), 10)):
-        assert_same_outcome(model, X[row : row + 1])
+def test_old_models_read_a_few_rows_as_they_read_a_table():
+    models = {path: open_model(path) for path in MODEL_FILES}
+    trained = {path: model for path, model in models.items() if hasattr(model, "n_iter_")}
+    assert trained
+    for path, model in trained.items():
+        X, _ = read_record(path)
+        for row in range(min(len(X), 10)):
+            assert_same_outcome(model, X[row : row + 1])

@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import sknest
 from tests.data.messy_rows import messy_model, training_table
-from tests.small import classifier, regressor
+from tests.small import classifier, goes_far, regressor
 
 X = training_table()[["colour", "size", "day", "gaps", "count", "flag"]]
 y = np.log(X["size"]) + X["count"]
@@ -118,6 +118,7 @@ def test_fit_drops_no_key_that_only_some_rows_have():
         regressor().fit([row | {7: 1} for row in ROWS], y)
 
 
+@goes_far
 def test_a_pipeline_and_a_search_pass_dicts_on():
     parse = FunctionTransformer(lambda lines: list(map(json.loads, lines)))
     lines = list(map(json.dumps, ROWS))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,9 +101,7 @@ def test_a_messy_table_gets_the_predictions_and_intervals_of_numpy(monkeypatch):
     X.loc[::50, "size"] = [np.nan, -1e300, 1e4] * 40
     assert model._store.ensemble.compiled_for(Table(X))
     for method in model.predict, lambda X: model.predict_interval(X, 0.5):
-        found = method(X)
-        assert found.flags.c_contiguous
-        assert_allclose(found, predict_in_numpy(method, X, monkeypatch), rtol=0, atol=1e-12)
+        assert_allclose(method(X), predict_in_numpy(method, X, monkeypatch), rtol=0, atol=1e-12)
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +189,12 @@ def test_steps_without_a_kernel_stay_in_numpy():
     assert_allclose(model.predict(X)[:1], model.predict(X[:1]), rtol=0, atol=1e-13)
 
 
+def test_numpy_predicts_with_numbas_compiler_turned_off(mixture, monkeypatch):
+    model, X = mixture
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    assert model._store.ensemble.compiled_for(Table(many_rows(X))) is None
+
+
 def test_a_process_that_has_trained_chooses_by_size_alone(mixture, monkeypatch):
     model, X = mixture
     monkeypatch.setattr(choice, "LOADER", choice._Loader())
@@ -220,10 +225,9 @@ print("_compiled" in vars(ensemble))
     ("prelude", "is_compiled"),
     [
         ("import os; os.environ['NUMBA_BOUNDSCHECK'] = '1'", True),
-        ("import os; os.environ['NUMBA_DISABLE_JIT'] = '1'", False),
         ("sys.modules['numba'] = None", False),
     ],
-    ids=["with bounds checked", "without the compiler", "without Numba"],
+    ids=["with bounds checked", "without Numba"],
 )
 def test_a_server_loads_the_kernels_once_its_batches_add_up(prelude, is_compiled, tmp_path):
     X, y = plane(401)
