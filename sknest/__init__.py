@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._explain.explain import explain
+    from sknest._export.c.to_c import to_c
     from sknest._export.onnx.to_onnx import to_onnx
     from sknest._io.save_load import load, save
 
@@ -34,6 +35,7 @@ __all__ = [
     "plot",
     "presets",
     "save",
+    "to_c",
     "to_onnx",
 ]
 
@@ -48,6 +50,7 @@ _HOMES = {
     "explain": "_explain.explain",
     "load": "_io.save_load",
     "save": "_io.save_load",
+    "to_c": "_export.c.to_c",
     "to_onnx": "_export.onnx.to_onnx",
 }
 

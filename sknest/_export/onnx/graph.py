@@ -120,16 +120,19 @@ class TracedArray:
         return self.graph.node("Reshape", self, np.array(shape))
 
     def astype(self, dtype: type) -> TracedArray:
-        return self.graph.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        wanted = np.dtype(self.graph.float_type if dtype is np.float64 else dtype)
+        return self.graph.node("Cast", self, to=helper.np_dtype_to_tensor_dtype(wanted))
 
 
 class GraphBuilder:
     """Collects the inputs, nodes and outputs of a graph. It is the ``xp`` of the traced code.
 
-    ``output_names`` are kept free, so that no input takes one.
+    ``output_names`` are kept free, so that no input takes one. Wherever the traced code has
+    float64, in a constant or a cast, the graph has ``float_type``.
     """
 
-    def __init__(self, output_names: set[str]) -> None:
+    def __init__(self, output_names: set[str], float_type: type) -> None:
+        self.float_type = float_type
         self._used_names = output_names | {""}  # To ONNX, an empty name means no value.
         self._domains = {""}
         self._nodes: list[NodeProto] = []
@@ -164,14 +167,14 @@ class GraphBuilder:
     def take_as_loop_body(self, result: TracedArray, n_columns: int) -> GraphProto:
         """Remove the nodes so far, and return them as a graph with inputs of its own.
 
-        Its output is ``result``, a float64 matrix.
+        Its output is ``result``, a matrix of floats.
         """
         body_names = {
             declared.name: self._unique_name(f"block/{declared.name}") for declared in self._inputs
         }
         for node in self._nodes:
             node.input[:] = [body_names.get(name, name) for name in node.input]
-        output = _describe_rows(result.name, np.float64, (n_columns,))
+        output = _describe_rows(result.name, self.float_type, (n_columns,))
         body = helper.make_graph(self._nodes, "block", self._inputs, [output], self._constants)
         for declared in body.input:
             declared.name = body_names[declared.name]
@@ -206,6 +209,13 @@ class GraphBuilder:
             return value
         # ONNX does not promote types, and the traced code mixes Python's integers with floats.
         array = np.asarray(float(value) if type(value) is int else value)
+        if array.dtype == np.float64:
+            with np.errstate(over="ignore"):  # A bound beyond the range of float32 is no bound.
+                array = array.astype(self.float_type, copy=False)
+        return self.constant(array)
+
+    def constant(self, array: np.ndarray) -> TracedArray:
+        """Add an array, which keeps its type."""
         name = self._numbered_name("constant")
         self._constants.append(numpy_helper.from_array(array, name))
         return TracedArray(self, name)
@@ -229,6 +239,9 @@ class GraphBuilder:
 
     def isnan(self, x: TracedArray) -> TracedArray:
         return self.node("IsNaN", x)
+
+    def equal(self, x: TracedArray, y: TracedArray) -> TracedArray:
+        return self.node("Equal", x, y)
 
     def where(self, condition: TracedArray, if_true: Any, if_false: Any) -> TracedArray:
         return self.node("Where", condition, if_true, if_false)

@@ -18,7 +18,7 @@ class InputMatrix(NamedTuple):
 class InputColumn(NamedTuple):
     """Where one column of X is in the graph."""
 
-    matrix: TracedArray  # Of strings, or of float64.
+    matrix: TracedArray  # Of strings, or of the graph's floats.
     position: int
     dtype: type  # As the input was declared, before any cast.
 
@@ -32,7 +32,7 @@ def declare_inputs(
     graph: GraphBuilder, encoder: Encoder, names: list[str], matrices: list[InputMatrix] | None
 ) -> GraphInputs:
     """Declare ``matrices`` as the inputs or, without them, choose inputs that suit the model."""
-    dtypes = _dtypes_in_use(encoder)
+    dtypes = _dtypes_in_use(encoder, graph.float_type)
     if not dtypes:
         raise ValueError(
             "An ONNX graph needs an input, but this model uses none of its columns: each was "
@@ -44,8 +44,8 @@ def declare_inputs(
 
     # The type of a column that the model ignores is not known, so it cannot share a matrix.
     if len(dtypes) == len(names) and object not in dtypes.values():
-        X = graph.input("X", np.float64, len(names))
-        return GraphInputs({j: InputColumn(X, j, np.float64) for j in dtypes}, X)
+        X = graph.input("X", graph.float_type, len(names))
+        return GraphInputs({j: InputColumn(X, j, dtypes[j]) for j in dtypes}, X)
 
     columns = {}
     for j in sorted(dtypes):
@@ -54,14 +54,14 @@ def declare_inputs(
     return GraphInputs(columns, None)
 
 
-def _dtypes_in_use(encoder: Encoder) -> dict[int, type]:
-    """Return ``object`` or float64 for each column that the model reads, by its position."""
+def _dtypes_in_use(encoder: Encoder, float_type: type) -> dict[int, type]:
+    """Return ``object`` or ``float_type`` for each column that the model reads, by its position."""
     spellings = encoder.spellings
     dtypes: dict[int, type] = {}
     for group in encoder.in_use:
         for j in group.positions.tolist():
             has_strings = any(isinstance(level, str) for level in spellings.get(j, ()))
-            dtypes[j] = object if has_strings else np.float64
+            dtypes[j] = object if has_strings else float_type
     return dtypes
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sknest._data.columns.levels import Codebook, Level
+from sknest._export.level_keys import codes_of_numbers, look_up_numbers, one_code_each
 from sknest._export.onnx.graph import GraphBuilder, TracedArray
 
 _VARIANTS_PER_SPELLING = 16  # Four cases, each with four ways to put spaces at its ends.
@@ -26,13 +27,7 @@ def look_up_levels(
         return cell_codes.astype(np.float64)
 
     # LabelEncoder has no float64 keys in the operator sets that skl2onnx can write.
-    pairs = sorted((key, code) for key, code in codes.items() if not np.isnan(key))
-    keys, key_codes = np.array(pairs or [(0, 0)], dtype=float).T
-    nearest = graph.searchsorted(keys[1:], cells, side="right")
-    is_known = graph.node("Equal", cells, graph.take(keys, nearest))
-    cell_codes = graph.where(is_known, graph.take(key_codes, nearest), 0.0)
-    missing_code = next((float(code) for key, code in codes.items() if np.isnan(key)), 0.0)
-    return graph.where(graph.isnan(cells), missing_code, cell_codes)
+    return look_up_numbers(graph, cells, codes)
 
 
 def level_codes(
@@ -46,8 +41,7 @@ def level_codes(
     if dtype is object:
         return _codes_of_strings(codebook, spellings, missing_string, name)
     float_type = np.float32 if dtype is np.float32 else np.float64
-    keys = [np.nan if level is None else float(float_type(level)) for level in spellings]
-    return _one_code_each(keys, spellings, codebook, name, float_type.__name__)
+    return codes_of_numbers(codebook, spellings, float_type, name)
 
 
 def _codes_of_strings(
@@ -60,7 +54,7 @@ def _codes_of_strings(
             f'{missing_string!r}. Choose another, such as missing_string="<missing>".'
         )
     keys = [missing_string if level is None else str(level) for level in spellings]
-    codes = _one_code_each(keys, spellings, codebook, name, "strings")
+    codes = one_code_each(keys, spellings, codebook, name, "strings")
     _check_size(keys, name)
 
     texts = [str(level) for level in spellings if level is not None]
@@ -84,20 +78,6 @@ def _variants(text: str) -> list[str]:
     if text != bare:
         variants += [text.upper(), text.lower(), text.title()]
     return variants
-
-
-def _one_code_each(
-    keys: list[Any], spellings: list[Level], codebook: Codebook, name: str, read_as: str
-) -> dict[Any, int]:
-    """Map each spelling's key to its code. Refuse two levels that the graph would confuse."""
-    codes: dict[Any, int] = {}
-    for key, spelling in zip(keys, spellings, strict=True):
-        if codes.setdefault(key, codebook[spelling]) != codebook[spelling]:
-            raise ValueError(
-                f"ONNX reads column {name!r} as {read_as}, in which two of its categories are the "
-                "same. Convert it to distinct strings, and refit."
-            )
-    return codes
 
 
 def _check_size(keys: list[str], name: str) -> None:

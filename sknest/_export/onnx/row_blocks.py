@@ -27,7 +27,7 @@ def loop_over_blocks(
 ) -> TracedArray:
     """Move all the nodes so far into a loop, which takes up to ``max_rows`` rows at a time.
 
-    ``result`` is a float64 matrix with ``n_columns``. Return its value for all the rows. No other
+    ``result`` is a matrix of floats with ``n_columns``. Return its value for all the rows. No other
     value of those nodes can be used afterwards.
     """
     body = graph.take_as_loop_body(result, n_columns)

@@ -6,17 +6,19 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 import sknest
+from sknest._export.tracing import read_dtype
 from sknest._model.estimator_interface import EnsembleEstimator
 from sknest._utils.atomic_write import FilePath, write_atomically
 
 
-def to_onnx(model: Any, path: FilePath, *, missing_string: str = "") -> None:
+def to_onnx(
+    model: Any, path: FilePath, *, missing_string: str = "", dtype: str = "float64"
+) -> None:
     """Write a fitted classifier or regressor, with its preprocessing, as an ONNX file.
 
-    The graph computes in float64, for any number of rows. If every column is used and holds
-    numbers, its one input is the matrix ``X``. Otherwise each column in use is an input of its
-    own, of strings or of float64. The outputs are ``label`` and ``probabilities``, or
-    ``prediction``. See :doc:`/onnx`.
+    The graph takes any number of rows. If every column is used and holds numbers, its one input
+    is the matrix ``X``. Otherwise each column in use is an input of its own, of strings or of
+    floats. The outputs are ``label`` and ``probabilities``, or ``prediction``. See :doc:`/onnx`.
 
     Parameters
     ----------
@@ -27,6 +29,9 @@ def to_onnx(model: Any, path: FilePath, *, missing_string: str = "") -> None:
     missing_string : str, default=""
         What stands for a missing value in a column of strings, as ONNX has no null. A missing
         number is NaN.
+    dtype : {"float64", "float32"}, default="float64"
+        The type of the graph's inputs, arithmetic and outputs. ``"float32"`` is refused for a
+        model that needs more digits than that, such as one that reads times.
 
     Examples
     --------
@@ -49,11 +54,13 @@ def to_onnx(model: Any, path: FilePath, *, missing_string: str = "") -> None:
         )
     if not isinstance(missing_string, str):
         raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
+    float_type = read_dtype(dtype)
     check_is_fitted(model)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
     from sknest._export.onnx.trace import trace
 
-    graph = trace(model._current_ensemble(), model._column_names(), missing_string)
+    ensemble = model._current_ensemble()
+    graph = trace(ensemble, model._column_names(), missing_string, float_type=float_type)
     content = graph.model(type(model).__name__, sknest.__version__)
     write_atomically(path, content.SerializeToString())

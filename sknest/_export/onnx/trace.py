@@ -1,27 +1,28 @@
 """Trace a trained model, from the raw columns to its predictions, as one ONNX graph."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from sknest._data.columns.base import Columns
-from sknest._data.columns.categories import Categories
-from sknest._data.columns.dates import Dates
 from sknest._data.encoder import Encoder
+from sknest._export.float32.check import check_float32
+from sknest._export.float32.codes import append_codes
 from sknest._export.onnx import row_blocks
 from sknest._export.onnx.graph import GraphBuilder, TracedArray
 from sknest._export.onnx.inputs import GraphInputs, InputMatrix, declare_inputs
 from sknest._export.onnx.levels import level_codes, look_up_levels
-from sknest._export.onnx.rounding import check_rounding
+from sknest._export.rounding import check_rounding
+from sknest._export.tracing import (
+    FloatType,
+    count_weights,
+    encode_groups,
+    refusing_unknown_operations,
+)
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Classes
 
 _MAX_WEIGHTS = 250_000_000  # In float64, with room to spare under protobuf's limit of 2 GiB.
-
-# The ways of reading cells that a graph has. It takes a date as a number of seconds.
-_KNOWN_READERS = (Columns.read, Categories.read, Dates.read)
 
 
 def trace(
@@ -29,6 +30,7 @@ def trace(
     names: list[str],
     missing_string: str = "",
     matrices: list[InputMatrix] | None = None,
+    float_type: FloatType = np.float64,
 ) -> GraphBuilder:
     """Return the graph of a model whose columns have these names.
 
@@ -36,55 +38,38 @@ def trace(
     the caller has already chosen them.
     """
     ensemble.check_unchanged("to_onnx")
-    check_rounding(ensemble, names)
+    check_rounding(ensemble, names, "ONNX")
     _check_size(ensemble)
+    if float_type is np.float32:
+        check_float32(ensemble, names)
 
-    graph = GraphBuilder(output_names={"label", "probabilities", "prediction"})
+    graph = GraphBuilder({"label", "probabilities", "prediction"}, float_type)
     inputs = declare_inputs(graph, ensemble.encoder, names, matrices)
     encoded = _encode(graph, ensemble.encoder, inputs, names, missing_string)
 
     parts = [part for member in ensemble.members for part in member.architecture.parts]
-    with _refusing_unknown_operations(parts):
+    with refusing_unknown_operations("to_onnx", parts):
         outputs = ensemble.outputs(graph, encoded)
     targets = ensemble.targets
     max_rows = row_blocks.rows_per_block(ensemble)
     outputs = row_blocks.loop_over_blocks(graph, outputs, targets.n_outputs, max_rows)
 
-    with _refusing_unknown_operations([targets.loss]):
+    with refusing_unknown_operations("to_onnx", [targets.loss]):
         if isinstance(targets, Classes):
             _output_classes(graph, targets, outputs)
         else:
-            graph.output("prediction", targets.decode(outputs, graph), float, *targets.centre.shape)
+            prediction = targets.decode(outputs, graph)
+            graph.output("prediction", prediction, float_type, *targets.centre.shape)
     return graph
 
 
 def _check_size(ensemble: Ensemble) -> None:
-    n_weights = sum(_count_weights(member.steps) for member in ensemble.members)
+    n_weights = count_weights(ensemble)
     if n_weights > _MAX_WEIGHTS:
         raise ValueError(
             f"An ONNX file may hold {_MAX_WEIGHTS:,} weights, but this model needs {n_weights:,}. "
             "Lower n_estimators or the widths, or use sknest.save."
         )
-
-
-def _count_weights(steps: Any) -> int:
-    """Count the numbers in the arrays of some folded steps, which are tuples and may nest."""
-    if isinstance(steps, np.ndarray):
-        return steps.size
-    if isinstance(steps, tuple | list):
-        return sum(_count_weights(item) for item in steps)
-    return 0
-
-
-@contextmanager
-def _refusing_unknown_operations(traced: Iterable[Any]) -> Iterator[None]:
-    """Explain the error that these objects raise if they use something that the graph lacks."""
-    try:
-        yield
-    except (AttributeError, TypeError) as error:
-        kinds = ", ".join(dict.fromkeys(type(item).__name__ for item in traced))
-        message = f"to_onnx has no rule for a step of {kinds} ({error}). Use sknest.save."
-        raise ValueError(message) from error
 
 
 def _encode(
@@ -105,19 +90,16 @@ def _encode(
         codes = level_codes(encoder.codebooks[j], spellings[j], dtype, missing_string, names[j])
         return look_up_levels(graph, cells, codes, dtype)
 
-    def encode_group(group: Columns) -> TracedArray:
+    @cache
+    def read(group: Columns) -> TracedArray:
         positions = group.positions.tolist()
-        reader = type(group).read
-        if inputs.X is not None and reader is Columns.read:
-            cells = inputs.X[:, positions]
-        else:
-            cells = graph.concatenate([read_column(j) for j in positions], axis=1)
-        with _refusing_unknown_operations([group]):
-            if reader not in _KNOWN_READERS:
-                raise TypeError("it reads the cells in its own way")
-            return group.apply(graph, cells)
+        if inputs.X is not None and type(group).read is Columns.read:
+            return inputs.X[:, positions]
+        return graph.concatenate([read_column(j) for j in positions], axis=1)
 
-    joined = encoder.join(graph, map(encode_group, encoder.in_use))
+    joined = encoder.join(graph, encode_groups(graph, encoder, read, "to_onnx"))
+    if graph.float_type is np.float32:
+        return append_codes(graph, encoder, joined, read)
     return encoder.derived.append(graph, joined)
 
 
@@ -130,5 +112,7 @@ def _output_classes(graph: GraphBuilder, targets: Classes, outputs: TracedArray)
         if labels.dtype.kind not in "biuf":
             labels = np.array([str(label) for label in labels], dtype=object)
         best = graph.node("ArgMax", outputs, axis=1, keepdims=0)
-        graph.output("label", graph.take(labels, best), labels.dtype)
-    graph.output("probabilities", targets.loss.link(graph, outputs), np.float64, n_classes)
+        graph.output(
+            "label", graph.node("Gather", graph.constant(labels), best, axis=0), labels.dtype
+        )
+    graph.output("probabilities", targets.loss.link(graph, outputs), graph.float_type, n_classes)

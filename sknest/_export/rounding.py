@@ -1,7 +1,7 @@
 """Refuse to export a model whose predictions turn on the last digit of a sine or a logarithm.
 
 Releases up to 0.2 gave values that differ by rounding their own knots and codes. An ONNX runtime
-adds and multiplies just as NumPy does, but rounds those two functions in its own way.
+or a C program adds and multiplies as NumPy does, but rounds those two functions in its own way.
 """
 
 import numpy as np
@@ -13,13 +13,14 @@ from sknest._model.parts.inputs import FeatureActivations
 _ROUNDING = 1e-12  # Encoded values that are closer than this differ only by rounding.
 
 
-def check_rounding(ensemble: Ensemble, names: list[str]) -> None:
+def check_rounding(ensemble: Ensemble, names: list[str], form: str) -> None:
+    """Raise ValueError for such a model. ``form`` is what it is to be exported as."""
     encoder = ensemble.encoder
     exact_ranges = _exact_ranges(encoder)
     for column, value in _jumps(ensemble):
         if abs(value) >= exact_ranges[column]:
             raise ValueError(
-                f"ONNX would not predict as this model does. In column "
+                f"{form} would not predict as this model does. In column "
                 f"{names[encoder.sources[column, 0]]!r}, the model tells apart values that differ "
                 "only by rounding, as sknest did up to 0.2. Refit it with this release, and export "
                 "that."
