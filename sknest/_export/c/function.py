@@ -208,6 +208,8 @@ class CFunction:
         """Multiply a column by a matrix, without the matrix's columns of zeros."""
         if matrix.ndim != 2 or x.shape != (matrix.shape[1], 1):
             raise TypeError("C multiplies only a matrix by a column")
+        if not matrix.size:
+            return self._as_real(np.zeros((len(matrix), 1)))
         is_used = matrix.any(axis=0)
         if not is_used.all():
             is_used[is_used.argmax()] = True  # C has no empty arrays.

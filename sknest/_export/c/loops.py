@@ -24,6 +24,8 @@ class LoopWriter:
     def assign(self, target: Stored, formula: Formula) -> list[str]:
         """Return the lines that set the target to a formula of the same size."""
         size = math.prod(target.shape)
+        if size == 0:  # As for the numbers of a table that has only categories.
+            return []
         variables = self._scalars if size == 1 else {}
         n_uses = _count_uses(formula)
         lines = []

@@ -1,0 +1,83 @@
+"""Compile an exported model with gcc, and call it. Without gcc the tests fail; they never skip."""
+
+import ctypes
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import sknest
+
+WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+
+
+def run(*command, folder):
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[:4000]
+    return result.stdout
+
+
+def gcc(*arguments, folder):
+    run("gcc", "-std=c99", *WARNINGS, *arguments, "-lm", folder=folder)
+
+
+class CompiledModel:
+    """Takes frames as a user of the C file would: by what its head comment says of each column."""
+
+    def __init__(self, model, parent_folder, dtype="float32", optimization="-O1"):
+        # A library is loaded only once from one path, so each gets a folder of its own.
+        self.folder = Path(tempfile.mkdtemp(dir=parent_folder))
+        self.model = model
+        self.dtype = dtype
+        sknest.to_c(model, self.folder / "model.c", dtype=dtype)
+        self.source = (self.folder / "model.c").read_text(encoding="utf-8")
+        gcc(optimization, "-shared", "-fPIC", "model.c", "-o", "model.so", folder=self.folder)
+        self._library = ctypes.CDLL(str(self.folder / "model.so"))
+        self.n_outputs = int(self.source.partition("into out[")[2].partition("]")[0])
+
+    def code(self, column, level):
+        text = None if level is None else level.encode(errors="surrogatepass")
+        has_nul = text is not None and b"\0" in text
+        function = self._library.predict_code_n if has_nul else self._library.predict_code
+        function.restype = np.ctypeslib.as_ctypes_type(self.dtype)
+        length = [ctypes.c_long(len(text))] if has_nul else []
+        return function(ctypes.c_long(column), text, *length)
+
+    def inputs(self, X):
+        frame = pd.DataFrame(X)
+        rows = np.zeros(frame.shape)
+        for j, entry in enumerate(self.model.columns_):
+            column = frame.iloc[:, j]
+            if entry["kind"] == "ignored":
+                continue
+            if f"x[{j}]" in self._columns_with_codes():
+                rows[:, j] = [self.code(j, None if pd.isna(c) else str(c)) for c in column]
+            elif column.dtype.kind == "M":
+                rows[:, j] = (column - pd.Timestamp(0, tz=column.dt.tz)).dt.total_seconds()
+            elif column.dtype.kind == "m":
+                rows[:, j] = column.dt.total_seconds()
+            else:
+                rows[:, j] = column.astype(float)
+        return rows
+
+    def _columns_with_codes(self):
+        head = " ".join(self.source.partition("*/")[0].replace("\n *         ", " ").split(" "))
+        return [line.split()[1] for line in head.splitlines() if "category, as its code" in line]
+
+    def call(self, rows):
+        rows = np.ascontiguousarray(rows, dtype=self.dtype)
+        outputs = np.full((len(rows), self.n_outputs), np.nan, dtype=self.dtype)
+        for row, out in zip(rows, outputs, strict=True):
+            self._library.predict(ctypes.c_void_p(row.ctypes.data), ctypes.c_void_p(out.ctypes.data))
+        return outputs
+
+    def error(self, X):
+        """Return the largest error, in probability or in spreads of the predictions."""
+        found = self.call(self.inputs(X))
+        if hasattr(self.model, "predict_proba"):
+            return np.abs(found - self.model.predict_proba(X)).max()
+        expected = self.model.predict(X).reshape(len(found), -1)
+        assert found.shape == expected.shape
+        return (np.abs(found - expected) / expected.std(axis=0)).max()
