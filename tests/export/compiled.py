@@ -1,12 +1,14 @@
 """Compile an exported model with gcc, and call it. Without gcc the tests fail; they never skip."""
 
 import ctypes
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import sknest
 
@@ -36,6 +38,8 @@ class CompiledModel:
         gcc(optimization, "-shared", "-fPIC", "model.c", "-o", "model.so", folder=self.folder)
         self._library = ctypes.CDLL(str(self.folder / "model.so"))
         self.n_outputs = int(self.source.partition("into out[")[2].partition("]")[0])
+        lines = self.source.partition("*/")[0].replace("\n *         ", " ")
+        self._columns_with_codes = set(map(int, re.findall(r"x\[(\d+)\].*as its code", lines)))
 
     def code(self, column, level):
         text = None if level is None else level.encode(errors="surrogatepass")
@@ -52,7 +56,7 @@ class CompiledModel:
             column = frame.iloc[:, j]
             if entry["kind"] == "ignored":
                 continue
-            if f"x[{j}]" in self._columns_with_codes():
+            if j in self._columns_with_codes:
                 rows[:, j] = [self.code(j, None if pd.isna(c) else str(c)) for c in column]
             elif column.dtype.kind == "M":
                 rows[:, j] = (column - pd.Timestamp(0, tz=column.dt.tz)).dt.total_seconds()
@@ -62,15 +66,13 @@ class CompiledModel:
                 rows[:, j] = column.astype(float)
         return rows
 
-    def _columns_with_codes(self):
-        head = " ".join(self.source.partition("*/")[0].replace("\n *         ", " ").split(" "))
-        return [line.split()[1] for line in head.splitlines() if "category, as its code" in line]
-
     def call(self, rows):
         rows = np.ascontiguousarray(rows, dtype=self.dtype)
         outputs = np.full((len(rows), self.n_outputs), np.nan, dtype=self.dtype)
         for row, out in zip(rows, outputs, strict=True):
-            self._library.predict(ctypes.c_void_p(row.ctypes.data), ctypes.c_void_p(out.ctypes.data))
+            self._library.predict(
+                ctypes.c_void_p(row.ctypes.data), ctypes.c_void_p(out.ctypes.data)
+            )
         return outputs
 
     def error(self, X):
@@ -81,3 +83,8 @@ class CompiledModel:
         expected = self.model.predict(X).reshape(len(found), -1)
         assert found.shape == expected.shape
         return (np.abs(found - expected) / expected.std(axis=0)).max()
+
+
+@pytest.fixture
+def compile_c(tmp_path):
+    return lambda model, *options: CompiledModel(model, tmp_path, *options)

@@ -1,3 +1,16 @@
+from tests.export.compiled import compile_c
+from tests.export.networks import mixture
+from tests.export.sessions import export
 from tests.fitted_models import classifier, constructive, fitted, regressor, smooth, table
 
-__all__ = ["classifier", "constructive", "fitted", "regressor", "smooth", "table"]
+__all__ = [
+    "classifier",
+    "compile_c",
+    "constructive",
+    "export",
+    "fitted",
+    "mixture",
+    "regressor",
+    "smooth",
+    "table",
+]

@@ -10,7 +10,7 @@ from sknest._export.tracing import FloatType
 
 
 class CFile:
-    """Every name in the file begins with ``name``, so that several models can be included in one."""
+    """Every name in the file begins with ``name``, so that a program can hold several models."""
 
     def __init__(self, name: str, float_type: FloatType) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""The head of the C file: a comment that tells its user what goes in and out, and the prototypes."""
+"""The head of the C file: a comment that says what goes in and out, and the prototypes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import sknest
 from sknest._data.columns.dates import Dates
 from sknest._export.c.file import CFile
 from sknest._export.c.levels import CategoricalInput
-from sknest._export.c.text import comment, quoted
+from sknest._export.c.text import comment, escaped, quoted
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Classes, Targets
 
@@ -71,9 +71,11 @@ def head_of_file(
             *(f"    {prototype}" for prototype in prototypes[1:]),
             "",
             "return what to put in x[column] for a level's text, in UTF-8. The second takes its "
-            "length in bytes. Stray spaces and letter case are ignored, as in the model's predict. "
-            "A null pointer is a gap. Any other text is an unknown level, which is a valid input. "
-            "For a column that is no category, they return NAN.",
+            "length in bytes. They know the spellings of training. If the model's predict ignores "
+            "stray spaces and letter case, so do they: any ASCII spaces and case, and beyond ASCII "
+            "a text in lower, upper or title case. Any other text is an unknown level, which is a "
+            "valid input. A null pointer is a gap. For a column that is no category, they return "
+            "NAN.",
         ]
     return comment(paragraphs) + "\n" + _PREAMBLE.format(prototypes="\n".join(prototypes))
 
@@ -87,7 +89,7 @@ def _describe_inputs(
     for group in encoder.in_use:
         if isinstance(group, Dates):
             for j, zone in zip(group.positions.tolist(), group.zones, strict=True):
-                texts[j] = _describe_time(zone, entries[j]["detail"])
+                texts[j] = _describe_time(zone)
     lines = []
     for j, entry in enumerate(entries):
         text = texts.get(j) or _describe_other(entry)
@@ -98,16 +100,16 @@ def _describe_inputs(
 def _describe_other(entry: dict[str, Any]) -> str:
     if entry["kind"] == "ignored":
         return "not used; pass 0"
+    if not entry["detail"]:
+        return entry["kind"]
     # The detail may hold a unit, which comes from the user's text.
-    return (
-        f"{entry['kind']} ({quoted(entry['detail'])[1:-1]})" if entry["detail"] else entry["kind"]
-    )
+    return f"{entry['kind']} ({escaped(entry['detail'])})"
 
 
-def _describe_time(zone: str | None, detail: str) -> str:
+def _describe_time(zone: str | None) -> str:
     if zone is None:
         return "time, in seconds since 1970-01-01 00:00 on its own clock; do not convert it to UTC"
-    return "time, in seconds since 1970-01-01 00:00 UTC"
+    return f"time, in seconds since 1970-01-01 00:00 UTC; its cycles follow the zone {quoted(zone)}"
 
 
 def _describe_category(column: CategoricalInput) -> str:

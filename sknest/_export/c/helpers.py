@@ -129,36 +129,30 @@ static void NAME_activate(long n_inputs, long n_pieces, long stride, const REAL 
     }
 }
 """,
-    "last_up_to": """
-/* The index of the last of n sorted values that is at most z, or 0. It has no unpredictable branch. */
-static inline long NAME_last_up_to(const REAL *values, long n, REAL z)
+}
+
+_SEARCH = """
+/* The index of the last of n sorted values with value RELATION z, or 0. It needs no branch on z. */
+static inline long NAME_last_SIDE(const REAL *values, long n, REAL z)
 {
     long index = 0;
     while (n > 1) {
         const long half = n >> 1;
-        index = values[index + half] <= z ? index + half : index;
+        index = values[index + half] RELATION z ? index + half : index;
         n -= half;
     }
     return index;
 }
-""",
-    "count_up_to": """
-/* How many of n sorted values are at most z. */
-static inline long NAME_count_up_to(const REAL *values, long n, REAL z)
+"""
+
+_COUNT = """
+/* How many of n sorted values have value RELATION z. */
+static inline long NAME_count_SIDE(const REAL *values, long n, REAL z)
 {
-    const long index = NAME_last_up_to(values, n, z);
-    return index + (values[index] <= z);
+    const long index = NAME_last_SIDE(values, n, z);
+    return index + (values[index] RELATION z);
 }
-""",
-    "count_below": """
-/* How many of n sorted values, which differ, are below z. */
-static inline long NAME_count_below(const REAL *values, long n, REAL z)
-{
-    const long index = NAME_last_up_to(values, n, z);
-    return index + (values[index] < z);
-}
-""",
-}
+"""
 
 # Without the pragma, gcc keeps the sums in memory at -O2, and vectorises the wrong loop at -O3.
 # Either is three to five times slower.
@@ -217,4 +211,7 @@ def helper_templates(real_bytes: int) -> dict[str, str]:
     templates = _HELPERS | {"dot": with_size(_DOT, _VECTOR_BYTES)}
     for n_bytes in BLOCK_BYTES:
         templates[f"multiply_{n_bytes // real_bytes}"] = with_size(_MULTIPLY, n_bytes)
+    for side, relation in ("below", "<"), ("up_to", "<="):
+        templates[f"last_{side}"] = _SEARCH.replace("SIDE", side).replace("RELATION", relation)
+        templates[f"count_{side}"] = _COUNT.replace("SIDE", side).replace("RELATION", relation)
     return templates

@@ -7,13 +7,13 @@ _MAX_LENGTH = 100  # With its suffixes, every compiler in use tells such names a
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
-    co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype
-    default delete do double dynamic_cast else enum explicit export extern false float for friend
-    goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq
-    private protected public register reinterpret_cast requires restrict return short signed sizeof
-    static static_assert static_cast struct switch template this thread_local throw true try typedef
-    typeid typename typeof typeof_unqual union unsigned using virtual void volatile while xor xor_eq
-    main std linux unix i386
+    co_return co_yield compl concept const const_cast consteval constexpr constinit continue
+    decltype default delete do double dynamic_cast else enum explicit export extern false float for
+    friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or
+    or_eq private protected public register reinterpret_cast requires restrict return short signed
+    sizeof static static_assert static_cast struct switch template this thread_local throw true try
+    typedef typeid typename typeof typeof_unqual union unsigned using virtual void volatile while
+    xor xor_eq main std linux unix i386
 """
 # Of math.h and complex.h, with the usual extensions. Each also has forms for other types of float.
 _MATH = """
@@ -23,10 +23,10 @@ _MATH = """
     islessgreater isnan isnormal issignaling issubnormal isunordered iszero j0 j1 jn ldexp lerp
     lgamma llogb llrint llround log log10 log1p log2 logb lrint lround modf nan nearbyint nextafter
     nextdown nexttoward nextup pow pow10 remainder remquo rint round roundeven scalb scalbln scalbn
-    signbit signgam significand sin sincos sinh sqrt tan tanh tgamma totalorder trunc y0 y1 yn
-    fadd fdiv fmul fsub fsqrt canonicalize getpayload setpayload math_errhandling
-    cabs cacos cacosh carg casin casinh catan catanh ccos ccosh cexp cimag clog conj cpow cproj creal
-    csin csinh csqrt ctan ctanh
+    signbit signgam significand sin sincos sinh sqrt tan tanh tgamma totalorder trunc y0 y1 yn fadd
+    fdiv fmul fsub fsqrt canonicalize getpayload setpayload math_errhandling cabs cacos cacosh carg
+    casin casinh catan catanh ccos ccosh cexp cimag clog conj cpow cproj creal csin csinh csqrt ctan
+    ctanh
 """
 # A program would call the model in place of these, and often without a warning.
 _LIBRARY = """
@@ -35,11 +35,11 @@ _LIBRARY = """
     fgetc fgets fopen fork fprintf fputc fputs fread free fscanf fseek ftell fwrite getc getchar
     getenv gets gettext gmtime imaxabs index isalnum isalpha isascii isblank iscntrl isdigit isgraph
     islower isprint ispunct isspace isupper isxdigit labs ldiv llabs localtime longjmp malloc memchr
-    memcmp memcpy memmove mempcpy memset mktime open perror printf putc putchar puts qsort raise rand
-    random read realloc remove rename rewind rindex scanf select setjmp signal sleep snprintf sprintf
-    srand sscanf stderr stdin stdout stpcpy strcasecmp strcat strchr strcmp strcpy strcspn strdup
-    strerror strftime strlen strncat strncmp strncpy strndup strnlen strpbrk strrchr strspn strstr
-    strtod strtof strtok strtol strtoul system time toascii tolower toupper vfprintf vprintf
+    memcmp memcpy memmove mempcpy memset mktime open perror printf putc putchar puts qsort raise
+    rand random read realloc remove rename rewind rindex scanf select setjmp signal sleep snprintf
+    sprintf srand sscanf stderr stdin stdout stpcpy strcasecmp strcat strchr strcmp strcpy strcspn
+    strdup strerror strftime strlen strncat strncmp strncpy strndup strnlen strpbrk strrchr strspn
+    strstr strtod strtof strtok strtol strtoul system time toascii tolower toupper vfprintf vprintf
     vsnprintf vsprintf write
 """
 _RESERVED = re.compile(
@@ -66,5 +66,5 @@ def check_name(name: Any) -> None:
     if _RESERVED.fullmatch(name):
         raise ValueError(
             f"name must not belong to C, C++ or their standard library; got {name!r}. Choose "
-            f'another, such as "predict_{name}_value".'
+            'one like "predict_price".'
         )

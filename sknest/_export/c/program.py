@@ -16,6 +16,7 @@ from sknest._export.float32.codes import append_codes
 from sknest._export.rounding import check_rounding
 from sknest._export.tracing import (
     FloatType,
+    append_pairs,
     count_weights,
     encode_groups,
     refusing_unknown_operations,
@@ -102,7 +103,12 @@ def _encode(
     X = function.store(encoder.join(function, groups))
     if function.file.float_type is np.float32:
         return function.contiguous(append_codes(function, encoder, X, read))
-    return function.contiguous(encoder.derived.append(function, X))
+    # `DerivedCodes.append` compares a value with all of its edges, which suits only many rows.
+    columns = zip(encoder.derived.value_columns, encoder.derived.edges, strict=True)
+    codes = [function.searchsorted(edges, X[:, [j]], side="left") + 1 for j, edges in columns]
+    return function.contiguous(
+        append_pairs(function, encoder, function.concatenate([X, *codes], 1))
+    )
 
 
 def _write_member(file: CFile, ensemble: Ensemble, index: int) -> int:

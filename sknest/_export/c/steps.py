@@ -16,7 +16,7 @@ def apply_step(step: Step, h: CArray, x: Inputs) -> CArray:
         return _append_ramps(step, h, x)
     if type(step) is Hinges:
         is_short = step.knots.shape[1] <= _MAX_SUMMED_HINGES
-        return _sum_hinges(step, h) if is_short else _search_hinges(step, h, x.xp)
+        return _sum_hinges(step, h, x.xp) if is_short else _search_hinges(step, h, x.xp)
     return step(h, x)
 
 
@@ -61,9 +61,10 @@ def _knots(slopes: np.ndarray, intercepts: np.ndarray, float_type: FloatType) ->
     return np.unique(knots[~is_repeat])
 
 
-def _sum_hinges(hinges: Hinges, z: CArray) -> CArray:
+def _sum_hinges(hinges: Hinges, z: CArray, function: CFunction) -> CArray:
     """Use ``max(z, knot) = (z + knot + abs(z - knot)) / 2``, which gcc vectorises."""
-    knots = hinges.knots[:, 1:, 0]
+    # A knot that no input falls below adds only to the slope, but its distance could overflow.
+    knots = hinges.knots[:, 1:, 0].clip(min=-np.sqrt(np.finfo(function.file.float_type).max))
     half_gains = hinges.gains[:, 0, 1:] / 2
     slope = hinges.gains[:, 0, :1] + half_gains.sum(axis=1, keepdims=True)
     y = z * slope + (hinges.offset + (half_gains * knots).sum(axis=1, keepdims=True))

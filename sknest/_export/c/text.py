@@ -23,15 +23,19 @@ def string_literal(content: bytes) -> str:
     return f'"{_UNSAFE_BYTE.sub(lambda match: _octal(match[0]).encode(), content).decode()}"'
 
 
+def escaped(text: str) -> str:
+    """Escape text as C would, for a reader of a comment. Letters of any script stay as they are."""
+    return "".join(map(_escaped_character, text))
+
+
 def quoted(text: str) -> str:
-    """Quote text as C would, for a reader of a comment. Letters of any script stay as they are."""
-    characters = [
-        _ESCAPES.get(
-            character, character if character.isprintable() else _octal(as_bytes(character))
-        )
-        for character in text
-    ]
-    return f'"{"".join(characters)}"'
+    return f'"{escaped(text)}"'
+
+
+def _escaped_character(character: str) -> str:
+    if character in _ESCAPES:
+        return _ESCAPES[character]
+    return character if character.isprintable() else _octal(as_bytes(character))
 
 
 def _octal(content: bytes) -> str:
@@ -40,7 +44,7 @@ def _octal(content: bytes) -> str:
 
 
 def comment(paragraphs: list[str]) -> str:
-    """Return a comment that begins a line for each paragraph. Users' text must be `quoted`."""
+    """Return a comment that begins a line for each paragraph. Users' text must be `escaped`."""
     lines = []
     for paragraph in paragraphs:
         safe = _UNSAFE_IN_COMMENT.sub(lambda match: _octal(match[0].encode()), paragraph)

@@ -1,7 +1,7 @@
 """Refuse float32 for a model that needs more digits.
 
-The model predicts some trial rows twice: as ``predict`` does, and with its inputs, its constants and
-its arithmetic in float32.
+The model predicts some trial rows twice: as ``predict`` does, and with its inputs, constants and
+arithmetic in float32.
 """
 
 from dataclasses import replace
@@ -20,8 +20,11 @@ from sknest._model import folded
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Classes, Targets
 
-TOLERANCE = 5e-4
-"""Of a probability, or of the spread of y. Ordinary tables stay ten or more times below it."""
+TOLERANCE = 2e-4
+"""Of a probability, or of the spread of y.
+
+Real rows have erred up to three times as much as the trial rows, and the manual promises 1e-3.
+"""
 
 _MAX_SUSPECTS = 32  # The columns that are tried, one at a time, as the cause of an error.
 
@@ -146,7 +149,7 @@ def _decode(targets: Targets, outputs: np.ndarray) -> np.ndarray:
 
 
 def _errors(targets: Targets, found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """Return each row's largest error. A prediction far from the usual ones may err in proportion."""
+    """Return each row's largest error. An unusually large prediction may err in proportion."""
     errors = np.abs(found - expected)
     if not isinstance(targets, Classes):
         errors /= np.maximum(targets.spread.ravel(), np.abs(expected - targets.centre.ravel()))

@@ -5,7 +5,6 @@ so the edges are moved back to the column's own unit, and the number is compared
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from sknest._data.columns.base import Columns
 from sknest._data.columns.numbers import Numbers
 from sknest._data.encoder import Encoder
+from sknest._export.tracing import append_pairs
 
 _LARGEST_RANK = int(np.finfo(np.float32).max.view(np.int32))
 
@@ -25,12 +25,11 @@ def append_codes(xp: Any, encoder: Encoder, X: Any, read: Callable[[Columns], An
         filled = xp.where(xp.isnan(cells), float(numbers.fill[index]), cells)
         n_passed = xp.searchsorted(_unscaled_edges(numbers, index, edges), filled, side="left")
         parts.append(xp.asarray(n_passed, dtype=X.dtype) + 1)
-    only_pairs = replace(encoder.derived, value_columns=(), n_values=())
-    return only_pairs.append(xp, xp.concatenate(parts, 1))
+    return append_pairs(xp, encoder, xp.concatenate(parts, 1))
 
 
 def coded_columns(encoder: Encoder) -> list[tuple[Numbers, int, np.ndarray]]:
-    """List the group, the index in it and the scaled edges of each column whose values have codes."""
+    """List each column whose values have codes: its group, its index in that, and its edges."""
     places = {
         first + index: (numbers, index)
         for _, numbers, first in encoder.numbers_with_knots()

@@ -58,11 +58,10 @@ def _known_values(numbers: Numbers, index: int) -> np.ndarray:
     """Return some of the values of training in order, or the like of them if none are stored."""
     if not numbers.multiplier[index]:
         return numbers.centre[[index, index]]
+    values = list(numbers.extents[:, index]) if numbers.extents.size else []
     if index < len(numbers.quantiles):
-        return _unscale(numbers, index, np.unique(numbers.quantiles[index]))
-    if numbers.extents.size:
-        return numbers.extents[:, index]
-    return _unscale(numbers, index, np.array([-1.0, 0.0, 1.0]))
+        values += list(_unscale(numbers, index, numbers.quantiles[index]))
+    return np.unique(values or _unscale(numbers, index, np.array([-1.0, 0.0, 1.0])))
 
 
 def _coded_values(lowest: float, edges: np.ndarray) -> np.ndarray:

@@ -5,85 +5,26 @@ import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from sknest import NestNetClassifier, NestNetRegressor, presets, to_onnx
+from tests.export.networks import SHAPES, TINY, X, shaken, y
+from tests.export.sessions import feed
 from tests.small import goes_far
 
-TINY = {"hidden_layer_sizes": (5, 4), "max_iter": 2, "n_estimators": 1, "random_state": 0}
 TOLERANCE = 1e-6  # The promise is 1e-4.
-X = np.random.default_rng(0).normal(size=(60, 3))
-y = X[:, 0] * X[:, 1]
 
 
-@pytest.fixture
-def export(tmp_path):
-    def session(model, **options):
-        path = tmp_path / "model.onnx"
-        to_onnx(model, path, **options)
-        onnx.checker.check_model(path, full_check=True)
-        threads = onnxruntime.SessionOptions()
-        threads.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(path, threads, providers=["CPUExecutionProvider"])
-
-    return session
-
-
-def feed(session, frame, missing=""):
-    """Return the columns of a frame as the session's inputs."""
-    inputs = {}
-    for declared in session.get_inputs():
-        column = frame[declared.name]
-        if declared.type == "tensor(string)":
-            inputs[declared.name] = column.fillna(missing).to_numpy(object)
-        else:
-            inputs[declared.name] = column.to_numpy(float)
-    return inputs
-
-
-def assert_predicts_alike(session, inputs, model, rows):
+def assert_predicts_alike(session, inputs, model, rows, tolerance=TOLERANCE):
     (prediction,) = session.run(["prediction"], inputs)
     expected = model.predict(rows)
     assert prediction.shape == expected.shape
-    assert np.all(np.abs(prediction - expected) <= TOLERANCE * expected.std(axis=0))
-
-
-def shaken(model):
-    """Move every weight, so that spare units and starting symmetries hide no mistake."""
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for tensor in model.module_.parameters():
-            tensor += 0.1 * torch.randn(tensor.shape, generator=generator)
-    return model
-
-
-SHAPES = [
-    {"height": 2, "activation_init": "paper", "activation_sharing": "network"},
-    {"height": 3, "activation_init": "paper", "activation_sharing": "layer"},
-    {"height": 4, "activation_init": "paper", "activation_sharing": "neuron"},
-    {"height": 2, "activation_init": "zigzag", "activation_sharing": "network"},
-    {"height": 3, "activation_init": "zigzag", "activation_sharing": "layer"},
-    {"height": 2, "activation_init": "zigzag", "activation_sharing": "neuron"},
-    {"height": 3, "activation_init": "relu", "activation_sharing": "network"},
-    {"height": 4, "activation_init": "relu", "activation_sharing": "layer"},
-    {"height": 2, "activation_init": "relu", "activation_sharing": "neuron"},
-    {"height": 3, "activation_init": "grid", "activation_sharing": "network"},
-    {"height": 2, "activation_init": "grid", "activation_sharing": "layer"},
-    {"height": 3, "activation_init": "grid", "activation_sharing": "neuron"},
-    {"height": 1},
-    {"height": 3, "activation_layer_sizes": (4, 2), "activation_sharing": "neuron"},
-    {"activation_init": "grid", "activation_layer_sizes": (8, 3), "solver": "lbfgs"},
-    {"hidden_layer_sizes": (), "scaling": None},
-    {"hidden_layer_sizes": (1, 3), "activation_sharing": "neuron", "scaling": "standard"},
-    {"batch_norm": True, "n_estimators": 3, "feature_channels": 0},
-]
+    assert np.all(np.abs(prediction - expected) <= tolerance * expected.std(axis=0))
 
 
 @pytest.mark.parametrize("params", SHAPES, ids=lambda params: "-".join(map(str, params.values())))
@@ -91,6 +32,8 @@ SHAPES = [
 def test_every_shape_of_network(params, export):
     model = shaken(NestNetRegressor(**TINY | params).fit(X, y))
     assert_predicts_alike(export(model), {"X": 3 * X}, model, 3 * X)
+    rounded = {"X": (3 * X).astype(np.float32)}
+    assert_predicts_alike(export(model, dtype="float32"), rounded, model, 3 * X, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
@@ -210,6 +153,10 @@ def test_labels_keep_their_type(labels, export):
     predicted, probabilities = export(model).run(["label", "probabilities"], {"X": X})
     assert_array_equal(predicted, model.predict(X), strict=True)
     assert_allclose(probabilities, model.predict_proba(X), atol=TOLERANCE)
+    session = export(model, dtype="float32")
+    assert_array_equal(
+        session.run(["label"], {"X": X.astype(np.float32)})[0], predicted, strict=True
+    )
 
 
 def test_dates_as_labels_come_out_as_strings(export):
