@@ -210,7 +210,7 @@ class CFunction:
             raise TypeError("C multiplies only a matrix by a column")
         if not matrix.size:
             return self._as_real(np.zeros((len(matrix), 1)))
-        is_used = matrix.any(axis=0)
+        is_used = np.count_nonzero(matrix, axis=0) > 0
         if not is_used.all():
             is_used[is_used.argmax()] = True  # C has no empty arrays.
             matrix = matrix[:, is_used]

@@ -10,7 +10,7 @@ from sknest._export.c.arrays import CArray
 from sknest._export.c.function import CFunction
 from sknest._export.level_keys import codes_of_numbers, look_up_numbers
 
-_LARGEST_WHOLE = 2**53  # Up to here, a double holds every whole number.
+LARGEST_WHOLE_DOUBLE = 2**53  # Up to here, a double holds every whole number.
 
 
 class CategoricalInput(NamedTuple):
@@ -41,7 +41,7 @@ class CategoricalInput(NamedTuple):
         codes = codes_of_numbers(self.codebook, self.spellings, float_type, self.name)
         # predict also knows a fraction that has been through float32.
         fractions = [key for key in codes if np.isfinite(key) and not key.is_integer()]
-        for key in map(float, np.float32(fractions)):
+        for key in np.array(fractions, dtype=np.float32).tolist():
             codes.setdefault(key, self.codebook[key])
         return codes
 
@@ -59,4 +59,4 @@ def categorical_inputs(encoder: Encoder, names: list[str]) -> dict[int, Categori
 
 
 def _fits_a_double(level: Level) -> bool:
-    return level is None or (not isinstance(level, str) and abs(level) < _LARGEST_WHOLE)
+    return level is None or (not isinstance(level, str) and abs(level) < LARGEST_WHOLE_DOUBLE)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sknest._data.columns.levels import Codebook, Level
 from sknest._export.c.file import CFile
-from sknest._export.c.levels import CategoricalInput
+from sknest._export.c.levels import LARGEST_WHOLE_DOUBLE, CategoricalInput
 from sknest._export.c.text import MAX_LITERAL, as_bytes, initializer, string_literal
 from sknest._export.level_keys import one_code_each
 
@@ -157,7 +157,7 @@ def _pointer(file: CFile, text: bytes) -> str:
 def _tables(column: CategoricalInput) -> list[dict[bytes, int]]:
     """Return the codes by text for each of the three searches."""
     codebook = column.codebook
-    present = [level for level in column.spellings if level is not None]
+    present: list[Level] = [level for level in column.spellings if level is not None]
     exact = one_code_each(list(map(str, present)), present, codebook, column.name, "strings")
     for level in ["", *present]:
         for text in _variants(level):
@@ -184,8 +184,8 @@ def _tables(column: CategoricalInput) -> list[dict[bytes, int]]:
 def _variants(level: Level) -> list[str]:
     """Return the usual spellings of a level that differ by more than spaces and ASCII case."""
     if not isinstance(level, str):
-        is_whole = isinstance(level, int) or (isinstance(level, float) and level.is_integer())
-        return [f"{level:.0f}", f"{level:.1f}"] if is_whole and abs(level) < 2**53 else []
+        is_whole = level is not None and abs(level) < LARGEST_WHOLE_DOUBLE and level % 1 == 0
+        return [f"{level:.0f}", f"{level:.1f}"] if is_whole else []
     if level.isascii():
         return [level]
     cases = [level, level.lower(), level.upper(), level.title(), level.capitalize()]

@@ -23,7 +23,7 @@ from sknest._model.targets import Classes, Targets
 TOLERANCE = 2e-4
 """Of a probability, or of the spread of y.
 
-Real rows have erred up to three times as much as the trial rows, and the manual promises 1e-3.
+Real rows have erred up to three times as much as the trial rows, which keeps them within 1e-3.
 """
 
 _MAX_SUSPECTS = 32  # The columns that are tried, one at a time, as the cause of an error.

@@ -85,7 +85,8 @@ def test_it_needs_only_math_h_constants_and_the_stated_stack(optimization, mixtu
 
     symbols = [line.split()[-2:] for line in run("nm", "model.o", folder=tmp_path).splitlines()]
     assert {kind for kind, _ in symbols} <= set("TtrU")  # Code, constants, and what it calls.
-    assert {name for kind, name in symbols if kind == "U"} <= {"expf", "log1pf", "memcpy", "memset"}
+    for_loops = {"memcpy", "memset", "strlen"}  # gcc may put these in place of a loop.
+    assert {name for kind, name in symbols if kind == "U"} <= {"expf", "log1pf", *for_loops}
     assert {name for kind, name in symbols if kind == "T"} == {
         "predict",
         "predict_code",

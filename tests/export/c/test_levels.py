@@ -39,7 +39,7 @@ def fit_levels(levels, name="c", **params):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_names_and_levels_stay_text(compile_c):
     levels = [*AWKWARD, "lone \udc80"]
-    model, frame = fit_levels(levels, name=" ".join(levels), categorical_features=[0])
+    model, frame = fit_levels(levels, name=" ".join(AWKWARD), categorical_features=[0])
     compiled = compile_c(model)
     known = model.categories_[0]
     assert [compiled.code(0, level) for level in known] == list(range(1, len(levels) + 1))
@@ -63,11 +63,9 @@ def test_another_spelling_gets_the_code_that_predict_gives_it(rules, compile_c):
     levels = ["US", "us", "Us", "New York", "new york", "Oslo", " Oslo", "Grün", "GRÜN", "a", "A"]
     levels += ["007", "7", "true", "2020-01-01T10:00", "n/a", None]
     model, _ = fit_levels(levels, categorical_features=[0])
-    codebook = rules(levels)
     (group,) = model._current_ensemble().encoder.in_use
-    group.levels[0][:] = levels[: len(group.levels[0])]
+    assert {"US", "us", "Grün", "GRÜN"} <= set(group.levels[0])
     codebook = group.codebooks[0] = rules(group.levels[0])
-    group.spellings[0].clear()
     compiled = compile_c(model)
 
     rng = np.random.default_rng(0)

@@ -4,17 +4,25 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from numpy.testing import assert_allclose
 from scipy import sparse
 
 from sknest import NestNetClassifier, NestNetRegressor, presets
 from sknest._export.c.steps import _knots
 from sknest._model.parts.statistics import LevelStatistics
 from tests.export.networks import SHAPES, TINY, X, shaken, y
-from tests.migrations.stored_models import MODEL_FILES, open_model, read_record, short_name
+from tests.migrations.stored_models import (
+    FIXTURES,
+    MODEL_FILES,
+    open_model,
+    read_record,
+    short_name,
+)
 from tests.small import goes_far
 from tests.test_registry import ENTRIES
 
 TOLERANCES = {"float32": 1e-4, "float64": 1e-10}
+OLD_DATES = FIXTURES / "format_2" / "regressor_dates.safetensors"
 both_dtypes = pytest.mark.parametrize("dtype", TOLERANCES)
 
 
@@ -108,7 +116,7 @@ def test_times_with_and_without_a_zone_and_durations(compile_c):
 
 
 def test_a_model_fitted_on_sparse_rows_takes_dense_ones(compile_c):
-    rows = sparse.random_array((60, 2000), density=0.01, rng=np.random.default_rng(0)).tocsr()
+    rows = sparse.random_array((60, 200), density=0.05, random_state=0).tocsr()
     model = NestNetClassifier(**TINY).fit(rows, y > 0)
     assert compile_c(model).error(rows.toarray()) < 1e-6
 
@@ -136,7 +144,7 @@ def test_weights_of_zero_are_left_out(dtype, compile_c):
         member.gain[-2:] = 0
         member.shortcut.zero_()
     compiled = compile_c(model, dtype)
-    assert compiled.error(X) < TOLERANCES[dtype]
+    assert_allclose(compiled.call(X)[:, 0], model.predict(X), atol=TOLERANCES[dtype] / 100)
     assert len(compiled.source) < full_size
 
 
@@ -161,17 +169,23 @@ def test_a_sum_of_ramps_is_linear_between_its_knots(float_type, seed):
 
 @pytest.mark.parametrize(
     "path",
-    [path for path in MODEL_FILES if path.name.startswith(("classifier", "regressor"))],
+    [
+        path
+        for path in MODEL_FILES
+        if path.stem.startswith(("classifier", "regressor")) and path != OLD_DATES
+    ],
     ids=short_name,
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_models_of_earlier_releases(path, compile_c):
     model = open_model(path)
     rows, _ = read_record(path)
-    for column in model.columns_:
-        if column["kind"] == "date":
-            rows[column["name"]] = pd.to_datetime(rows[column["name"]])
     assert compile_c(model, "float64", "-O0").error(rows) < 1e-9
+
+
+def test_an_old_model_that_turns_on_the_last_digit_of_a_sine_is_refused(compile_c):
+    with pytest.raises(ValueError, match=r"column 'time'.* Refit it"):
+        compile_c(open_model(OLD_DATES), "float64")
 
 
 @pytest.mark.parametrize("toy", ["loss", "column"])

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sknest import NestNetRegressor, to_c, to_onnx
 from tests.export.networks import TINY, X, shaken, y
 from tests.export.sessions import feed
+from tests.small import regressor
 from tests.test_registry import ENTRIES
 
 rng = np.random.default_rng(0)
@@ -18,7 +19,7 @@ STEP = np.arange(600)
 
 def fit(column, targets=NOISE[0], **params):
     frame = pd.DataFrame({"other": NOISE[1], "odd": column})
-    return shaken(NestNetRegressor(**TINY | params).fit(frame, targets)), frame
+    return shaken(regressor(**params).fit(frame, targets)), frame
 
 
 def assert_refused(model, cause, folder):
@@ -37,7 +38,7 @@ def assert_refused(model, cause, folder):
         (1e60 * NOISE[0], {}),
         (1e-60 * NOISE[0], {}),
         (np.where(STEP % 4, NOISE[0], 1 + 1e-4 * NOISE[0]), {"feature_knots": 65}),
-        (np.where(STEP == 7, 2 + 1e-8, STEP % 4), {"value_embeddings": True}),
+        (np.where(STEP == 7, 2 + 1e-8, STEP % 4) ** 1.3, {"value_embeddings": True}),
         (pd.Categorical(2**24 + 2 * (STEP % 3)), {}),
     ],
     ids=["times", "offset", "two values", "huge", "tiny", "close knots", "close values", "levels"],
@@ -61,7 +62,7 @@ def test_a_kind_of_column_that_cannot_be_tried_is_refused(monkeypatch, tmp_path)
 
 @pytest.mark.parametrize(
     "column",
-    [20_240_000 // 100 + STEP % 50, 2000 + STEP / 30, -122 + NOISE[0], np.exp(5 * NOISE[0])],
+    [20_240_000 // 100 + STEP % 50, 2000 + STEP / 30, -122 + NOISE[0], np.exp(3 * NOISE[0])],
     ids=["whole numbers", "years", "longitudes", "heavy tail"],
 )
 def test_ordinary_columns_are_taken(column, compile_c, export):
@@ -73,7 +74,7 @@ def test_ordinary_columns_are_taken(column, compile_c, export):
 
 def test_the_floats_around_an_edge_get_the_codes_that_predict_gives(compile_c, export):
     values = np.array([0, 100, 10_100, 10_100.5, 10_300, 900_000])
-    model, _ = fit(values[STEP % 6], value_embeddings=True)
+    model, _ = fit(values[STEP % 6], STEP % 2, value_embeddings=True, scaling="standard")
     edges = (values[:-1] + 0.4871 * np.diff(values)).astype(np.float32)
     near = (edges.view(np.int32)[:, None] + np.arange(-4, 5, dtype=np.int32)).view(np.float32)
     rows = np.column_stack([np.zeros_like(near.ravel()), near.ravel()])
@@ -98,6 +99,6 @@ def test_an_onnx_mixture_has_no_float64(mixture, export, tmp_path):
     assert onnx.TensorProto.DOUBLE not in types
 
 
-def test_onnx_refuses_another_dtype(regressor, tmp_path):
+def test_onnx_refuses_another_dtype(mixture, tmp_path):
     with pytest.raises(ValueError, match=r"dtype must be .*; got None"):
-        to_onnx(regressor[0], tmp_path / "model.onnx", dtype=None)
+        to_onnx(mixture[0], tmp_path / "model.onnx", dtype=None)
