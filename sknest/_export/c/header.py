@@ -53,7 +53,8 @@ def head_of_file(
         f"{stack_bytes:,} bytes of stack.",
         "",
         "Inputs. A number is in the unit that it had in training, unscaled. A boolean is 0 or 1, "
-        "and a duration or a time of day is in seconds. Pass NAN for a gap in any column.",
+        "a duration or a time of day is in seconds, and a date in seconds since 1970. Pass NAN for "
+        "a gap in any column.",
         *_describe_inputs(ensemble, names, categorical),
         "",
         "Outputs.",

@@ -48,8 +48,8 @@ def _knots(slopes: np.ndarray, intercepts: np.ndarray, float_type: FloatType) ->
         return np.array([0.0, 1.0])
     starts, ends = np.sort([(-0.5 - intercepts) / slopes, (0.5 - intercepts) / slopes], axis=0)
     # Each end moves outwards, so that a ramp which is only a step still lies between its own two.
-    starts = np.nextafter(starts.astype(float_type), -np.inf).astype(np.float64)
-    ends = np.nextafter(ends.astype(float_type), np.inf).astype(np.float64)
+    starts = -_float_above(-starts, float_type)
+    ends = _float_above(ends, float_type)
 
     # A ramp begins where the last one ends, but for rounding. The narrower has the more exact end.
     narrowest_first = np.argsort(ends - starts, kind="stable")
@@ -59,6 +59,12 @@ def _knots(slopes: np.ndarray, intercepts: np.ndarray, float_type: FloatType) ->
     is_near = np.abs(knots[:, None] - knots) <= np.minimum(rounding, widths / 16)[:, None]
     is_repeat = np.tril(is_near, -1).any(axis=1)
     return np.unique(knots[~is_repeat])
+
+
+def _float_above(values: np.ndarray, float_type: FloatType) -> np.ndarray:
+    """Return the nearest float of this type that is above each value, as a float64."""
+    rounded = values.astype(float_type)
+    return np.where(rounded > values, rounded, np.nextafter(rounded, np.inf)).astype(np.float64)
 
 
 def _sum_hinges(hinges: Hinges, z: CArray, function: CFunction) -> CArray:

@@ -115,7 +115,8 @@ def test_no_input_reads_out_of_bounds(params, tmp_path):
     to_c(model, tmp_path / "model.c", dtype="float64")
     (tmp_path / "main.c").write_text(ODD_INPUTS)
     checks = "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"
-    gcc(*checks, "main.c", "-o", "odd", folder=tmp_path)
+    # At a random address, the sanitizer of older compilers sometimes fails to start.
+    gcc(*checks, "-no-pie", "main.c", "-o", "odd", folder=tmp_path)
     # The search for leaks fails in containers that forbid ptrace, and nothing is allocated.
     run("env", "ASAN_OPTIONS=detect_leaks=0", "./odd", folder=tmp_path)
 
