@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from sknest._export.c.function import CFunction
 
 
 class ElementType(Enum):
@@ -79,13 +76,27 @@ def rearranged(formula: Formula, rearrange: Callable[[np.ndarray], np.ndarray]) 
     return visit(formula)
 
 
+class FormulaBuilder(Protocol):
+    """What an array asks of the `CFunction` that it belongs to."""
+
+    def operation(
+        self, template: str, operands: list[Any], element_type: ElementType
+    ) -> CArray: ...
+
+    def arithmetic(self, template: str, *operands: Any) -> CArray: ...
+
+    def condition(self, template: str, *operands: Any) -> CArray: ...
+
+    def matmul(self, matrix: np.ndarray, x: CArray) -> CArray: ...
+
+
 class CArray:
     """An array of a `CFunction`. Where ``predict`` has an axis of rows, it has a length of 1."""
 
     __array_ufunc__ = None  # An array on the left of an operator leaves it to this class.
     dtype = np.float64  # It stands for the file's type of float.
 
-    def __init__(self, function: CFunction, formula: Formula) -> None:
+    def __init__(self, function: FormulaBuilder, formula: Formula) -> None:
         self.function = function
         self.formula = formula
 
