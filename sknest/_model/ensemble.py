@@ -122,7 +122,7 @@ class Ensemble:
     def predict(self, table: Table, decode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Return ``decode`` of the outputs for each row of the table."""
         compiled = self.compiled_for(table)
-        get_outputs = compiled.outputs if compiled else self._numpy_outputs
+        get_outputs = compiled.outputs if compiled else self.in_numpy
         chunks = compiled.chunks(table) if compiled else self.chunks(table)
         predictions = [self._decoded(X, get_outputs, decode) for X in chunks]
         joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
@@ -135,7 +135,7 @@ class Ensemble:
         if self._cell_encoder is None or len(rows) > self.chunk_rows:
             return None
         X = self._cell_encoder.encode(rows)
-        return None if X is None else self._decoded(X, self._numpy_outputs, decode)
+        return None if X is None else self._decoded(X, self.in_numpy, decode)
 
     @cached_property
     def _cell_encoder(self) -> CellEncoder | None:
@@ -172,9 +172,10 @@ class Ensemble:
         A dense chunk may be longer, unless a user has edited a member.
         """
         compiled = None if sparse.issparse(X) else self._compiled_if_it_pays(len(X))
-        return np.ascontiguousarray(compiled.outputs(X)) if compiled else self._numpy_outputs(X)
+        return np.ascontiguousarray(compiled.outputs(X)) if compiled else self.in_numpy(X)
 
-    def _numpy_outputs(self, X: Any) -> np.ndarray:
+    def in_numpy(self, X: Any) -> np.ndarray:
+        """As `in_blocks`, but never in the kernels, which a first use would have to compile."""
         n_rows = X.shape[0]
         if n_rows == 1 and type(X) is np.ndarray and self._has_row_steps:
             return self._row_outputs(X[0])[None]

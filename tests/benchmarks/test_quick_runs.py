@@ -17,6 +17,7 @@ COMMANDS = {
     "gpu": ["| Spiral, a stack of 6"],
     "gpu --device cpu --no-counts": ["| 200 rows"],
     "novelty": ["| A gap in a date", "| hotel_rates", "| drinks"],
+    "serving": ["| One row as a dict", "| One row in C", "| explain for the mixture"],
     "speed": ["| NestNet, saved", "| Microseconds to predict one row"],
     "spiral": ["| NestNet | 50    | 7912"],
     "spiral --beyond": ["| zigzag (3, 3)"],

@@ -60,7 +60,7 @@ def _choose_shift(
         weight = np.ones(len(rows))
     reader = RowReader(ensemble, data)
     chunks = in_chunks(rows, reader.chunk_rows)
-    log_mean = np.concatenate([ensemble.in_blocks(reader.read(chunk)) for chunk in chunks])
+    log_mean = np.concatenate([ensemble.in_numpy(reader.read(chunk)) for chunk in chunks])
 
     sum_shift = _best_shift(1, mean_y, log_mean, weight)  # It makes the predictions sum to y.
     if power == 1:
