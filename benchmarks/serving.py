@@ -22,13 +22,15 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import sknest
-from benchmarks._shared import peers
+from benchmarks._shared import peers, timing
 from benchmarks._shared.c_timing import time_c_row
 from benchmarks._shared.report import QUICK_PARAMS, command_line, geometric_mean, print_table
 from benchmarks._shared.tables import TABLES
 from sknest._model.compiled import choice
 
 LARGE, SMALL = 10_000, 2_000  # The students' parameters.
+
+race = partial(timing.race, clock=time.process_time)
 
 
 class Effort(NamedTuple):
@@ -124,17 +126,6 @@ class Boosting:
 
 def predicting_method(model: Any) -> Callable[..., Any]:
     return getattr(model, "predict_proba", model.predict)
-
-
-def race(rounds: int, *calls: Callable[[], Any]) -> np.ndarray:
-    """Return the least seconds of each call."""
-    best = np.full(len(calls), math.inf)
-    for _ in range(rounds):
-        for index, call in enumerate(calls):
-            start = time.process_time()
-            call()
-            best[index] = min(best[index], time.process_time() - start)
-    return best
 
 
 def kilobytes(save: Callable[[Path], None]) -> float:

@@ -9,7 +9,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -28,20 +27,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks._shared.plain_nestnet import plain_nestnet
 from benchmarks._shared.report import QUICK_PARAMS, command_line, print_table
+from benchmarks._shared.timing import race
 from sknest import NestNetClassifier, NestNetRegressor, presets, save
 from sknest.datasets import make_spiral
 
 WIDTHS = 20, 50, 256
-
-
-def race(rounds: int, *calls: Callable[[], Any]) -> np.ndarray:
-    """Return the least seconds of each call."""
-    seconds = np.empty((rounds, len(calls)))
-    for round_, index in np.ndindex(seconds.shape):
-        start = time.perf_counter()
-        calls[index]()
-        seconds[round_, index] = time.perf_counter() - start
-    return seconds.min(axis=0)
 
 
 def spiral(n_rows: int) -> tuple[np.ndarray, np.ndarray]:
