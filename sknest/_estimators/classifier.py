@@ -88,7 +88,10 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest label of each row, or an indicator matrix if y was multilabel."""
+        """Return the likeliest label of each row, or an indicator matrix if y was multilabel.
+
+        X is a table as in ``fit``, or a list of dicts. See :doc:`/serving`.
+        """
         ensemble = self._fitted_model().ensemble
         return self._predict(ensemble, X, ensemble.targets.decode)
 
