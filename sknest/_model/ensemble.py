@@ -247,25 +247,18 @@ class Ensemble:
     def _compiled_if_it_pays(self, n_rows: int) -> "CompiledEnsemble | None":
         if n_rows < choice.MIN_ROWS or self._numpy_seconds_per_row is None:
             return None
-        pays = choice.LOADER.is_worth_using(n_rows * self._numpy_seconds_per_row)
-        return self._compiled if pays else None
+        if not choice.LOADER.is_worth_using(n_rows * self._numpy_seconds_per_row):
+            return None
+        from sknest._model.compiled.ensemble import CompiledEnsemble
+
+        n_outputs = self.targets.n_outputs
+        return CompiledEnsemble(self.encoder, self.members, self._combination, n_outputs)
 
     @cached_property
     def _numpy_seconds_per_row(self) -> float | None:
         return choice.numpy_seconds_per_row(
             step for member in self.members for step in member.steps
         )
-
-    @cached_property
-    def _compiled(self) -> "CompiledEnsemble":
-        from sknest._model.compiled.ensemble import CompiledEnsemble
-
-        members = [member.steps for member in self.members]
-        return CompiledEnsemble(self.encoder, members, self._combination, self.targets.n_outputs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out the compiled form, whose layout suits only this processor."""
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
 
     # The sizes of chunks.
 

@@ -1,7 +1,8 @@
 """The folded steps, with their arrays laid out for the kernels."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -46,7 +47,8 @@ class RampPieces(NamedTuple):
 class ChannelLines(NamedTuple):
     """`Ramps`, as a line for each channel on each piece."""
 
-    key: bytes  # That of the ramps, whose pieces members share.
+    key: bytes  # That of the ramps. Members with one key share the search for the pieces.
+    pieces: RampPieces
     lines: np.ndarray  # (n_features, n_pieces, 2 * padded channels)
     n_channels: int
 
@@ -114,28 +116,70 @@ class NeuronHinges(NamedTuple):
 KernelStep = ChannelLines | LookupTables | Panels | NeuronHinges
 
 
-def tabulate_ramps(alike: Sequence[folded.Ramps], pieces: RampPieces) -> list[ChannelLines]:
+class KernelMember(NamedTuple):
+    steps: list[KernelStep]
+    max_width: int  # Of its inputs and of any step's result.
+
+
+def convert_members(members: Sequence[list[folded.Step]], n_numbers: int) -> list[KernelMember]:
+    """Convert the steps of some members. Ramps that have one key share most of the work."""
+    by_key = defaultdict(list)
+    for step in chain.from_iterable(members):
+        if isinstance(step, folded.Ramps):
+            by_key[step.key].append(step)
+    lines: dict[int, ChannelLines] = {}  # By the id of the step.
+    with np.errstate(all="ignore"):  # Weights that are not finite are reported with the outputs.
+        for alike in by_key.values():
+            lines.update(zip(map(id, alike), _tabulate_ramps(alike), strict=True))
+    return [_convert_member(steps, lines, n_numbers) for steps in members]
+
+
+def _convert_member(
+    steps: list[folded.Step], lines: dict[int, ChannelLines], n_numbers: int
+) -> KernelMember:
+    converted: list[KernelStep] = []
+    width = max_width = n_numbers
+    for step in steps:
+        if isinstance(step, folded.Ramps):
+            converted.append(lines[id(step)])
+            width += len(step.sources)
+        elif isinstance(step, folded.Lookup):
+            converted.append(LookupTables.of(step))
+            width += len(step.columns)
+        elif isinstance(step, folded.Affine):
+            converted.append(Panels.of(step.weight, step.bias))
+            width = len(step.weight)
+        elif isinstance(step, folded.Skip):
+            converted.append(Panels.of(step.weight, bias=None))
+        elif isinstance(step, folded.Hinges):
+            converted.append(NeuronHinges.of(step))
+        else:
+            assert isinstance(step, folded.ReLU)
+            converted.append(NeuronHinges.relu(width))
+        max_width = max(max_width, width)
+    return KernelMember(converted, max_width)
+
+
+def _tabulate_ramps(alike: Sequence[folded.Ramps]) -> list[ChannelLines]:
     """Return the lines of each of some ramps that have one key.
 
     A line is given at its piece's centre, so a steep ramp costs its neighbours no precision.
     """
     first = alike[0]
-    weights = np.concatenate([ramps.weight for ramps in alike], axis=1)
-    n_features, n_pieces = pieces.centres.shape
-    all_lines = np.empty((n_features, n_pieces, 2, weights.shape[1]))
-    for j, centres in enumerate(pieces.centres):
-        heights = centres * first.slopes[j] + first.intercepts[j]
-        all_lines[j, :, 0] = (weights[j] @ np.where(abs(heights) < 0.5, first.slopes[j], 0.0)).T
-        all_lines[j, :, 1] = (weights[j] @ heights.clip(-0.5, 0.5)).T
-
+    pieces = RampPieces.of(first)
     tables = []
-    start = 0
     for ramps in alike:
         n_channels = ramps.weight.shape[1]
-        lines = aligned_zeros((n_features, n_pieces, 2, round_up(n_channels, NARROW)), np.float64)
-        lines[..., :n_channels] = all_lines[..., start : start + n_channels]
-        tables.append(ChannelLines(ramps.key, lines.reshape(n_features, n_pieces, -1), n_channels))
-        start += n_channels
+        shape = *pieces.centres.shape, 2 * round_up(n_channels, NARROW)
+        tables.append(ChannelLines(ramps.key, pieces, aligned_zeros(shape, np.float64), n_channels))
+
+    for j, centres in enumerate(pieces.centres):
+        heights = (centres * first.slopes[j] + first.intercepts[j]).T  # (n_pieces, n_ramps)
+        slopes = np.where(abs(heights) < 0.5, first.slopes[j].T, 0.0)
+        slopes_and_values = np.stack([slopes, heights.clip(-0.5, 0.5)])
+        for ramps, table in zip(alike, tables, strict=True):
+            lines = table.lines[j].reshape(len(centres), 2, -1).swapaxes(0, 1)
+            lines[..., : table.n_channels] = slopes_and_values @ ramps.weight[j].T
     return tables
 
 

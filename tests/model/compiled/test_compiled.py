@@ -1,8 +1,9 @@
 """The kernels that predict, against the folded form in NumPy."""
 
-import pickle
+import gc
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -15,7 +16,9 @@ import sknest
 from sknest._data.table import Table
 from sknest._model import folded
 from sknest._model.compiled import choice
-from sknest._model.compiled.members import CompiledMembers
+from sknest._model.compiled.ensemble import CONVERTED
+from sknest._model.compiled.members import add_outputs
+from sknest._model.compiled.steps import convert_members
 from sknest._model.member import Member, tensors
 from tests import members
 from tests.data.messy_rows import messy_model, outcome, training_table
@@ -32,8 +35,8 @@ def in_numpy(steps, X):
 
 def in_kernels(all_steps, X, n_outputs):
     outputs = np.zeros((len(all_steps), n_outputs, len(X)))
-    compiled = CompiledMembers(all_steps, members.N_NUMBERS)
-    compiled.add_outputs(X.T.copy(), [1.0] * len(all_steps), list(outputs))
+    converted = convert_members(all_steps, members.N_NUMBERS)
+    add_outputs(converted, X.T.copy(), members.N_NUMBERS, [1.0] * len(all_steps), list(outputs))
     return outputs
 
 
@@ -129,13 +132,23 @@ def test_threads_share_one_compiled_model(mixture):
     assert_array_equal(results, [model.predict_proba(table) for table in tables])
 
 
-def test_encoded_rows_are_left_unchanged_and_the_compiled_form_is_not_pickled(mixture):
+def test_encoded_rows_get_the_outputs_of_numpy(mixture):
     model, X = mixture
     ensemble = model._store.ensemble
     encoded = ensemble.encoder.dense(Table(many_rows(X)), slice(None))
-    encoded.setflags(write=False)
     assert_allclose(ensemble.in_blocks(encoded), ensemble.outputs(np, encoded), rtol=0, atol=1e-13)
-    assert "_compiled" in vars(ensemble).keys() - vars(pickle.loads(pickle.dumps(ensemble)))
+
+
+def test_a_member_is_converted_again_once_edited_and_forgotten_with_its_model():
+    X, y = plane(300)
+    model = regressor(max_iter=1).fit(X, y)
+    before = model.predict(X)
+    model.nets_[0].module_.network.linears[-1].bias.data += 1
+    assert_allclose(model.predict(X), before + y.std(), atol=1e-6)
+    converted = weakref.ref(CONVERTED[model._store.ensemble.members[0]].steps[0].lines)
+    del model
+    gc.collect()
+    assert converted() is None
 
 
 def test_the_users_array_is_not_scaled_in_place():
@@ -217,7 +230,7 @@ first, _ = model.predict(X), model.predict(X)
 assert not sys.modules.get("numba")
 np.testing.assert_allclose(model.predict(X), first, rtol=0, atol=1e-13)
 assert "torch" not in sys.modules and warnings.filters == filters
-print("_compiled" in vars(ensemble))
+print("sknest._model.compiled.ensemble" in sys.modules)
 """
 
 
