@@ -1,6 +1,5 @@
 """The public function that explains predictions."""
 
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from sknest._data.reading.records import is_records
 from sknest._data.sample import read_weights
 from sknest._data.table import Table
-from sknest._explain.folded_predictor import FoldedPredictor
+from sknest._explain.folded_predictor import FoldedPredictor, PathEnds
 from sknest._explain.masked_rows import MaskedRowPredictor, as_cells
 from sknest._explain.records import in_model_order, on_records
 from sknest._explain.shapley import PathPredictor, shapley_values
@@ -80,20 +79,24 @@ def explain(model: Any, X: Any, background: Any, *, background_weight: Any = Non
             f"got {n_columns:,}. Select columns by feature_importances_, and fit on those."
         )
     weight = _normalized_weights(background_weight, background_table.shape[0])
-    base_value = np.tensordot(weight, np.asarray(predict(background), dtype=float), 1)
+    background_predictions = np.asarray(predict(background), dtype=float)
+    base_value = np.tensordot(weight, background_predictions, 1)
     n_values = n_rows * n_columns * base_value.size
     if n_values > MAX_VALUES:
         raise ValueError(
             f"explain returns at most {MAX_VALUES:,} values, one for each row, column and output; "
             f"these rows need {n_values:,}. Explain fewer at a time."
         )
-    predict(X)  # It refuses a table that does not suit the model.
+    predictions = np.asarray(predict(X), dtype=float)  # It refuses a table that does not suit.
 
-    predictor = _folded_predictor(model, table, background_table)
+    shape = n_rows, n_columns, base_value.size
+    predictor = _folded_predictor(
+        model, PathEnds(table, predictions), PathEnds(background_table, background_predictions)
+    )
     if predictor is None:
-        predictor = MaskedRowPredictor(predict, X, background, n_rows)
+        predictor = MaskedRowPredictor(predict, X, background, shape)
     with np.errstate(all="ignore"):
-        values = shapley_values(predictor, (n_rows, n_columns, base_value.size), weight)
+        values = shapley_values(predictor, shape, weight)
     if not np.isfinite(values).all():
         raise ValueError(
             "The prediction overflowed for a row with some values from X and the others from the "
@@ -133,13 +136,8 @@ def _normalized_weights(background_weight: Any, n_rows: int) -> np.ndarray:
     return weight / weight.sum()
 
 
-def _folded_predictor(model: Any, table: Table, background: Table) -> PathPredictor | None:
-    """Return the fast predictor, if each input of the model's layers comes from one column."""
+def _folded_predictor(model: Any, rows: PathEnds, background: PathEnds) -> PathPredictor | None:
+    """Return the fast predictor, if the model is one of ours and allows it."""
     if not isinstance(model, EnsembleEstimator) or model._is_user_subclass():
         return None
-    ensemble = model._current_ensemble()
-    if ensemble.encoder.derived.pairs or not ensemble.split_members:
-        return None
-    targets = ensemble.targets
-    decode = partial(targets.loss.link, np) if targets.loss.classifies else targets.decode
-    return FoldedPredictor(ensemble, table, background, decode)
+    return FoldedPredictor.of(model._current_ensemble(), rows, background)

@@ -1,156 +1,138 @@
 """Predict for masked rows inside the folded members, without building the rows.
 
-A member's first layer is a sum of one term for each column of the table, and so is its shortcut to
-the outputs. A masked row takes each term from the explained row or from the background row. So
-nothing is read or encoded for it, and the remaining layers run in float32.
+A step changes a few terms of each member's first layer, so nothing is read or encoded for it. The
+ends of a path take the model's own predictions, so that a row's values sum to its prediction
+however the steps between are rounded.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import DTypeLike
 
 from sknest._data.table import Table
+from sknest._explain.path_member import PathMember
+from sknest._explain.path_steps import PathSteps, source_of_encoded_columns
+from sknest._explain.shapley import MAX_EXACT_COLUMNS, Paths
+from sknest._model.architecture import CHUNK_CELLS
+from sknest._model.compiled import choice
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Inputs, SplitMember
+from sknest._model.folded import Affine, Inputs, SplitMember, cells_per_row
 
-_STEPS_PER_BLOCK = 1024  # So many go through the layers together, and stay in the cache.
+if TYPE_CHECKING:
+    from sknest._explain.compiled_member import CompiledPathMember
+
+_MAX_STEPS = 2**16  # More would leave the cache, and fewer would not repay the terms.
+_MAX_CELLS = 4 * CHUNK_CELLS  # Of any one array of a call.
+# A step takes a background row's term out of a sum, and the rounding error stays behind. These are
+# the largest encoded numbers whose error is negligible. Robust scaling gives none near them.
+_LARGEST_FOR_FLOAT32 = 1e3
+_LARGEST_FOR_FLOAT64 = 1e10
 
 
-@dataclass
-class FoldedPredictor:
-    """A `PathPredictor` for an ensemble in which each input of the layers has one source column."""
+class PathEnds(NamedTuple):
+    """The explained rows, or the background rows."""
 
-    ensemble: Ensemble
     table: Table
-    background: Table
-    decode: Callable[[np.ndarray], np.ndarray]  # From outputs to predictions.
+    predictions: np.ndarray
 
-    def __call__(
-        self, rows: np.ndarray, background_rows: np.ndarray, masks: np.ndarray
-    ) -> np.ndarray:
+
+class FoldedPredictor:
+    """A `PathPredictor` for an ensemble whose members can be split at their first layer."""
+
+    def __init__(
+        self, ensemble: Ensemble, rows: PathEnds, background: PathEnds, dtype: DTypeLike
+    ) -> None:
+        self.ensemble = ensemble
+        self.rows = rows
+        self.background = background
+        n_columns = rows.table.shape[1]
+        members = [*ensemble.split_members, *_shortcut_as_member(ensemble)]
+        sources = source_of_encoded_columns(ensemble.encoder, n_columns)
+        self.members = [PathMember(member, factor, sources, dtype) for member, factor in members]
+        self.is_read = _columns_read(ensemble, [member for member, _ in members], n_columns)
+
+        # At worst, each path brings an encoded row of its own, and each step two terms.
+        cells_per_path = max(cells_per_row(member.steps) for member in ensemble.members)
+        widths = [member.width for member in self.members]
+        cells_per_step = max(cells_per_path // n_columns, ensemble.targets.n_outputs, *widths)
+        self.max_steps = min(_MAX_CELLS // cells_per_step, _MAX_STEPS)
+
+    @classmethod
+    def of(cls, ensemble: Ensemble, rows: PathEnds, background: PathEnds) -> Self | None:
+        """Return None if the masked rows have to be built."""
+        if not ensemble.split_members:
+            return None
+        n_numbers = ensemble.encoder.n_numbers
+        chunks = ensemble.chunks(background.table)
+        largest = max(abs(X[:, :n_numbers]).max() for X in chunks) if n_numbers else 0
+        if largest > _LARGEST_FOR_FLOAT64:
+            return None
+        # Where orders are sampled, their error is far above that of float32.
+        is_sampled = rows.table.shape[1] > MAX_EXACT_COLUMNS
+        dtype = np.float32 if is_sampled and largest <= _LARGEST_FOR_FLOAT32 else np.float64
+        return cls(ensemble, rows, background, dtype)
+
+    def __call__(self, paths: Paths) -> np.ndarray:
         encoder = self.ensemble.encoder
-        n_rows = len(rows)
-        n_paths, n_columns, n_steps = masks.shape
-        n_outputs = self.ensemble.targets.n_outputs
-        masks = masks.astype(np.float32)
+        starts, start_indices = np.unique(paths.background_rows, return_inverse=True)
+        ends, end_indices = np.unique(paths.rows, return_inverse=True)
+        X = np.vstack(
+            [encoder.dense(self.background.table, starts), encoder.dense(self.rows.table, ends)]
+        )
+        paths = Paths(len(starts) + end_indices, start_indices, paths.ranks)
+        steps = PathSteps.of(encoder, X, paths, self.is_read)
 
-        # Encode the explained rows, and after them each background row once.
-        distinct, inverse = np.unique(background_rows, return_inverse=True)
-        X = np.vstack([encoder.dense(self.table, rows), encoder.dense(self.background, distinct)])
-        starts = n_rows + inverse  # The row of X at which each path starts.
-        source_columns = encoder.sources[:, 0]
+        predictions = [self.background.predictions[starts], self.rows.predictions[ends]]
+        if len(steps.depth_sizes):
+            predictions.append(self._predict_steps(steps))
+        stacked = np.vstack([values.reshape(len(values), -1) for values in predictions])
+        return stacked.take(steps.predictions, axis=0)
 
-        x = Inputs(np, X.T.copy())
-        outputs = np.zeros((n_rows, n_outputs, n_paths, n_steps))
-        for member, factor in self.ensemble.split_members:
-            terms = _column_terms(member, x, source_columns[member.sources], n_columns)
-            outputs += factor * _member_outputs(member, terms[:n_rows], terms[starts], masks)
-        paths = outputs.transpose(0, 2, 3, 1) + self.ensemble.shift
+    def _predict_steps(self, steps: PathSteps) -> np.ndarray:
+        targets = self.ensemble.targets
+        n_steps = steps.changes.shape[0]
+        totals = np.empty((targets.n_outputs, n_steps))
+        totals[:] = np.reshape(self.ensemble.shift, (-1, 1))
+        x = Inputs(np, steps.X.T.copy())
+        for member in self._compiled_members if self._kernels_pay(n_steps) else self.members:
+            member.add_outputs(steps, x, totals)
+        if targets.loss.classifies:
+            return targets.loss.link(np, totals.T)
+        return targets.decode(totals.T)
 
-        exact_outputs = self.ensemble.outputs(np, X)
-        n_changed = _count_changed_columns(X[:n_rows], X[starts], source_columns, masks)
-        paths = _without_rounding(paths, n_changed, exact_outputs[starts], exact_outputs[:n_rows])
-        return self.decode(paths.reshape(-1, n_outputs))
+    def _kernels_pay(self, n_steps: int) -> bool:
+        seconds = self._numpy_seconds_per_step
+        return seconds is not None and choice.LOADER.is_worth_using(n_steps * seconds)
 
+    @cached_property
+    def _numpy_seconds_per_step(self) -> float | None:
+        """None if a layer has no kernel. Float32 saves about what the first layer costs."""
+        layers = [step for member in self.members for step in member.later_layers]
+        return choice.numpy_seconds_per_row(layers)
 
-def _column_terms(
-    member: SplitMember, x: Inputs, source_columns: np.ndarray, n_columns: int
-) -> np.ndarray:
-    """Return what each column adds to the first layer's neurons, and then to the outputs.
+    @cached_property
+    def _compiled_members(self) -> "list[CompiledPathMember]":
+        from sknest._explain.compiled_member import CompiledPathMember
 
-    ``source_columns`` holds the table's column for each of the member's inputs. The result has the
-    shape (n_rows, n_neurons + n_outputs, n_columns).
-    """
-    inputs = member.inputs(x).astype(np.float32)
-    n_inputs, n_rows = inputs.shape
-    first_weight = member.layers[0].weight
-    n_neurons = len(first_weight)
-    n_outputs, n_numbers = member.skip.shape
-    weight = np.zeros((n_inputs, n_neurons + n_outputs), dtype=np.float32)
-    weight[:, :n_neurons] = first_weight.T
-    weight[:n_numbers, n_neurons:] = member.skip.T
-
-    # This matrix has a row for each cell of the table, with only the inputs that come from it.
-    cells = source_columns[:, None] + n_columns * np.arange(n_rows)
-    entries = inputs.ravel(), cells.ravel(), n_rows * np.arange(n_inputs + 1)
-    inputs_by_cell = sparse.csc_array(entries, shape=(n_rows * n_columns, n_inputs))
-    return (inputs_by_cell @ weight).reshape(n_rows, n_columns, -1).swapaxes(1, 2)
+        return [CompiledPathMember(member) for member in self.members]
 
 
-def _member_outputs(
-    member: SplitMember, row_terms: np.ndarray, background_terms: np.ndarray, masks: np.ndarray
-) -> np.ndarray:
-    """Return one member's outputs, of shape (n_rows, n_outputs, n_paths, n_steps).
-
-    The terms are the `_column_terms` of the explained rows, and of each path's background row.
-    """
-    first_layer, *later_layers = map(_in_float32, member.layers)
-    n_paths, n_columns, n_steps = masks.shape
-    n_rows, n_sums, _ = row_terms.shape
-    n_neurons = len(first_layer.bias)
-    n_outputs = n_sums - n_neurons
-    no_inputs = Inputs(np, None)  # The later layers read only the layer before them.
-
-    outputs = np.empty((n_rows, n_outputs, n_paths, n_steps), dtype=np.float32)
-    paths_per_block = max(_STEPS_PER_BLOCK // n_steps, 1)
-    for start in range(0, n_paths, paths_per_block):
-        block = slice(start, start + paths_per_block)
-        flat_masks = masks[block].swapaxes(0, 1).reshape(n_columns, -1)
-
-        # The background's part of the sums is the same for all explained rows.
-        background_sums = np.empty((n_sums, flat_masks.shape[1]), dtype=np.float32)
-        view_by_path = background_sums.reshape(n_sums, -1, n_steps).swapaxes(0, 1)
-        np.matmul(background_terms[block], 1 - masks[block], out=view_by_path)
-        background_sums[:n_neurons] += first_layer.bias
-
-        for row, terms in enumerate(row_terms):
-            sums = terms @ flat_masks
-            sums += background_sums
-            hidden = sums[:n_neurons]
-            for step in later_layers:
-                hidden = step(hidden, no_inputs)
-            outputs[row, :, block] = (hidden + sums[n_neurons:]).reshape(n_outputs, -1, n_steps)
-    return outputs
+def _shortcut_as_member(ensemble: Ensemble) -> list[tuple[SplitMember, float]]:
+    """Join all the linear maps from the encoded numbers to the outputs, as a member of one layer."""
+    weight = np.sum([factor * member.skip for member, factor in ensemble.split_members], axis=0)
+    if not weight.any():
+        return []
+    n_outputs, n_numbers = weight.shape
+    layer = Affine(weight, np.zeros((n_outputs, 1)))
+    return [(SplitMember([], np.arange(n_numbers), [layer], np.zeros_like(weight)), 1.0)]
 
 
-def _in_float32(step: Any) -> Any:
-    if not isinstance(step, tuple):  # A ReLU, which has no arrays.
-        return step
-    fields = [
-        field.astype(np.float32) if isinstance(field, np.ndarray) else field for field in step
-    ]
-    return type(step)(*fields)
-
-
-def _count_changed_columns(
-    X: np.ndarray, X_background: np.ndarray, source_columns: np.ndarray, masks: np.ndarray
-) -> np.ndarray:
-    """Count the columns in which each masked row differs from its background row.
-
-    ``X_background`` has an encoded row for each path. The result is (n_rows, n_paths, n_steps).
-    """
-    n_paths, n_columns, _ = masks.shape
-    differs = np.zeros((n_columns, len(X), n_paths), dtype=bool)
-    np.logical_or.at(differs, source_columns, X.T[:, :, None] != X_background.T[:, None, :])
-    return (differs.T.astype(np.float32) @ masks).swapaxes(0, 1)
-
-
-def _without_rounding(
-    paths: np.ndarray, n_changed: np.ndarray, start_outputs: np.ndarray, end_outputs: np.ndarray
-) -> np.ndarray:
-    """Remove float32's rounding from paths of shape (n_rows, n_paths, n_steps, n_outputs).
-
-    Each path gets its float64 ends, so that a row's values sum to its prediction. A step that
-    changes no cell repeats the step before it, so that its column gets exactly zero.
-    """
-    paths[:, :, 0] = start_outputs
-    has_arrived = n_changed == n_changed[..., -1:]
-    paths = np.where(has_arrived[..., None], end_outputs[:, None, None], paths)
-
-    changes_a_cell = np.diff(n_changed, prepend=-1) > 0
-    steps = np.where(changes_a_cell, np.arange(paths.shape[2]), 0)
-    last_change = np.maximum.accumulate(steps, axis=2)
-    return np.take_along_axis(paths, last_change[..., None], axis=2)
+def _columns_read(ensemble: Ensemble, members: list[SplitMember], n_columns: int) -> np.ndarray:
+    """Tell for each column of the table whether a first layer has a weight for it."""
+    is_read = np.zeros(n_columns, dtype=bool)
+    for member in members:
+        encoded_columns = member.sources[member.layers[0].weight.any(axis=0)]
+        is_read[ensemble.encoder.sources[encoded_columns]] = True
+    return is_read

@@ -9,28 +9,35 @@ from scipy import sparse
 
 from sknest._data.reading.records import is_records, read_columns
 from sknest._data.table import as_array
+from sknest._explain.shapley import Paths
+from sknest._model.architecture import CHUNK_CELLS
 
 
 class MaskedRowPredictor:
     """A `PathPredictor` for any model. It needs only the model's method that predicts."""
 
-    def __init__(self, predict: Callable[[Any], Any], X: Any, background: Any, n_rows: int) -> None:
+    def __init__(
+        self, predict: Callable[[Any], Any], X: Any, background: Any, shape: tuple[int, int, int]
+    ) -> None:
+        """``shape`` is (n_rows, n_columns, n_predictions)."""
+        n_rows, n_columns, n_predictions = shape
         self.predict = predict
         self.is_sparse = sparse.issparse(X)
         self.stacked = _stack(X, background)
         self.first_background_row = n_rows
+        self.max_steps = CHUNK_CELLS // max(n_columns, n_predictions)
 
-    def __call__(
-        self, rows: np.ndarray, background_rows: np.ndarray, masks: np.ndarray
-    ) -> np.ndarray:
-        n_columns = masks.shape[1]
-        # The stacked row that each cell comes from, of shape (n_rows, n_paths, n_steps, n_columns).
+    def __call__(self, paths: Paths) -> np.ndarray:
+        n_paths, n_columns = paths.ranks.shape
+        n_steps = n_columns + 1
+        # The stacked row that each cell comes from, of shape (n_paths, n_steps, n_columns).
         sources = np.where(
-            masks.swapaxes(1, 2),
-            rows[:, None, None, None],
-            self.first_background_row + background_rows[:, None, None],
+            paths.ranks[:, None] < np.arange(n_steps)[:, None],
+            paths.rows[:, None, None],
+            self.first_background_row + paths.background_rows[:, None, None],
         )
-        return np.asarray(self.predict(self._gather(sources.reshape(-1, n_columns))), dtype=float)
+        predictions = self.predict(self._gather(sources.reshape(-1, n_columns)))
+        return np.asarray(predictions, dtype=float).reshape(n_paths, n_steps, -1)
 
     def _gather(self, sources: np.ndarray) -> Any:
         """Return a table whose cell (i, j) is that of the stacked row ``sources[i, j]``."""

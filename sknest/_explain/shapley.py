@@ -2,132 +2,166 @@
 
 A path leads from a background row to the explained row. Its steps take the explained row's values
 one column at a time, in some order. The change in prediction at a step is that column's
-contribution, and the Shapley value is its mean over all orders and all background rows. Each
-background row gets orders of its own, so that their errors cancel.
+contribution, and the Shapley value is its mean over all orders and all background rows.
+
+In the first round, every background row gets equally many orders. If a row's values depend much on
+the order, a second round adds more, and most to the background rows for which they depend on it most.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
+from sknest._explain.orders import draw_ranks
 from sknest._model.architecture import CHUNK_CELLS
 
-# One round spends at least so many steps, and so many paths, on each explained row.
+MAX_EXACT_COLUMNS = 3
+
+# The first round spends at least so many steps, and so many paths, on each explained row.
 _MIN_STEPS = 1800
 _MIN_PATHS = 100
-_MAX_ROUNDS = 32
-_TOLERANCE = 0.07  # For the sum of a row's standard errors, over that of its absolute values.
-_MAX_COLUMNS_FOR_ALL_ORDERS = 3
 _MAX_COLUMNS_ALWAYS_REVERSED = 16
-_MAX_STEPS_AT_ONCE = 8192
+_TOLERANCE = 0.065  # For the sum of a row's standard errors, over that of its absolute values.
+_MAX_VARIANCE_REDUCTION = 32  # The second round aims no lower than the first's variance over this.
+# One or two orders measure a deviation badly, so each also gets this share of the mean of all.
+_SHARE_OF_MEAN_DEVIATION = 0.3
+_MAX_ROWS_AT_ONCE = 64  # A batch of paths then joins few explained rows with few background rows.
+
+
+class Paths(NamedTuple):
+    rows: np.ndarray  # (n_paths,): the explained row at which each ends.
+    background_rows: np.ndarray  # (n_paths,): the background row at which each starts.
+    ranks: np.ndarray  # (n_paths, n_columns): when each column's turn comes, from 0.
 
 
 class PathPredictor(Protocol):
-    def __call__(
-        self, rows: np.ndarray, background_rows: np.ndarray, masks: np.ndarray
-    ) -> np.ndarray:
-        """Return a prediction for each explained row, path and step, flattened in that order.
+    max_steps: int  # In one call, so that its memory is bounded.
 
-        ``rows`` are indices into X, and ``background_rows`` holds the start of each path. ``masks``
-        has the shape (n_paths, n_columns, n_steps), and is true where a column has the explained
-        row's value. The start counts as a step, so n_steps is n_columns + 1.
-        """
-
-
-class _Orders(NamedTuple):
-    """A batch of orders of the columns."""
-
-    background_rows: np.ndarray  # (n_orders,)
-    # (n_orders, n_directions, n_columns): when each column's turn comes, in the order itself and,
-    # if there are two directions, in its reverse.
-    ranks: np.ndarray
-    weight: np.ndarray  # (n_orders,): over all the batches of a round, these sum to 1.
+    def __call__(self, paths: Paths) -> np.ndarray:
+        """Return the predictions along each path, as (n_paths, n_columns + 1, n_predictions)."""
 
 
 def shapley_values(
     predictor: PathPredictor, shape: tuple[int, int, int], background_weight: np.ndarray
 ) -> np.ndarray:
-    """Return an array of that shape: (n_rows, n_columns, n_predictions). The weights sum to 1.
-
-    A row gets further rounds of orders for as long as its values depend much on the order.
-    """
-    n_rows, n_columns, _ = shape
-    rng = np.random.default_rng(0)
-    value_sums = np.zeros(shape)
-    variance_sums = np.zeros(shape)
-    n_rounds = np.zeros(n_rows)
-    rows = np.arange(n_rows)  # Those that need another round.
-    max_rounds = 1 if n_columns <= _MAX_COLUMNS_FOR_ALL_ORDERS else _MAX_ROUNDS
-    for _ in range(max_rounds):
-        _add_round(value_sums, variance_sums, predictor, rows, background_weight, rng)
-        n_rounds[rows] += 1
-        errors = np.sqrt(variance_sums[rows]).sum(axis=(1, 2))
-        sizes = np.abs(value_sums[rows]).sum(axis=(1, 2))
-        rows = rows[errors > _TOLERANCE * sizes]
-        if not len(rows):
-            break
-    return value_sums / n_rounds[:, None, None]
-
-
-def _add_round(
-    value_sums: np.ndarray,
-    variance_sums: np.ndarray,
-    predictor: PathPredictor,
-    rows: np.ndarray,
-    background_weight: np.ndarray,
-    rng: np.random.Generator,
-) -> None:
-    """Add an estimate for some rows, and the variance it would have if reversing did not help."""
-    _, n_columns, n_predictions = value_sums.shape
-    n_steps = n_columns + 1
-    max_masked_rows = CHUNK_CELLS // max(n_columns, n_predictions)
-    steps_per_batch = min(max_masked_rows, _MAX_STEPS_AT_ONCE)
-    for orders in _draw_orders(background_weight, n_columns, steps_per_batch, rng):
-        n_orders, n_directions, _ = orders.ranks.shape
-        background_rows = orders.background_rows.repeat(n_directions)
-        masks = orders.ranks.reshape(-1, n_columns, 1) < np.arange(n_steps)
-        chunk_rows = max(max_masked_rows // (len(masks) * n_steps), 1)
-        for start in range(0, len(rows), chunk_rows):
-            chunk = rows[start : start + chunk_rows]
-            paths = predictor(chunk, background_rows, masks)
-            paths = paths.reshape(len(chunk), n_orders, n_directions, n_steps, n_predictions)
-            by_step = np.diff(paths, axis=3)
-            by_column = np.take_along_axis(by_step, orders.ranks[None, ..., None], axis=3)
-            # The letters stand for order, row, column and prediction.
-            value_sums[chunk] += np.einsum("o,rocp->rcp", orders.weight, by_column.mean(axis=2))
-            variances = by_column.var(axis=2)
-            variance_sums[chunk] += np.einsum("o,rocp->rcp", orders.weight**2, variances)
-
-
-def _draw_orders(
-    background_weight: np.ndarray, n_columns: int, steps_per_batch: int, rng: np.random.Generator
-) -> Iterator[_Orders]:
-    """Yield the orders of one round, in batches.
-
-    Unless columns and background rows are both many, each order is also taken in reverse. The two
-    are together exact where columns interact in pairs at most. A background row's further orders
-    are rotations of its first, so that each column comes early and late equally often.
-    """
-    n_steps = n_columns + 1
+    """Return an array of that shape: (n_rows, n_columns, n_predictions). The weights sum to 1."""
+    n_rows, n_columns, n_predictions = shape
     background_rows = np.flatnonzero(background_weight)
-    if n_columns <= _MAX_COLUMNS_FOR_ALL_ORDERS:
-        paths_per_row = math.factorial(n_columns)  # The rotations and their reverses are all.
-    else:
-        paths_per_row = math.ceil(max(_MIN_STEPS / n_steps, _MIN_PATHS) / len(background_rows))
-    n_directions = 2 if paths_per_row > 1 or n_columns <= _MAX_COLUMNS_ALWAYS_REVERSED else 1
-    n_rotations = min(math.ceil(paths_per_row / n_directions), n_columns)
-    n_shuffles = max(round(paths_per_row / n_directions / n_rotations), 1)
+    sampler = _Sampler.of(predictor, n_columns, n_predictions, len(background_rows))
 
-    shifts = np.arange(n_rotations)[:, None] * n_columns // n_rotations
-    row_of_shuffle = background_rows.repeat(n_shuffles)
-    shuffles_per_batch = max(steps_per_batch // (n_directions * n_rotations * n_steps), 1)
-    for start in range(0, len(row_of_shuffle), shuffles_per_batch):
-        rows = row_of_shuffle[start : start + shuffles_per_batch]
-        shuffles = rng.random((len(rows), 1, n_columns)).argsort()
-        ranks = ((shuffles + shifts) % n_columns).reshape(-1, 1, n_columns)
-        if n_directions == 2:
-            ranks = np.concatenate([ranks, n_columns - 1 - ranks], axis=1)
-        rows = rows.repeat(n_rotations)
-        yield _Orders(rows, ranks, background_weight[rows] / (n_rotations * n_shuffles))
+    # Each pair of an explained row and a background row holds its own values between the rounds.
+    max_pairs = max(CHUNK_CELLS // (n_columns * n_predictions), 1)
+    groups = np.array_split(background_rows, math.ceil(len(background_rows) / max_pairs))
+    rows_at_once = min(max_pairs // len(groups[0]), _MAX_ROWS_AT_ONCE)
+
+    values = np.zeros(shape)
+    for start in range(0, n_rows, rows_at_once):
+        rows = np.arange(start, min(start + rows_at_once, n_rows))
+        for group in groups:
+            values[rows] += sampler.estimate(rows, group, background_weight[group])
+    return values
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """Arrays over pairs have an axis for the background rows, and then one for the explained."""
+
+    predictor: PathPredictor
+    n_columns: int
+    n_predictions: int
+    n_first_orders: int  # For each background row.
+    n_directions: int  # 2 if each order is also taken in reverse.
+
+    @classmethod
+    def of(
+        cls, predictor: PathPredictor, n_columns: int, n_predictions: int, n_background: int
+    ) -> Self:
+        """Unless columns and background rows are both many, each order is also taken in reverse.
+
+        The two are together exact where columns interact in pairs at most.
+        """
+        if n_columns <= MAX_EXACT_COLUMNS:
+            n_paths = math.factorial(n_columns)  # The first balanced orders, reversed, are all.
+        else:
+            n_paths = math.ceil(max(_MIN_STEPS / (n_columns + 1), _MIN_PATHS) / n_background)
+        n_directions = 2 if n_paths > 1 or n_columns <= _MAX_COLUMNS_ALWAYS_REVERSED else 1
+        n_orders = math.ceil(n_paths / n_directions)
+        return cls(predictor, n_columns, n_predictions, n_orders, n_directions)
+
+    def estimate(
+        self, rows: np.ndarray, background_rows: np.ndarray, weight: np.ndarray
+    ) -> np.ndarray:
+        """Return these background rows' part of the values of some rows."""
+        n_orders = np.full((len(background_rows), len(rows)), self.n_first_orders)
+        sums, variance_sums = self._sum_over_orders(rows, background_rows, 0, n_orders)
+        if self.n_columns > MAX_EXACT_COLUMNS and self.n_directions == 2:
+            first = self.n_first_orders
+            n_orders = _orders_needed(sums / first, variance_sums / first, weight, first)
+            further_sums, _ = self._sum_over_orders(rows, background_rows, first, n_orders - first)
+            sums += further_sums
+        # The letters stand for background row, explained row, column and prediction.
+        return np.einsum("br,brcp->rcp", weight[:, None] / n_orders, sums)
+
+    def _sum_over_orders(
+        self, rows: np.ndarray, background_rows: np.ndarray, first_order: int, n_orders: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add up the mean and the variance of the two directions' contributions, for each pair."""
+        shape = *n_orders.shape, self.n_columns, self.n_predictions
+        sums = np.zeros((n_orders.size, *shape[2:]))
+        variance_sums = np.zeros_like(sums)
+
+        # All the pairs' orders are numbered one after the other, and taken in batches.
+        edges = np.append(0, n_orders.cumsum())
+        batch_size = max(self.predictor.max_steps // (self.n_directions * (self.n_columns + 1)), 1)
+        for start in range(0, edges[-1], batch_size):
+            numbers = np.arange(start, min(start + batch_size, edges[-1]))
+            pairs = np.searchsorted(edges, numbers, side="right") - 1
+            background_index, row_index = np.divmod(pairs, len(rows))
+            starts = background_rows[background_index]
+            ranks = draw_ranks(starts, first_order + numbers - edges[pairs], self.n_columns)
+            forward, backward = self._contributions(Paths(rows[row_index], starts, ranks))
+
+            distinct, firsts = np.unique(pairs, return_index=True)
+            sums[distinct] += np.add.reduceat(forward + backward, firsts) / 2
+            variance_sums[distinct] += np.add.reduceat((forward - backward) ** 2, firsts) / 4
+        return sums.reshape(shape), variance_sums.reshape(shape)
+
+    def _contributions(self, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's contribution on each path, and on its reverse if that is taken."""
+        n_paths = len(paths.ranks)
+        if self.n_directions == 2:
+            ranks = np.vstack([paths.ranks, self.n_columns - 1 - paths.ranks])
+            paths = Paths(np.tile(paths.rows, 2), np.tile(paths.background_rows, 2), ranks)
+        by_step = np.diff(self.predictor(paths), axis=1).reshape(-1, self.n_predictions)
+        steps = paths.ranks + self.n_columns * np.arange(len(paths.ranks))[:, None]
+        by_column = by_step.take(steps, axis=0)
+        return by_column[:n_paths], by_column[-n_paths:]
+
+
+def _orders_needed(
+    values: np.ndarray, variances: np.ndarray, weight: np.ndarray, n_first_orders: int
+) -> np.ndarray:
+    """Return how many orders each pair is to have in all, as (n_background, n_rows).
+
+    ``values`` and ``variances`` are each pair's, from the first round. The variance is that of one
+    order if reversing it did not help, so it errs on the high side.
+    """
+    sizes = abs(np.einsum("b,brcp->rcp", weight, values)).sum(axis=(1, 2))
+    errors = np.sqrt(np.einsum("b,brcp->rcp", weight**2, variances) / n_first_orders)
+    # If these background rows are only a part of all, their errors cancel against the others'.
+    tolerance = _TOLERANCE / np.sqrt(weight.sum())
+    reduction = (errors.sum(axis=(1, 2)) / (tolerance * sizes)) ** 2
+    reduction = np.minimum(reduction, _MAX_VARIANCE_REDUCTION)
+
+    # Neyman's allocation: it takes the fewest orders to give each a share as large as its deviation.
+    deviations = np.sqrt(variances.sum(axis=(2, 3)))
+    deviations += _SHARE_OF_MEAN_DEVIATION * np.average(deviations, axis=0, weights=weight)
+    deviations *= weight[:, None]
+    shares = deviations * deviations.sum(axis=0) / (deviations**2).sum(axis=0)
+    wanted = np.ceil(n_first_orders * reduction * shares)
+
+    # A row whose predictions are constant, or have overflowed, has NaN here.
+    needs_more = (reduction > 1) & (wanted > n_first_orders) & np.isfinite(wanted)
+    return np.where(needs_more, wanted, n_first_orders).astype(np.int64)

@@ -1,0 +1,173 @@
+"""What each step of some paths changes in a member's first layer. It is the same for all members.
+
+The first layer is a sum of one term for each source. A source is a column of the table, or a pair
+of columns whose levels have a code together. A step takes out the term of its column's old value,
+puts in that of the new one, and does likewise for each pair that the column is in.
+
+Only the inner steps are listed. A step is left out if both rows have the same value in its column,
+and so is the step that arrives at the explained row, whose prediction is known.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from sknest._data.encoder import Encoder
+from sknest._explain.shapley import Paths
+
+
+def source_of_encoded_columns(encoder: Encoder, n_columns: int) -> np.ndarray:
+    """Number the sources: the table's columns, and then the pairs, whose codes are the last."""
+    n_pairs = len(encoder.derived.pairs)
+    own_columns = encoder.sources[: encoder.width - n_pairs, 0]
+    return np.append(own_columns, n_columns + np.arange(n_pairs))
+
+
+class _Swaps(NamedTuple):
+    """At each of some steps, one term takes the place of another."""
+
+    steps: np.ndarray
+    old_terms: np.ndarray
+    new_terms: np.ndarray
+
+
+@dataclass(frozen=True)
+class PathSteps:
+    """The inner steps are listed by depth: the first of every path, then the second, and so on.
+
+    Within a depth, the longest paths come first. So each depth continues the leading paths of the
+    one before, and a path's place is the same in all.
+    """
+
+    X: np.ndarray  # The encoded rows that the terms are computed from.
+    term_rows: list[range]  # For each source, the rows of X for which it has a term, in order.
+    start_rows: np.ndarray  # For the path in each place, the row of X at which it starts.
+    depth_sizes: np.ndarray  # How many steps each depth has.
+    changes: sparse.csr_array  # (n_steps, n_terms): 1 for a term put in, and -1 for one taken out.
+    # (n_paths, n_columns + 1): each path's predictions, as indices into those of the encoded rows
+    # that were given, followed by those of the inner steps.
+    predictions: np.ndarray
+
+    @classmethod
+    def of(cls, encoder: Encoder, X: np.ndarray, paths: Paths, is_read: np.ndarray) -> Self:
+        """The paths' rows and background rows are both indices into the encoded rows X.
+
+        ``is_read`` tells for each column of the table whether the model depends on it.
+        """
+        n_rows = len(X)
+        n_paths, n_columns = paths.ranks.shape
+        differs = _differing_columns(encoder, X, paths) & is_read
+
+        # Count the changes that each path has made after each step.
+        after_turn = paths.ranks + 1 + (n_columns + 1) * np.arange(n_paths)[:, None]
+        n_changes = np.zeros((n_paths, n_columns + 1), dtype=np.intp)
+        n_changes.ravel()[after_turn] = differs
+        np.cumsum(n_changes, axis=1, out=n_changes)
+        n_differences = n_changes[:, -1]
+
+        longest_first = np.argsort(-n_differences, kind="stable")
+        places = np.argsort(longest_first)
+        depth_sizes = n_paths - np.bincount(n_differences).cumsum()[1:-1]
+        depth_starts = np.cumsum([0, *depth_sizes])
+        n_steps = depth_starts[-1]
+
+        indices = n_rows + depth_starts[n_changes - 1] + places[:, None]
+        indices = np.where(n_changes == n_differences[:, None], paths.rows[:, None], indices)
+        indices = np.where(n_changes == 0, paths.background_rows[:, None], indices)
+        # The inner step at which each column changes. It is negative if there is none.
+        steps = np.where(differs, indices.take(after_turn) - n_rows, -1)
+
+        term_rows = [range(n_rows if is_used else 0) for is_used in (steps >= 0).any(axis=0)]
+        first_terms = np.cumsum([0, *map(len, term_rows)])
+        old_terms = first_terms[:-1] + paths.background_rows[:, None]
+        swaps = [_Swaps(steps, old_terms, first_terms[:-1] + paths.rows[:, None])]
+        if encoder.derived.pairs:
+            codes, pair_swaps = _swaps_of_pairs(encoder, X, paths, steps, first_terms[-1])
+            swaps += pair_swaps
+            term_rows += [range(n_rows, n_rows + len(own_codes)) for own_codes in codes]
+            X = _with_rows_of_codes(X, codes)
+
+        changes = _as_matrix(swaps, (n_steps, sum(map(len, term_rows))))
+        start_rows = paths.background_rows[longest_first]
+        return cls(X, term_rows, start_rows, depth_sizes, changes, indices)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """The place of each step's path."""
+        return np.concatenate([np.arange(size) for size in self.depth_sizes])
+
+
+def _differing_columns(encoder: Encoder, X: np.ndarray, paths: Paths) -> np.ndarray:
+    """Tell in which of the table's columns the ends of each path are encoded differently."""
+    n_paths, n_columns = paths.ranks.shape
+    distinct, inverse = np.unique(paths.rows * len(X) + paths.background_rows, return_inverse=True)
+    rows, background_rows = np.divmod(distinct, len(X))
+    differs = np.zeros((n_columns, len(distinct)), dtype=bool)
+    # The derived codes follow from these encoded columns.
+    for values, column in zip(X.T[: encoder.own_width], encoder.sources[:, 0], strict=False):
+        differs[column] |= values[rows] != values[background_rows]
+    return differs.T[inverse]
+
+
+def _swaps_of_pairs(
+    encoder: Encoder, X: np.ndarray, paths: Paths, steps: np.ndarray, first_term: int
+) -> tuple[list[np.ndarray], list[_Swaps]]:
+    """Return the codes that each pair takes on the paths, and the swaps between their terms.
+
+    A pair starts with the background row's code, has that of a mixed row once the earlier of its
+    columns has changed, and ends with the explained row's.
+    """
+    derived = encoder.derived
+    pair_columns = range(encoder.width - len(derived.pairs), encoder.width)
+    key_edges = np.cumsum([0, *derived.n_keys])
+    all_codes = []
+    swaps = []
+    for index, pair_column in enumerate(pair_columns):
+        first, second, n_second_levels = derived.pairs[index]
+        columns = encoder.sources[pair_column]
+        ranks = paths.ranks[:, columns]
+        is_earlier = ranks <= ranks[:, ::-1]
+        rows = np.where(is_earlier, paths.rows[:, None], paths.background_rows[:, None])
+        only_this_pair = replace(
+            derived,
+            value_columns=(),
+            pairs=((0, 1, n_second_levels),),
+            n_keys=(derived.n_keys[index],),
+            keys=derived.keys[key_edges[index] : key_edges[index + 1]],
+        )
+        mixed = only_this_pair.append(np, X[rows, [first, second]])[:, -1]
+        own = X[:, pair_column]
+        codes = np.array([own[paths.background_rows], mixed, own[paths.rows]], dtype=np.intp)
+
+        occurs = np.bincount(codes.ravel()) > 0
+        start, middle, end = (first_term + occurs.cumsum() - 1)[codes]
+        all_codes.append(np.flatnonzero(occurs))
+        first_term += len(all_codes[-1])
+
+        first_steps, second_steps = steps[:, columns].T
+        earlier_steps = np.where(is_earlier[:, 0], first_steps, second_steps)
+        later_steps = np.where(is_earlier[:, 0], second_steps, first_steps)
+        swaps += [_Swaps(earlier_steps, start, middle), _Swaps(later_steps, middle, end)]
+    return all_codes, swaps
+
+
+def _with_rows_of_codes(X: np.ndarray, codes: list[np.ndarray]) -> np.ndarray:
+    """Append rows that hold the given codes of each pair. Nothing else in them is used."""
+    rows = X[:1].repeat(max(map(len, codes)), axis=0)
+    for column, own_codes in zip(rows.T[-len(codes) :], codes, strict=True):
+        column[: len(own_codes)] = own_codes
+    return np.vstack([X, rows])
+
+
+def _as_matrix(swaps: list[_Swaps], shape: tuple[int, int]) -> sparse.csr_array:
+    """Leave out the swaps that have no step, and those that change nothing."""
+    steps, old_terms, new_terms = (
+        np.concatenate(arrays, axis=None) for arrays in zip(*swaps, strict=True)
+    )
+    kept = np.flatnonzero((steps >= 0) & (old_terms != new_terms))
+    signs = np.repeat(np.array([-1, 1], dtype=np.float32), len(kept))
+    terms = np.concatenate([old_terms[kept], new_terms[kept]])
+    return sparse.csr_array((signs, (np.tile(steps[kept], 2), terms)), shape=shape)
