@@ -56,17 +56,14 @@ class CompiledPathMember:
     def add_outputs(self, steps: PathSteps, x: Inputs, totals: np.ndarray) -> None:
         """Add the outputs, times the factor, to ``totals`` of shape (n_outputs, n_steps)."""
         member = self.member
-        changes = steps.changes
-        n_steps, n_terms = changes.shape
-        terms = aligned_zeros((n_terms, padded(member.width)), member.dtype)
+        terms = aligned_zeros((steps.n_terms, padded(member.width)), member.dtype)
         sums = aligned_zeros((len(steps.start_rows), padded(member.width)), member.dtype)
         member.write_terms(steps, x, terms, sums)
 
         tape = Tape()
         block = Batch.FIRST, Batch.SIZE
         h, out = aligned_zeros((2, _BLOCK_STEPS, padded(self.max_width)), member.dtype)
-        matrix = changes.indptr, changes.indices, changes.data
-        tape.add(kernels.take_steps, *matrix, terms, steps.places, *block, sums, h)
+        tape.add(kernels.take_steps, steps.edges, steps.swaps, terms, steps.places, *block, sums, h)
         for kernel, arrays in self.calls:
             tape.add(kernel, h, Batch.SIZE, *arrays, out)
             h, out = out, h
@@ -77,4 +74,4 @@ class CompiledPathMember:
             tape.add(kernels.add_last_layer, h, *block, weight, bias, totals)
         else:
             tape.add(add_outputs, h, *block, np.array([member.factor], np.float64), totals)
-        tape.play(np.append(np.arange(0, n_steps, _BLOCK_STEPS), n_steps))
+        tape.play(np.append(np.arange(0, steps.n_steps, _BLOCK_STEPS), steps.n_steps))

@@ -85,14 +85,14 @@ class FoldedPredictor:
         steps = PathSteps.of(encoder, X, paths, self.is_read)
 
         predictions = [self.background.predictions[starts], self.rows.predictions[ends]]
-        if len(steps.depth_sizes):
+        if steps.n_steps:
             predictions.append(self._predict_steps(steps))
         stacked = np.vstack([values.reshape(len(values), -1) for values in predictions])
         return stacked.take(steps.predictions, axis=0)
 
     def _predict_steps(self, steps: PathSteps) -> np.ndarray:
         targets = self.ensemble.targets
-        n_steps = steps.changes.shape[0]
+        n_steps = steps.n_steps
         totals = np.empty((targets.n_outputs, n_steps))
         totals[:] = np.reshape(self.ensemble.shift, (-1, 1))
         x = Inputs(np, steps.X.T.copy())

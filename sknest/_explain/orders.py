@@ -15,6 +15,7 @@ _N_BALANCED = 64  # After so many orders, the columns are shuffled anew.
 _N_CANDIDATES = 1024
 _MAX_BALANCED_COLUMNS = 32  # With more, the search is slow, and finds little better than chance.
 _SIMILARITY_SHARPNESS = 4.0  # A larger one gives more weight to interactions of many columns.
+_N_SEEDS = 2**29  # Times the columns, this stays within the 40 bits of a float that are hashed.
 
 
 def draw_ranks(background_rows: np.ndarray, indices: np.ndarray, n_columns: int) -> np.ndarray:
@@ -30,11 +31,23 @@ def draw_ranks(background_rows: np.ndarray, indices: np.ndarray, n_columns: int)
     return balanced_ranks(n_columns)[places[:, None], shuffles[inverse]]
 
 
+def draw_lone_ranks(background_rows: np.ndarray, n_columns: int) -> np.ndarray:
+    """Return the orders of background rows that get only one path each.
+
+    They share one sequence, and every second takes the reverse of its neighbour's order.
+    """
+    indices, is_reversed = np.divmod(background_rows, 2)
+    ranks = draw_ranks(np.zeros_like(indices), indices, n_columns)
+    return np.where(is_reversed[:, None], n_columns - 1 - ranks, ranks)
+
+
 def _shuffles(background_rows: np.ndarray, repeats: np.ndarray, n_columns: int) -> np.ndarray:
     """Sort the columns by a hash. Unlike a generator's draws, it is the same in any batch."""
-    cells = np.broadcast_arrays(background_rows[:, None], repeats[:, None], np.arange(n_columns))
-    keys = np.stack(cells, axis=-1).reshape(-1, 3).astype(np.float64)
-    return row_hashes(keys).reshape(-1, n_columns).argsort()
+    seeds = row_hashes(np.column_stack([background_rows, repeats]).astype(np.float64))
+    # The hash of a row is a sum over its cells. So the column goes into the same cell as the seed,
+    # or all shuffles would be rotations of one.
+    keys = (seeds % _N_SEEDS)[:, None] * float(n_columns) + np.arange(n_columns)
+    return row_hashes(keys.reshape(-1, 1)).reshape(-1, n_columns).argsort()
 
 
 @lru_cache(maxsize=16)

@@ -57,18 +57,17 @@ class PathMember:
 
     def add_outputs(self, steps: PathSteps, x: Inputs, totals: np.ndarray) -> None:
         """Add the outputs, times the factor, to ``totals`` of shape (n_outputs, n_steps)."""
-        n_steps, n_terms = steps.changes.shape
-        terms = np.zeros((n_terms, self.width), self.dtype)
+        terms = np.zeros((steps.n_terms, self.width), self.dtype)
         previous = np.zeros((len(steps.start_rows), self.width), self.dtype)
         self.write_terms(steps, x, terms, previous)
 
-        sums = steps.changes @ terms
+        sums = steps.swap_matrix @ terms
         for start, stop in pairwise(np.cumsum([0, *steps.depth_sizes])):
             sums[start:stop] += previous[: stop - start]
             previous = sums[start:stop]
 
         block_size = max(_BLOCK_CELLS // self.width, 1)
-        for start in range(0, n_steps, block_size):
+        for start in range(0, steps.n_steps, block_size):
             h = sums[start : start + block_size].T
             for step in self.later_layers:
                 h = step(h, x)

@@ -46,7 +46,8 @@ class PathSteps:
     term_rows: list[range]  # For each source, the rows of X for which it has a term, in order.
     start_rows: np.ndarray  # For the path in each place, the row of X at which it starts.
     depth_sizes: np.ndarray  # How many steps each depth has.
-    changes: sparse.csr_array  # (n_steps, n_terms): 1 for a term put in, and -1 for one taken out.
+    swaps: np.ndarray  # (n_swaps, 2): the term that is taken out, and the one that is put in.
+    edges: np.ndarray  # (n_steps + 1,): where each step's swaps begin.
     # (n_paths, n_columns + 1): each path's predictions, as indices into those of the encoded rows
     # that were given, followed by those of the inner steps.
     predictions: np.ndarray
@@ -72,7 +73,6 @@ class PathSteps:
         places = np.argsort(longest_first)
         depth_sizes = n_paths - np.bincount(n_differences).cumsum()[1:-1]
         depth_starts = np.cumsum([0, *depth_sizes])
-        n_steps = depth_starts[-1]
 
         indices = n_rows + depth_starts[n_changes - 1] + places[:, None]
         indices = np.where(n_changes == n_differences[:, None], paths.rows[:, None], indices)
@@ -90,9 +90,24 @@ class PathSteps:
             term_rows += [range(n_rows, n_rows + len(own_codes)) for own_codes in codes]
             X = _with_rows_of_codes(X, codes)
 
-        changes = _as_matrix(swaps, (n_steps, sum(map(len, term_rows))))
         start_rows = paths.background_rows[longest_first]
-        return cls(X, term_rows, start_rows, depth_sizes, changes, indices)
+        by_step = _sorted_by_step(swaps, n_steps=depth_starts[-1])
+        return cls(X, term_rows, start_rows, depth_sizes, *by_step, indices)
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def n_terms(self) -> int:
+        return sum(map(len, self.term_rows))
+
+    @cached_property
+    def swap_matrix(self) -> sparse.csr_array:
+        """The matrix that maps the terms to what each step adds."""
+        signs = np.tile(np.array([-1, 1], dtype=np.float32), len(self.swaps))
+        entries = signs, self.swaps.ravel(), 2 * self.edges
+        return sparse.csr_array(entries, shape=(self.n_steps, self.n_terms))
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -162,12 +177,16 @@ def _with_rows_of_codes(X: np.ndarray, codes: list[np.ndarray]) -> np.ndarray:
     return np.vstack([X, rows])
 
 
-def _as_matrix(swaps: list[_Swaps], shape: tuple[int, int]) -> sparse.csr_array:
-    """Leave out the swaps that have no step, and those that change nothing."""
-    steps, old_terms, new_terms = (
-        np.concatenate(arrays, axis=None) for arrays in zip(*swaps, strict=True)
-    )
-    kept = np.flatnonzero((steps >= 0) & (old_terms != new_terms))
-    signs = np.repeat(np.array([-1, 1], dtype=np.float32), len(kept))
-    terms = np.concatenate([old_terms[kept], new_terms[kept]])
-    return sparse.csr_array((signs, (np.tile(steps[kept], 2), terms)), shape=shape)
+def _sorted_by_step(swaps: list[_Swaps], n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `swaps` and `edges`, without the swaps that have no step or change nothing."""
+    kept_steps = []
+    kept_terms = []
+    for steps, old_terms, new_terms in swaps:
+        kept = np.flatnonzero((steps >= 0) & (old_terms != new_terms))
+        kept_steps.append(steps.take(kept))
+        kept_terms.append(np.column_stack([old_terms.take(kept), new_terms.take(kept)]))
+    steps = np.concatenate(kept_steps)
+    # NumPy sorts short integers in linear time.
+    order = np.argsort(steps.astype(np.min_scalar_type(n_steps)), kind="stable")
+    edges = np.append(0, np.bincount(steps).cumsum())
+    return np.concatenate(kept_terms).take(order, axis=0), edges

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from sknest._explain.orders import draw_ranks
+from sknest._explain.orders import draw_lone_ranks, draw_ranks
 from sknest._model.architecture import CHUNK_CELLS
 
 MAX_EXACT_COLUMNS = 3
@@ -119,25 +119,31 @@ class _Sampler:
             numbers = np.arange(start, min(start + batch_size, edges[-1]))
             pairs = np.searchsorted(edges, numbers, side="right") - 1
             background_index, row_index = np.divmod(pairs, len(rows))
-            starts = background_rows[background_index]
-            ranks = draw_ranks(starts, first_order + numbers - edges[pairs], self.n_columns)
-            forward, backward = self._contributions(Paths(rows[row_index], starts, ranks))
+            forward, backward = self._contributions(
+                rows[row_index],
+                background_rows[background_index],
+                first_order + numbers - edges[pairs],
+            )
 
             distinct, firsts = np.unique(pairs, return_index=True)
             sums[distinct] += np.add.reduceat(forward + backward, firsts) / 2
             variance_sums[distinct] += np.add.reduceat((forward - backward) ** 2, firsts) / 4
         return sums.reshape(shape), variance_sums.reshape(shape)
 
-    def _contributions(self, paths: Paths) -> tuple[np.ndarray, np.ndarray]:
-        """Return each column's contribution on each path, and on its reverse if that is taken."""
-        n_paths = len(paths.ranks)
-        if self.n_directions == 2:
-            ranks = np.vstack([paths.ranks, self.n_columns - 1 - paths.ranks])
-            paths = Paths(np.tile(paths.rows, 2), np.tile(paths.background_rows, 2), ranks)
+    def _contributions(
+        self, rows: np.ndarray, background_rows: np.ndarray, order_indices: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's contribution in each order, and in its reverse if that is taken."""
+        if self.n_directions == 1:
+            paths = Paths(rows, background_rows, draw_lone_ranks(background_rows, self.n_columns))
+        else:
+            ranks = draw_ranks(background_rows, order_indices, self.n_columns)
+            ranks = np.vstack([ranks, self.n_columns - 1 - ranks])
+            paths = Paths(np.tile(rows, 2), np.tile(background_rows, 2), ranks)
         by_step = np.diff(self.predictor(paths), axis=1).reshape(-1, self.n_predictions)
         steps = paths.ranks + self.n_columns * np.arange(len(paths.ranks))[:, None]
         by_column = by_step.take(steps, axis=0)
-        return by_column[:n_paths], by_column[-n_paths:]
+        return by_column[: len(rows)], by_column[-len(rows) :]
 
 
 def _orders_needed(

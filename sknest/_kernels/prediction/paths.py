@@ -9,14 +9,13 @@ from numpy import ndarray
 from sknest._kernels.decorators import taped
 from sknest._kernels.simd import LANES, TILE, fill, fma, load, load_wide, store, sum_lanes
 
-ROWS_AT_ONCE = 4  # Their sums fill eight registers.
+ROWS_AT_ONCE = 5  # Their sums fill ten registers, and some processors have only sixteen.
 
 
 @taped
 def take_steps(
-    indptr: ndarray,
-    indices: ndarray,
-    signs: ndarray,
+    edges: ndarray,
+    swaps: ndarray,
     terms: ndarray,
     places: ndarray,
     first: int,
@@ -24,18 +23,19 @@ def take_steps(
     sums: ndarray,
     out: ndarray,
 ) -> None:
-    """Add each step's terms to its path's row of ``sums``, and copy the result to ``out``.
+    """Swap each step's terms in its path's row of ``sums``, and copy the result to ``out``.
 
-    The first three arrays are a CSR matrix with a row for each step, and a column for each row of
-    ``terms``. The block has the steps from ``first`` on, and ``places`` holds each step's path.
+    The block has the steps from ``first`` on. ``edges``, ``swaps`` and ``places`` are the fields of
+    a `PathSteps`, and ``terms`` has a row for each term.
     """
     for row in range(n_steps):
         step = first + row
         place = places[step]
         for column in range(0, sums.shape[1], TILE):
             total = load_wide(sums, place, column)
-            for entry in range(indptr[step], indptr[step + 1]):
-                total = fma(load_wide(terms, indices[entry], column), signs[entry], total)
+            for swap in range(edges[step], edges[step + 1]):
+                old = load_wide(terms, swaps[swap, 0], column)
+                total += load_wide(terms, swaps[swap, 1], column) - old
             store(sums, place, column, total)
             store(out, row, column, total)
 
@@ -47,17 +47,19 @@ def multiply(h: ndarray, n_steps: int, panels: ndarray, bias: ndarray, out: ndar
         matrix = panels[panel]
         column = panel * TILE
         for row in range(0, n_steps, ROWS_AT_ONCE):
-            sum0 = sum1 = sum2 = sum3 = load_wide(bias, 0, column)
+            sum0 = sum1 = sum2 = sum3 = sum4 = load_wide(bias, 0, column)
             for k in range(len(matrix)):
                 weights = load_wide(matrix, k, 0)
                 sum0 = fma(weights, h[row, k], sum0)
                 sum1 = fma(weights, h[row + 1, k], sum1)
                 sum2 = fma(weights, h[row + 2, k], sum2)
                 sum3 = fma(weights, h[row + 3, k], sum3)
+                sum4 = fma(weights, h[row + 4, k], sum4)
             store(out, row, column, sum0)
             store(out, row + 1, column, sum1)
             store(out, row + 2, column, sum2)
             store(out, row + 3, column, sum3)
+            store(out, row + 4, column, sum4)
 
 
 @taped
