@@ -1,6 +1,7 @@
 """What a decision rests on: constraints, totals, groups, intervals, explanations and deadlines."""
 
 import math
+from importlib.util import find_spec
 from itertools import product
 from time import perf_counter, process_time
 from typing import Any
@@ -20,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import sknest
 from benchmarks._shared import spending as rand_hie
 from benchmarks._shared.intervals import interval_score, is_covered
-from benchmarks._shared.peers import boosting
+from benchmarks._shared.peers import boosting, catboost
 from benchmarks._shared.report import command_line, geometric_mean, print_table
 from benchmarks._shared.tables import TABLES, TableSource
 
@@ -40,6 +41,7 @@ FUNCTIONS = {
     "staircase": lambda a, b, c, d: a + np.sin(4 * a) / 4 - np.floor(b) + c * d,
     "least and most": lambda a, b, c, d: np.minimum(a, -b) + np.maximum(a, c),
 }
+SMALL_MODEL = {"n_estimators": 1, "hidden_layer_sizes": (64, 64), "feature_channels": 2}
 KNOWN_DIRECTIONS = {
     "concrete": {"cement": 1, "age": 1, "water": -1},
     "diamonds": {"carat": 1},
@@ -252,6 +254,54 @@ def explanations(quick: bool) -> None:
     print_table(["Target", "Effort", "Worst error", "shap's", *speeds], rows)
 
 
+def _seconds_to_explain(model: Any, X: pd.DataFrame, background: pd.DataFrame) -> float:
+    return min(_timed(sknest.explain, model, X, background)[0] for _ in range(3))
+
+
+def _catboost_seconds(classify: bool, X: pd.DataFrame, y: Any, explained: pd.DataFrame) -> float:
+    """Return the time of default CatBoost's own Shapley values."""
+    from catboost import Pool
+
+    as_categories, model = catboost(classify, X, seed=0).fit(X, y)
+    pool = Pool(as_categories.transform(explained), cat_features=model.get_cat_feature_indices())
+    options = {"type": "ShapValues", "thread_count": 1}
+    return min(_timed(model.get_feature_importance, pool, **options)[0] for _ in range(3))
+
+
+def _sampling_error(model: Any, X: pd.DataFrame, background: pd.DataFrame) -> float:
+    """Estimate the mean error from two calls. A background row's orders follow its position."""
+    first, second = (
+        sknest.explain(model, X, rows).values.reshape(len(X), -1)
+        for rows in (background, background.sample(frac=1, random_state=0))
+    )
+    errors = abs(first - second).sum(axis=1) / math.sqrt(2)
+    return np.mean(errors / (abs(first + second).sum(axis=1) / 2))
+
+
+def explanation_speed(quick: bool) -> None:
+    names = ["sacramento"] if quick else ["concrete", "sacramento", "credit", "churn", "cells"]
+    n_small, n_mixture, n_background = (2, 2, 5) if quick else (500, 50, 100)
+    rows = []
+    for name in names:
+        classify = TABLES[name].classify
+        X, _, y, _ = TABLES[name].split(0)
+        background = X[-n_background:]
+
+        mixture = nestnet(classify, quick, random_state=0).fit(X, y)
+        seconds = _seconds_to_explain(mixture, X[:n_mixture], background)
+        error = _sampling_error(mixture, X[:n_mixture], background)
+        row = [name, X.shape[1], f"{1000 * seconds / n_mixture:.1f}", f"{error:.3f}"]
+
+        small = nestnet(classify, quick, random_state=0, **SMALL_MODEL).fit(X, y)
+        seconds = _seconds_to_explain(small, X[:n_small], background)
+        ratio = "-"
+        if find_spec("catboost") and not quick:
+            ratio = f"{seconds / _catboost_seconds(classify, X, y, X[:n_small]):.2f}"
+        rows.append([*row, small.n_parameters_, f"{seconds:.2f}", ratio])
+    header = ["Table", "Columns", "The mixture, ms a row", "Its mean error", "Small model's size"]
+    print_table([*header, f"Its {n_small} rows, s", "Over CatBoost's time"], rows)
+
+
 def deadlines(quick: bool) -> None:
     limits = [0.3, 1, 3, 10]
     cases = [(2000, "auto"), (20_000, "auto"), (200_000, "auto"), (20_000, "torch")]
@@ -277,6 +327,7 @@ PARTS = {
     "spending": spending,
     "intervals": intervals,
     "explanations": explanations,
+    "explanation_speed": explanation_speed,
     "deadlines": deadlines,
 }
 

@@ -29,6 +29,7 @@ _MAX_CELLS = 4 * CHUNK_CELLS  # Of any one array of a call.
 # the largest encoded numbers whose error is negligible. Robust scaling gives none near them.
 _LARGEST_FOR_FLOAT32 = 1e3
 _LARGEST_FOR_FLOAT64 = 1e10
+_SHARE_OF_TIME_IN_FLOAT32 = 0.5  # Of what NumPy takes in float64.
 
 
 class PathEnds(NamedTuple):
@@ -53,7 +54,7 @@ class FoldedPredictor:
         self.members = [PathMember(member, factor, sources, dtype) for member, factor in members]
         self.is_read = _columns_read(ensemble, [member for member, _ in members], n_columns)
 
-        # At worst, each path brings an encoded row of its own, and each step two terms.
+        # At worst, each path brings encoded rows of its own, and each step its own terms.
         cells_per_path = max(cells_per_row(member.steps) for member in ensemble.members)
         widths = [member.width for member in self.members]
         cells_per_step = max(cells_per_path // n_columns, ensemble.targets.n_outputs, *widths)
@@ -88,15 +89,15 @@ class FoldedPredictor:
         if steps.n_steps:
             predictions.append(self._predict_steps(steps))
         stacked = np.vstack([values.reshape(len(values), -1) for values in predictions])
-        return stacked.take(steps.predictions, axis=0)
+        return stacked.take(steps.prediction_indices, axis=0)
 
     def _predict_steps(self, steps: PathSteps) -> np.ndarray:
         targets = self.ensemble.targets
-        n_steps = steps.n_steps
-        totals = np.empty((targets.n_outputs, n_steps))
+        totals = np.empty((targets.n_outputs, steps.n_steps))
         totals[:] = np.reshape(self.ensemble.shift, (-1, 1))
         x = Inputs(np, steps.X.T.copy())
-        for member in self._compiled_members if self._kernels_pay(n_steps) else self.members:
+        members = self._compiled_members if self._kernels_pay(steps.n_steps) else self.members
+        for member in members:
             member.add_outputs(steps, x, totals)
         if targets.loss.classifies:
             return targets.loss.link(np, totals.T)
@@ -108,9 +109,10 @@ class FoldedPredictor:
 
     @cached_property
     def _numpy_seconds_per_step(self) -> float | None:
-        """None if a layer has no kernel. Float32 saves about what the first layer costs."""
+        """None if a layer has no kernel."""
         layers = [step for member in self.members for step in member.later_layers]
-        return choice.numpy_seconds_per_row(layers)
+        seconds = choice.numpy_seconds_per_row(layers)
+        return None if seconds is None else seconds * _SHARE_OF_TIME_IN_FLOAT32
 
     @cached_property
     def _compiled_members(self) -> "list[CompiledPathMember]":
@@ -120,7 +122,7 @@ class FoldedPredictor:
 
 
 def _shortcut_as_member(ensemble: Ensemble) -> list[tuple[SplitMember, float]]:
-    """Join all the linear maps from the encoded numbers to the outputs, as a member of one layer."""
+    """Join the linear maps from the encoded numbers to the outputs, as a member of one layer."""
     weight = np.sum([factor * member.skip for member, factor in ensemble.split_members], axis=0)
     if not weight.any():
         return []

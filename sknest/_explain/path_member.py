@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sknest._explain.path_steps import PathSteps
-from sknest._model.folded import Inputs, SplitMember
+from sknest._model.folded import Inputs, SplitMember, cells_per_row
 
-_BLOCK_CELLS = 2**16  # So many go through the layers together, and stay in the cache.
+_BLOCK_CELLS = 2**18  # In the widest array of the steps that go through the layers together.
 
 
 class PathMember:
@@ -41,7 +41,7 @@ class PathMember:
         """
         inputs = self.member.inputs(x)
         first_layer = self.member.layers[0]
-        n_starts = steps.start_rows.max() + 1
+        n_starts = steps.start_rows.max() + 1  # The background rows come first.
         sums = first_layer(inputs[:, :n_starts], x).T.astype(self.dtype, order="C")
         start_sums[:, : self.width] = sums.take(steps.start_rows, axis=0)
 
@@ -66,7 +66,7 @@ class PathMember:
             sums[start:stop] += previous[: stop - start]
             previous = sums[start:stop]
 
-        block_size = max(_BLOCK_CELLS // self.width, 1)
+        block_size = max(_BLOCK_CELLS // cells_per_row(self.later_layers), 1)
         for start in range(0, steps.n_steps, block_size):
             h = sums[start : start + block_size].T
             for step in self.later_layers:

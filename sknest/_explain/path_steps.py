@@ -8,13 +8,14 @@ Only the inner steps are listed. A step is left out if both rows have the same v
 and so is the step that arrives at the explained row, whose prediction is known.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from sknest._data.derived import DerivedCodes
 from sknest._data.encoder import Encoder
 from sknest._explain.shapley import Paths
 
@@ -34,23 +35,55 @@ class _Swaps(NamedTuple):
     new_terms: np.ndarray
 
 
-@dataclass(frozen=True)
-class PathSteps:
-    """The inner steps are listed by depth: the first of every path, then the second, and so on.
+class _Numbering(NamedTuple):
+    """The inner steps are numbered by depth: the first of every path, then the second, and so on.
 
     Within a depth, the longest paths come first. So each depth continues the leading paths of the
-    one before, and a path's place is the same in all.
+    one before, and a path has the same place in all.
     """
+
+    longest_first: np.ndarray  # (n_paths,): the path in each place.
+    depth_sizes: np.ndarray  # How many steps each depth has.
+    column_steps: np.ndarray  # (n_paths, n_columns): the step that changes each, or -1 for none.
+    prediction_indices: np.ndarray
+
+    @classmethod
+    def of(cls, paths: Paths, differs: np.ndarray, n_rows: int) -> Self:
+        """``differs`` tells in which columns each path's ends differ. They are among ``n_rows``."""
+        n_paths, n_columns = paths.ranks.shape
+        # Count the changes that each path has made, at its start and after each column's turn.
+        n_changes = np.zeros((n_paths, n_columns + 1), dtype=np.intp)
+        after_turn = paths.ranks + 1 + (n_columns + 1) * np.arange(n_paths)[:, None]
+        n_changes.ravel()[after_turn] = differs
+        np.cumsum(n_changes, axis=1, out=n_changes)
+        lengths = n_changes[:, -1]
+
+        longest_first = np.argsort(-lengths, kind="stable")
+        places = np.argsort(longest_first)
+        # A path has an inner step at each depth from 1 that is below its length.
+        depth_sizes = n_paths - np.bincount(lengths).cumsum()[1:-1]
+        steps = np.cumsum([0, *depth_sizes])[n_changes - 1] + places[:, None]
+
+        has_arrived = n_changes == lengths[:, None]
+        column_steps = np.where(differs & ~has_arrived.take(after_turn), steps.take(after_turn), -1)
+        indices = np.where(has_arrived, paths.rows[:, None], n_rows + steps)
+        indices = np.where(n_changes == 0, paths.background_rows[:, None], indices)
+        return cls(longest_first, depth_sizes, column_steps, indices)
+
+
+@dataclass(frozen=True)
+class PathSteps:
+    """The inner steps of a batch of paths, in the order of their `_Numbering`."""
 
     X: np.ndarray  # The encoded rows that the terms are computed from.
     term_rows: list[range]  # For each source, the rows of X for which it has a term, in order.
     start_rows: np.ndarray  # For the path in each place, the row of X at which it starts.
-    depth_sizes: np.ndarray  # How many steps each depth has.
+    depth_sizes: np.ndarray
     swaps: np.ndarray  # (n_swaps, 2): the term that is taken out, and the one that is put in.
     edges: np.ndarray  # (n_steps + 1,): where each step's swaps begin.
-    # (n_paths, n_columns + 1): each path's predictions, as indices into those of the encoded rows
-    # that were given, followed by those of the inner steps.
-    predictions: np.ndarray
+    # (n_paths, n_columns + 1): where each path's predictions lie, if those of the encoded rows that
+    # were given are followed by those of the inner steps.
+    prediction_indices: np.ndarray
 
     @classmethod
     def of(cls, encoder: Encoder, X: np.ndarray, paths: Paths, is_read: np.ndarray) -> Self:
@@ -59,40 +92,30 @@ class PathSteps:
         ``is_read`` tells for each column of the table whether the model depends on it.
         """
         n_rows = len(X)
-        n_paths, n_columns = paths.ranks.shape
-        differs = _differing_columns(encoder, X, paths) & is_read
-
-        # Count the changes that each path has made after each step.
-        after_turn = paths.ranks + 1 + (n_columns + 1) * np.arange(n_paths)[:, None]
-        n_changes = np.zeros((n_paths, n_columns + 1), dtype=np.intp)
-        n_changes.ravel()[after_turn] = differs
-        np.cumsum(n_changes, axis=1, out=n_changes)
-        n_differences = n_changes[:, -1]
-
-        longest_first = np.argsort(-n_differences, kind="stable")
-        places = np.argsort(longest_first)
-        depth_sizes = n_paths - np.bincount(n_differences).cumsum()[1:-1]
-        depth_starts = np.cumsum([0, *depth_sizes])
-
-        indices = n_rows + depth_starts[n_changes - 1] + places[:, None]
-        indices = np.where(n_changes == n_differences[:, None], paths.rows[:, None], indices)
-        indices = np.where(n_changes == 0, paths.background_rows[:, None], indices)
-        # The inner step at which each column changes. It is negative if there is none.
-        steps = np.where(differs, indices.take(after_turn) - n_rows, -1)
+        numbering = _Numbering.of(paths, _differing_columns(encoder, X, paths) & is_read, n_rows)
+        steps = numbering.column_steps
 
         term_rows = [range(n_rows if is_used else 0) for is_used in (steps >= 0).any(axis=0)]
         first_terms = np.cumsum([0, *map(len, term_rows)])
         old_terms = first_terms[:-1] + paths.background_rows[:, None]
-        swaps = [_Swaps(steps, old_terms, first_terms[:-1] + paths.rows[:, None])]
+        new_terms = first_terms[:-1] + paths.rows[:, None]
+        all_swaps = [_Swaps(steps, old_terms, new_terms)]
         if encoder.derived.pairs:
             codes, pair_swaps = _swaps_of_pairs(encoder, X, paths, steps, first_terms[-1])
-            swaps += pair_swaps
+            all_swaps += pair_swaps
             term_rows += [range(n_rows, n_rows + len(own_codes)) for own_codes in codes]
             X = _with_rows_of_codes(X, codes)
 
-        start_rows = paths.background_rows[longest_first]
-        by_step = _sorted_by_step(swaps, n_steps=depth_starts[-1])
-        return cls(X, term_rows, start_rows, depth_sizes, *by_step, indices)
+        swaps, edges = _sorted_by_step(all_swaps, numbering.depth_sizes.sum())
+        return cls(
+            X=X,
+            term_rows=term_rows,
+            start_rows=paths.background_rows[numbering.longest_first],
+            depth_sizes=numbering.depth_sizes,
+            swaps=swaps,
+            edges=edges,
+            prediction_indices=numbering.prediction_indices,
+        )
 
     @property
     def n_steps(self) -> int:
@@ -117,7 +140,7 @@ class PathSteps:
 
 def _differing_columns(encoder: Encoder, X: np.ndarray, paths: Paths) -> np.ndarray:
     """Tell in which of the table's columns the ends of each path are encoded differently."""
-    n_paths, n_columns = paths.ranks.shape
+    n_columns = paths.ranks.shape[1]
     distinct, inverse = np.unique(paths.rows * len(X) + paths.background_rows, return_inverse=True)
     rows, background_rows = np.divmod(distinct, len(X))
     differs = np.zeros((n_columns, len(distinct)), dtype=bool)
@@ -135,28 +158,21 @@ def _swaps_of_pairs(
     A pair starts with the background row's code, has that of a mixed row once the earlier of its
     columns has changed, and ends with the explained row's.
     """
-    derived = encoder.derived
-    pair_columns = range(encoder.width - len(derived.pairs), encoder.width)
-    key_edges = np.cumsum([0, *derived.n_keys])
+    pairs = _single_pairs(encoder.derived)
     all_codes = []
     swaps = []
-    for index, pair_column in enumerate(pair_columns):
-        first, second, n_second_levels = derived.pairs[index]
+    for index, single_pair in enumerate(pairs):
+        pair_column = encoder.width - len(pairs) + index
+        first, second, _ = encoder.derived.pairs[index]
         columns = encoder.sources[pair_column]
         ranks = paths.ranks[:, columns]
         is_earlier = ranks <= ranks[:, ::-1]
         rows = np.where(is_earlier, paths.rows[:, None], paths.background_rows[:, None])
-        only_this_pair = replace(
-            derived,
-            value_columns=(),
-            pairs=((0, 1, n_second_levels),),
-            n_keys=(derived.n_keys[index],),
-            keys=derived.keys[key_edges[index] : key_edges[index + 1]],
-        )
-        mixed = only_this_pair.append(np, X[rows, [first, second]])[:, -1]
+        mixed = single_pair.append(np, X[rows, [first, second]])[:, -1]
         own = X[:, pair_column]
         codes = np.array([own[paths.background_rows], mixed, own[paths.rows]], dtype=np.intp)
 
+        # Each code that occurs gets one term.
         occurs = np.bincount(codes.ravel()) > 0
         start, middle, end = (first_term + occurs.cumsum() - 1)[codes]
         all_codes.append(np.flatnonzero(occurs))
@@ -167,6 +183,15 @@ def _swaps_of_pairs(
         later_steps = np.where(is_earlier[:, 0], second_steps, first_steps)
         swaps += [_Swaps(earlier_steps, start, middle), _Swaps(later_steps, middle, end)]
     return all_codes, swaps
+
+
+def _single_pairs(derived: DerivedCodes) -> list[DerivedCodes]:
+    """Return for each pair what appends its code to a matrix of only its two columns."""
+    all_keys = np.split(derived.keys, np.cumsum(derived.n_keys[:-1], dtype=np.intp))
+    return [
+        DerivedCodes(pairs=((0, 1, n_second_levels),), n_keys=(len(keys),), keys=keys)
+        for (_, _, n_second_levels), keys in zip(derived.pairs, all_keys, strict=True)
+    ]
 
 
 def _with_rows_of_codes(X: np.ndarray, codes: list[np.ndarray]) -> np.ndarray:

@@ -5,7 +5,7 @@ one column at a time, in some order. The change in prediction at a step is that 
 contribution, and the Shapley value is its mean over all orders and all background rows.
 
 In the first round, every background row gets equally many orders. If a row's values depend much on
-the order, a second round adds more, and most to the background rows for which they depend on it most.
+the order, a second round adds more, mainly for the background rows that make them so.
 """
 
 import math
@@ -83,7 +83,7 @@ class _Sampler:
         The two are together exact where columns interact in pairs at most.
         """
         if n_columns <= MAX_EXACT_COLUMNS:
-            n_paths = math.factorial(n_columns)  # The first balanced orders, reversed, are all.
+            n_paths = math.factorial(n_columns)  # The first orders and their reverses are all.
         else:
             n_paths = math.ceil(max(_MIN_STEPS / (n_columns + 1), _MIN_PATHS) / n_background)
         n_directions = 2 if n_paths > 1 or n_columns <= _MAX_COLUMNS_ALWAYS_REVERSED else 1
@@ -140,6 +140,7 @@ class _Sampler:
             ranks = draw_ranks(background_rows, order_indices, self.n_columns)
             ranks = np.vstack([ranks, self.n_columns - 1 - ranks])
             paths = Paths(np.tile(rows, 2), np.tile(background_rows, 2), ranks)
+
         by_step = np.diff(self.predictor(paths), axis=1).reshape(-1, self.n_predictions)
         steps = paths.ranks + self.n_columns * np.arange(len(paths.ranks))[:, None]
         by_column = by_step.take(steps, axis=0)
@@ -161,7 +162,7 @@ def _orders_needed(
     reduction = (errors.sum(axis=(1, 2)) / (tolerance * sizes)) ** 2
     reduction = np.minimum(reduction, _MAX_VARIANCE_REDUCTION)
 
-    # Neyman's allocation: it takes the fewest orders to give each a share as large as its deviation.
+    # Neyman's allocation: the fewest orders are needed if each pair's follow its deviation.
     deviations = np.sqrt(variances.sum(axis=(2, 3)))
     deviations += _SHARE_OF_MEAN_DEVIATION * np.average(deviations, axis=0, weights=weight)
     deviations *= weight[:, None]
