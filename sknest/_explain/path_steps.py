@@ -95,7 +95,7 @@ class PathSteps:
         numbering = _Numbering.of(paths, _differing_columns(encoder, X, paths) & is_read, n_rows)
         steps = numbering.column_steps
 
-        term_rows = [range(n_rows if is_used else 0) for is_used in (steps >= 0).any(axis=0)]
+        term_rows = [range(n_rows if last_step >= 0 else 0) for last_step in steps.max(axis=0)]
         first_terms = np.cumsum([0, *map(len, term_rows)])
         old_terms = first_terms[:-1] + paths.background_rows[:, None]
         new_terms = first_terms[:-1] + paths.rows[:, None]
@@ -178,9 +178,8 @@ def _swaps_of_pairs(
         all_codes.append(np.flatnonzero(occurs))
         first_term += len(all_codes[-1])
 
-        first_steps, second_steps = steps[:, columns].T
-        earlier_steps = np.where(is_earlier[:, 0], first_steps, second_steps)
-        later_steps = np.where(is_earlier[:, 0], second_steps, first_steps)
+        own_steps = steps[:, columns]
+        earlier_steps, later_steps = np.where(is_earlier[:, :1], own_steps, own_steps[:, ::-1]).T
         swaps += [_Swaps(earlier_steps, start, middle), _Swaps(later_steps, middle, end)]
     return all_codes, swaps
 

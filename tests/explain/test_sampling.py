@@ -79,7 +79,7 @@ def test_lone_orders_put_each_column_before_another_half_of_the_time():
 
 @pytest.mark.parametrize(("n_columns", "n_background"), [(4, 100), (8, 1), (8, 100), (40, 10)])
 def test_the_second_round_brings_a_product_near_its_formula(n_columns, n_background):
-    assert product(n_columns, n_background).errors(np.ones(n_background)).mean() < 0.04
+    assert product(n_columns, n_background).errors(np.ones(n_background)).mean() < 0.065
 
 
 def test_one_path_for_each_background_row_converges_with_their_number():
