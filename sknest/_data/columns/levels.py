@@ -25,6 +25,8 @@ def as_level(cell: Any) -> Level:
     """Reduce a cell to a built-in value. Missing is the level None."""
     if isinstance(cell, str):
         return str(cell)
+    if type(cell) is int:  # Codes are often integers, and the tests for numbers are slow.
+        return cell
     if is_missing(cell):
         return None
     if isinstance(cell, TIMES):
