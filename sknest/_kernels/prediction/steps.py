@@ -115,18 +115,22 @@ def append_vectors(
 ) -> None:
     """Write the vector of each code, from column ``start`` on.
 
-    ``vectors`` is (n_vectors, NARROW), and holds all the tables. A wider table is cut into several.
-    Each row of ``tables`` is a table's column of codes, its first and last vectors, and its width.
+    ``vectors`` is one row, which holds all the tables and then padding. Each row of ``tables`` is a
+    table's column of codes, its start, its highest code and its width. Whole narrow vectors are
+    copied, and each table overwrites what the one before wrote in excess.
     """
     column = start
     for table in range(len(tables)):
         codes = columns[tables[table, 0]]
-        lowest = tables[table, 1]
-        highest = tables[table, 2]
-        for row in range(n_rows):
-            index = min(max(lowest + np.int64(codes[first + row]), lowest), highest)
-            store(out, row, column, load_narrow(vectors, index, 0))
-        column += tables[table, 3]
+        table_start = tables[table, 1]
+        highest_code = tables[table, 2]
+        width = tables[table, 3]
+        for offset in range(0, width, NARROW):
+            for row in range(n_rows):
+                code = min(max(np.int64(codes[first + row]), 0), highest_code)
+                vector = load_narrow(vectors, 0, table_start + code * width + offset)
+                store(out, row, column + offset, vector)
+        column += width
 
 
 @taped

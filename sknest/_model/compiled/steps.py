@@ -56,26 +56,24 @@ class ChannelLines(NamedTuple):
 class LookupTables(NamedTuple):
     """`Lookup`, with the neighbouring results of one code side by side."""
 
-    tables: np.ndarray  # (n_tables, 4): the column of codes, the first and last vectors, the width.
-    vectors: np.ndarray  # (n_vectors, NARROW)
+    tables: (
+        np.ndarray
+    )  # (n_tables, 4): the column of codes, the start, the highest code, the width.
+    vectors: np.ndarray  # (1, n_values): the tables' rows, end to end, and then padding.
     width: int
 
     @classmethod
     def of(cls, lookup: folded.Lookup) -> Self:
         results = zip(lookup.columns, np.split(lookup.values, lookup.starts[1:, 0]), strict=True)
         tables = []
-        blocks = []
-        n_vectors = 0
+        rows = []
+        start = 0
         for (column, n_codes), alike in groupby(results, lambda pair: (pair[0], len(pair[1]))):
             table = np.column_stack([values for _, values in alike])
-            for start in range(0, table.shape[1], NARROW):
-                width = min(NARROW, table.shape[1] - start)
-                block = np.zeros((n_codes, NARROW))
-                block[:, :width] = table[:, start : start + width]
-                blocks.append(block)
-                tables.append([column, n_vectors, n_vectors + n_codes - 1, width])
-                n_vectors += n_codes
-        vectors = np.concatenate(blocks, out=aligned_zeros((n_vectors, NARROW), np.float64))
+            tables.append([column, start, n_codes - 1, table.shape[1]])
+            rows.append(table.ravel())
+            start += table.size
+        vectors = np.concatenate([*rows, np.zeros(NARROW)])[None]
         return cls(np.array(tables, np.int64), vectors, len(lookup.columns))
 
 
