@@ -22,9 +22,13 @@ MAX_EXACT_COLUMNS = 3
 # The first round spends at least so many steps, and so many paths, on each explained row.
 _MIN_STEPS = 1800
 _MIN_PATHS = 100
-_MAX_COLUMNS_ALWAYS_REVERSED = 16
+_MAX_COLUMNS_ALWAYS_REVERSED = 32
 _TOLERANCE = 0.065  # For the sum of a row's standard errors, over that of its absolute values.
-_MAX_VARIANCE_REDUCTION = 32  # The second round aims no lower than the first's variance over this.
+# The second round aims no lower than the first's variance over this. Where columns and background
+# rows are both many, the first round is costly already, and the second aims at less.
+_MAX_VARIANCE_REDUCTION = 32
+_MAX_VARIANCE_REDUCTION_IF_WIDE = 4
+_MAX_NARROW_COLUMNS = 16
 # One or two orders measure a deviation badly, so each also gets this share of the mean of all.
 _SHARE_OF_MEAN_DEVIATION = 0.3
 _MAX_ROWS_AT_ONCE = 64  # A batch of paths then joins few explained rows with few background rows.
@@ -73,6 +77,7 @@ class _Sampler:
     n_predictions: int
     n_first_orders: int  # For each background row.
     n_directions: int  # 2 if each order is also taken in reverse.
+    max_reduction: int  # Of the variance, by the second round.
 
     @classmethod
     def of(
@@ -88,7 +93,9 @@ class _Sampler:
             n_paths = math.ceil(max(_MIN_STEPS / (n_columns + 1), _MIN_PATHS) / n_background)
         n_directions = 2 if n_paths > 1 or n_columns <= _MAX_COLUMNS_ALWAYS_REVERSED else 1
         n_orders = math.ceil(n_paths / n_directions)
-        return cls(predictor, n_columns, n_predictions, n_orders, n_directions)
+        is_wide = n_paths == 1 and n_columns > _MAX_NARROW_COLUMNS
+        max_reduction = _MAX_VARIANCE_REDUCTION_IF_WIDE if is_wide else _MAX_VARIANCE_REDUCTION
+        return cls(predictor, n_columns, n_predictions, n_orders, n_directions, max_reduction)
 
     def estimate(
         self, rows: np.ndarray, background_rows: np.ndarray, weight: np.ndarray
@@ -98,7 +105,9 @@ class _Sampler:
         sums, variance_sums = self._sum_over_orders(rows, background_rows, 0, n_orders)
         if self.n_columns > MAX_EXACT_COLUMNS and self.n_directions == 2:
             first = self.n_first_orders
-            n_orders = _orders_needed(sums / first, variance_sums / first, weight, first)
+            n_orders = _orders_needed(
+                sums / first, variance_sums / first, weight, first, self.max_reduction
+            )
             further_sums, _ = self._sum_over_orders(rows, background_rows, first, n_orders - first)
             sums += further_sums
         # The letters stand for background row, explained row, column and prediction.
@@ -148,7 +157,11 @@ class _Sampler:
 
 
 def _orders_needed(
-    values: np.ndarray, variances: np.ndarray, weight: np.ndarray, n_first_orders: int
+    values: np.ndarray,
+    variances: np.ndarray,
+    weight: np.ndarray,
+    n_first_orders: int,
+    max_reduction: int,
 ) -> np.ndarray:
     """Return how many orders each pair is to have in all, as (n_background, n_rows).
 
@@ -160,7 +173,7 @@ def _orders_needed(
     # If these background rows are only a part of all, their errors cancel against the others'.
     tolerance = _TOLERANCE / np.sqrt(weight.sum())
     reduction = (errors.sum(axis=(1, 2)) / (tolerance * sizes)) ** 2
-    reduction = np.minimum(reduction, _MAX_VARIANCE_REDUCTION)
+    reduction = np.minimum(reduction, max_reduction)
 
     # Neyman's allocation: the fewest orders are needed if each pair's follow its deviation.
     deviations = np.sqrt(variances.sum(axis=(2, 3)))
