@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sknest._certify.certify import certify
     from sknest._curves.curves import approximation_curves
     from sknest._estimators.classifier import NestNetClassifier
+    from sknest._estimators.distill import distill
     from sknest._estimators.regressor import NestNetRegressor
     from sknest._explain.explain import explain
     from sknest._export.c.to_c import to_c
@@ -28,6 +29,7 @@ __all__ = [
     "approximation_curves",
     "certify",
     "datasets",
+    "distill",
     "exact",
     "explain",
     "load",
@@ -47,6 +49,7 @@ _HOMES = {
     "SmoothApproximator": "_approximators.smooth.estimator",
     "approximation_curves": "_curves.curves",
     "certify": "_certify.certify",
+    "distill": "_estimators.distill",
     "explain": "_explain.explain",
     "load": "_io.save_load",
     "save": "_io.save_load",

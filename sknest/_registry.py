@@ -16,6 +16,7 @@ from sknest._model import losses
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
@@ -89,6 +90,9 @@ NOTATIONS = {
 
 PARTS = {  # In the order in which a row passes through them.
     "feature_activations": Record(FeatureActivations, knots=_KNOTS, n_channels=COUNT),
+    "pruned_feature_activations": Record(
+        PrunedFeatureActivations, knots=_KNOTS, n_channels=COUNT
+    ),
     "embeddings": Record(
         Embeddings, first=integer(0), n_levels=Many(COUNT), widths=Many(integer(0))
     ),

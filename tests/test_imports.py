@@ -37,6 +37,7 @@ ORDER = [
     "_explain",
     "_registry",
     "_training",
+    "_distill",
     "_io",
     "_export",
     "_approximators",

@@ -16,14 +16,12 @@ def read_monotonic_cst(
     names = names or []
     directions = monotonic_cst
     if _is_keyed(monotonic_cst, names):
-        read_categorical_features = {
-            _position(key, names): value for key, value in monotonic_cst.items()
-        }
-        if len(read_categorical_features) < len(monotonic_cst):
+        by_position = {_position(key, names): value for key, value in monotonic_cst.items()}
+        if len(by_position) < len(monotonic_cst):
             raise ValueError(
                 f"monotonic_cst lists a column twice; got {monotonic_cst!r:.300}. Keep one."
             )
-        directions = [read_categorical_features.get(j, 0) for j in range(n_columns)]
+        directions = [by_position.get(j, 0) for j in range(n_columns)]
 
     shape = np.asarray(directions, dtype=object).shape
     if shape != (n_columns,):

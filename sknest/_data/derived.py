@@ -27,7 +27,7 @@ _KEY_LIMIT = 2**24  # What float32 can count. Only the rarest of very many level
 _MAX_SECOND_LEVELS = 2**12  # Of the second column of a pair, only the commonest levels are paired.
 # Where the edge between two values lies. It is not halfway, since new values often lie there, and
 # rounding would then choose their side.
-_EDGE_FRACTION = 0.4871
+EDGE_FRACTION = 0.4871
 _PADDING = np.finfo(float).max  # An edge that no value passes.
 
 
@@ -68,7 +68,7 @@ class DerivedCodes:
         edges = np.full((len(n_values), max(n_values) - 1), _PADDING)
         for row, values in zip(edges, values_by_column.values(), strict=True):
             lower, upper = values[:-1], values[1:]
-            row[: len(lower)] = lower * (1 - _EDGE_FRACTION) + upper * _EDGE_FRACTION
+            row[: len(lower)] = lower * (1 - EDGE_FRACTION) + upper * EDGE_FRACTION
         return replace(self, value_columns=tuple(values_by_column), n_values=n_values, edges=edges)
 
     def with_pairs(self, X: np.ndarray, pairs: list[tuple[int, ...]]) -> Self:

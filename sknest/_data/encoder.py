@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns, ColumnSelection
 from sknest._data.columns.categories import NO_REPEATS, Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.columns.levels import Codebook, Level, as_level
@@ -20,6 +20,7 @@ from sknest._data.table import MAX_CELLS_AT_ONCE, Index, Table
 from sknest._utils.rules import require
 from sknest._utils.warn import already_warned, warn
 
+PRUNED = "too little effect to keep within max_parameters"  # A reason for leaving a column out.
 _REVIEWED_ROWS = 1000  # About this many rows are enough to show that a column has changed.
 
 
@@ -67,6 +68,16 @@ class Encoder:
         self.parse(context.table)
         groups = tuple(group.extended(context) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
+
+    def selected(self, selection: ColumnSelection) -> Self:
+        """Keep some of the columns, knots and levels, and none of the derived codes."""
+        dropped = sorted(_positions(self.groups) - selection.kept)
+        left_out = dict(self.left_out)
+        if dropped:
+            left_out[PRUNED] = sorted(left_out.get(PRUNED, []) + dropped)
+        first, *others = (g.selected(selection) if g.width else g for g in self.groups)
+        groups = (first, *(group for group in others if group.width))
+        return type(self)(groups, left_out, notations=_notations_in_use(self.notations, groups))
 
     # Encoding
 
@@ -195,6 +206,11 @@ class Encoder:
         return np.concatenate([first, *(knots for knots in others if len(knots))])
 
     @property
+    def needs_knots(self) -> np.ndarray:
+        """For each row of `knots`, whether `selected` has to keep it with its column."""
+        return np.concatenate([group.needs_knots for group in self.groups])
+
+    @property
     def own_n_levels(self) -> tuple[int, ...]:
         """Those of `n_levels` that are not derived."""
         return tuple(n for group in self.groups for n in group.n_levels)
@@ -290,21 +306,19 @@ class Encoder:
 
     def describe(self, names: list[str]) -> list[dict[str, Any]]:
         """Return the entry of ``columns_`` for each column of the table."""
-        read_categorical_features: dict[int, tuple[str, str]] = {}
+        descriptions: dict[int, tuple[str, str]] = {}
         for reason, columns in self.left_out.items():
-            read_categorical_features |= dict.fromkeys(columns, ("ignored", reason))
+            descriptions |= dict.fromkeys(columns, ("ignored", reason))
         for group in self.groups:
             for index, j in enumerate(group.positions.tolist()):
-                read_categorical_features[j] = group.describe(index)
+                descriptions[j] = group.describe(index)
         notes = {notation.position: notation.notes for notation in self.notations}
         n_levels = {j: len(levels) for j, levels in self.categories.items()}
 
         entries = []
         for j, name in enumerate(names):
             # An old model did not store why it left a column out.
-            kind, detail = read_categorical_features.get(
-                j, ("ignored", "empty, constant or an identifier")
-            )
+            kind, detail = descriptions.get(j, ("ignored", "empty, constant or an identifier"))
             detail = ", ".join(note for note in [*notes.get(j, []), detail] if note)
             entries.append(
                 {"name": name, "kind": kind, "n_levels": n_levels.get(j), "detail": detail}

@@ -296,9 +296,10 @@ class Table:
         )
 
     def _gather(self, rows: Index, columns: np.ndarray) -> np.ndarray:
-        if self.matrix is not None:
-            whole_rows = self.matrix[rows].toarray() if self.is_sparse else self.matrix[rows]
-            block = whole_rows.T.take(columns, axis=0).T.astype(np.float64, copy=False)
+        if self.is_sparse:  # A pruned model may read only a few of very many columns.
+            block = self.matrix[rows][:, columns].toarray(order="F").astype(np.float64, copy=False)
+        elif self.matrix is not None:
+            block = self.matrix[rows].T.take(columns, axis=0).T.astype(np.float64, copy=False)
         else:
             block = np.empty((self._count_rows(rows), len(columns)), order="F")
             for index, j in enumerate(columns.tolist()):

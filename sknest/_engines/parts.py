@@ -3,12 +3,22 @@
 from sknest._model.architecture import Architecture
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.trend import Trend
 
 # In the order in which both engines apply them.
-_KNOWN_PARTS = FeatureActivations, Embeddings, LevelStatistics, Gains, Layers, Shortcut, Trend
+_KNOWN_PARTS = (
+    FeatureActivations,
+    PrunedFeatureActivations,
+    Embeddings,
+    LevelStatistics,
+    Gains,
+    Layers,
+    Shortcut,
+    Trend,
+)
 
 
 def unknown_part(architecture: Architecture) -> str | None:

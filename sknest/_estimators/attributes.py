@@ -203,6 +203,18 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         return importances.copy()
 
     @property
+    def fidelity_(self) -> dict[str, float]:
+        """How closely a distilled model follows its teacher, on rows that it did not train on."""
+        check_is_fitted(self)
+        fidelity = self._store.model.results.fidelity
+        if fidelity is None:
+            raise AttributeError(
+                "fidelity_ is measured by a fit with max_parameters, or by sknest.distill. It is "
+                "lost if the model is changed or trained further."
+            )
+        return dict(fidelity)
+
+    @property
     def nets_(self) -> list[Net]:
         """The members, as skorch nets."""
         check_is_fitted(self)

@@ -28,6 +28,12 @@ from sknest._training.resources.memory import explaining_shortage
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import check_parameters
 
+_MIXTURE_TIME_SHARE = 0.65  # Of max_time, if a student is to follow.
+_KEEPS_NO_MIXTURE = (
+    "cannot go with max_parameters, which does not keep the members that it would continue. Call "
+    "fit afresh. To train a fitted small network further on y, set max_parameters=None."
+)
+
 
 def has_partial_fit(estimator: "NestNetEstimator") -> bool:
     # This is asked before the parameters are checked.
@@ -36,6 +42,8 @@ def has_partial_fit(estimator: "NestNetEstimator") -> bool:
         raise AttributeError(
             f'partial_fit needs a stochastic solver; got {estimator.solver!r}. Use solver="adamw".'
         )
+    if estimator.max_parameters is not None:
+        raise AttributeError(f"partial_fit {_KEEPS_NO_MIXTURE}")
     return True
 
 
@@ -95,11 +103,15 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         -------
         self
         """
+        from sknest._distill import steps as distillation
         from sknest._training import steps
 
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs them both.")
         self._check_params()
+        distills = self.max_parameters is not None
+        if distills and self.warm_start:
+            raise ValueError(f"warm_start=True {_KEEPS_NO_MIXTURE}")
 
         with self._all_or_nothing() as rollback, explaining_shortage():
             budget = Budget(self.max_time)
@@ -129,6 +141,8 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 ensemble, subsample = steps.learn_encoding(
                     params, sample, targets, n_rows=len(sample.y), streamed=False
                 )
+                if distills:  # Refuse too small a budget before anything is trained.
+                    distillation.student_spec(params, ensemble)
                 plan = auto.plan_new_model(params, ensemble)
                 store = steps.build_members(ensemble, plan, sample, subsample)
                 store.begin_training(rollback)
@@ -142,10 +156,18 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             # Train and calibrate.
             with reporting_tasks(self, plan.n_tasks, X, y, sample_weight) as reporter:
                 options = self._run_options(store)
+                members_budget = budget.share(_MIXTURE_TIME_SHARE) if distills else budget
                 trained = steps.train_members(
-                    store, plan, folds, scorers, options, budget, reporter
+                    store, plan, folds, scorers, options, members_budget, reporter
                 )
-                model = steps.calibrate(store, plan, trained, budget, sample, validation)
+                if distills:
+                    mixture = steps.combine_members(store, plan, trained, members_budget)
+                    model = distillation.distill_mixture(
+                        mixture, trained, X, sample, validation, params, options, budget
+                    )
+                    store = MemberStore(model)
+                else:
+                    model = steps.calibrate(store, plan, trained, budget, sample, validation)
                 if reporter:
                     reporter.end_fit(model)
 

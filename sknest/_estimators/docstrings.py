@@ -8,6 +8,10 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         How many recipes the members follow, and how many members each has. A recipe settles the
         parameters that are left at ``"auto"``; one that you set holds for every member.
         ``"plain"`` has one recipe, so that its members are alike and count alike.
+    max_parameters : int, default=None
+        If given, ``fit`` trains the members as usual, and then keeps only one network that imitates
+        them, with ``n_parameters_`` at most this. That network chooses its own shape, and takes
+        only ``height`` from the parameters of the layers. See :doc:`/small_models`.
     height : int, default=2
         The levels of nesting. 1 is a plain ReLU network, with no feature activations either.
     activation_layer_sizes : int or sequence of int, default=(3,)
@@ -128,6 +132,10 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
     n_parameters_ : int
         The trainable numbers of all members as they predict. Batch norm and the input gains fold
         into the affine maps and are not counted; a shared activation counts once.
+    fidelity_ : dict
+        With ``max_parameters``: how closely the model follows its teacher on ``"n_rows"`` synthetic
+        rows that it did not train on. ``"r2"`` and ``"mean_absolute_difference"`` compare the
+        predictions, or a classifier's probabilities. ``"agreement"`` is the share of equal labels.
     n_iter_ : int
         The most epochs that a member has run.
     loss_curve_ : list of float

@@ -58,6 +58,7 @@ class Parameters:
     hidden_layer_sizes: int | Sequence[int] | str = parameter("auto", AUTO | COUNT | ARRAY_LIKE)
     _: KW_ONLY
     effort: str = parameter("normal", one_of(*EFFORTS))
+    max_parameters: int | None = parameter(None, COUNT | NONE)
     height: int = parameter(2, COUNT)
     activation_layer_sizes: int | Sequence[int] = parameter((3,), COUNT | ARRAY_LIKE)
     activation_init: str = parameter("auto", AUTO | one_of(*STARTS))

@@ -151,6 +151,11 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         table = self._fitted_table(X)
         if model.error_bars is None:
             _check_not_a_changed_surrogate(model)
+            if self.max_parameters is not None:
+                raise ValueError(
+                    "return_std=True needs a surrogate's own members, and max_parameters keeps "
+                    "none. Fit with presets.surrogate() and max_parameters=None."
+                )
             raise ValueError(
                 'return_std=True needs solver="evidence", and this model was fitted with '
                 f"{model.solver.name!r}. Fit with presets.surrogate(), or call predict_interval."
@@ -202,8 +207,8 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         raise ValueError(
             "predict_interval needs held-out rows that this model has never trained on, and it "
             "has too few or none. They are lost by partial_fit, a warm start on other rows, or "
-            "a change to a member, and a model from sknest 0.1 has none. Call fit with X_val, "
-            "or afresh with early_stopping=True."
+            "a change to a member. A model from sknest 0.1 or sknest.distill has none. Call fit "
+            "with X_val, or afresh with early_stopping=True."
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -6,12 +6,13 @@ from sknest._data.sample import Sample
 from sknest._intervals import discount_novelty
 from sknest._intervals.fit_novelty import fit_novelty
 from sknest._intervals.fit_residual_model import fit_residual_models
-from sknest._intervals.held_out_residuals import gather_residuals
+from sknest._intervals.held_out_residuals import HeldOutResiduals, gather_residuals
 from sknest._intervals.interval_model import IntervalModel
 from sknest._intervals.perturbation import Perturber
 from sknest._intervals.residual_model import MAX_TARGETS
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Targets, Values
+from sknest._rows.encoded_data import EncodedData
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
 
@@ -32,20 +33,34 @@ def fit_intervals(
     ensemble's outputs have been moved since the members gave those. The held-out rows are from
     ``validation`` if there is one, and otherwise from the training ``sample``.
     """
-    if not _can_have_intervals(ensemble.targets):
+    if not can_have_intervals(ensemble.targets):
         return None
-    loss = ensemble.targets.loss
-
-    # Model the residuals of the held-out rows. That is enough for rows like those.
     held_out = gather_residuals(ensemble, folds, held_out_outputs, shift)
     if held_out is None:
         return None
+    training_rows, _ = folds[0]
+    data = training_rows.data
+    return fit_to_residuals(ensemble, importances, data, folds, held_out, sample, validation)
+
+
+def fit_to_residuals(
+    ensemble: Ensemble,
+    importances: np.ndarray | None,
+    data: EncodedData,
+    folds: list[Fold],
+    held_out: HeldOutResiduals,
+    sample: Sample,
+    validation: Sample | None,
+) -> IntervalModel:
+    """``data`` holds the training rows as the ensemble reads them."""
+    loss = ensemble.targets.loss
+
+    # Model the residuals of the held-out rows. That is enough for rows like those.
     residual_models = fit_residual_models(ensemble.encoder, importances, held_out)
     without_novelty = IntervalModel(residual_models)
 
     # Measure what a novel cell adds, by changing one column at a time in some training rows.
-    training_rows, _ = folds[0]
-    perturber = Perturber(ensemble, without_novelty, training_rows.data)
+    perturber = Perturber(ensemble, without_novelty, data)
     novelty = fit_novelty(perturber, importances, sample, held_out.noise_variance(loss))
     if not (np.isfinite(novelty.unknown_deviations).all() and np.isfinite(novelty.curves).all()):
         return without_novelty
@@ -60,7 +75,7 @@ def fit_intervals(
     return IntervalModel(residual_models, novelty)
 
 
-def _can_have_intervals(targets: Targets) -> bool:
+def can_have_intervals(targets: Targets) -> bool:
     if not isinstance(targets, Values) or targets.n_targets > MAX_TARGETS:
         return False
     return targets.n_outputs == targets.centre.size  # Or some outputs are not predictions.

@@ -194,6 +194,7 @@ _RESULTS = Record(
     importances=VECTOR | NONE,
     intervals=Maybe(_INTERVALS),
     posterior=Maybe(_POSTERIOR),
+    fidelity=dict_of(instance(int | float, "numbers")) | NONE,
 )
 _ENSEMBLE = Record(
     Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER)

@@ -49,23 +49,25 @@ def features_forward(
     params: ndarray,
     start: int,
     lines: ndarray,
+    n_ramps: ndarray,
     x: ndarray,
-    ramps: ndarray,
+    scratch: ndarray,
     out: ndarray,
     n_padded: int,
 ) -> None:
     """Set each feature's channels to a weighted sum of its ramps, which are clipped lines.
 
-    ``lines`` has their slopes and intercepts, in the shape (2, n_features, n_ramps). ``ramps`` is
-    scratch for one feature.
+    ``lines`` has their slopes and intercepts, in the shape (2, n_features, most ramps). A feature
+    uses the first ``n_ramps`` of its own, and ``scratch`` holds them.
     """
-    _, n_features, n_ramps = lines.shape
-    for j in range(n_features):
-        n_channels = len(out) // n_features
+    matrix = start
+    for j in range(len(n_ramps)):
+        n_channels = len(out) // len(n_ramps)
+        ramps = slice_rows(scratch, 0, n_ramps[j])
         _fill_ramps(lines, x, j, ramps, n_padded)
-        matrix = start + j * n_channels * n_ramps
         channels = slice_rows(out, j * n_channels, n_channels)
-        multiply(params, matrix, n_ramps, np.int64(1), np.int64(-1), ramps, channels, n_padded)
+        multiply(params, matrix, n_ramps[j], np.int64(1), np.int64(-1), ramps, channels, n_padded)
+        matrix += n_channels * n_ramps[j]
 
 
 @taped
@@ -73,19 +75,21 @@ def features_backward(
     params: ndarray,
     start: int,
     lines: ndarray,
+    n_ramps: ndarray,
     x: ndarray,
-    ramps: ndarray,
+    scratch: ndarray,
     grad: ndarray,
     n_padded: int,
 ) -> None:
     """Set the gradients of the ramps' weights."""
-    _, n_features, n_ramps = lines.shape
-    for j in range(n_features):
-        n_channels = len(grad) // n_features
+    matrix = start
+    for j in range(len(n_ramps)):
+        n_channels = len(grad) // len(n_ramps)
+        ramps = slice_rows(scratch, 0, n_ramps[j])
         _fill_ramps(lines, x, j, ramps, n_padded)
-        matrix = start + j * n_channels * n_ramps
         channels = slice_rows(grad, j * n_channels, n_channels)
         weight_gradient(params, matrix, channels, ramps, n_padded)
+        matrix += n_channels * n_ramps[j]
 
 
 @taped

@@ -128,6 +128,33 @@ def softmax(
 
 
 @taped
+def soft_labels(
+    outputs: ndarray, targets: LossInputs, order: ndarray, first: int, n_samples: int, grad: ndarray
+) -> None:
+    """Cross-entropy. ``targets.y`` has a probability for each class."""
+    loss = 0.0
+    for column in range(n_samples):
+        row = order[first + column]
+        largest = outputs[0, column]
+        for i in range(1, len(outputs)):
+            largest = max(largest, outputs[i, column])
+
+        exp_sum = cast_like(grad, 0)
+        expected_exponent = cast_like(grad, 0)
+        for i in range(len(outputs)):
+            exponent = outputs[i, column] - largest
+            grad[i, column] = math.exp(max(exponent, cast_like(grad, _MIN_EXPONENT)))
+            exp_sum += grad[i, column]
+            expected_exponent += targets.y[row, i] * exponent
+
+        share = targets.weight[row] / n_samples
+        for i in range(len(outputs)):
+            grad[i, column] = share * (grad[i, column] / exp_sum - targets.y[row, i])
+        loss += targets.weight[row] * (math.log(exp_sum) - expected_exponent)
+    targets.loss_sum[0] += loss
+
+
+@taped
 def two_classes(
     outputs: ndarray, targets: LossInputs, order: ndarray, first: int, n_samples: int, grad: ndarray
 ) -> None:

@@ -78,6 +78,7 @@ def _upgrade_findings(findings: State) -> State:
     """Format 3 renames "doubt", "bands" and "clues", and groups what intervals need."""
     results = dict(findings)
     results["posterior"] = results.pop("doubt")
+    results["fidelity"] = None  # No model was distilled.
     residual_models = [dict(band) for band in results.pop("bands")]
     for residual_model in residual_models:
         residual_model["features"] = residual_model.pop("clues")

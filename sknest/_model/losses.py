@@ -258,6 +258,16 @@ class Softmax(Loss):
         return share[outputs.argmax(axis=1) == y[:, 0]].sum()
 
 
+class SoftLabels(Softmax):
+    """Cross-entropy against a probability for each class. A student trains on it."""
+
+    def value(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        return -(y * outputs.log_softmax(dim=1)).sum(dim=1, keepdim=True)
+
+    def score(self, outputs: np.ndarray, y: np.ndarray, share: np.ndarray) -> float:
+        return share[outputs.argmax(axis=1) == y.argmax(axis=1)].sum()
+
+
 class Sigmoid(Loss):
     """Cross-entropy for each label on its own."""
 

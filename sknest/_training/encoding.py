@@ -86,7 +86,7 @@ def learn_encoding(
         if has_feature_activations and has_trends:
             subsample = _keep_straight_columns_linear(subsample, targets)
 
-    problem = Problem(n_rows, streamed, _mean(sample.weight), _draw_seed(params), fixed={})
+    problem = Problem(n_rows, streamed, _mean(sample.weight), draw_seed(params), fixed={})
     return Ensemble(subsample.encoder, targets, problem), subsample
 
 
@@ -95,7 +95,7 @@ def _mean(weight: np.ndarray) -> float:
     return float((weight / weight.max()).mean() * weight.max())
 
 
-def _draw_seed(params: Params) -> int:
+def draw_seed(params: Params) -> int:
     if params["random_state"] is None:  # Fresh entropy leaves NumPy's global generator as it was.
         rng = np.random.RandomState()
     else:

@@ -3,7 +3,7 @@
 from sknest._utils.loading import heavy_imports
 
 with heavy_imports():
-    from sknest._training.calibration.calibrate import calibrate
+    from sknest._training.calibration.calibrate import calibrate, combine_members
     from sknest._training.encoding import learn_encoding, share_rows
     from sknest._training.epochs.scoring import make_scorers
     from sknest._training.members.build import build_members
@@ -24,6 +24,7 @@ __all__ = [  # noqa: RUF022
     "share_rows",
     "make_scorers",
     "train_members",
+    "combine_members",
     "calibrate",
     "train_one_pass",
     "sample_blocks",

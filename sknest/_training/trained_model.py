@@ -22,6 +22,7 @@ class FitResults:
     importances: np.ndarray | None = None
     intervals: IntervalModel | None = None  # For a regression, if rows were held out.
     posterior: LaplacePosterior | None = None  # If the solver has error bars.
+    fidelity: dict[str, float] | None = None  # How closely a student follows its teacher.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Loops over blocks of rows, with a progress bar on request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
@@ -10,6 +10,11 @@ def blocks(total: int, size: int, label: str | None = None) -> Iterator[slice]:
     """Cut ``range(total)`` into slices, and show a bar if there is a label."""
     size = max(size, 1)
     slices = (slice(start, min(start + size, total)) for start in range(0, total, size))
+    return with_progress(slices, total, label)
+
+
+def with_progress(slices: Iterable[slice], total: int, label: str | None) -> Iterator[slice]:
+    """Pass on slices that cover ``range(total)`` in turn, and show a bar if there is a label."""
     if label is None:  # Even a disabled bar starts a thread.
         yield from slices
         return

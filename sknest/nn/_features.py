@@ -1,5 +1,6 @@
 """Learned activations for the input features."""
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -83,4 +84,30 @@ class FeatureActivation(nn.Module):
         return torch.addcmul(intercepts, x[..., None], slopes).clamp(-0.5, 0.5)
 
     def extra_repr(self) -> str:
-        return f"n_features={len(self.weight)}, n_channels={self.n_channels}"
+        return f"n_features={self.lines.shape[1]}, n_channels={self.n_channels}"
+
+
+class _PrunedFeatureActivation(FeatureActivation):
+    """Has no weights for the repeats with which a feature's knots end. The others are a vector."""
+
+    def __init__(
+        self, knots: np.ndarray, n_channels: int, generator: torch.Generator, dtype: torch.dtype
+    ) -> None:
+        super().__init__(knots, n_channels, generator=generator, dtype=dtype)
+        self.n_ramps = tuple(np.count_nonzero(np.diff(knots), axis=1).tolist())
+        # Each function starts as large as it would with only its own knots.
+        factors = (self.lines.shape[2] / torch.tensor(self.n_ramps).clamp(min=1)).sqrt()
+        weight = self.weight.detach() * factors[:, None, None].to(dtype)
+        self.weight = nn.Parameter(weight[self._has_weight()])
+
+    def forward(self, x: Tensor) -> Tensor:
+        has_weight = self._has_weight()
+        weight = self.weight.new_zeros(has_weight.shape).masked_scatter(has_weight, self.weight)
+        return torch.einsum("...ft,fct->...fc", self._ramps(x), weight).flatten(-2)
+
+    def _has_weight(self) -> Tensor:
+        """Return a mask of shape (n_features, n_channels, most ramps)."""
+        device = self.lines.device
+        ramps = torch.arange(self.lines.shape[2], device=device)
+        is_ramp = ramps < torch.tensor(self.n_ramps, device=device)[:, None]
+        return is_ramp[:, None].expand(-1, self.n_channels, -1)

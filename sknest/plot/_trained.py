@@ -11,7 +11,7 @@ from sknest._data.columns.dates import Dates
 from sknest._data.columns.numbers import Numbers
 from sknest._estimators.base import NestNetEstimator
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Inputs
+from sknest._model.folded import Inputs, Ramps
 from sknest._model.isolation import ordinary_torch
 from sknest._model.member import Member, tensors
 from sknest._model.parts.inputs import FeatureActivations
@@ -86,9 +86,10 @@ class InspectedMember:
         assert self.features is not None
         group, index_in_group, encoded_index = self.activated_columns[j]
         # Fold the activations of this column alone.
-        weight = self.weights["features.weight"][[encoded_index]].astype(np.float64)
+        weight = self.features.weight_by_column(self.weights)[[encoded_index]].astype(np.float64)
         lines = self.weights["features.lines"][:, [encoded_index]].astype(np.float64)
-        (ramps,) = self.features.fold({"features.weight": weight, "features.lines": lines})
+        slopes, intercepts = lines[..., None]
+        ramps = Ramps(slopes, intercepts, weight, key=b"")
         scaled = group.scale(values, index_in_group)[None]
         # The step appends the channels to its first argument, which is empty here.
         channels = ramps(scaled[:0], Inputs(np, scaled)).T

@@ -42,6 +42,15 @@ class ColumnContext(NamedTuple):
         return set(np.flatnonzero(self.params.get("monotonic_cst") or ()).tolist())
 
 
+class ColumnSelection(NamedTuple):
+    """What a distilled model keeps of the table's columns, by their positions."""
+
+    kept: set[int]
+    without_knots: set[int]  # The numbers among them that need no feature activations.
+    levels: dict[int, np.ndarray]  # Of a categorical column that loses some, the rising codes.
+    level_shares: dict[int, float]  # What share of its known cells has one of those.
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """A group: all the columns of one kind, and what was learned about them.
@@ -68,6 +77,10 @@ class Columns:
     def extended(self, context: ColumnContext) -> Self:
         """Take in the rows of a later call that trains. Only the count of levels may grow."""
         return self
+
+    def selected(self, selection: ColumnSelection) -> Self:
+        """Keep only part of what was learned. Each column's encoded columns keep their order."""
+        raise ValueError(f"max_parameters cannot prune a column of {type(self).__name__}.")
 
     @classmethod
     def why_left_out(cls, context: ColumnContext, j: int) -> str:
@@ -120,6 +133,11 @@ class Columns:
     def knots(self) -> np.ndarray:
         """A row of quantiles for each encoded column that suits feature activations."""
         return np.zeros((0, N_RAMPS + 1))
+
+    @property
+    def needs_knots(self) -> np.ndarray:
+        """For each row of `knots`, whether `selected` has to keep it with its column."""
+        return np.ones(len(self.knots), dtype=bool)
 
     @property
     def n_levels(self) -> tuple[int, ...]:

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sknest._data.columns.base import FEW_VALUES, MIN_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import (
+    FEW_VALUES,
+    MIN_TO_JUDGE,
+    ColumnContext,
+    Columns,
+    ColumnSelection,
+)
 from sknest._data.columns.level_counts import count_levels
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.old_codebooks import Format1Codebook, Format2Codebook
@@ -88,6 +94,33 @@ class Categories(Columns):
         if len(counts) > 1:
             return NO_REPEATS
         return "empty" if None in counts else "constant"
+
+    def selected(self, selection: ColumnSelection) -> Self:
+        columns = {
+            j: self._selected_column(selection, index)
+            for index, j in enumerate(self.positions.tolist())
+            if j in selection.kept
+        }
+        return replace(
+            self,
+            positions=np.array(list(columns), dtype=np.int64),
+            levels=tuple(column.levels for column in columns.values()),
+            known_shares=np.array([column.known_share for column in columns.values()], float),
+            spellings=tuple(column.spellings for column in columns.values()),
+        )
+
+    def _selected_column(self, selection: ColumnSelection, index: int) -> _LearnedColumn:
+        j = int(self.positions[index])
+        column = _LearnedColumn(self.levels[index], self.known_shares[index], self.spellings[index])
+        if j not in selection.levels:
+            return column
+        codes = selection.levels[j].tolist()
+        kept_codes = set(codes)
+        return _LearnedColumn(
+            levels=[column.levels[code - 1] for code in codes],
+            known_share=column.known_share * selection.level_shares[j],
+            spellings=[cell for cell in column.spellings if self.codebooks[j][cell] in kept_codes],
+        )
 
     def extended(self, context: ColumnContext) -> Self:
         columns = [self._extended_column(context, index) for index in range(len(self.positions))]
@@ -193,7 +226,7 @@ class Categories(Columns):
             if is_unknown.mean() > 1 - known_share**2 / 2:
                 example = table.cells(j, rows)[is_unknown.argmax()]
                 warn(
-                    f"{table.label(j)} has values that training did not see, in "
+                    f"{table.label(j)} has values that the model does not know, in "
                     f"{is_unknown.mean():.0%} of the rows, and they all count alike. One is "
                     f"{example!r:.60}, where training had the like of "
                     f"{self.levels[index][:3]!r:.120}. Spell them as in training, or fit again."

@@ -11,7 +11,7 @@ import numpy as np
 
 from sknest._data import statistics as stats
 from sknest._data.cells import EPOCH
-from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS, ColumnContext
+from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS, ColumnContext, ColumnSelection
 from sknest._data.columns.numbers import Numbers
 from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
@@ -85,6 +85,20 @@ class Dates(Numbers):
             weekday_columns=tuple(weekday_columns),
         )
 
+    def selected(self, selection: ColumnSelection) -> Self:
+        indices, _ = self._selected_indices(selection)
+        new_index = {old: new for new, old in enumerate(indices.tolist())}
+        waves = [wave for wave, column in enumerate(self.wave_columns) if column in new_index]
+        return replace(
+            super().selected(selection),
+            zones=tuple(self.zones[index] for index in indices),
+            offsets=self.offsets[indices],
+            wave_columns=tuple(new_index[self.wave_columns[wave]] for wave in waves),
+            wave_periods=tuple(self.wave_periods[wave] for wave in waves),
+            wave_knots=self.wave_knots[[2 * wave + row for wave in waves for row in (0, 1)]],
+            weekday_columns=tuple(new_index[i] for i in self.weekday_columns if i in new_index),
+        )
+
     def read(self, table: Table, rows: Index) -> np.ndarray:
         seconds = table.block(rows, self.positions)
         for i, j in enumerate(self.positions.tolist()):
@@ -148,6 +162,10 @@ class Dates(Numbers):
     @property
     def knots(self) -> np.ndarray:
         return np.concatenate([self.wave_knots, self.quantiles])
+
+    @property
+    def needs_knots(self) -> np.ndarray:
+        return np.append(np.ones(len(self.wave_knots), dtype=bool), super().needs_knots)
 
     @property
     def n_levels(self) -> tuple[int, ...]:

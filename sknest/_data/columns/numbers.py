@@ -11,7 +11,7 @@ from scipy import sparse
 
 from sknest._data import statistics as stats
 from sknest._data.columns import extents
-from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns
+from sknest._data.columns.base import MIN_TO_JUDGE, ColumnContext, Columns, ColumnSelection
 from sknest._data.columns.summaries import Summaries, sparse_rows, summarize
 from sknest._data.rounding import without_narrow_ramps, without_rounding
 from sknest._data.table import Index, Table
@@ -111,6 +111,38 @@ class Numbers(Columns):
             low, high = quantiles[i, [0, -1]]
             linear_range[i] = max(linear_range[i], _half_a_span_beyond(low, high))
         return replace(self, quantiles=quantiles, linear_range=linear_range)
+
+    def selected(self, selection: ColumnSelection) -> Self:
+        indices, n_with_knots = self._selected_indices(selection)
+        by_column = ["positions", "centre", "multiplier", "fill"]
+        if self.linear_range.size:
+            by_column.append("linear_range")
+        fields = {name: getattr(self, name)[indices] for name in by_column}
+        for name in "extents", "clip_range":
+            if getattr(self, name).size:
+                fields[name] = getattr(self, name)[:, indices]
+        return replace(
+            self,
+            flagged=np.flatnonzero(np.isin(indices, self.flagged)),
+            unvaried=np.flatnonzero(np.isin(indices, self.unvaried)),
+            quantiles=self.quantiles[indices[:n_with_knots]],
+            **fields,
+        )
+
+    def _selected_indices(self, selection: ColumnSelection) -> tuple[np.ndarray, int]:
+        """Return the kept columns' indices, and how many of the first of them have knots."""
+        is_kept = np.isin(self.positions, list(selection.kept))
+        has_knots = np.arange(len(self.positions)) < len(self.quantiles)
+        has_knots &= ~np.isin(self.positions, list(selection.without_knots))
+        with_knots = np.flatnonzero(is_kept & has_knots)
+        return np.append(with_knots, np.flatnonzero(is_kept & ~has_knots)), len(with_knots)
+
+    def levelling_off(self, positions: set[int]) -> Self:
+        """Clip these columns at the ends of their training range."""
+        if not self.clip_range.size:
+            return self
+        is_clipped = np.isin(self.positions, list(positions))
+        return replace(self, clip_range=np.where(is_clipped, self.extents, self.clip_range))
 
     def extended(self, context: ColumnContext) -> Self:
         return self._with_varying_columns(context)._with_wider_extents(context)
@@ -310,6 +342,10 @@ class Numbers(Columns):
     @property
     def knots(self) -> np.ndarray:
         return self.quantiles
+
+    @property
+    def needs_knots(self) -> np.ndarray:
+        return np.zeros(len(self.quantiles), dtype=bool)
 
     @property
     def constant_so_far(self) -> np.ndarray:

@@ -64,7 +64,7 @@ class CompiledEngine(EagerEngine):
             return f"solver={net.settings.solver!r}"
         if net.has_batch_callbacks():
             return "a callback that acts on batches"
-        if type(net.loss) not in (*_ELEMENTWISE_LOSSES, losses.Softmax):
+        if type(net.loss) not in (*_ELEMENTWISE_LOSSES, losses.Softmax, losses.SoftLabels):
             return f"the loss {type(net.loss).__name__}"
         if options := _unsupported_options(net.optimizer_):
             return f"the optimizer's options {options}"
@@ -157,7 +157,9 @@ class CompiledEngine(EagerEngine):
 
         self.tape.add(loss_kernels.clear_padding, grad, Batch.PADDED)
         arguments = outputs, self.targets, *self.source.batch, grad
-        if isinstance(loss, losses.Softmax):
+        if isinstance(loss, losses.SoftLabels):
+            self.tape.add(loss_kernels.soft_labels, *arguments)
+        elif isinstance(loss, losses.Softmax):
             kernel = loss_kernels.two_classes if len(outputs) == 2 else loss_kernels.softmax
             self.tape.add(kernel, *arguments)
         else:

@@ -88,15 +88,18 @@ class ParameterLayout:
 
     def _describe_inputs(self, member: Member) -> None:
         """The first layer reads numbers, feature channels, embeddings and statistics, in turn."""
-        features = getattr(member, FeatureActivations.name, None)
-        if features is None:
+        part = member.architecture.find(FeatureActivations)
+        if part is None:
             self.features_start = ABSENT
             self.lines = np.zeros((2, 0, 0))
+            self.n_ramps = np.zeros(0, np.int64)
             self.n_channels = 0
         else:
+            features = getattr(member, part.name)
             self.features_start = self.start(features.weight)
             self.lines = features.lines.double().contiguous().numpy()
-            self.n_channels = features.weight.shape[:2].numel()
+            self.n_ramps = part.n_ramps.astype(np.int64)
+            self.n_channels = part.n_outputs
 
         records = []
         if embeddings := member.architecture.find(Embeddings):

@@ -154,7 +154,9 @@ class PassWriter:
 
     def _feature_arguments(self) -> tuple[Any, ...]:
         """Return the arguments that both kernels of the feature activations begin with."""
-        return self.params, self.layout.features_start, self.layout.lines, self.columns, self.ramps
+        layout = self.layout
+        weights = self.params, layout.features_start
+        return *weights, layout.lines, layout.n_ramps, self.columns, self.ramps
 
     def _channel_rows(self, buffer: np.ndarray) -> np.ndarray:
         first = self.layout.n_numbers

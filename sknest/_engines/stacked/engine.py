@@ -15,6 +15,7 @@ from sknest._engines.eager import shrink
 from sknest._engines.parts import unknown_part
 from sknest._engines.stacked.members import StackedMembers
 from sknest._model.parts.inputs import Embeddings
+from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._rows.batches import Batches, send, take_rows
 from sknest._rows.encoded_data import EncodedData
 
@@ -48,6 +49,8 @@ class StackedEngine(MultiMemberEngine):
             return "frozen weights"
         if len(_step_counts(net)) > 1:
             return "weights that were frozen for a time"
+        if net.architecture.find(PrunedFeatureActivations):
+            return "columns with different numbers of knots"
         return net.user_edit() or unknown_part(net.architecture)
 
     @staticmethod

@@ -4,7 +4,7 @@ import numpy as np
 
 from sknest._data.columns.base import Columns
 from sknest._data.columns.numbers import Numbers
-from sknest._data.derived import _EDGE_FRACTION
+from sknest._data.derived import EDGE_FRACTION
 from sknest._data.encoder import Encoder
 from sknest._export.float32.codes import coded_columns
 
@@ -68,7 +68,7 @@ def _coded_values(lowest: float, edges: np.ndarray) -> np.ndarray:
     """Recover the scaled values that have codes. The rare ones are not among the quantiles."""
     values = [lowest]
     for edge in edges:
-        values.append(values[-1] + (edge - values[-1]) / _EDGE_FRACTION)
+        values.append(values[-1] + (edge - values[-1]) / EDGE_FRACTION)
     return np.array(values)
 
 

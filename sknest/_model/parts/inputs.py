@@ -46,6 +46,11 @@ class FeatureActivations(Part):
     def n_outputs(self) -> int:
         return len(self.knots) * self.n_channels
 
+    @property
+    def n_ramps(self) -> np.ndarray:
+        """For each column, the count of the ramps that have weights."""
+        return np.full(len(self.knots), self.knots.shape[1] - 1)
+
     def width(self, n_inputs: int, encoder: Encoder) -> int:
         message = "the knots are not the columns' own"
         n_knots = self.knots.shape[1]
@@ -81,10 +86,14 @@ class FeatureActivations(Part):
         signs = {"features.weight": np.broadcast_to(feature_signs[:, None, None], shape)}
         return signs, np.append(inputs, features.repeat(self.n_channels))
 
+    def weight_by_column(self, weights: Weights) -> np.ndarray:
+        """Return the ramps' weights, as (n_features, n_channels, n_knots - 1)."""
+        return weights["features.weight"]
+
     def fold(self, weights: Weights) -> list[Step]:
         lines = weights["features.lines"][..., None]
         slopes, intercepts = lines
-        return [Ramps(slopes, intercepts, weights["features.weight"], key=lines.tobytes())]
+        return [Ramps(slopes, intercepts, self.weight_by_column(weights), key=lines.tobytes())]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Turn trained members into a model: weigh them, and measure what else is to be kept."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from sknest._intervals.fit_intervals import fit_intervals
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink
 from sknest._rows.folds import checksum
+from sknest._rows.subset import RowSubset
+from sknest._surrogate.error_bars import LaplacePosterior
 from sknest._training.calibration.mixture import set_votes
 from sknest._training.calibration.totals import match_totals
 from sknest._training.members.store import MemberStore
@@ -19,6 +22,47 @@ from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._training.trainer import TrainedMembers
 
 _ROWS_WHEN_TIME_IS_SHORT = 50_000  # The totals are then matched on a sample.
+
+
+class CombinedMembers(NamedTuple):
+    model: TrainedModel
+    shift: np.ndarray  # How far its outputs have moved since the members gave their held-out ones.
+    posterior: LaplacePosterior | None
+
+
+def combine_members(
+    store: MemberStore, plan: Plan, trained: TrainedMembers, budget: Budget
+) -> CombinedMembers:
+    """Settle what the model predicts."""
+    training_rows, _ = trained.folds[0]
+    data = training_rows.data
+    held_out_rows = [rows for _, rows in trained.folds]
+
+    # Weigh the members.
+    with ordinary_torch():
+        if plan.early_stopping:
+            set_votes(store.nets, held_out_rows, trained.held_out_outputs)
+        posterior = plan.solver.after_training(store.nets, training_rows)
+    model = store.snapshot()
+
+    # Under a logarithmic link, scale the predictions to where the loss is least.
+    shift = np.zeros(model.ensemble.targets.n_outputs)
+    if isinstance(model.ensemble.targets.loss, LogLink) and not plan.one_pass:
+        max_rows = _ROWS_WHEN_TIME_IS_SHORT if budget.is_short else len(data.y)
+        outputs = list(filter(None, trained.held_out_outputs)) if _drawn_from_X(trained) else []
+        with ordinary_torch():
+            shift = match_totals(store.nets, model.ensemble, data, max_rows, outputs)
+        model = store.snapshot()
+    return CombinedMembers(model, shift, posterior)
+
+
+def _drawn_from_X(trained: TrainedMembers) -> list[RowSubset]:
+    """Return the members' held-out rows, unless those are the user's validation data."""
+    return [
+        held_out
+        for training, held_out in trained.folds
+        if held_out is not None and held_out.data is training.data
+    ]
 
 
 def calibrate(
@@ -33,24 +77,8 @@ def calibrate(
     before = store.committed.results
     training_rows, _ = trained.folds[0]
     data = training_rows.data
-    held_out_rows = [rows for _, rows in trained.folds]
-    rows_drawn_from_X = [rows for rows in held_out_rows if rows is not None and rows.data is data]
-
-    # Weigh the members.
-    with ordinary_torch():
-        if plan.early_stopping:
-            set_votes(store.nets, held_out_rows, trained.held_out_outputs)
-        posterior = plan.solver.after_training(store.nets, training_rows)
-    model = store.snapshot()
-
-    # Under a logarithmic link, scale the predictions to where the loss is least.
-    shift = np.zeros(model.ensemble.targets.n_outputs)
-    if isinstance(model.ensemble.targets.loss, LogLink) and not plan.one_pass:
-        max_rows = _ROWS_WHEN_TIME_IS_SHORT if budget.is_short else len(data.y)
-        outputs = list(filter(None, trained.held_out_outputs)) if rows_drawn_from_X else []
-        with ordinary_torch():
-            shift = match_totals(store.nets, model.ensemble, data, max_rows, outputs)
-        model = store.snapshot()
+    rows_drawn_from_X = _drawn_from_X(trained)
+    model, shift, posterior = combine_members(store, plan, trained, budget)
 
     importances = measure_importances(model.ensemble, data, sample.table.shape[1])
     if plan.one_pass:

@@ -31,7 +31,7 @@ def build_members(
     """Give an ensemble that has no members those of the plan, untrained."""
     subsample = _add_derived_codes(subsample, plan.member_params)
     loss = ensemble.targets.loss
-    problem = replace(ensemble.problem, fixed=_fixed_parameters(plan.member_params, loss))
+    problem = replace(ensemble.problem, fixed=fixed_parameters(plan.member_params, loss))
     ensemble = replace(ensemble, encoder=subsample.encoder, problem=problem)
 
     architectures = _design(ensemble, plan.member_params, sample, subsample)
@@ -65,7 +65,7 @@ def _add_derived_codes(subsample: Subsample, member_params: list[Params]) -> Sub
     return Subsample(replace(encoder, derived=derived), sample)
 
 
-def _fixed_parameters(member_params: list[Params], loss: Loss) -> Params:
+def fixed_parameters(member_params: list[Params], loss: Loss) -> Params:
     """Return the parameters that a later call cannot change, with "auto" where members differ."""
     names = ["scaling", "categorical_features", "monotonic_cst", "solver", "loss", *vars(loss)]
     for record in PARTS.values():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Budget:
         self.is_limited = seconds is not None
         self.seconds = seconds or 0.0
         self.deadline = math.inf
+        self._whole: Budget | None = None  # The budget that this is a share of.
         if seconds is not None:
             reserve = min(max(_RESERVE_SHARE * seconds, _MIN_RESERVE_SECONDS), seconds / 2)
             self.deadline = perf_counter() + seconds - reserve
@@ -38,11 +39,27 @@ class Budget:
         """Whether less than a quarter of the time is left."""
         return self.deadline - perf_counter() < self.seconds / 4
 
+    @property
+    def is_spent(self) -> bool:
+        return perf_counter() >= self.deadline
+
+    def share(self, fraction: float) -> "Budget":
+        """Return a budget for this share of the time that is left."""
+        part = Budget()
+        if self.is_limited:
+            now = perf_counter()
+            part.is_limited = True
+            part.seconds = fraction * max(self.deadline - now, 0)
+            part.deadline = now + part.seconds
+            part._whole = self
+        return part
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Do not count the time of this block."""
         start = perf_counter()
-        yield
+        with self._whole.paused() if self._whole else nullcontext():
+            yield
         self.deadline += perf_counter() - start
 
     def allowances(self, n_waves: int, n_needed: int, may_drop: bool) -> Iterator[Allowance]:

@@ -1,0 +1,102 @@
+"""The work of `sknest.distill`: prepare a fitted estimator to be a teacher."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sknest._data.columns.base import ColumnContext
+from sknest._data.encoder import Encoder
+from sknest._data.table import Table
+from sknest._distill.compress import compress
+from sknest._distill.transfer.answers import Answers
+from sknest._distill.transfer.raw_rows import RawRows
+from sknest._distill.transfer.teachers import EnsembleTeacher, EstimatorTeacher, Teacher
+from sknest._distill.transfer.transfer_set import MAX_BATCH_ROWS, RealRows
+from sknest._model.ensemble import Ensemble, Problem
+from sknest._registry import COLUMNS
+from sknest._rows.encoded_data import EncodedData
+from sknest._solvers.base import Params
+from sknest._training.encoding import draw_seed
+from sknest._training.members.build import fixed_parameters
+from sknest._training.plan import RunOptions
+from sknest._training.resources.budget import Budget
+from sknest._training.trained_model import TrainedModel
+from sknest._utils.progress import blocks
+
+_MAX_FIRST_ROWS = 200  # Given to ``predict``, to see what kind of teacher it is.
+_MAX_REAL_SHARE = 0.5  # Of the queries. The rest are for synthetic rows.
+
+
+def distill_estimator(
+    estimator: Any, raw: RawRows, params: Params, options: RunOptions, max_queries: int
+) -> TrainedModel:
+    """Distil an estimator that is not sknest's own."""
+    table = raw.table
+    seed = draw_seed(params)
+    n_first_rows = min(table.shape[0], _MAX_FIRST_ROWS, max_queries // 10)
+    answers = Answers(estimator, estimator.predict(raw.take(np.arange(n_first_rows))))
+    rows = _choose_rows(table, max_queries, n_first_rows, seed)
+    batches = blocks(len(rows), MAX_BATCH_ROWS, "Asking about X" if options.verbose else None)
+    real_answers = np.concatenate(
+        [answers.ask(raw.take(rows[batch]), len(rows[batch])) for batch in batches]
+    )
+    is_finite = np.isfinite(real_answers).reshape(len(rows), -1).all(axis=1)
+    if not is_finite.all():
+        raise ValueError(
+            "The teacher's predictions must be finite, but are not for row "
+            f"{rows[is_finite.argmin()]} of X (counting from 0). Leave out such rows."
+        )
+    answers.warn_of_another_threshold(real_answers[:n_first_rows])
+
+    # The answers stand in for y. Equal rows get equal ones, so copies cannot be told by them.
+    context = ColumnContext(
+        table,
+        rows,
+        weight=None,
+        y=real_answers,
+        classifies=False,
+        params=params,
+        more_to_come=False,
+    )
+    encoder = Encoder.learn(context, [record.kind for record in COLUMNS.values()])
+    targets = answers.targets(real_answers)
+    fixed = fixed_parameters([params], targets.loss)
+    ensemble = Ensemble(encoder, targets, Problem(len(rows), False, 1.0, seed, fixed))
+    teacher = EstimatorTeacher(answers, raw, encoder, targets, real_answers)
+    n_queries_left = max_queries - n_first_rows - len(rows)
+    return _compress(teacher, ensemble, raw, rows, params, options, n_queries_left)
+
+
+def distill_ensemble(
+    ensemble: Ensemble, raw: RawRows, params: Params, options: RunOptions, max_queries: int
+) -> TrainedModel:
+    """Distil one of sknest's own models. The student keeps its loss, columns and constraints."""
+    seed = draw_seed(params)
+    rows = _choose_rows(raw.table, max_queries, 0, seed)
+    ensemble = replace(ensemble, problem=replace(ensemble.problem, seed=seed))
+    params = params | {"monotonic_cst": ensemble.problem.fixed.get("monotonic_cst")}
+    teacher = EnsembleTeacher(ensemble)
+    return _compress(teacher, ensemble, raw, rows, params, options, max_queries - len(rows))
+
+
+def _choose_rows(table: Table, max_queries: int, n_first_rows: int, seed: int) -> np.ndarray:
+    """Return the first rows and a random draw of the others, in order."""
+    n_drawn = int(_MAX_REAL_SHARE * max_queries) - n_first_rows
+    others = np.random.default_rng(seed).permutation(np.arange(n_first_rows, table.shape[0]))
+    return np.append(np.arange(n_first_rows), np.sort(others[:n_drawn]))
+
+
+def _compress(
+    teacher: Teacher,
+    ensemble: Ensemble,
+    raw: RawRows,
+    rows: np.ndarray,
+    params: Params,
+    options: RunOptions,
+    n_queries_left: int,
+) -> TrainedModel:
+    X = teacher.encoder.encode(raw.table, rows, "float32")
+    data = EncodedData(X, y=np.zeros((len(rows), 0)), weight=np.ones(len(rows)))
+    real = RealRows(raw, rows, data)
+    return compress(teacher, ensemble, real, params, options, Budget(), n_queries_left).model
