@@ -1,4 +1,4 @@
-"""Rate the defaults and the presets among TabArena's published results, on twenty of its tables.
+"""Rate the defaults, presets and students among TabArena's published results, on twenty tables.
 
 The tables come from --folder, or else from OpenML (pip install openml; that route is untried). The
 folder has index.csv, with each table's `name` and its `categorical` columns joined by "|", and
@@ -28,7 +28,9 @@ from benchmarks._shared.report import (
 )
 from sknest import NestNetClassifier, NestNetRegressor, presets
 
-SETTINGS = {"fast": presets.fast(), "default": {}, "thorough": presets.thorough()}
+MIXTURES = {"fast": presets.fast(), "default": {}, "thorough": presets.thorough()}
+STUDENTS = {f"student_{budget}": {"max_parameters": budget} for budget in (2000, 10_000)}
+SETTINGS = MIXTURES | STUDENTS
 CATBOOST = "CAT (default)"
 # With the CPU seconds for 1,000 rows on TabArena's machines, where those are at hand.
 LANDMARKS = {
@@ -61,7 +63,8 @@ def measure_all(args: argparse.Namespace) -> pd.DataFrame:
     names = ["diabetes", "concrete_compressive_strength"] if args.quick else list(PUBLISHED.index)
     rows = []
     with threadpool_limits(1):
-        NestNetRegressor(max_iter=1).fit([[0], [1]], [0, 1])  # Loads the kernels, untimed.
+        for kind in NestNetRegressor, NestNetClassifier:  # This loads the kernels, untimed.
+            kind(effort="fast", max_iter=1, max_parameters=100).fit([[0], [1], [2]], [0, 1, 1])
         for name in names:
             split = read_split(name, args.repeat, args.folder)
             for setting, seed in product(args.settings, args.seeds):
@@ -106,7 +109,20 @@ def report(results: pd.DataFrame, quick: bool) -> None:
     for key, (name, cost) in LANDMARKS.items():
         lines.append([name, round(landmark_elo[key]), "", cost or ""])
     print_table(["Method", "Elo", "By seed", "CPU seconds for 1,000 rows"], lines)
-    draw(by_setting, landmark_elo, quick)
+    compare_with_default(results)
+    draw(by_setting[by_setting.index.isin(MIXTURES)], landmark_elo, quick)
+
+
+def compare_with_default(results: pd.DataFrame) -> None:
+    """Print geometric means over the tables and seeds. A student's teacher is that very default."""
+    by_run = results.set_index(KEYS)[["error", "seconds"]]
+    if "default" not in by_run.index:
+        return
+    lines = []
+    for setting in results.setting.unique():
+        ratios = (by_run.loc[setting] / by_run.loc["default"]).dropna()
+        lines.append([setting, *(f"{geometric_mean(ratios[name]):.4f}" for name in ratios)])
+    print_table(["Over the default's", "Error", "Time"], lines)
 
 
 def draw(by_setting: pd.DataFrame, landmark_elo: pd.Series, quick: bool) -> None:
@@ -138,6 +154,7 @@ def main() -> None:
     if args.repeat:
         errors = results.pivot_table("error", "table", "setting", sort=False)
         print_table(["Error", *errors], errors.itertuples())
+        compare_with_default(results)
         return
 
     results = update_file(results, destination(RESULTS, "arena.csv", args.quick))

@@ -41,7 +41,7 @@ FUNCTIONS = {
     "staircase": lambda a, b, c, d: a + np.sin(4 * a) / 4 - np.floor(b) + c * d,
     "least and most": lambda a, b, c, d: np.minimum(a, -b) + np.maximum(a, c),
 }
-SMALL_MODEL = {"n_estimators": 1, "hidden_layer_sizes": (64, 64), "feature_channels": 2}
+SMALL_MODEL = {"max_parameters": 10_000}
 KNOWN_DIRECTIONS = {
     "concrete": {"cement": 1, "age": 1, "water": -1},
     "diamonds": {"carat": 1},

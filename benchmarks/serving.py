@@ -62,7 +62,7 @@ FULL = Effort(
 )
 QUICK = Effort(
     tables=("diamonds",),
-    params=QUICK_PARAMS,
+    params=QUICK_PARAMS | {"effort": "fast"},
     max_training_rows=200,
     rounds=1,
     n_bulk_rows=300,
@@ -77,17 +77,6 @@ QUICK = Effort(
 def nestnet(classify: bool, params: dict[str, Any]) -> Any:
     kind = sknest.NestNetClassifier if classify else sknest.NestNetRegressor
     return kind(random_state=0, n_jobs=1, device="cpu", **params)
-
-
-def student(classify: bool, params: dict[str, Any], max_parameters: int) -> Any:
-    """Return an unfitted model of about so many parameters."""
-    shape = {
-        "n_estimators": 1,
-        "hidden_layer_sizes": (48, 48) if max_parameters == LARGE else (16, 16),
-        "feature_channels": 2 if max_parameters == LARGE else 1,
-        "feature_knots": 17 if max_parameters == LARGE else 9,
-    }
-    return nestnet(classify, params | shape)
 
 
 class CatBoost:
@@ -160,8 +149,9 @@ class Contest:
             self.peer = CatBoost(classify, X, y, quick)
 
         self.mixture = nestnet(classify, effort.params)
-        self.large = student(classify, effort.params, LARGE)
-        self.small = student(classify, effort.params, SMALL).fit(X, y)  # It loads the kernels.
+        self.large = nestnet(classify, effort.params | {"max_parameters": LARGE})
+        self.small = nestnet(classify, effort.params | {"max_parameters": SMALL})
+        self.small.fit(X, y)  # It loads the kernels.
         fits = (partial(model.fit, X, y) for model in (self.mixture, self.large))
         self.fit_seconds = race(1, *fits)
 

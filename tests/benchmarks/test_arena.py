@@ -29,5 +29,5 @@ def test_a_quick_run_reads_a_folder_and_rates_every_setting(tmp_path):
     for name, target in zip(names, (table.a > 0, 1e3 * rng.normal(size=90)), strict=True):
         table.assign(target=target).to_csv(tmp_path / f"tables/{name}.csv.gz", index=False)
     printed = run_module("benchmarks.arena", "--quick", "--seeds", 0, "--folder", tmp_path)
-    for row in "fast", "thorough", "CatBoost, default", *names:
+    for row in "fast", "thorough", "student_2000", "CatBoost, default", *names:
         assert f"| {row}" in printed

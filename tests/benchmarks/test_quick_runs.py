@@ -16,6 +16,7 @@ COMMANDS = {
     "forecasts": ["| A timestamp", "| Least slope"],
     "gpu": ["| Spiral, a stack of 6"],
     "gpu --device cpu --no-counts": ["| 200 rows"],
+    "nesting": ["| concrete", "| Height 3", "| Spiral", "nesting.png"],
     "novelty": ["| A gap in a date", "| hotel_rates", "| drinks"],
     "serving": ["| One row as a dict", "| One row in C", "| explain for the mixture"],
     "speed": ["| NestNet, saved", "| Microseconds to predict one row"],
@@ -23,6 +24,7 @@ COMMANDS = {
     "spiral --beyond": ["| zigzag (3, 3)"],
     "streaming": ["| Dask array"],
     "tabular --ablation --tuned": ["| one member", "| fixed ReLU, tuned"],
+    "teachers": ["| housing", "| Geometric mean"],
     "theorem": ["| compact", "| slope / theory", "construction.png"],
     "untidy": ["| Three copies"],
 }
