@@ -144,6 +144,25 @@ def test_a_pipeline_on_dicts():
     assert r2(distill(teacher, rows).predict(rows), teacher.predict(rows)) > 0.999
 
 
+@pytest.mark.parametrize("as_dicts", [False, True])
+def test_a_teacher_may_overwrite_the_rows_that_it_is_given(as_dicts):
+    X, _ = curves()
+    keys = ["a", "b", "c"] if as_dicts else [0, 1, 2]
+
+    def table():
+        return pd.DataFrame(X, columns=keys).to_dict("records") if as_dicts else X.copy()
+
+    def negate_in_place(rows):
+        for row in rows:
+            row[keys[0]] *= -1
+        return np.array([row[keys[0]] for row in rows])
+
+    given = table()
+    student = distill(Formula(negate_in_place), given, max_queries=5000)
+    assert r2(student.predict(table()), -X[:, 0]) > 0.999
+    assert_array_equal(given, table())
+
+
 def test_listed_codes_are_levels_and_the_teacher_sees_no_others():
     rng = np.random.default_rng(0)
     effects = dict(zip(range(0, 3000, 10), rng.normal(size=300), strict=True))

@@ -22,8 +22,9 @@ class RawRows:
             self.source = as_array(X)
 
     def take(self, rows: np.ndarray) -> Any:
+        """Return a copy of some rows, which a teacher may overwrite."""
         if is_records(self.source):
-            return [self.source[row] for row in rows]
+            return [dict(self.source[row]) for row in rows]
         if isinstance(self.source, nw.DataFrame):
             return self.source[rows].to_native()
         return self.source[rows]

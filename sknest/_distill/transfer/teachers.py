@@ -112,8 +112,10 @@ class EstimatorTeacher:
         return labelled
 
     def _label(self, X: Any, table: Table) -> LabelledRows:
-        outputs = self.answers.as_outputs(self.answers.ask(X, table.shape[0]), self.targets)
-        return LabelledRows(self.encoder.encode(table, slice(None), "float64"), outputs)
+        # This comes first, since a teacher may overwrite X, as StandardScaler(copy=False) does.
+        encoded = self.encoder.encode(table, slice(None), "float64")
+        answers = self.answers.ask(X, table.shape[0])
+        return LabelledRows(encoded, self.answers.as_outputs(answers, self.targets))
 
     def final_encoder(self, encoder: Encoder) -> Encoder:
         """Beyond a column's range, the student levels off unless it has been shown what to do."""
