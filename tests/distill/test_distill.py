@@ -83,6 +83,13 @@ def test_a_classifier_keeps_its_labels_and_probabilities(teacher):
     assert np.mean(student.predict(new) == teacher.predict(new)) > 0.9
 
 
+def test_a_teacher_whose_classes_are_none_has_no_classes():
+    X, _ = curves()
+    teacher = Formula(lambda X: X[:, 0])
+    teacher.classes_ = None
+    assert isinstance(distill(teacher, X, max_queries=1000), sknest.NestNetRegressor)
+
+
 def test_a_classifier_without_probabilities_is_followed_in_its_labels():
     X, y = curves()
     teacher = RidgeClassifier().fit(X, y > 0)

@@ -100,7 +100,8 @@ class Answers:
 
 def is_classifying(estimator: Any) -> bool:
     """Not every library has scikit-learn's tags, but each gives a classifier its classes."""
-    return len(getattr(estimator, "classes_", ())) > 0
+    classes = getattr(estimator, "classes_", None)  # CatBoost has None here until it is fitted.
+    return classes is not None and len(classes) > 0
 
 
 def _as_array(predictions: Any) -> np.ndarray:
