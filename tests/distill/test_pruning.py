@@ -9,12 +9,13 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
+from sklearn.linear_model import Ridge
 
 from sknest._data.columns.base import ColumnSelection
 from sknest._data.table import Table
 from sknest._distill.objective import Objective
 from sknest._distill.pruning.column_options import Options, _order_knots
-from sknest._distill.pruning.prune import prune, reencode
+from sknest._distill.pruning.prune import _RIDGE, _ridge_regression, prune, reencode
 from sknest._distill.pruning.selection import _DROP_LOSS_FACTOR, _Knapsack, _order_units
 from sknest._distill.student import Student, StudentSpec
 from sknest._distill.transfer.raw_rows import RawRows
@@ -73,6 +74,17 @@ def test_pruning_with_room_for_everything_changes_almost_nothing():
         scores.append(r2(outputs_for(smaller, new_data.X), before))
     assert scores[0] > 0.9999
     assert scores[1] > 0.98  # Before any further training.
+
+
+@pytest.mark.parametrize("n_inputs", [5, 200_000])  # The square of the second fits no memory.
+def test_the_refit_is_ridge_regression_for_any_number_of_inputs(n_inputs):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(1, rng.uniform(0.1, 3, (n_inputs, 1)), (n_inputs, 20))
+    targets = rng.normal(size=(2, 20))
+    variances = inputs.var(axis=1)
+    units = np.sqrt(20 * (variances + variances.mean()))
+    expected = Ridge(alpha=_RIDGE).fit(inputs.T / units, targets.T).coef_ / units
+    assert_allclose(_ridge_regression(inputs, targets), expected, atol=1e-12)
 
 
 def test_the_losses_of_knots_are_those_of_interpolating_between_them():

@@ -186,7 +186,12 @@ def _refit_layers(
 def _ridge_regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Return the weights for inputs and targets that have a column for each row."""
     centred = inputs - inputs.mean(axis=1, keepdims=True)
-    gram = centred @ centred.T
+    squares = (centred**2).sum(axis=1)
     # An input that varies in few rows of the sample is held by the inputs' mean variance.
-    penalties = _RIDGE * (gram.diagonal() + gram.diagonal().mean()) + 1e-12
-    return np.linalg.solve(gram + np.diag(penalties), centred @ targets.T).T
+    penalties = _RIDGE * (squares + squares.mean()) + 1e-12
+    n_inputs, n_rows = inputs.shape
+    if n_inputs <= n_rows:
+        return np.linalg.solve(centred @ centred.T + np.diag(penalties), centred @ targets.T).T
+    # The dual form gives the same. Its matrix stays small however many columns a sparse X has.
+    scaled = centred / penalties[:, None]
+    return np.linalg.solve(centred.T @ scaled + np.eye(n_rows), targets.T).T @ scaled.T
