@@ -33,7 +33,6 @@ _GROWTH = 0.6  # The power of the rows.
 _PARAMETERS_FOR_USUAL_STEPS = 10_000
 _WORK_BY_EFFORT = {"fast": 0.3, "plain": 0.5, "normal": 1.0, "thorough": 4.0}
 _LABELLING_TIME_SHARE = 0.35
-_TRAINING_TIME_SHARE = 0.9  # Of what is then left.
 
 
 class Compressed(NamedTuple):
@@ -78,7 +77,7 @@ def compress(
     options = replace(options, device="cpu", n_jobs=1, callbacks=[])
     step_factor = np.clip((_PARAMETERS_FOR_USUAL_STEPS / spec.max_parameters) ** 0.5, 1, 2)
     trainer = StudentTrainer(ensemble, objective, int(_N_STEPS * work * step_factor), options, rng)
-    model = trainer.train(student, spec, data, budget.share(_TRAINING_TIME_SHARE))
+    model = trainer.train(student, spec, data, budget)
     small = replace(
         model.ensemble,
         encoder=teacher.final_encoder(model.ensemble.encoder),

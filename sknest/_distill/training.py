@@ -30,6 +30,11 @@ class _Stage(NamedTuple):
 # A first rate of 0.02 is as good on tables, but leaves the network constant on the spiral.
 _BEFORE_PRUNING = _Stage(share=0.35, rate=0.014, input_sparsity=0.01)
 _AFTER_PRUNING = _Stage(share=0.65, rate=0.015, input_sparsity=0.0)
+_TIME_SHARE = 0.9  # Of what labelling has left.
+# Labelling and pruning can use up a time limit. A stage then overruns it by this share, or by these
+# seconds, since a student that has not trained is worth nothing.
+_MIN_STAGE_TIME_SHARE = 0.05
+_MIN_STAGE_SECONDS = 0.05
 _BATCH_SIZE = 256
 _WEIGHT_DECAY = 0.07
 _ACTIVATION_RATE = 1.5
@@ -57,13 +62,18 @@ class StudentTrainer:
     def train(
         self, student: Student, spec: StudentSpec, data: EncodedData, budget: Budget
     ) -> TrainedModel:
+        """``budget`` is that of the whole fit."""
+        min_seconds = max(_MIN_STAGE_TIME_SHARE * budget.seconds, _MIN_STAGE_SECONDS)
+        budget = budget.share(_TIME_SHARE)
+
         start = {f"{OUTPUT_LAYER}.bias": self.objective.start(data.y, data.weight)}
         student = replace(student, weights=start)
-        model = self._run(student, data, _BEFORE_PRUNING, budget.share(_BEFORE_PRUNING.share))
+        first_budget = budget.share(_BEFORE_PRUNING.share, min_seconds)
+        model = self._run(student, data, _BEFORE_PRUNING, first_budget)
 
         student = replace(student, weights=model.ensemble.members[0].weights)
         student, data = prune(student, spec, data, self.objective, self.rng)
-        model = self._run(student, data, _AFTER_PRUNING, budget)
+        model = self._run(student, data, _AFTER_PRUNING, budget.share(1, min_seconds))
 
         (member,) = model.ensemble.members
         student = self.objective.decode(replace(student, weights=member.weights).without_gains())

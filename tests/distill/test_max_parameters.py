@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sknest._distill import training
+from sknest._distill import compress, training
 from sknest._training import steps
 from tests.distill.students import classifier, curves, r2, regressor, shops, used_columns
 from tests.small import goes_far
@@ -267,6 +267,22 @@ def test_a_time_limit_covers_the_student_too():
     assert time.perf_counter() - start < 30  # Without the limit, it would take hours.
     assert model.n_parameters_ <= 600
     assert model.score(X, y) > 0.5
+
+
+def test_the_student_trains_even_if_labelling_has_used_up_the_time(monkeypatch):
+    lost_seconds = []
+    make_transfer_set = compress.make_transfer_set
+
+    def slow_transfer_set(*args):
+        transfer = make_transfer_set(*args)
+        lost_seconds.append(1000)
+        return transfer
+
+    monkeypatch.setattr(compress, "make_transfer_set", slow_transfer_set)
+    clock = "sknest._training.resources.budget.perf_counter"
+    monkeypatch.setattr(clock, lambda: time.perf_counter() + sum(lost_seconds))
+    X, y = curves()
+    assert regressor(max_time=1000).fit(X, y).score(X, y) > 0.9
 
 
 def test_an_interrupted_student_leaves_the_model_as_it_was(monkeypatch):

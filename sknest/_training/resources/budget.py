@@ -43,13 +43,13 @@ class Budget:
     def is_spent(self) -> bool:
         return perf_counter() >= self.deadline
 
-    def share(self, fraction: float) -> "Budget":
-        """Return a budget for this share of the time that is left."""
+    def share(self, fraction: float, min_seconds: float = 0.0) -> "Budget":
+        """Return a budget for this share of the time that is left, and at least some seconds."""
         part = Budget()
         if self.is_limited:
             now = perf_counter()
             part.is_limited = True
-            part.seconds = fraction * max(self.deadline - now, 0)
+            part.seconds = max(fraction * (self.deadline - now), min_seconds)
             part.deadline = now + part.seconds
             part._whole = self
         return part
