@@ -298,7 +298,7 @@ class Table:
     def _gather(self, rows: Index, columns: np.ndarray) -> np.ndarray:
         if self.is_sparse:  # A pruned model may read only a few of very many columns.
             block = self.matrix[rows][:, columns].toarray(order="F").astype(np.float64, copy=False)
-        elif self.matrix is not None:
+        elif self.matrix is not None and not self.parsed:
             block = self.matrix[rows].T.take(columns, axis=0).T.astype(np.float64, copy=False)
         else:
             block = np.empty((self._count_rows(rows), len(columns)), order="F")
@@ -310,7 +310,7 @@ class Table:
         return block
 
     def set_parsed(self, j: int, numbers: np.ndarray) -> None:
-        """Give a column the numbers that a notation has read from its cells."""
+        """Give a column of a dense table the numbers that are to stand for its cells."""
         self.parsed[j] = numbers
         self._whole_blocks.clear()
 

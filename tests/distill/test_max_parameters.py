@@ -127,7 +127,7 @@ def test_useless_columns_are_dropped_and_never_read_again():
 
 def test_a_column_that_does_nothing_is_dropped_though_there_is_room():
     X, y = curves(2000, n_columns=6)
-    assert used_columns(regressor(5000, max_iter=30).fit(X, y)) == ["x0", "x1"]
+    assert used_columns(regressor(5000, max_iter=100).fit(X, y)) == ["x0", "x1"]
 
 
 def test_knots_go_to_the_column_that_bends():
@@ -239,6 +239,15 @@ def test_one_seed_gives_one_model_for_every_type_of_table(frame):
     X, y = shops(200)
     expected = regressor(200, max_iter=2).fit(X, y).predict(X)
     assert_allclose(regressor(200, max_iter=2).fit(frame(X), y).predict(X), expected, atol=1e-3)
+
+
+def test_an_array_gives_the_same_student_as_a_frame_and_it_follows_beyond_the_rows():
+    X, y = curves()
+    model = regressor().fit(X, y)
+    of_frame = regressor().fit(pd.DataFrame(X), y)
+    beyond = X + np.array([0, 3, 0])
+    assert_allclose(model.predict(beyond), of_frame.predict(beyond), atol=1e-6)
+    assert r2(model.predict(beyond), mixture_of(model).fit(X, y).predict(beyond)) > 0.98
 
 
 def test_a_table_may_be_dicts_or_lists_or_have_any_index_and_labels():
