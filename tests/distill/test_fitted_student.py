@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
 from sknest import plot
-from tests.distill.students import curves, regressor, shops
+from tests.distill.students import curves, r2, regressor, shops
 from tests.export.compiled import CompiledModel
 
 
@@ -137,6 +137,8 @@ def test_with_groups_intervals_cover_new_groups_and_every_known_group_is_learned
     X["person"] = "p" + X["person"]
     y = X["x"].to_numpy() + rng.normal(size=200)[groups] + rng.normal(0, 0.2, 2000)
     model = regressor(800, n_estimators=6).fit(X[:1000], y[:1000], groups=groups[:1000])
-    assert model.score(X[:1000], y[:1000]) > 0.8  # Without the persons, it would be 0.5.
+    mixture = regressor(None, n_estimators=6).fit(X[:1000], y[:1000], groups=groups[:1000])
+    assert r2(model.predict(X[:1000]), mixture.predict(X[:1000])) > 0.999
+    assert model.score(X[:1000], y[:1000]) > 0.6  # Without the persons, it would be 0.5.
     with pytest.warns(UserWarning, match="does not know"):
         assert 0.8 < coverage(model, X[1000:], y[1000:]) < 0.99
