@@ -83,6 +83,13 @@ def test_a_classifier_keeps_its_labels_and_probabilities(teacher):
     assert np.mean(student.predict(new) == teacher.predict(new)) > 0.9
 
 
+def test_a_teacher_whose_classes_are_none_has_no_classes():
+    X, _ = curves()
+    teacher = Formula(lambda X: X[:, 0])
+    teacher.classes_ = None
+    assert isinstance(distill(teacher, X, max_queries=1000), sknest.NestNetRegressor)
+
+
 def test_a_classifier_without_probabilities_is_followed_in_its_labels():
     X, y = curves()
     teacher = RidgeClassifier().fit(X, y > 0)
@@ -142,6 +149,25 @@ def test_a_pipeline_on_dicts():
     rows = X[["town", "staff"]].to_dict("records")
     teacher = make_pipeline(DictVectorizer(), LinearRegression()).fit(rows, y)
     assert r2(distill(teacher, rows).predict(rows), teacher.predict(rows)) > 0.999
+
+
+@pytest.mark.parametrize("as_dicts", [False, True])
+def test_a_teacher_may_overwrite_the_rows_that_it_is_given(as_dicts):
+    X, _ = curves()
+    keys = ["a", "b", "c"] if as_dicts else [0, 1, 2]
+
+    def table():
+        return pd.DataFrame(X, columns=keys).to_dict("records") if as_dicts else X.copy()
+
+    def negate_in_place(rows):
+        for row in rows:
+            row[keys[0]] *= -1
+        return np.array([row[keys[0]] for row in rows])
+
+    given = table()
+    student = distill(Formula(negate_in_place), given, max_queries=5000)
+    assert r2(student.predict(table()), -X[:, 0]) > 0.999
+    assert_array_equal(given, table())
 
 
 def test_listed_codes_are_levels_and_the_teacher_sees_no_others():

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sknest._distill import training
+from sknest._distill import compress, training
 from sknest._training import steps
 from tests.distill.students import classifier, curves, r2, regressor, shops, used_columns
 from tests.small import goes_far
@@ -127,7 +127,7 @@ def test_useless_columns_are_dropped_and_never_read_again():
 
 def test_a_column_that_does_nothing_is_dropped_though_there_is_room():
     X, y = curves(2000, n_columns=6)
-    assert used_columns(regressor(5000, max_iter=30).fit(X, y)) == ["x0", "x1"]
+    assert used_columns(regressor(5000, max_iter=100).fit(X, y)) == ["x0", "x1"]
 
 
 def test_knots_go_to_the_column_that_bends():
@@ -241,6 +241,15 @@ def test_one_seed_gives_one_model_for_every_type_of_table(frame):
     assert_allclose(regressor(200, max_iter=2).fit(frame(X), y).predict(X), expected, atol=1e-3)
 
 
+def test_an_array_gives_the_same_student_as_a_frame_and_it_follows_beyond_the_rows():
+    X, y = curves()
+    model = regressor().fit(X, y)
+    of_frame = regressor().fit(pd.DataFrame(X), y)
+    beyond = X + np.array([0, 3, 0])
+    assert_allclose(model.predict(beyond), of_frame.predict(beyond), atol=1e-6)
+    assert r2(model.predict(beyond), mixture_of(model).fit(X, y).predict(beyond)) > 0.98
+
+
 def test_a_table_may_be_dicts_or_lists_or_have_any_index_and_labels():
     X, y = shops(200)
     X = X[["size", "town", "staff"]]
@@ -267,6 +276,22 @@ def test_a_time_limit_covers_the_student_too():
     assert time.perf_counter() - start < 30  # Without the limit, it would take hours.
     assert model.n_parameters_ <= 600
     assert model.score(X, y) > 0.5
+
+
+def test_the_student_trains_even_if_labelling_has_used_up_the_time(monkeypatch):
+    lost_seconds = []
+    make_transfer_set = compress.make_transfer_set
+
+    def slow_transfer_set(*args):
+        transfer = make_transfer_set(*args)
+        lost_seconds.append(1000)
+        return transfer
+
+    monkeypatch.setattr(compress, "make_transfer_set", slow_transfer_set)
+    clock = "sknest._training.resources.budget.perf_counter"
+    monkeypatch.setattr(clock, lambda: time.perf_counter() + sum(lost_seconds))
+    X, y = curves()
+    assert regressor(max_time=1000).fit(X, y).score(X, y) > 0.9
 
 
 def test_an_interrupted_student_leaves_the_model_as_it_was(monkeypatch):
