@@ -16,7 +16,10 @@ from sknest._solvers.base import Params
 _ACTIVATION_INIT = "zigzag"
 _OVERSIZE = 1.5  # The first student's layers have about this many times the budget.
 _MIN_WIDTH_FACTOR = 0.5  # Their width is at least this many times the budget's square root.
+# The knots of one column. With many columns each has fewer, as pruning weighs them one by one.
+_MIN_KNOTS = 9
 _MAX_KNOTS = 65
+_MAX_KNOTS_IN_ALL = 5000
 _EMBEDDING_WIDTH = 4
 _MAX_CHANNELS = 6
 _CHANNELS_FACTOR = 0.7  # All the channels together, as a multiple of the budget's square root.
@@ -90,7 +93,8 @@ def first_student(
     spec: StudentSpec, encoder: Encoder, X: Any, monotonic_cst: list[int] | None, classifies: bool
 ) -> Student:
     """Return a student that reads every column of the encoded X, and has no weights yet."""
-    knots = [_first_knots(quantiles) for quantiles in encoder.knots] if spec.n_channels else []
+    n_knots = int(np.clip(_MAX_KNOTS_IN_ALL // max(len(encoder.knots), 1), _MIN_KNOTS, _MAX_KNOTS))
+    knots = [_first_knots(row, n_knots) for row in encoder.knots] if spec.n_channels else []
     embedding_widths = [
         _first_embedding_width(X[:, column], n_levels, spec.max_parameters)
         for column, n_levels in enumerate(encoder.n_levels, start=encoder.n_numbers)
@@ -119,8 +123,8 @@ def _first_embedding_width(codes: np.ndarray, n_levels: int, max_parameters: int
     return min(n_levels, affordable, _EMBEDDING_WIDTH)
 
 
-def _first_knots(quantiles: np.ndarray) -> np.ndarray:
+def _first_knots(quantiles: np.ndarray, n_knots: int) -> np.ndarray:
     distinct = np.unique(quantiles)
-    if len(distinct) <= _MAX_KNOTS:
+    if len(distinct) <= n_knots:
         return distinct
-    return np.unique(quantiles[np.linspace(0, len(quantiles) - 1, _MAX_KNOTS).round().astype(int)])
+    return np.unique(quantiles[np.linspace(0, len(quantiles) - 1, n_knots).round().astype(int)])

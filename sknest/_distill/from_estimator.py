@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sknest._data.columns.base import ColumnContext
+from sknest._data.columns.counters import Counters
 from sknest._data.encoder import Encoder
 from sknest._data.table import Table
 from sknest._distill.compress import compress
@@ -59,7 +60,9 @@ def distill_estimator(
         params=params,
         more_to_come=False,
     )
-    encoder = Encoder.learn(context, [record.kind for record in COLUMNS.values()])
+    # A row counter is read like any number. If the teacher ignores it, pruning drops it.
+    kinds = [record.kind for record in COLUMNS.values() if record.kind is not Counters]
+    encoder = Encoder.learn(context, kinds)
     targets = answers.targets(real_answers)
     fixed = fixed_parameters([params], targets.loss)
     ensemble = Ensemble(encoder, targets, Problem(len(rows), False, 1.0, seed, fixed))

@@ -22,7 +22,7 @@ from sklearn.svm import SVR
 
 import sknest
 from sknest._distill import compress
-from tests.distill.students import classifier, curves, r2, regressor, shops
+from tests.distill.students import classifier, curves, r2, regressor, shops, used_columns
 
 
 @pytest.fixture(autouse=True)
@@ -177,6 +177,15 @@ def test_listed_codes_are_levels_and_the_teacher_sees_no_others():
     teacher = Formula(lambda X: np.array([effects[code] for code in X[:, 0]]))
     student = distill(teacher, X, categorical_features=[0])
     assert r2(student.predict(X), teacher.predict(X)) > 0.99
+
+
+@pytest.mark.parametrize("factor", [0, 0.01])
+def test_a_row_counter_is_read_only_if_the_teacher_reads_it(factor):
+    X = pd.DataFrame({"index": np.arange(400), "x": curves()[1]})
+    teacher = Formula(lambda X: (factor * X["index"] + X["x"]).to_numpy())
+    student = distill(teacher, X, 200)
+    assert r2(student.predict(X), teacher.predict(X)) > 0.999
+    assert used_columns(student) == (["index", "x"] if factor else ["x"])
 
 
 def test_the_student_follows_a_line_beyond_the_rows():

@@ -140,5 +140,5 @@ def test_with_groups_intervals_cover_new_groups_and_every_known_group_is_learned
     mixture = regressor(None, n_estimators=6).fit(X[:1000], y[:1000], groups=groups[:1000])
     assert r2(model.predict(X[:1000]), mixture.predict(X[:1000])) > 0.999
     assert model.score(X[:1000], y[:1000]) > 0.6  # Without the persons, it would be 0.5.
-    with pytest.warns(UserWarning, match="does not know"):
+    with pytest.warns(UserWarning, match="did not see"):
         assert 0.8 < coverage(model, X[1000:], y[1000:]) < 0.99

@@ -100,7 +100,7 @@ def test_a_new_level_is_not_counted_twice_if_whole_levels_were_held_out():
 
 def test_a_new_level_is_not_counted_twice_if_the_validation_rows_had_new_ones():
     X_val, y_val = sales(500, 4, first_shop=100, n_shops=500)
-    with pytest.warns(UserWarning, match="values that the model does not know"):
+    with pytest.warns(UserWarning, match="values that training did not see"):
         model = regressor(**HOLD_OUT).fit(X, y, X_val=X_val, y_val=y_val)
     assert covered(model, X_new_shops, y_new_shops) == pytest.approx(0.9, abs=0.04)
 

@@ -226,7 +226,7 @@ class Categories(Columns):
             if is_unknown.mean() > 1 - known_share**2 / 2:
                 example = table.cells(j, rows)[is_unknown.argmax()]
                 warn(
-                    f"{table.label(j)} has values that the model does not know, in "
+                    f"{table.label(j)} has values that training did not see or did not keep, in "
                     f"{is_unknown.mean():.0%} of the rows, and they all count alike. One is "
                     f"{example!r:.60}, where training had the like of "
                     f"{self.levels[index][:3]!r:.120}. Spell them as in training, or fit again."

@@ -56,7 +56,7 @@ def test_the_warnings_of_twenty_rows_are_kept():
     rows = training_table()[: MAX_ROWS + 1].assign(size=None, colour="pink").to_dict("records")
     _, (first, second) = outcome(messy_model().predict, rows)
     assert "'size' had no gaps in training" in first
-    assert "'colour' has values that the model does not know" in second
+    assert "'colour' has values that training did not see" in second
 
 
 @pytest.mark.parametrize("dtype", ["category", "Int64"])
