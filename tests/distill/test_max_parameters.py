@@ -267,17 +267,6 @@ def test_a_search_over_budgets_in_a_pipeline():
     assert search.best_params_ == {"nestnetregressor__max_parameters": 500}
 
 
-def test_a_time_limit_covers_the_student_too():
-    X, y = curves(3000)
-    model = regressor(max_time=1.5, effort="thorough", n_estimators="auto", max_iter=10**6)
-    regressor().fit(X[:300], y[:300])  # Compiling is not counted.
-    start = time.perf_counter()
-    model.fit(X, y)
-    assert time.perf_counter() - start < 30  # Without the limit, it would take hours.
-    assert model.n_parameters_ <= 600
-    assert model.score(X, y) > 0.5
-
-
 def test_the_student_trains_even_if_labelling_has_used_up_the_time(monkeypatch):
     lost_seconds = []
     make_transfer_set = compress.make_transfer_set

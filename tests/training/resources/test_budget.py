@@ -38,6 +38,15 @@ def test_one_member_ends_its_schedule_in_time(clock, limit):
     assert clock.factors[-1] < 0.1 * max(clock.factors)
 
 
+@pytest.mark.parametrize("limit", [600, 1500])
+def test_the_limit_covers_a_student_too(clock, limit):
+    model = regressor(max_time=limit, max_iter=1000, max_parameters=200).fit(X, y)
+    assert 0.75 * limit <= clock.now <= 1.1 * limit
+    assert clock.factors[-1] < 0.1 * max(clock.factors)
+    assert model.n_parameters_ <= 200
+    assert model.score(X, y) > 0.95
+
+
 @pytest.mark.parametrize("limit", [20, 200, 1000, 2500])
 def test_a_mixture_leaves_out_members_and_is_whole(clock, limit, tmp_path):
     model = sknest.NestNetRegressor(max_time=limit, max_iter=10, batch_size=32, random_state=0)
