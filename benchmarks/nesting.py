@@ -2,7 +2,8 @@
 
 All students of a table have one teacher. Each is trained at three learning rates, and the one with
 the best fidelity counts. CatBoost and LightGBM train on y, and are cut to the bytes of the student
-of height 2: 4 for each parameter and each knot. --quick leaves those two out.
+of height 2: 4 for each parameter and each knot, and at least 4 times the budget. --quick leaves
+those two out.
 
 Each finished curve is kept in results/, so the script can be stopped and started again.
 """
@@ -168,7 +169,8 @@ def measure(name: str, cache: Path, quick: bool) -> None:
             points = list(table.student_curve(STUDENTS[method]))
         else:
             done = pd.read_csv(cache).query("table == @name and method == 'Height 2'")
-            points = list(table.tree_curve(method, done["bytes"].tolist()))
+            byte_limits = np.maximum(done["bytes"], 4 * done["budget"]).tolist()
+            points = list(table.tree_curve(method, byte_limits))
         for point in points:
             row = {"table": name, "method": method} | point | {"teacher_error": teacher_error}
             append_row(cache, row, float_format="%.6g")

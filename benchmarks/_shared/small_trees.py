@@ -93,6 +93,7 @@ def errors_within(
         candidates = []
         for booster in boosters:
             count = min(booster.n_trees, limit // booster.bytes_per_tree)
-            candidates.append((error(y_valid, booster.predict(X_valid, count)), booster, count))
+            if count:  # Both libraries take 0 to mean all trees.
+                candidates.append((error(y_valid, booster.predict(X_valid, count)), booster, count))
         _, best, count = min(candidates, key=lambda candidate: candidate[0])
         yield error(y_test, best.predict(encoded[len(X) :], count))
