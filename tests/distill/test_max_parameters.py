@@ -183,9 +183,9 @@ def test_a_trend_goes_on_after_the_last_date_as_in_the_mixture():
 
 
 def test_a_wide_sparse_table_keeps_its_few_useful_columns():
-    rng = np.random.default_rng(0)
-    useful = sparse.random_array((1500, 3), density=0.4, rng=rng)
-    X = sparse.hstack([sparse.random_array((1500, 3000), density=0.003, rng=rng), useful]).tocsr()
+    useful = sparse.random_array((1500, 3), density=0.4, random_state=0)
+    useless = sparse.random_array((1500, 3000), density=0.003, random_state=1)
+    X = sparse.hstack([useless, useful]).tocsr()
     y = useful @ [3.0, -2.0, 2.0]
     model = regressor(200, n_estimators=1, effort="plain").fit(X, y)
     assert {"x3000", "x3001", "x3002"} <= set(used_columns(model))
