@@ -32,12 +32,12 @@ MIXTURES = {"fast": presets.fast(), "default": {}, "thorough": presets.thorough(
 STUDENTS = {f"student_{budget}": {"max_parameters": budget} for budget in (2000, 10_000)}
 SETTINGS = MIXTURES | STUDENTS
 CATBOOST = "CAT (default)"
-# With the CPU seconds for 1,000 rows on TabArena's machines, where those are at hand.
+# With the CPU seconds for 1,000 rows on TabArena's machines. The neural networks ran on a GPU.
 LANDMARKS = {
     CATBOOST: ("CatBoost, default", 5.9),
     "CAT (tuned + ensemble)": ("CatBoost, tuned and ensembled", None),
     "TABM_GPU (tuned + ensemble)": ("TabM, tuned and ensembled", None),
-    "REALMLP_GPU (tuned + ensemble)": ("RealMLP, tuned and ensembled", 2754),
+    "REALMLP_GPU (tuned + ensemble)": ("RealMLP, tuned and ensembled", None),
     "TABICLV2 (default)": ("TabICLv2, pretrained", None),
 }
 KEYS = ["setting", "seed", "table"]
@@ -146,7 +146,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("--folder", type=Path, help="where the tables are")
     parser.add_argument("--settings", nargs="*", choices=SETTINGS, default=list(SETTINGS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--repeat", type=int, choices=range(3), default=0)
     args = parser.parse_args()
 

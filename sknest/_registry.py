@@ -4,14 +4,18 @@ An entry is all that a new one needs, beside its own class. Its key and the name
 part of the stored format, and must not change without a migration.
 """
 
+import numpy as np
+
 from sknest._data.columns.categories import Categories
 from sknest._data.columns.counters import Counters
 from sknest._data.columns.dates import DAY, Dates
 from sknest._data.columns.numbers import Numbers
+from sknest._data.columns.text import Text
 from sknest._data.parsing.date_text import ORDERS
 from sknest._data.parsing.dates import DateNotation
 from sknest._data.parsing.numbers import LOCALES, NumberNotation
 from sknest._data.parsing.times import TimeNotation
+from sknest._data.text.projection import TextProjection
 from sknest._model import losses
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
@@ -19,6 +23,7 @@ from sknest._model.parts.layers import Layers
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.terms import TermActivations
 from sknest._model.parts.trend import Trend
 from sknest._model.vote import Vote
 from sknest._solvers.adam import AdamWSolver, RAdamSolver
@@ -36,6 +41,7 @@ from sknest._utils.records import (
     Many,
     Record,
     StoredAs,
+    array,
     list_of,
 )
 from sknest._utils.rules import (
@@ -61,6 +67,11 @@ _NUMBERS = {
     "quantiles": StoredAs("knots", _KNOTS), "takes_dates": BOOLEAN, "extents": MATRIX,
     "clip_range": MATRIX,
 }  # fmt: skip
+_TEXT_PROJECTION = Record(
+    TextProjection, pieces=list_of(instance(str, "strings")), idf=VECTOR,
+    weight=array(np.float32, None, None), centre=VECTOR, multiplier=VECTOR, length_range=VECTOR,
+    quantiles=_KNOTS, n_rows=COUNT,
+)  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.
     "numbers": Record(Numbers, **_NUMBERS),
@@ -74,6 +85,7 @@ COLUMNS = {  # A later kind has the first choice of the columns.
         offsets=MATRIX, wave_columns=Many(integer(0)), wave_periods=Many(POSITIVE),
         wave_knots=_KNOTS, weekday_columns=Many(integer(0)),
     ),
+    "text": Record(Text, positions=POSITIONS, projections=Many(_TEXT_PROJECTION)),
 }  # fmt: skip
 
 NOTATIONS = {
@@ -92,6 +104,10 @@ PARTS = {  # In the order in which a row passes through them.
     "feature_activations": Record(FeatureActivations, knots=_KNOTS, n_channels=COUNT),
     "pruned_feature_activations": Record(
         PrunedFeatureActivations, knots=_KNOTS, n_channels=COUNT
+    ),
+    "term_activations": Record(
+        TermActivations, operand_knots=_KNOTS, operand_heights=array(float, None, None, None),
+        operand_units=MATRIX, n_terms=COUNT, n_knots=COUNT,
     ),
     "embeddings": Record(
         Embeddings, first=integer(0), n_levels=Many(COUNT), widths=Many(integer(0))

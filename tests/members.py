@@ -7,6 +7,7 @@ from sknest._model.architecture import Architecture
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.terms import TermActivations
 from sknest._model.parts.trend import Trend
 
 N_NUMBERS = 3
@@ -30,11 +31,12 @@ def architecture(
     input_gains=True,
     shortcut=True,
     trend=False,
+    n_terms=0,
     dtype="float64",
     **layers,
 ):
     """A member that reads three numbers, two of them with knots, and then the codes."""
-    n_channels = len(KNOTS) * feature_channels
+    n_channels = len(KNOTS) * feature_channels + n_terms
     widths = tuple(min(count, 8) for count in n_levels)
     n_inputs = N_NUMBERS + n_channels + sum(widths)
     network = Layers(n_inputs, **LAYERS | layers)
@@ -43,6 +45,9 @@ def architecture(
     parts = []
     if feature_channels:
         parts.append(FeatureActivations(KNOTS, feature_channels))
+    if n_terms:
+        heights = np.stack([KNOTS, np.log(KNOTS + 2.5)], axis=1)
+        parts.append(TermActivations(KNOTS, heights, np.ones((2, 2)), n_terms, n_knots=6))
     if n_levels:
         parts.append(Embeddings(N_NUMBERS, n_levels, widths))
     if input_gains:

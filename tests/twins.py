@@ -15,6 +15,7 @@ from sknest._rows.encoded_data import EncodedData
 from sknest._rows.subset import RowSubset
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress
+from sknest._training.interactions.terms import choose_terms
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
 from sknest._training.select_engine import select_engine
@@ -76,6 +77,7 @@ def prepare(seed=1, as_sparse=False, loss="squared_error", **options):
     net = Net.build(architecture, loss, settings, seed=seed)
     # A start can put a unit exactly on a kink, where rounding would choose between two gradients.
     members.disturbed(net.module_.network.activations, 0.01)
+    choose_terms(net, RowSubset(data, np.arange(N_ROWS)))
     return net, data
 
 

@@ -15,8 +15,9 @@ from sknest._certify.chord_error import ChordError
 from sknest._data.columns.numbers import Numbers
 from sknest._data.table import Table
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Affine, Inputs, Lookup, Ramps, SplitMember
+from sknest._model.folded import Affine, Inputs, Lookup, Ramps
 from sknest._model.losses import LogLink, Loss, Quantile
+from sknest._model.split_member import SplitMember
 from sknest._model.targets import Values
 from sknest._utils.progress import blocks
 

@@ -204,7 +204,7 @@ def _beyond_chance(has_match: np.ndarray, expected_matches: np.ndarray) -> np.nd
 def _x_probabilities(
     encoder: Encoder, sample: Sample, first_rows: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, bool]:
-    """Return the probability of each distinct X, and whether any numeric column has many values.
+    """Return the probability of each distinct X, and whether it has text or many-valued numbers.
 
     ``first_rows`` holds a row with each X, and ``counts`` the number of rows that have it. In the
     estimate of its own probability, an X counts once.
@@ -214,7 +214,7 @@ def _x_probabilities(
     if sample.table.is_sparse:
         return _sparse_x_probabilities(sparse.vstack(blocks, format="csr"), counts)
 
-    has_many_values = any(
+    has_many_values = encoder.text is not None or any(
         len(np.unique(knots)) > FEW_VALUES
         for _, numbers, _ in encoder.numbers_with_knots()
         for knots in numbers.quantiles

@@ -30,19 +30,24 @@ _MAX_SECOND_LEVELS = 2**12  # Of the second column of a pair, only the commonest
 EDGE_FRACTION = 0.4871
 _PADDING = np.finfo(float).max  # An edge that no value passes.
 
+Cross = tuple[int, int]
+"""Two encoded columns, each a number or a code, whose combinations are to get codes."""
+
 
 @dataclass(frozen=True, eq=False)
 class DerivedCodes:
     """The codes that are appended to an encoded row: first those of values, then those of pairs.
 
     A number that training did not see takes the code of a neighbour. A combination of levels that
-    has no key takes the code 0. Columns are counted in the encoded row.
+    has no key takes the code 0. Columns are counted in the encoded row, and a pair may be made of
+    the codes of values.
     """
 
     value_columns: tuple[int, ...] = ()
     n_values: tuple[int, ...] = ()  # For each of those columns.
     # A row for each of those columns, with the edges between its values and then padding.
     edges: np.ndarray = field(default_factory=partial(np.zeros, (0, 0)))
+    n_binned: int = 0  # In so many of the last of those columns, a code stands for a bin of values.
     # Each is (first column, second column, how many of the second's levels are paired).
     pairs: tuple[tuple[int, ...], ...] = ()
     n_keys: tuple[int, ...] = ()  # For each pair.
@@ -64,12 +69,24 @@ class DerivedCodes:
         if not 0 < len(values_by_column) <= _MAX_CODED_COLUMNS:
             return self
 
-        n_values = tuple(map(len, values_by_column.values()))
-        edges = np.full((len(n_values), max(n_values) - 1), _PADDING)
-        for row, values in zip(edges, values_by_column.values(), strict=True):
-            lower, upper = values[:-1], values[1:]
-            row[: len(lower)] = lower * (1 - EDGE_FRACTION) + upper * EDGE_FRACTION
-        return replace(self, value_columns=tuple(values_by_column), n_values=n_values, edges=edges)
+        cuts = {j: (values[:-1], values[1:]) for j, values in values_by_column.items()}
+        return self._with_cuts(cuts)
+
+    def with_bins(self, cuts: dict[int, tuple[np.ndarray, np.ndarray]]) -> Self:
+        """Give codes to further numbers. Each has the values below its cuts, and those above."""
+        cuts = {j: values for j, values in cuts.items() if j not in self.value_columns}
+        return replace(self._with_cuts(cuts), n_binned=len(cuts)) if cuts else self
+
+    def _with_cuts(self, cuts: dict[int, tuple[np.ndarray, np.ndarray]]) -> Self:
+        rows = [row[: count - 1] for row, count in zip(self.edges, self.n_values, strict=True)]
+        for lower, upper in cuts.values():
+            rows.append(lower * (1 - EDGE_FRACTION) + upper * EDGE_FRACTION)
+        edges = np.full((len(rows), max(map(len, rows))), _PADDING)
+        for padded_row, row in zip(edges, rows, strict=True):
+            padded_row[: len(row)] = row
+        n_values = tuple(len(row) + 1 for row in rows)
+        value_columns = *self.value_columns, *cuts
+        return replace(self, value_columns=value_columns, n_values=n_values, edges=edges)
 
     def with_pairs(self, X: np.ndarray, pairs: list[tuple[int, ...]]) -> Self:
         """Give codes to the commonest combinations of levels in X, whose rows hold no copies."""
@@ -87,16 +104,26 @@ class DerivedCodes:
         )
 
     @property
+    def n_few_valued(self) -> int:
+        """How many of the first `value_columns` have a code for each value."""
+        return len(self.value_columns) - self.n_binned
+
+    @property
     def n_levels(self) -> tuple[int, ...]:
         """The highest code in each appended column."""
         return self.n_values + self.n_keys
 
     def append(self, xp: Any, X: Any) -> Any:
         """Return X with the codes after it, in NumPy, torch or ONNX."""
-        parts = [X]
         if self.value_columns:
             is_above = X[:, list(self.value_columns)].reshape(-1, len(self.edges), 1) > self.edges
-            parts.append(xp.asarray(xp.sum(is_above, axis=2, keepdims=False), dtype=X.dtype) + 1)
+            codes = xp.asarray(xp.sum(is_above, axis=2, keepdims=False), dtype=X.dtype) + 1
+            X = xp.concatenate([X, codes], 1)
+        return self.append_pairs(xp, X)
+
+    def append_pairs(self, xp: Any, X: Any) -> Any:
+        """Append the codes of the pairs to rows that have those of their values already."""
+        parts = [X]
         start = 0
         for pair, n_keys in zip(self.pairs, self.n_keys, strict=True):
             known_keys = self.keys[start : start + n_keys]
@@ -110,6 +137,7 @@ class DerivedCodes:
     def check(self) -> None:
         """Raise ValueError if stored fields disagree. A stray code would read other memory."""
         require(len(self.value_columns) == len(self.edges) == len(self.n_values), "a code is lost")
+        require(self.n_binned <= len(self.value_columns), "a code is lost")
         require(len(self.pairs) == len(self.n_keys), "a code is lost")
         require(len(self.keys) == sum(self.n_keys), "a code is lost")
         require(all(len(pair) == 3 for pair in self.pairs), "a code is lost")
@@ -125,6 +153,14 @@ def choose_pairs(first: int, n_levels: tuple[int, ...]) -> list[tuple[int, ...]]
         (first + i, first + j, min(n_levels[j], _MAX_SECOND_LEVELS))
         for i, j in combinations(paired, 2)
     ]
+
+
+def pair_of_cross(
+    cross: Cross, code_columns: dict[int, int], n_levels: dict[int, int]
+) -> tuple[int, ...]:
+    """``code_columns`` has the column of each number's codes, and ``n_levels`` is by column."""
+    first, second = sorted(code_columns.get(column, column) for column in cross)
+    return first, second, min(n_levels[second], _MAX_SECOND_LEVELS)
 
 
 def count_distinct_rows(codes: np.ndarray, copies: np.ndarray | None, size: int) -> np.ndarray:

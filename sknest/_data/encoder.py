@@ -13,6 +13,7 @@ from sknest._data.columns.categories import NO_REPEATS, Categories
 from sknest._data.columns.dates import Dates
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.numbers import Numbers
+from sknest._data.columns.text import Text
 from sknest._data.derived import DerivedCodes
 from sknest._data.parsing import Notation, check_notations, learn_notations
 from sknest._data.rounding import without_rounding
@@ -68,6 +69,17 @@ class Encoder:
         self.parse(context.table)
         groups = tuple(group.extended(context) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
+
+    def with_text(self, text: Text) -> Self:
+        """Read these columns as text too, in place of any that were read so before."""
+        positions = set(text.positions.tolist())
+        left_out = {
+            reason: others
+            for reason, columns in self.left_out.items()
+            if (others := [j for j in columns if j not in positions])
+        }
+        groups = *(group for group in self.groups if group is not self.text), text
+        return replace(self, groups=groups, left_out=left_out)
 
     def selected(self, selection: ColumnSelection) -> Self:
         """Keep some of the columns, knots and levels, and none of the derived codes."""
@@ -167,9 +179,20 @@ class Encoder:
         rows: Index = slice(None)
         if n_rows > n_reviewed:
             rows = np.random.default_rng(0).integers(n_rows, size=n_reviewed)
-        for group in self.in_use:
+        for group in self._reviewed_groups:
             group.review(table, rows)
             group.warn_of_far_values(table)
+
+    @cached_property
+    def _reviewed_groups(self) -> list[Columns]:
+        """New strings are no surprise in a column of text, so its levels are left out."""
+        if self.text is None:
+            return self.in_use
+        others = ColumnSelection(_positions(self.groups) - _positions([self.text]), set(), {}, {})
+        return [
+            group.selected(others) if isinstance(group, Categories) else group
+            for group in self.in_use
+        ]
 
     def warn_of_lost_columns(self, table: Table) -> None:
         """Warn of a column that had nothing to learn from at first, and varies in a later call."""
@@ -248,8 +271,8 @@ class Encoder:
         table_columns = self._join_vectors([group.sources for group in self.groups])
         if not len(table_columns):  # The column of zeros.
             table_columns = np.zeros(1, np.int64)
+        table_columns = np.append(table_columns, table_columns[list(self.derived.value_columns)])
         encoded_columns = [(j, j) for j in range(len(table_columns))]
-        encoded_columns += [(j, j) for j in self.derived.value_columns]
         encoded_columns += [(first, second) for first, second, _ in self.derived.pairs]
         return table_columns[np.array(encoded_columns)]
 
@@ -282,6 +305,25 @@ class Encoder:
             for group in self._categorical_groups
             for index, j in enumerate(group.positions.tolist())
         }
+
+    @property
+    def columns_of_levels(self) -> list[int]:
+        """The categorical columns, and those that were left out as their levels do not repeat."""
+        return sorted([*self.categories, *self.left_out.get(NO_REPEATS, ())])
+
+    @property
+    def text(self) -> Text | None:
+        return next((group for group in self.groups if isinstance(group, Text)), None)
+
+    def refuse_text(self, purpose: str, names: list[str]) -> None:
+        """Raise ValueError if a column is read as text, which takes more than arithmetic."""
+        if self.text is not None:
+            raise ValueError(
+                f"{purpose} cannot cut strings into pieces, but column "
+                f"{names[self.text.positions[0]]!r} is read as text. Serve this model with "
+                "sknest.save and sknest.load, which need no torch. Or fit with text_features=None, "
+                "which reads strings as categories."
+            )
 
     @property
     def spellings(self) -> dict[int, list[Level]]:
@@ -327,12 +369,13 @@ class Encoder:
 
     def check(self) -> None:
         """Raise ValueError if the fields, which were stored, disagree with each other."""
-        derived_from = list(self.derived.value_columns)
-        for first, second, _ in self.derived.pairs:
-            derived_from += [first, second]
-        require(max(derived_from, default=0) < self.own_width, "a code is derived from no column")
+        message = "a code is derived from no column"
+        require(max(self.derived.value_columns, default=0) < self.own_width, message)
+        n_pairable = self.width - len(self.derived.pairs)
+        require(all(max(pair[:2]) < n_pairable for pair in self.derived.pairs), message)
         dates = _positions(group for group in self.groups if isinstance(group, Dates))
-        numbers = _positions(self.groups) - dates - self.categories.keys()
+        text = _positions(group for group in self.groups if isinstance(group, Text))
+        numbers = _positions(self.groups) - dates - text - self.categories.keys()
         check_notations(self.notations, numbers, dates)
 
 

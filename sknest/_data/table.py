@@ -51,6 +51,8 @@ class Table:
         self.names: list[Any] | None = None
         self.matrix: Any = None  # The whole table, if it is one matrix of numbers.
         self.parsed: dict[int, np.ndarray] = {}  # The numbers that a notation has read.
+        # What a call that trains has made of each column of text. Its scores are cross-fitted.
+        self.encoded_text: dict[int, np.ndarray] = {}
         self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns parsed as dates.
         self._converted: dict[int, np.ndarray] = {}  # The numbers of columns without a notation.
         self._whole_blocks: dict[bytes, np.ndarray] = {}  # See `block`. The key is the columns.

@@ -22,6 +22,7 @@ from sknest._training.encoding import draw_seed
 from sknest._training.members.build import fixed_parameters
 from sknest._training.plan import RunOptions
 from sknest._training.resources.budget import Budget
+from sknest._training.text.learn import TextRows, with_text
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.progress import blocks
 
@@ -63,6 +64,10 @@ def distill_estimator(
     # A row counter is read like any number. If the teacher ignores it, pruning drops it.
     kinds = [record.kind for record in COLUMNS.values() if record.kind is not Counters]
     encoder = Encoder.learn(context, kinds)
+    training = TextRows(
+        table, rows, lambda: real_answers.reshape(len(rows), -1), weight=np.ones(len(rows))
+    )
+    encoder = with_text(encoder, training, params, has_scores=True)
     targets = answers.targets(real_answers)
     fixed = fixed_parameters([params], targets.loss)
     ensemble = Ensemble(encoder, targets, Problem(len(rows), False, 1.0, seed, fixed))

@@ -9,12 +9,12 @@ import numpy as np
 
 from sknest._data.encoder import Encoder
 from sknest._model.architecture import Architecture
-from sknest._model.folded import SplitMember
 from sknest._model.monotone import Directions
 from sknest._model.parts.base import Part, Weights
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
+from sknest._model.split_member import SplitMember
 from sknest._utils.shapes import count_weights
 
 ACTIVATION_LAYER_SIZES = (3,)

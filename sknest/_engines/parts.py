@@ -6,12 +6,14 @@ from sknest._model.parts.layers import Layers
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.terms import TermActivations
 from sknest._model.parts.trend import Trend
 
 # In the order in which both engines apply them.
 _KNOWN_PARTS = (
     FeatureActivations,
     PrunedFeatureActivations,
+    TermActivations,
     Embeddings,
     LevelStatistics,
     Gains,

@@ -223,6 +223,8 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     @property
     def module_(self) -> torch.nn.Module:
         """One torch module for the whole model, from raw numbers to its predictions."""
+        check_is_fitted(self)
+        self._store.committed.ensemble.encoder.refuse_text("module_", self._column_names())
         members = [net.module_ for net in self.nets_]
         from sknest._model.whole_model import WholeModel
 

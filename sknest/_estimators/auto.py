@@ -31,9 +31,9 @@ class _EffortLevel(NamedTuple):
 
 _EFFORTS = {
     "plain": _EffortLevel(1, 8, 8, 4),
-    "fast": _EffortLevel(3, 2, 2, 1),
-    "normal": _EffortLevel(5, 6, 5, 3),
-    "thorough": _EffortLevel(10, 12, 10, 5),
+    "fast": _EffortLevel(3, 3, 2, 1),
+    "normal": _EffortLevel(6, 6, 5, 4),
+    "thorough": _EffortLevel(12, 12, 10, 8),
 }
 EFFORTS = tuple(_EFFORTS)
 
@@ -43,6 +43,7 @@ _MAX_COLUMNS_FOR_A_MIXTURE = 5000  # Beyond this, the first layer is all the cos
 # down its vector.
 _MAX_STEPS_PER_LEVEL = 256
 _MAX_HELD_OUT_ROWS = 20_000
+_MIN_EPOCHS = 4
 
 
 def is_auto(value: Any) -> bool:
@@ -175,6 +176,7 @@ def _resolve(user_params: Params, ensemble: Ensemble, one_pass: bool, recipe_nam
     params |= user_params
     params |= forced
 
+    params.setdefault("text_features", "auto")  # The encoder has resolved it.
     params["recipe"] = recipe_name
     params["forced"] = list(forced)
     params["dropout"] = float(params["dropout"])
@@ -182,6 +184,8 @@ def _resolve(user_params: Params, ensemble: Ensemble, one_pass: bool, recipe_nam
         params[name] = shapes.layer_sizes(name, params[name])
     if params["height"] == 1:
         params["feature_channels"] = 0
+    if not params["feature_channels"]:
+        params["n_terms"] = 0
     if "solver" not in params:
         widest_layer = max(params["hidden_layer_sizes"], default=0)
         suits = make_solver(recipe.solver).suits(widest_layer, params["batch_size"])
@@ -212,6 +216,7 @@ def _network_rules(user_params: Params, ensemble: Ensemble, recipe: Recipe) -> P
         "activation_init": "relu" if user_params["monotonic_cst"] else recipe.activation_init,
         "feature_channels": int(np.clip(1000 // n_features, 1, recipe.channels)),
         "feature_knots": n_knots,
+        "n_terms": recipe.terms,
         "value_embeddings": recipe.value_embeddings,
         "target_statistics": recipe.target_statistics and ensemble.targets.n_targets <= MAX_MEANS,
     }
@@ -252,14 +257,13 @@ def _training_rules(
     width_factor = np.clip(ensemble.encoder.own_width / 200, 1, 9)
 
     is_lenient = (
-        n_rows >= 1500
-        and not recipe.is_plain
+        not recipe.is_plain
         and "early_stopping" not in user_params
         and ensemble.targets.loss.has_natural_zero
     )
     return {
         "batch_size": batch_size,
-        "max_iter": int(n_epochs * recipe.epochs),
+        "max_iter": max(int(n_epochs * recipe.epochs), _MIN_EPOCHS),
         "learning_rate_init": rate,
         "activation_lr_factor": recipe.activation_rate,
         "weight_decay": decay,

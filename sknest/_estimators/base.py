@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import Tags, check_consistent_length
 
 from sknest._data.blocks import RowBlocks, needs_streaming
-from sknest._data.columns.categories import read_categorical_features
 from sknest._data.constraints import read_monotonic_cst
+from sknest._data.listed_columns import read_listed_columns
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
 from sknest._data.untransformed import advising_transform_input, check_transformed_alike
 from sknest._estimators import auto
@@ -281,12 +281,11 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         """Return all parameters, with columns given by position and not by these names."""
         n_columns = self.n_features_in_
         names = names or self._feature_names()
-        return self._all_params() | {
-            "categorical_features": read_categorical_features(
-                self.categorical_features, n_columns, names
-            ),
-            "monotonic_cst": read_monotonic_cst(self.monotonic_cst, n_columns, names),
-        }
+        listed = read_listed_columns(
+            self.categorical_features, self.text_features, n_columns, names
+        )
+        directions = read_monotonic_cst(self.monotonic_cst, n_columns, names)
+        return self._all_params() | listed | {"monotonic_cst": directions}
 
     def _run_options(self, store: MemberStore) -> RunOptions:
         # A model that `to` has moved stays there, until the parameter is changed.

@@ -21,6 +21,7 @@ _INHERITED = (
     "height",
     "effort",
     "categorical_features",
+    "text_features",
     "monotonic_cst",
     "scaling",
     "loss",

@@ -89,6 +89,11 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         Strings and category dtypes are categorical. Positions, names or a mask add more columns,
         such as integer codes. None makes every column numeric. Numbers and dates as text are
         read as such, unless their column is listed.
+    text_features : "auto", array-like or None, default="auto"
+        The columns whose strings are read through their words and runs of characters, so that a
+        new string is placed by its likeness to known ones. "auto" takes those that hold varied
+        words which help to predict y. Positions, names or a mask choose them instead, and None
+        takes none. Only the first 10,000 characters of a cell are read. See :doc:`/text`.
     monotonic_cst : array-like of shape (n_features,) or dict, default=None
         1 for a column with which the prediction may never fall, -1 for one with which it may never
         rise, and 0 for a free one. A dict gives only the constrained columns of a data frame, by

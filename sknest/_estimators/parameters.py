@@ -85,6 +85,7 @@ class Parameters:
     n_estimators: int | str = parameter("auto", AUTO | rules.integer(1, 1000))
     warm_start: bool = parameter(False, BOOLEAN)
     categorical_features: Any = parameter("from_dtype", one_of("from_dtype") | ARRAY_LIKE | NONE)
+    text_features: Any = parameter("auto", AUTO | ARRAY_LIKE | NONE)
     monotonic_cst: Any = parameter(None, instance(dict, "a dict") | ARRAY_LIKE | NONE)
     scaling: str | None = parameter("robust", one_of("robust", "standard") | NONE)
     device: "str | torch.device" = parameter("auto", rules.DEVICE)

@@ -1,7 +1,7 @@
 """The ways in which members differ. No one recipe suits all tables, so a model mixes several."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Recipe(NamedTuple):
@@ -17,6 +17,7 @@ class Recipe(NamedTuple):
     sparsity: float = 0.0  # input_sparsity, before the rule scales it.
     value_embeddings: bool = False
     target_statistics: bool = False
+    terms: int = 0  # Sums, differences, products and ratios of two columns.
 
     # These multiply what the rules in `auto` give.
     width: float = 1
@@ -30,110 +31,89 @@ class Recipe(NamedTuple):
         return self == Recipe()
 
 
-_muon = partial(Recipe, "muon", knots=33, activation_init="relu", activation_rate=1.5, batch=2)
-_muon_paper = partial(_muon, activation_init="paper", activation_rate=0.5)
+_adam = partial(Recipe, "adamw", target_statistics=True)
+_muon = partial(
+    Recipe,
+    "muon",
+    knots=33,
+    activation_init="zigzag",
+    activation_rate=1.5,
+    target_statistics=True,
+    batch=2,
+)
+_RELU: dict[str, Any] = {"activation_init": "relu", "activation_rate": 1.5}
+_PAPER: dict[str, Any] = {"activation_init": "paper", "activation_rate": 0.5}
 
 # An effort with n recipes takes the first n.
 CLASSIFICATION = {
-    "sharp": _muon(
-        knots=65,
-        activation_init="zigzag",
-        dropout=0.1,
-        value_embeddings=True,
-        target_statistics=True,
-        rate=2,
+    "brief": _muon(
+        channels=8, dropout=0.3, value_embeddings=True, terms=24, width=1.5, epochs=0.15, rate=3
     ),
-    "deep": Recipe(
-        depth=3,
-        channels=8,
-        knots=49,
-        activation_init="relu",
-        dropout=0.1,
-        sparsity=0.03,
-        target_statistics=True,
-        epochs=0.5,
-        decay=2,
+    "light": _muon(
+        channels=2, dropout=0.1, sparsity=0.03, value_embeddings=True, target_statistics=False,
+        terms=24, epochs=0.3, rate=2, decay=0.5,
     ),
-    "shallow": _muon_paper(
-        depth=1, dropout=0.35, value_embeddings=True, width=1.5, epochs=0.5, rate=0.5, decay=0.5
+    "shallow": _muon(
+        depth=1, **_PAPER, dropout=0.35, value_embeddings=True, target_statistics=False, width=1.5,
+        epochs=0.5, rate=0.5, decay=0.5,
     ),
-    "smooth": _muon_paper(dropout=0.1, value_embeddings=True, target_statistics=True, decay=3),
+    "fine": _muon(knots=65, dropout=0.1, terms=24, epochs=0.5, batch=4, decay=3),
+    "gentle": _adam(**_RELU, dropout=0.2, sparsity=0.03, terms=24, epochs=0.5, rate=0.5, decay=2),
     "sparse": _muon(
-        channels=2, knots=17, dropout=0.1, sparsity=0.15, target_statistics=True, decay=2
+        channels=2, knots=17, dropout=0.1, sparsity=0.12, value_embeddings=True,
+        target_statistics=False, terms=16, epochs=0.5, rate=3,
     ),
-    "steady": _muon(dropout=0.2, value_embeddings=True, target_statistics=True, decay=2),
-    "wide": _muon(knots=17, dropout=0.25, target_statistics=True, width=2, batch=4, decay=3),
-    "coarse": _muon(
-        depth=3,
-        knots=9,
-        activation_init="zigzag",
-        dropout=0.2,
-        value_embeddings=True,
-        target_statistics=True,
-        rate=2,
-        decay=2,
+    "arithmetic": _muon(
+        dropout=0.3, sparsity=0.12, value_embeddings=True, terms=40, epochs=0.3, rate=3, decay=3
+    ),
+    "deep": _adam(
+        depth=3, channels=8, knots=49, activation_init="relu", dropout=0.1, sparsity=0.03,
+        epochs=0.5, decay=2,
     ),
     "long": _muon(
-        channels=8,
-        dropout=0.3,
-        sparsity=0.03,
-        target_statistics=True,
-        width=1.5,
-        epochs=2,
-        rate=2,
-        decay=2,
+        channels=2, dropout=0.2, sparsity=0.03, value_embeddings=True, terms=24, rate=2, decay=2
     ),
-    "plain": Recipe(),
-}
+    "smooth": _muon(**_PAPER, dropout=0.1, value_embeddings=True, decay=3),
+    "steady": _muon(channels=2, dropout=0.2, sparsity=0.03, epochs=0.2, decay=3),
+    "wide": _muon(
+        channels=2, knots=17, dropout=0.45, sparsity=0.03, value_embeddings=True, terms=24,
+        width=1.5, epochs=0.5, batch=4, rate=3, decay=0.5,
+    ),
+}  # fmt: skip
 REGRESSION = {
-    "shallow": _muon_paper(
-        depth=1,
-        knots=129,
-        dropout=0.2,
-        sparsity=0.03,
-        value_embeddings=True,
-        target_statistics=True,
-        batch=4,
-        rate=4,
+    "arithmetic": _muon(
+        knots=129, dropout=0.2, sparsity=0.12, terms=40, batch=4, rate=4, decay=0.5
+    ),
+    "brief": _adam(
+        knots=65, dropout=0.1, sparsity=0.03, value_embeddings=True, target_statistics=False,
+        terms=16, epochs=0.5, rate=3, decay=2,
+    ),
+    "steady": _muon(**_RELU, dropout=0.1, rate=2),
+    "sparse": _adam(
+        knots=129, **_RELU, sparsity=0.12, value_embeddings=True, width=0.5, batch=2, rate=4,
+        decay=0.5,
+    ),
+    "gentle": _adam(
+        knots=129, **_RELU, dropout=0.2, sparsity=0.03, value_embeddings=True, terms=16, decay=0.5
+    ),
+    "long": _muon(
+        knots=129, **_PAPER, dropout=0.2, sparsity=0.03, target_statistics=False, width=1.5,
+        epochs=2, batch=4, rate=2,
     ),
     "narrow": _muon(
-        channels=8, knots=65, activation_init="zigzag", sparsity=0.03, width=0.5, rate=2, decay=2
+        channels=8, knots=65, sparsity=0.03, target_statistics=False, width=0.5, rate=2, decay=2
     ),
     "plain": Recipe(),
-    "steady": _muon(dropout=0.1, target_statistics=True, rate=2),
-    "sparse": _muon(knots=17, sparsity=0.12, target_statistics=True, rate=2, decay=2),
-    "gentle": _muon_paper(value_embeddings=True, epochs=1.5, rate=0.4),
-    "wide": _muon(
-        depth=1, dropout=0.2, target_statistics=True, width=3, epochs=2, batch=4, decay=2
-    ),
     "fine": _muon(
-        knots=97,
-        activation_init="zigzag",
-        dropout=0.1,
-        target_statistics=True,
-        width=1.5,
-        epochs=2,
-        batch=4,
-        rate=2,
-        decay=2,
+        channels=2, knots=129, **_RELU, dropout=0.2, sparsity=0.03, value_embeddings=True, terms=16,
+        epochs=2, rate=3, decay=0.5,
     ),
-    "deep": _muon(
-        depth=3,
-        knots=17,
-        activation_init="zigzag",
-        target_statistics=True,
-        epochs=2,
-        batch=4,
-        rate=2,
-        decay=2,
+    "light": _muon(
+        channels=2, knots=129, value_embeddings=True, width=0.5, epochs=0.5, rate=4, decay=0.5
     ),
-    "long": Recipe(
-        knots=33,
-        activation_init="relu",
-        activation_rate=1.5,
-        dropout=0.2,
-        width=2,
-        epochs=2,
-        batch=2,
+    "shallow": _muon(
+        depth=1, channels=2, knots=17, **_RELU, dropout=0.2, sparsity=0.03, value_embeddings=True,
+        target_statistics=False, terms=16, epochs=0.5, rate=2, decay=2,
     ),
-}
+    "coarse": _muon(channels=2, knots=9, **_RELU, sparsity=0.12, terms=16, rate=2),
+}  # fmt: skip

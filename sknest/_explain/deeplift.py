@@ -15,8 +15,9 @@ import numpy as np
 from scipy import sparse
 
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Affine, Inputs, SplitMember
+from sknest._model.folded import Affine, Inputs
 from sknest._model.losses import Softmax
+from sknest._model.split_member import SplitMember
 
 _MIN_DIFFERENCE = 1e-10  # The secant between closer inputs is all rounding.
 

@@ -18,7 +18,8 @@ from sknest._explain.shapley import MAX_EXACT_COLUMNS, Paths
 from sknest._model.architecture import CHUNK_CELLS
 from sknest._model.compiled import choice
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Affine, Inputs, SplitMember, cells_per_row
+from sknest._model.folded import Affine, Inputs, cells_per_row
+from sknest._model.split_member import SplitMember
 
 if TYPE_CHECKING:
     from sknest._explain.compiled_member import CompiledPathMember

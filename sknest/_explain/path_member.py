@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sknest._explain.path_steps import PathSteps
-from sknest._model.folded import Inputs, SplitMember, cells_per_row
+from sknest._model.folded import Inputs, cells_per_row
+from sknest._model.split_member import SplitMember
 
 _BLOCK_CELLS = 2**18  # In the widest array of the steps that go through the layers together.
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,8 +64,3 @@ def encode_groups(
                 raise TypeError("it reads the cells in its own way")
             encoded.append(group.apply(xp, cells))
     return encoded
-
-
-def append_pairs(xp: Any, encoder: Encoder, X: Any) -> Any:
-    """Append the codes of pairs of levels to rows that have those of their values already."""
-    return replace(encoder.derived, value_columns=(), n_values=()).append(xp, X)

@@ -109,9 +109,13 @@ class Perturber:
         return PerturbedOutputs(flat.outputs.reshape(shape), flat.log_scales.reshape(shape))
 
     def encoded_columns(self, column: int) -> np.ndarray:
-        """Return where a column of the table lies in the encoded row, without derived codes."""
+        """Return where a column of the table lies in the encoded row, without derived codes.
+
+        Of a column of text, only the code counts. Its other numbers are as good for a new string.
+        """
         encoder = self.ensemble.encoder
-        return np.flatnonzero(encoder.sources[: encoder.own_width, 0] == column)
+        encoded = np.flatnonzero(encoder.sources[: encoder.own_width, 0] == column)
+        return encoded[-1:] if column in encoder.categories else encoded
 
     @cached_property
     def _unknown_row(self) -> np.ndarray:
@@ -120,7 +124,8 @@ class Perturber:
         encoded = []
         for group in encoder.in_use:
             unknown = np.nan if isinstance(group, Numbers) else 0.0
-            encoded.append(group.apply(np, np.full((1, len(group.positions)), unknown)))
+            n_read = group.width if group is encoder.text else len(group.positions)
+            encoded.append(group.apply(np, np.full((1, n_read), unknown)))
         return encoder.join(np, encoded)[0]
 
     @cached_property

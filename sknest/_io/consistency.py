@@ -39,13 +39,16 @@ def check_model(model: TrainedModel, n_features: int) -> None:
 
 def _check_columns(ensemble: Ensemble, n_features: int) -> None:
     encoder = ensemble.encoder
-    used = [position for group in encoder.groups for position in group.positions.tolist()]
+    others = [group for group in encoder.groups if group is not encoder.text]
+    used = [position for group in others for position in group.positions.tolist()]
+    if encoder.text is not None:  # A column of text may have levels too.
+        used += sorted(set(encoder.text.positions.tolist()) - encoder.categories.keys())
     require(len(set(used)) == len(used), "a column is of two kinds")
     require(max(used, default=0) < n_features, f"a column is not among the {n_features} of X")
 
     categorical_features = ensemble.problem.fixed.get("categorical_features")
     if categorical_features is None:
-        agrees = not encoder.categories
+        agrees = not encoder.categories and encoder.text is None
     elif isinstance(categorical_features, list):
         agrees = set(categorical_features).intersection(used) <= encoder.categories.keys()
     else:

@@ -146,6 +146,7 @@ _DERIVED = Record(
     value_columns=Many(rules.integer(0)),
     n_values=Many(COUNT),
     edges=MATRIX,
+    n_binned=rules.integer(0),
     pairs=Many(Many(rules.integer(0))),
     n_keys=Many(COUNT),
     keys=VECTOR,

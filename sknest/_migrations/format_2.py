@@ -24,6 +24,8 @@ def _upgrade_approximator(old: State) -> State:
 def _upgrade_trained_model(old: State) -> State:
     fitted = dict(old)
     fitted["encoder"] = _upgrade_encoder(old["encoder"])
+    fixed = old["problem"]["fixed"] | {"text_features": None}  # No column was read as text.
+    fitted["problem"] = old["problem"] | {"fixed": fixed}
     fitted["members"] = [_upgrade_member(member) for member in old["members"]]
     fitted["results"] = _upgrade_findings(fitted.pop("findings"))
     return fitted
@@ -40,7 +42,8 @@ def _upgrade_encoder(encoder: State) -> State:
         if group["kind"] == "dates":
             notations += [date | {"position": j} for j in group["positions"].tolist()]
     columns = [_upgrade_columns(group) for group in encoder["columns"]]
-    return encoder | {"columns": columns, "notations": notations}
+    derived = encoder["derived"] | {"n_binned": 0}  # No number was cut into bins.
+    return encoder | {"columns": columns, "notations": notations, "derived": derived}
 
 
 def _upgrade_columns(old: State) -> State:

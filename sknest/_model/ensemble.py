@@ -16,6 +16,7 @@ from sknest._model.architecture import CHUNK_CELLS, Architecture
 from sknest._model.compiled import choice
 from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
+from sknest._model.split_member import SplitMember
 from sknest._model.targets import Targets
 
 if TYPE_CHECKING:
@@ -107,11 +108,11 @@ class Ensemble:
         return vote.combine(member.vote for member in self.members)
 
     @cached_property
-    def split_members(self) -> list[tuple[folded.SplitMember, float]]:
+    def split_members(self) -> list[tuple[SplitMember, float]]:
         """Each member, split at its first layer, with its factor. Empty if one cannot be split."""
         pairs = []
         for member, factor in zip(self.members, self.factors, strict=True):
-            split = folded.SplitMember.of(member.steps, self.encoder.n_numbers)
+            split = SplitMember.of(member.steps, self.encoder.n_numbers)
             if split is None:
                 return []
             pairs.append((split, factor))

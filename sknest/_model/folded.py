@@ -42,13 +42,15 @@ class Ramps(NamedTuple):
         return np.arange(len(self.weight)).repeat(self.weight.shape[1])
 
     def __call__(self, h: Any, x: Inputs) -> Any:
+        return x.xp.concatenate([h, self.channels(x)], 0)
+
+    def channels(self, x: Inputs) -> Any:
         n_features, n_channels, _ = self.weight.shape
         if self.key not in x.shared:
             lines = x.columns[:n_features].reshape(n_features, 1, -1) * self.slopes
             lines += self.intercepts
             x.shared[self.key] = lines.clip(-0.5, 0.5)
-        channels = (self.weight @ x.shared[self.key]).reshape(n_features * n_channels, -1)
-        return x.xp.concatenate([h, channels], 0)
+        return (self.weight @ x.shared[self.key]).reshape(n_features * n_channels, -1)
 
     def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
         if self.key not in x.shared:
@@ -157,7 +159,8 @@ class Hinges(NamedTuple):
 
     def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
         if len(self.knots) > 1:
-            return self(h, x).ravel()
+            hinges = np.maximum(h[:, None], self.knots[..., 0])
+            return np.vecdot(self.gains[:, 0], hinges) + self.offset[:, 0]
         return self.gains[0, 0].dot(np.maximum(h, self.knots[0])) + self.offset[0, 0]
 
 
@@ -181,7 +184,28 @@ class EvenKnots(NamedTuple):
         return x.xp.take(self.heights, index) + past_knot * x.xp.take(self.rises, index)
 
 
-ROW_STEPS = (Ramps, Lookup, Affine, Skip, ReLU, Hinges)
+class Terms(NamedTuple):
+    """Appends a piecewise linear function of each term, which is a weighted sum of operands."""
+
+    operands: Ramps
+    coefficients: np.ndarray  # (n_terms, n_operands)
+    activations: Hinges
+    key: bytes  # The same in members that have the same operands.
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        if self.key not in x.shared:
+            x.shared[self.key] = self.operands.channels(x)
+        terms = self.coefficients @ x.shared[self.key]
+        return x.xp.concatenate([h, self.activations(terms, x)], 0)
+
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        if self.key not in x.shared:
+            x.shared[self.key] = self.operands.of_row(h[:0], x)
+        terms = self.coefficients.dot(x.shared[self.key])
+        return np.concatenate((h, self.activations.of_row(terms, x)))
+
+
+ROW_STEPS = (Ramps, Lookup, Terms, Affine, Skip, ReLU, Hinges)
 """The types that have ``of_row``."""
 
 
@@ -206,40 +230,6 @@ def cells_per_row(steps: Iterable[Step]) -> int:
             sizes.append(step.width * step.knots.shape[1])
         elif isinstance(step, Ramps):
             sizes.append(step.slopes.size)
+        elif isinstance(step, Terms):
+            sizes.append(cells_per_row([step.operands, step.activations]))
     return max(sizes)
-
-
-class SplitMember(NamedTuple):
-    """A member split at its first layer, whose inputs each come from one encoded column."""
-
-    input_steps: list[Ramps | Lookup]  # The steps that append inputs to the encoded numbers.
-    sources: np.ndarray  # The encoded column of each input.
-    layers: list[Any]  # Affine maps and activations, alternately.
-    skip: np.ndarray  # The linear map from the encoded numbers to the outputs.
-
-    @classmethod
-    def of(cls, steps: list[Step], n_numbers: int) -> Self | None:
-        """Return None for steps that are not those of the built-in parts."""
-        input_steps = []
-        layers: list[Any] = []
-        skips = []
-        for step in steps:
-            if isinstance(step, Ramps | Lookup):
-                input_steps.append(step)
-            elif isinstance(step, Affine | ReLU | Hinges | EvenKnots):
-                layers.append(step)
-            elif isinstance(step, Skip):
-                skips.append(step.weight)
-            else:
-                return None
-        sources = np.concatenate([np.arange(n_numbers), *(step.sources for step in input_steps)])
-        n_outputs = len(layers[-1].bias)
-        return cls(input_steps, sources, layers, sum(skips, np.zeros((n_outputs, n_numbers))))
-
-    def inputs(self, x: Inputs) -> np.ndarray:
-        """Return what the first layer reads, as (n_inputs, n_rows)."""
-        n_numbers = self.skip.shape[1]
-        h = x.columns[:n_numbers]
-        for step in self.input_steps:
-            h = step(h, x)
-        return h

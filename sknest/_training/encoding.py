@@ -22,6 +22,7 @@ from sknest._rows.folds import Fold
 from sknest._solvers.base import Params
 from sknest._training.members.store import MemberStore
 from sknest._training.plan import Plan
+from sknest._training.text.learn import TextRows, with_text
 
 _MAX_SUBSAMPLE_ROWS = 20_000
 _MAX_SUBSAMPLE_CELLS = 2**22
@@ -82,6 +83,14 @@ def learn_encoding(
     subsample = Subsample(encoder, distinct)
     if isinstance(targets, Values):
         targets = targets.with_widened_spread(subsample.y, subsample.weight, lambda: subsample.X)
+
+    # A stream may bring its rows many times over, and their scores could not be kept cross-fitted.
+    training = TextRows.of(sample, targets, copies)
+    encoder = with_text(encoder, training, params, has_scores=not streamed)
+    if encoder is not subsample.encoder:
+        subsample = Subsample(encoder, distinct)
+
+    if isinstance(targets, Values):
         has_feature_activations = params["height"] > 1 and params["feature_channels"]
         if has_feature_activations and has_trends:
             subsample = _keep_straight_columns_linear(subsample, targets)

@@ -15,6 +15,7 @@ from sknest._training.crossfit import with_statistics
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.epochs.scoring import ValidationScorer
+from sknest._training.interactions.terms import choose_terms
 from sknest._training.members.net import Net
 from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
@@ -78,6 +79,7 @@ def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
         members = []
         for index, fold in enumerate(_join_folds(fold_arguments)):
             net = spec.nets[index]
+            choose_terms(net, train=fold[0])
             train, valid = with_statistics(net, *fold)
             members.append(MemberProgress(net, engines[index], train, valid, spec.scorers[index]))
 

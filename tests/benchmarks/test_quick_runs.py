@@ -25,6 +25,8 @@ COMMANDS = {
     "streaming": ["| Dask array"],
     "tabular --ablation --tuned": ["| one member", "| fixed ReLU, tuned"],
     "teachers": ["| housing", "| Geometric mean"],
+    "text": ["| titanic", "| Over CatBoost", "| Over tf-idf"],
+    "splits": ["| computers", "| Geometric mean"],
     "theorem": ["| compact", "| slope / theory", "construction.png"],
     "untidy": ["| Three copies"],
 }

@@ -127,7 +127,8 @@ def test_useless_columns_are_dropped_and_never_read_again():
 
 def test_a_column_that_does_nothing_is_dropped_though_there_is_room():
     X, y = curves(2000, n_columns=6)
-    assert used_columns(regressor(5000, max_iter=100).fit(X, y)) == ["x0", "x1"]
+    # A mixture's terms lean a little on any column, and then there is something to imitate.
+    assert used_columns(regressor(5000, effort="plain", max_iter=100).fit(X, y)) == ["x0", "x1"]
 
 
 def test_knots_go_to_the_column_that_bends():

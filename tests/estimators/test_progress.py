@@ -120,9 +120,9 @@ def test_every_auto_shows_what_it_became(kind):
     model = kind(max_iter=1, random_state=0)
     automatic = {name for name, value in kind().get_params().items() if value == "auto"}
     model.fit(X, y > 0)
-    assert len(model.estimator_params_) == model.n_estimators_ == 30
+    assert len(model.estimator_params_) == model.n_estimators_ == 36
     for chosen in model.estimator_params_:
-        assert automatic - set(chosen) == {"n_estimators", "device", "engine"}
+        assert automatic - set(chosen) == {"n_estimators", "device", "engine", "text_features"}
         assert "auto" not in chosen.values()
 
 

@@ -47,12 +47,12 @@ class KeepHeld(Callback):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("count", [1, 2, 5, 11])
+@pytest.mark.parametrize("count", [1, 2, 5, 13])
 def test_the_count_of_members_is_the_one_asked_for(kind, count):
     model = fitted(kind, n_estimators=count, max_iter=1)
     assert len(model.nets_) == len(model.estimator_weights_) == count
     assert model.estimator_weights_.sum() == pytest.approx(1)
-    assert len(set(recipes_of(model))) == min((count + 1) // 2, 5)
+    assert len(set(recipes_of(model))) == min((count + 1) // 2, 6)
 
 
 def test_the_presets_differ_in_size_and_take_overrides():

@@ -32,9 +32,9 @@ class ColumnContext(NamedTuple):
 
     @property
     def listed(self) -> list[int]:
-        """The columns that ``categorical_features`` names."""
-        categorical_features = self.params["categorical_features"]
-        return categorical_features if isinstance(categorical_features, list) else []
+        """The columns that ``categorical_features`` or ``text_features`` names. All get levels."""
+        choices = self.params["categorical_features"], self.params["text_features"]
+        return sorted(j for choice in choices if isinstance(choice, list) for j in choice)
 
     @property
     def constrained(self) -> set[int]:

@@ -1,6 +1,5 @@
 """Categorical columns: which they are, and the codes of their levels."""
 
-import numbers
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -61,8 +60,8 @@ class Categories(Columns):
             return []
         if table.is_sparse and context.listed:
             raise ValueError(
-                f"A sparse X cannot have categorical_features; got {context.listed!r}. Make X "
-                "dense, or one-hot encode those columns."
+                "A sparse X cannot have categorical_features or text_features; got "
+                f"{context.listed!r}. Make X dense, or one-hot encode those columns."
             )
         explicit = {*context.listed, *table.declared}
         claimed = [j for j in free if j in explicit or table.holds_text(j)]
@@ -252,38 +251,6 @@ class Categories(Columns):
             require(len(entries) == len(self.positions), "a categorical column has no levels")
         for levels in self.levels:
             require(len(set(levels)) == len(levels), "a level occurs twice")
-
-
-def read_categorical_features(
-    categorical_features: Any, n_columns: int, names: list[Any] | None
-) -> str | list[int] | None:
-    """Turn the positions, names or mask in ``categorical_features`` into sorted positions."""
-    if categorical_features is None or isinstance(categorical_features, str):
-        return categorical_features
-    positions = _listed_positions(list(categorical_features), n_columns, names or [])
-    return sorted(positions) if positions else "from_dtype"
-
-
-def _listed_positions(items: list[Any], n_columns: int, names: list[Any]) -> set[int]:
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
-        if len(items) != n_columns:
-            raise ValueError(
-                f"A mask in categorical_features needs {n_columns} entries, one for each column "
-                f"of X; got {len(items)}."
-            )
-        return set(np.flatnonzero(items).tolist())
-    positions = set()
-    for item in items:
-        if isinstance(item, numbers.Integral) and 0 <= int(item) < n_columns:
-            positions.add(int(item))
-        elif isinstance(item, str) and item in names:
-            positions.add(names.index(item))
-        else:
-            raise ValueError(
-                f"categorical_features lists {item!r}, which is not a column of X. Give a position "
-                f"from 0 to {n_columns - 1}, or the name of a column of a data frame."
-            )
-    return positions
 
 
 def _learn_column(context: ColumnContext, j: int) -> _LearnedColumn:

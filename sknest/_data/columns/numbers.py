@@ -105,9 +105,7 @@ class Numbers(Columns):
         quantiles = self.quantiles.copy()
         linear_range = self.linear_range.copy()
         for i in indices.tolist():
-            # Undo the compression of `_scale`.
-            inner = quantiles[i].clip(-linear_range[i], linear_range[i])
-            quantiles[i] = inner + np.sign(inner) * np.expm1(np.abs(quantiles[i] - inner))
+            quantiles[i] = self.uncompress(quantiles[i], i)
             low, high = quantiles[i, [0, -1]]
             linear_range[i] = max(linear_range[i], _half_a_span_beyond(low, high))
         return replace(self, quantiles=quantiles, linear_range=linear_range)
@@ -201,6 +199,13 @@ class Numbers(Columns):
         if not len(self.linear_range):
             return z
         return compress(xp, z, z.clip(-self.linear_range[columns], self.linear_range[columns]))
+
+    def uncompress(self, scaled: np.ndarray, index: int) -> np.ndarray:
+        """Undo the logarithm of `scale` for one column. The result is linear in its values."""
+        if not len(self.linear_range):
+            return scaled
+        inner = scaled.clip(-self.linear_range[index], self.linear_range[index])
+        return inner + np.sign(inner) * np.expm1(np.abs(scaled - inner))
 
     @cached_property
     def keeps_zeros(self) -> bool:

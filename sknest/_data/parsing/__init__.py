@@ -49,10 +49,7 @@ def _infer(context: ColumnContext, j: int, may_be_levels: bool) -> Notation | No
     column = CellCounts.of(context, j, may_be_levels)
     if not column.counts:
         return None
-    notation = dates.infer(column) or times.infer(column) or numbers.infer(column)
-    if notation is None:
-        unparsed.check_free_text(column)
-    return notation
+    return dates.infer(column) or times.infer(column) or numbers.infer(column)
 
 
 def check_notations(notations: Sequence[Notation], numeric: set[int], dated: set[int]) -> None:

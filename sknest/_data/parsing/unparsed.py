@@ -1,9 +1,7 @@
-"""Recognise what no notation can read: a file that was split wrongly, and free text."""
+"""Recognise a file that was split wrongly, which no notation can read."""
 
 import re
 
-from sknest._data.columns.base import MIN_TO_JUDGE
-from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.table import Table
 from sknest._utils.warn import warn
 
@@ -22,16 +20,4 @@ def check_header(table: Table) -> None:
         warn(
             f"X has columns such as {names[0]!r:.60} and {names[unnamed[0]]!r}, so its header "
             "seems to lie among its rows. Give read_csv the lines above the header as skiprows."
-        )
-
-
-def check_free_text(column: CellCounts) -> None:
-    """Raise if a column has many distinct texts, of several words each."""
-    texts = column.texts
-    n_words = sum(len(text.split()) for text in texts)
-    least_words = 6 if column.repeats else 3  # Texts that repeat may be the long names of levels.
-    if len(texts) > MIN_TO_JUDGE and n_words >= least_words * len(texts):
-        raise UnreadableError(
-            f"holds free text, such as {texts[0][:60]!r}, whose words this model does not read. "
-            "Encode it first, as skrub's StringEncoder does, or drop it"
         )

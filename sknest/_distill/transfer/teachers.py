@@ -60,6 +60,7 @@ class EnsembleTeacher:
         X = self.encoder.encode(table, slice(None), "float64")
 
         is_categorical = np.isin(self.encoder.sources[:, 0], list(self.encoder.categories))
+        is_categorical[: self.encoder.n_numbers] = False  # A column of text has numbers too.
         if is_categorical.any() and not rows.are_typical:
             changed = np.flatnonzero(rng.random(len(X)) < _UNKNOWN_SHARE)
             X[changed, rng.choice(np.flatnonzero(is_categorical), len(changed))] = 0

@@ -20,6 +20,7 @@ from sknest._kernels.tape import Batch, Tape
 from sknest._model import losses
 from sknest._model.parts.inputs import Gains
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.terms import term_values
 from sknest._rows.batches import Batches
 from sknest._rows.encoded_data import EncodedData
 
@@ -86,7 +87,8 @@ class CompiledEngine(EagerEngine):
             self.layout, self.params, net.optimizer_, self.step_counts, len(batches)
         )
         self._predictions: dict[Batches, _PredictionTape] = {}
-        self.source = BatchSource(data.X, len(batches.order))
+        self._training_data = data
+        self.source = BatchSource(data.X, len(batches.order), self._term_values(data))
         self.steps_per_call = self._count_steps_per_call(data)
         self.dropout = self._allocate_dropout()
 
@@ -96,6 +98,12 @@ class CompiledEngine(EagerEngine):
         self._write_loss(data)
         self.passes.backward(self.tape, self.source, self.dropout)
         self.optimizer_step.write_step(self.tape)
+
+    def _term_values(self, data: EncodedData) -> np.ndarray | None:
+        """The terms do not change in training, so they are computed once for all rows."""
+        if self.layout.term_ramps is None:
+            return None
+        return term_values(self.net.module_.terms, data.X)
 
     def _can_update_by_column(self) -> bool:
         """Tell whether the first layer can read and update only the columns that a batch has."""
@@ -211,11 +219,13 @@ class CompiledEngine(EagerEngine):
         return outputs.copy()
 
     def _write_prediction(self, batches: Batches) -> _PredictionTape:
-        X = batches.rows.data.X
+        data = batches.rows.data
+        terms = self.source.terms if data is self._training_data else self._term_values(data)
+        X = data.X
         if self.layout.by_column:
             X = sparse.csr_array(X)  # X_val may be dense.
         n_rows = len(batches.order)
-        source = BatchSource(X, n_rows)
+        source = BatchSource(X, n_rows, terms)
         outputs = np.zeros((n_rows, len(self.passes.outputs)), dtype=self.params.dtype)
 
         tape = Tape()

@@ -1,6 +1,6 @@
 """Describe a member to the kernels: one flat array of parameters, and where each part lies."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.shortcut import Shortcut
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.terms import TermActivations, ramp_lines
 from sknest._model.parts.trend import Trend
 from sknest._utils.shapes import count_weights
 from sknest.nn import NestActivation
@@ -37,6 +38,15 @@ def layout_obstacle(member: Member) -> str | None:
     if not pieces.can_tabulate(layers.activation_layer_sizes, layers.height - 1, n_functions):
         return "activations with so many possible pieces"
     return None
+
+
+class RampLayout(NamedTuple):
+    """The learned functions of the features, or those of the terms."""
+
+    start: int  # Of their weights in ``params``.
+    lines: np.ndarray  # (2, n_inputs, most ramps)
+    n_ramps: np.ndarray  # (n_inputs,)
+    rows: slice  # Of their channels, among the first layer's inputs.
 
 
 class ParameterLayout:
@@ -67,7 +77,7 @@ class ParameterLayout:
         n_functions = sum(self.layers.function_counts)
         n_weights = count_weights((1, *self.layers.activation_layer_sizes, 1))
         self.activation_weights_shape = n_functions, self.layers.height - 1, n_weights
-        self.terms, self.fixed_weights = self._activation_terms()
+        self.weight_terms, self.fixed_weights = self._activation_terms()
         self.bounds = self._bounds(member)
 
     def _place_tensors(self, member: Member) -> None:
@@ -87,24 +97,34 @@ class ParameterLayout:
             self.size += length
 
     def _describe_inputs(self, member: Member) -> None:
-        """The first layer reads numbers, feature channels, embeddings and statistics, in turn."""
-        part = member.architecture.find(FeatureActivations)
-        if part is None:
-            self.features_start = ABSENT
-            self.lines = np.zeros((2, 0, 0))
-            self.n_ramps = np.zeros(0, np.int64)
-            self.n_channels = 0
-        else:
-            features = getattr(member, part.name)
-            self.features_start = self.start(features.weight)
-            self.lines = features.lines.double().contiguous().numpy()
-            self.n_ramps = part.n_ramps.astype(np.int64)
-            self.n_channels = part.n_outputs
+        """The first layer reads numbers, channels of features and terms, embeddings, statistics."""
+        first_row = self.n_numbers
+        self.feature_ramps = None
+        if features := member.architecture.find(FeatureActivations):
+            built = getattr(member, features.name)
+            self.feature_ramps = RampLayout(
+                start=self.start(built.weight),
+                lines=built.lines.double().contiguous().numpy(),
+                n_ramps=features.n_ramps.astype(np.int64),
+                rows=slice(first_row, first_row + features.n_outputs),
+            )
+            first_row += features.n_outputs
+
+        self.term_ramps = None
+        if terms := member.architecture.find(TermActivations):
+            built = getattr(member, terms.name)
+            self.term_ramps = RampLayout(
+                start=self.start(built.weight),
+                lines=ramp_lines(built.knots.double().numpy()),
+                n_ramps=np.full(terms.n_terms, terms.n_knots - 1, np.int64),
+                rows=slice(first_row, first_row + terms.n_outputs),
+            )
+            first_row += terms.n_outputs
+        self.n_channels = first_row - self.n_numbers
 
         records = []
         if embeddings := member.architecture.find(Embeddings):
             tables = getattr(member, Embeddings.name)
-            first_row = self.n_numbers + self.n_channels
             for column, table in zip(embeddings.columns, tables, strict=True):
                 width = table.shape[1]
                 records.append((column, self.start(table), width, first_row))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse as scipy_sparse
 
 from sknest._engines.compiled.buffers import capacity
-from sknest._engines.compiled.layout import ABSENT, ParameterLayout
+from sknest._engines.compiled.layout import ABSENT, ParameterLayout, RampLayout
 from sknest._engines.dropout import DropoutMask
 from sknest._kernels import activation, dense, inputs, pieces, regularize, sparse
 from sknest._kernels.simd import aligned_zeros
@@ -19,7 +19,8 @@ N_PADDED = Batch.PADDED
 class BatchSource:
     """An encoded table as the kernels read it, and the order in which to read its rows."""
 
-    def __init__(self, X: Any, n_rows: int) -> None:
+    def __init__(self, X: Any, n_rows: int, terms: np.ndarray | None) -> None:
+        self.terms = terms  # The values of the member's terms, for each row of X.
         self.X: Any
         if scipy_sparse.issparse(X):
             arrays = X.indptr, X.indices, X.data
@@ -85,7 +86,15 @@ class PassWriter:
             n_inputs = 0
             self.by_sample = aligned_zeros((self.capacity, layout.column_stride), params.dtype)
         self.columns = self._buffer(n_columns)
-        self.ramps = self._buffer(layout.lines.shape[2])
+        self.terms = self._buffer(len(layout.term_ramps.n_ramps) if layout.term_ramps else 0)
+        # The learned functions of the features and of the terms, each with the buffer they read.
+        self.ramp_groups: list[tuple[RampLayout, np.ndarray]] = []
+        if layout.feature_ramps:
+            self.ramp_groups.append((layout.feature_ramps, self.columns))
+        if layout.term_ramps:
+            self.ramp_groups.append((layout.term_ramps, self.terms))
+        most_ramps = max((ramps.lines.shape[2] for ramps, _ in self.ramp_groups), default=0)
+        self.ramps = self._buffer(most_ramps)
         # The columns may end in codes that only other members read.
         self.inputs = self._buffer(n_inputs) if self.has_extra_inputs else self.columns[:n_inputs]
         self.scaled_inputs = self._buffer(n_inputs) if self.has_gains else self.inputs
@@ -152,15 +161,11 @@ class PassWriter:
             for function, neurons in neurons_by_function.items()
         ]
 
-    def _feature_arguments(self) -> tuple[Any, ...]:
-        """Return the arguments that both kernels of the feature activations begin with."""
-        layout = self.layout
-        weights = self.params, layout.features_start
-        return *weights, layout.lines, layout.n_ramps, self.columns, self.ramps
-
-    def _channel_rows(self, buffer: np.ndarray) -> np.ndarray:
-        first = self.layout.n_numbers
-        return buffer[first : first + self.layout.n_channels]
+    def _add_ramps(self, tape: Tape, kernel: Any, buffer: np.ndarray) -> None:
+        """Call the forward or the backward kernel for the channels in the first layer's inputs."""
+        for (start, lines, n_ramps, rows), x in self.ramp_groups:
+            arguments = self.params, start, lines, n_ramps, x, self.ramps
+            tape.add(kernel, *arguments, buffer[rows], N_PADDED)
 
     def forward(
         self, tape: Tape, source: BatchSource, training: bool, dropout: DropoutMask | None
@@ -171,7 +176,11 @@ class PassWriter:
         if self.pieces.weights.size:
             weights = self.pieces.weights.ravel()
             tape.add(
-                activation.weights_forward, params, layout.terms, layout.fixed_weights, weights
+                activation.weights_forward,
+                params,
+                layout.weight_terms,
+                layout.fixed_weights,
+                weights,
             )
             tape.add(pieces.tabulate, self.pieces)
         if not layout.by_column:
@@ -200,9 +209,9 @@ class PassWriter:
         tape.add(read, source.X, *source.batch, columns, N_PADDED)
         if self.has_extra_inputs:
             self._copy(tape, columns[: layout.n_numbers], self.inputs)
-        if layout.n_channels:
-            channels = self._channel_rows(self.inputs)
-            tape.add(inputs.features_forward, *self._feature_arguments(), channels, N_PADDED)
+        if source.terms is not None:
+            tape.add(inputs.gather, source.terms, *source.batch, self.terms, N_PADDED)
+        self._add_ramps(tape, inputs.features_forward, self.inputs)
         if self.has_embeddings:
             tape.add(
                 inputs.embed_forward, params, layout.embeddings, columns, self.inputs, N_PADDED
@@ -297,7 +306,7 @@ class PassWriter:
         if self.pieces.weights.size:
             tape.add(pieces.pull_back, self.pieces)
             gradients = self.pieces.gradients.ravel()
-            tape.add(activation.weights_backward, params, layout.terms, gradients)
+            tape.add(activation.weights_backward, params, layout.weight_terms, gradients)
 
     def _hidden_backward(
         self,
@@ -342,8 +351,6 @@ class PassWriter:
         layout = self.layout
         if self.has_gains:
             tape.add(inputs.gain_backward, params, layout.gain_start, self.inputs, grad, N_PADDED)
-        if layout.n_channels:
-            channels = self._channel_rows(grad)
-            tape.add(inputs.features_backward, *self._feature_arguments(), channels, N_PADDED)
+        self._add_ramps(tape, inputs.features_backward, grad)
         if self.has_embeddings:
             tape.add(inputs.embed_backward, params, layout.embeddings, self.columns, grad, N_PADDED)

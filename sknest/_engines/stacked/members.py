@@ -16,6 +16,7 @@ from torch.nn import functional
 from sknest._model.member import Member, tensors
 from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.terms import term_channels
 from sknest.nn import _functional
 
 # A tensor whose name contains one of these is not stacked.
@@ -120,6 +121,8 @@ class StackedMembers:
         parts = [numbers]
         if "features.weight" in self.tensors:
             parts.append(self._feature_channels(x))
+        if "terms.weight" in self.tensors:
+            parts.append(self._term_channels(x))
         if "embeddings" in self.tensors:
             parts.append(self._embed(x))
         if statistics := self.architecture.find(LevelStatistics):
@@ -133,6 +136,11 @@ class StackedMembers:
         slopes, intercepts = self.tensors["features.lines"][..., None].unbind(1)
         ramps = torch.addcmul(intercepts, x[:, : slopes.shape[1], None], slopes)
         return (self.tensors["features.weight"] @ ramps.clamp_(-0.5, 0.5)).flatten(1, 2)
+
+    def _term_channels(self, x: Tensor) -> Tensor:
+        names = "operand_knots", "operand_heights", "coefficients", "knots", "weight"
+        own = {name: self.tensors[f"terms.{name}"] for name in names}
+        return term_channels(x[:, : own["operand_knots"].shape[1]], **own)
 
     def _embed(self, x: Tensor) -> Tensor:
         columns, starts, widths = self.embedding_index

@@ -16,7 +16,6 @@ from sknest._export.float32.codes import append_codes
 from sknest._export.rounding import check_rounding
 from sknest._export.tracing import (
     FloatType,
-    append_pairs,
     count_weights,
     encode_groups,
     refusing_unknown_operations,
@@ -34,6 +33,7 @@ _FRAME_BYTES = 1024  # Allowed for the variables and the calls, beside the array
 def write_program(ensemble: Ensemble, names: list[str], name: str, float_type: FloatType) -> str:
     """Return the source of the function ``name``, for a model whose columns have these names."""
     ensemble.check_unchanged("to_c")
+    ensemble.encoder.refuse_text("The C function", names)
     check_rounding(ensemble, names, "C")
     _check_weights(ensemble)
     if float_type is np.float32:
@@ -106,9 +106,8 @@ def _encode(
     # `DerivedCodes.append` compares a value with all of its edges, which suits only many rows.
     columns = zip(encoder.derived.value_columns, encoder.derived.edges, strict=True)
     codes = [function.searchsorted(edges, X[:, [j]], side="left") + 1 for j, edges in columns]
-    return function.contiguous(
-        append_pairs(function, encoder, function.concatenate([X, *codes], 1))
-    )
+    X = function.concatenate([X, *codes], 1)
+    return function.contiguous(encoder.derived.append_pairs(function, X))
 
 
 def _write_member(file: CFile, ensemble: Ensemble, index: int) -> int:

@@ -1,11 +1,11 @@
-"""The folded steps in C. Two have forms that are faster for one row, and the rest are traced."""
+"""The folded steps in C. Three have forms that are faster for one row, and the rest are traced."""
 
 import numpy as np
 
 from sknest._export.c.arrays import CArray
 from sknest._export.c.function import CFunction
 from sknest._export.tracing import FloatType
-from sknest._model.folded import Hinges, Inputs, Ramps, Step
+from sknest._model.folded import Hinges, Inputs, Ramps, Step, Terms
 
 _MAX_SUMMED_HINGES = 16  # With more, a search for the piece is faster than a sum in vectors.
 _ROUNDING_STEPS = 4  # Ends of ramps that lie within this many roundings are one knot.
@@ -13,14 +13,17 @@ _ROUNDING_STEPS = 4  # Ends of ramps that lie within this many roundings are one
 
 def apply_step(step: Step, h: CArray, x: Inputs) -> CArray:
     if type(step) is Ramps:
-        return _append_ramps(step, h, x)
+        return x.xp.concatenate([x.xp.store(h), _interpolate_ramps(step, x)], 0)
+    if type(step) is Terms:
+        terms = step.coefficients @ _interpolate_ramps(step.operands, x)
+        return x.xp.concatenate([x.xp.store(h), _search_hinges(step.activations, terms, x.xp)], 0)
     if type(step) is Hinges:
         is_short = step.knots.shape[1] <= _MAX_SUMMED_HINGES
         return _sum_hinges(step, h, x.xp) if is_short else _search_hinges(step, h, x.xp)
     return step(h, x)
 
 
-def _append_ramps(ramps: Ramps, h: CArray, x: Inputs) -> CArray:
+def _interpolate_ramps(ramps: Ramps, x: Inputs) -> CArray:
     """Interpolate between the two knots around each number, instead of summing all its ramps."""
     function: CFunction = x.xp
     n_features, n_channels, _ = ramps.weight.shape
@@ -35,11 +38,10 @@ def _append_ramps(ramps: Ramps, h: CArray, x: Inputs) -> CArray:
         heights.append((weight @ (slopes * own_knots + intercepts).clip(-0.5, 0.5)).T)
 
     numbers = function.contiguous(x.columns[:n_features])
-    h = function.store(h)
     channels = function.allocate(n_features * n_channels, 1)
     tables = np.array(list(map(len, knots))), np.concatenate(knots), np.concatenate(heights)
     function.call("interpolate", n_features, n_channels, *tables, numbers, channels)
-    return function.concatenate([h, channels], 0)
+    return channels
 
 
 def _knots(slopes: np.ndarray, intercepts: np.ndarray, float_type: FloatType) -> np.ndarray:

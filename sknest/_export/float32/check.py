@@ -113,16 +113,15 @@ def _rounded_targets(targets: Targets) -> Targets:
     return replace(targets, centre=centre, spread=targets.spread.astype(np.float32))
 
 
-def _step_in(dtype: np.dtype, step: Any) -> folded.Step:
-    """Return a folded step whose arrays of floats have this type."""
-    if not isinstance(step, tuple):
+def _step_in(dtype: np.dtype, step: Any) -> Any:
+    """Return a folded step whose arrays of floats, and those of its own steps, have this type."""
+    if not hasattr(step, "_fields"):
         return step
-    arrays = {
-        name: value.astype(dtype, copy=False)
-        for name, value in step._asdict().items()  # type: ignore[attr-defined]
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    }
-    return step._replace(**arrays)  # type: ignore[attr-defined]
+    fields = []
+    for value in step:
+        is_float_array = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+        fields.append(value.astype(dtype, copy=False) if is_float_array else _step_in(dtype, value))
+    return type(step)(*fields)
 
 
 def _outputs(ensemble: Ensemble, X: np.ndarray) -> np.ndarray:

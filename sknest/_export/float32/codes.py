@@ -12,7 +12,6 @@ import numpy as np
 from sknest._data.columns.base import Columns
 from sknest._data.columns.numbers import Numbers
 from sknest._data.encoder import Encoder
-from sknest._export.tracing import append_pairs
 
 _LARGEST_RANK = int(np.finfo(np.float32).max.view(np.int32))
 
@@ -25,7 +24,7 @@ def append_codes(xp: Any, encoder: Encoder, X: Any, read: Callable[[Columns], An
         filled = xp.where(xp.isnan(cells), float(numbers.fill[index]), cells)
         n_passed = xp.searchsorted(_unscaled_edges(numbers, index, edges), filled, side="left")
         parts.append(xp.asarray(n_passed, dtype=X.dtype) + 1)
-    return append_pairs(xp, encoder, xp.concatenate(parts, 1))
+    return encoder.derived.append_pairs(xp, xp.concatenate(parts, 1))
 
 
 def coded_columns(encoder: Encoder) -> list[tuple[Numbers, int, np.ndarray]]:

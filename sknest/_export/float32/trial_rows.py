@@ -23,7 +23,8 @@ def trial_cells(encoder: Encoder) -> dict[Columns, np.ndarray]:
     """
     rng = np.random.default_rng(0)
     n_rows = int(np.clip(_MAX_CELLS // encoder.width, _MIN_ROWS, _MAX_ROWS))
-    edges = {(numbers, index): edges for numbers, index, edges in coded_columns(encoder)}
+    with_few_values = coded_columns(encoder)[: encoder.derived.n_few_valued]
+    edges = {(numbers, index): edges for numbers, index, edges in with_few_values}
     cells = {}
     for group in encoder.in_use:
         columns = []
@@ -73,7 +74,4 @@ def _coded_values(lowest: float, edges: np.ndarray) -> np.ndarray:
 
 
 def _unscale(numbers: Numbers, index: int, scaled: np.ndarray) -> np.ndarray:
-    if len(numbers.linear_range):
-        inner = scaled.clip(-numbers.linear_range[index], numbers.linear_range[index])
-        scaled = inner + np.sign(inner) * np.expm1(np.abs(scaled - inner))
-    return scaled / numbers.multiplier[index] + numbers.centre[index]
+    return numbers.uncompress(scaled, index) / numbers.multiplier[index] + numbers.centre[index]

@@ -38,6 +38,7 @@ def trace(
     the caller has already chosen them.
     """
     ensemble.check_unchanged("to_onnx")
+    ensemble.encoder.refuse_text("ONNX", names)
     check_rounding(ensemble, names, "ONNX")
     _check_size(ensemble)
     if float_type is np.float32:

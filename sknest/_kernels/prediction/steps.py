@@ -134,6 +134,14 @@ def append_vectors(
 
 
 @taped
+def append_columns(h: ndarray, n_rows: int, n_columns: int, out: ndarray, start: int) -> None:
+    """Copy the leading columns of ``h`` to ``out``, from column ``start`` on, in whole vectors."""
+    for row in range(n_rows):
+        for column in range(0, n_columns, NARROW):
+            store(out, row, start + column, load_narrow(h, row, column))
+
+
+@taped
 def add_product(
     h: ndarray, n_rows: int, panels: ndarray, base: ndarray, base_stride: int, out: ndarray
 ) -> None:

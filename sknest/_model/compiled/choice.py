@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sknest._model import folded
 from sknest._utils.loading import heavy_imports
@@ -24,7 +24,7 @@ def numpy_seconds_per_row(steps: Iterable[folded.Step]) -> float | None:
     n_products = 0
     n_cells = 0
     ramps_by_key = {}
-    for step in steps:
+    for step in _without_nesting(steps):
         # A subclass may compute something else.
         if type(step) is folded.Affine or type(step) is folded.Skip:
             if step.weight.size > _MAX_WEIGHTS or max(step.weight.shape) > _MAX_WIDTH:
@@ -47,6 +47,15 @@ def numpy_seconds_per_row(steps: Iterable[folded.Step]) -> float | None:
             return None
     n_cells += sum(ramps_by_key.values())
     return n_products * _SECONDS_PER_PRODUCT + n_cells * _SECONDS_PER_CELL
+
+
+def _without_nesting(steps: Iterable[folded.Step]) -> Iterator[folded.Step]:
+    """Replace `Terms` by steps that cost as much."""
+    for step in steps:
+        if type(step) is folded.Terms:
+            yield from (step.operands, folded.Skip(step.coefficients), step.activations)
+        else:
+            yield step
 
 
 class _Loader:

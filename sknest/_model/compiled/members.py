@@ -15,6 +15,7 @@ from sknest._model.compiled.steps import (
     KernelStep,
     LookupTables,
     NeuronHinges,
+    TermSteps,
     round_up,
 )
 
@@ -63,6 +64,7 @@ class _TapeWriter:
             kernels.copy_numbers, columns, Batch.FIRST, Batch.SIZE, self._n_numbers, self._inputs
         )
         self._searches: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+        self._operands: dict[bytes, np.ndarray] = {}
 
     def _search(self, step: ChannelLines) -> tuple[np.ndarray, np.ndarray]:
         """Return the buffers of the pieces and distances. Only a key's first member fills them."""
@@ -73,6 +75,20 @@ class _TapeWriter:
             self.tape.add(kernels.find_pieces, *block, *step.pieces, *found)
             self._searches[step.key] = found
         return self._searches[step.key]
+
+    def _append_terms(self, step: TermSteps, h: np.ndarray, width: int) -> None:
+        """Write the results from column ``width`` on. The layers' two buffers are still free."""
+        add = self.tape.add
+        n_rows = Batch.SIZE
+        key, lines, coefficients, activations = step
+        if key not in self._operands:
+            operands = self._operands[key] = aligned_zeros(h.shape, np.float64)
+            found = self._search(lines)
+            add(kernels.append_channels, *found, n_rows, lines.lines, lines.n_channels, operands, 0)
+        matrix = coefficients.panels, coefficients.bias
+        add(kernels.add_product, self._operands[key], n_rows, *matrix, 0, self._even)
+        add(kernels.apply_hinges, self._even, n_rows, *activations, self._odd)
+        add(kernels.append_columns, self._odd, n_rows, coefficients.width, h, width)
 
     def add_member(self, steps: list[KernelStep]) -> np.ndarray:
         """Write down a member's steps, and return the buffer that will hold its outputs."""
@@ -90,6 +106,9 @@ class _TapeWriter:
                 block = self._columns, Batch.FIRST, n_rows
                 add(kernels.append_vectors, *block, step.tables, step.vectors, h, width)
                 width += step.width
+            elif isinstance(step, TermSteps):
+                self._append_terms(step, h, width)
+                width += step.coefficients.width
             elif isinstance(step, NeuronHinges):
                 add(kernels.apply_hinges, h, n_rows, *step, out)
                 h = out

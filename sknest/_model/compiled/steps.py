@@ -111,7 +111,16 @@ class NeuronHinges(NamedTuple):
         return cls.of(folded.Hinges(width, knots=zero, gains=zero + 1, offset=zero[0]))
 
 
-KernelStep = ChannelLines | LookupTables | Panels | NeuronHinges
+class TermSteps(NamedTuple):
+    """`Terms`."""
+
+    key: bytes  # Members with one key share the values of the operands.
+    operands: ChannelLines
+    coefficients: Panels
+    activations: NeuronHinges
+
+
+KernelStep = ChannelLines | LookupTables | TermSteps | Panels | NeuronHinges
 
 
 class KernelMember(NamedTuple):
@@ -122,18 +131,23 @@ class KernelMember(NamedTuple):
 def convert_members(members: Sequence[list[folded.Step]], n_numbers: int) -> list[KernelMember]:
     """Convert the steps of some members. Ramps that have one key share most of the work."""
     by_key = defaultdict(list)
+    operands: dict[bytes, folded.Ramps] = {}  # By the key of their terms.
     for step in chain.from_iterable(members):
         if isinstance(step, folded.Ramps):
             by_key[step.key].append(step)
-    lines: dict[int, ChannelLines] = {}  # By the id of the step.
+        elif isinstance(step, folded.Terms):
+            operands[step.key] = step.operands
+    lines: dict[int | bytes, ChannelLines] = {}  # By the id of the ramps, or the key of the terms.
     with np.errstate(all="ignore"):  # Weights that are not finite are reported with the outputs.
         for alike in by_key.values():
             lines.update(zip(map(id, alike), _tabulate_ramps(alike), strict=True))
+        for key, ramps in operands.items():
+            (lines[key],) = _tabulate_ramps([ramps])
     return [_convert_member(steps, lines, n_numbers) for steps in members]
 
 
 def _convert_member(
-    steps: list[folded.Step], lines: dict[int, ChannelLines], n_numbers: int
+    steps: list[folded.Step], lines: dict[int | bytes, ChannelLines], n_numbers: int
 ) -> KernelMember:
     converted: list[KernelStep] = []
     width = max_width = n_numbers
@@ -144,6 +158,13 @@ def _convert_member(
         elif isinstance(step, folded.Lookup):
             converted.append(LookupTables.of(step))
             width += len(step.columns)
+        elif isinstance(step, folded.Terms):
+            n_terms, n_operands = step.coefficients.shape
+            coefficients = Panels.of(step.coefficients, bias=np.zeros((n_terms, 1)))
+            activations = NeuronHinges.of(step.activations)
+            converted.append(TermSteps(step.key, lines[step.key], coefficients, activations))
+            width += n_terms
+            max_width = max(max_width, n_operands)
         elif isinstance(step, folded.Affine):
             converted.append(Panels.of(step.weight, step.bias))
             width = len(step.weight)

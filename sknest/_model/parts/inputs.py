@@ -11,6 +11,7 @@ from sknest._model.folded import Lookup, Ramps, Scale, Step
 from sknest._model.monotone import Directions, SignsAndDirections, gain_signs
 from sknest._model.parts.base import ParamGroup, Part, PartContext, Slot, Weights
 from sknest._model.parts.statistics import choose_codes
+from sknest._model.parts.terms import TermActivations
 from sknest._model.settings import Settings
 from sknest._utils.rules import require
 
@@ -118,8 +119,9 @@ class Embeddings(Part):
             else:
                 widths.append(_embedding_width(context, n_levels))
         max_value_width = _VALUE_EMBEDDING_WIDTH if context.params["value_embeddings"] else 0
-        widths += [min(n_values, max_value_width) for n_values in encoder.derived.n_values]
-        widths += [0] * len(encoder.derived.pairs)
+        derived = encoder.derived
+        widths += [min(n, max_value_width) for n in derived.n_values[: derived.n_few_valued]]
+        widths += [0] * (derived.n_binned + len(derived.pairs))
         return cls(encoder.n_numbers, encoder.n_levels, tuple(widths)) if any(widths) else None
 
     @property
@@ -254,5 +256,6 @@ def _choose_knots(quantiles: np.ndarray, n_knots: int) -> np.ndarray:
 
 
 def count_channels(context: PartContext) -> int:
-    """Count the results of the feature activations among the earlier parts."""
-    return sum(part.n_outputs for part in context.earlier if isinstance(part, FeatureActivations))
+    """Count the results of the activations of features and terms among the earlier parts."""
+    kinds = FeatureActivations, TermActivations
+    return sum(part.n_outputs for part in context.earlier if isinstance(part, kinds))

@@ -16,7 +16,7 @@ from sknest._training.members.net import Net
 
 _MAX_ROUNDS = 8
 # The priors, which a few dozen rows move little and thousands overrule.
-_EQUAL_SHARES_CONCENTRATION = 8.0  # The total of a Dirichlet prior, whose mode is equal shares.
+_EQUAL_SHARES_CONCENTRATION = 6.0  # The total of a Dirichlet prior, whose mode is equal shares.
 _LOG_SHARPNESS_DEVIATION = 0.2
 _SHIFT_DEVIATION = 0.6
 # Members have chosen their epochs on these very rows, and the fewer they are, the more that

@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 
-from sknest._data.derived import DerivedCodes, choose_pairs
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble, as_stored
@@ -17,6 +16,7 @@ from sknest._model.vote import Vote
 from sknest._registry import PARTS, make_solver
 from sknest._solvers.base import Params
 from sknest._training.encoding import Subsample
+from sknest._training.members.derived_codes import add_derived_codes
 from sknest._training.members.net import Net
 from sknest._training.members.store import MemberStore
 from sknest._training.plan import Plan
@@ -29,7 +29,7 @@ def build_members(
     ensemble: Ensemble, plan: Plan, sample: Sample, subsample: Subsample
 ) -> MemberStore:
     """Give an ensemble that has no members those of the plan, untrained."""
-    subsample = _add_derived_codes(subsample, plan.member_params)
+    subsample = add_derived_codes(subsample, ensemble.targets, plan.member_params)
     loss = ensemble.targets.loss
     problem = replace(ensemble.problem, fixed=fixed_parameters(plan.member_params, loss))
     ensemble = replace(ensemble, encoder=subsample.encoder, problem=problem)
@@ -48,26 +48,10 @@ def build_members(
     return MemberStore(TrainedModel(ensemble), nets)
 
 
-def _add_derived_codes(subsample: Subsample, member_params: list[Params]) -> Subsample:
-    """Let the encoder make the further codes that some member will read."""
-    encoder = subsample.encoder
-    sample = subsample.sample
-    derived = DerivedCodes()
-    if any(params["value_embeddings"] for params in member_params) and len(encoder.knots):
-        constrained = np.flatnonzero(encoder.directions(member_params[0]["monotonic_cst"]))
-        numbers = encoder.columns_with_knots(subsample.table, subsample.rows)
-        derived = derived.with_values(numbers, constrained)
-    pairs = choose_pairs(encoder.n_numbers, encoder.n_levels)
-    if any(params["target_statistics"] for params in member_params) and pairs:
-        derived = derived.with_pairs(encoder.encode(sample.table, sample.rows, "float32"), pairs)
-    if not derived.n_levels:
-        return subsample
-    return Subsample(replace(encoder, derived=derived), sample)
-
-
 def fixed_parameters(member_params: list[Params], loss: Loss) -> Params:
     """Return the parameters that a later call cannot change, with "auto" where members differ."""
-    names = ["scaling", "categorical_features", "monotonic_cst", "solver", "loss", *vars(loss)]
+    names = ["scaling", "categorical_features", "text_features", "monotonic_cst"]
+    names += ["solver", "loss", *vars(loss)]
     for record in PARTS.values():
         names += record.kind.parameters
 

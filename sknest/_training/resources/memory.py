@@ -9,6 +9,7 @@ import psutil
 
 from sknest._model.architecture import Architecture
 from sknest._model.parts.statistics import LevelStatistics
+from sknest._model.parts.terms import TermActivations
 
 _NEGLIGIBLE_BYTES = 2**28  # For less, the system is not asked what is free.
 _TRAINING_BYTES_PER_PARAMETER = 6 * 4  # Six copies in float32.
@@ -37,6 +38,8 @@ def max_concurrent_members(architectures: list[Architecture], data_bytes: int) -
     bytes_per_member = _TRAINING_BYTES_PER_PARAMETER * n_parameters
     if any(architecture.find(LevelStatistics) for architecture in architectures):
         bytes_per_member += 2 * data_bytes  # Such a member makes a wider copy of the data.
+    if any(architecture.find(TermActivations) for architecture in architectures):
+        bytes_per_member += 2 * data_bytes  # For the values of its terms.
     if bytes_per_member * len(architectures) < _NEGLIGIBLE_BYTES:
         return len(architectures)
     return _free_bytes() // bytes_per_member

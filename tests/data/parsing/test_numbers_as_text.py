@@ -16,7 +16,6 @@ from tests.small import regressor
 rng = np.random.default_rng(0)
 AMOUNTS = (rng.lognormal(8, 2, 120) * rng.choice([1, 1, -1], 120)).round(2)
 AREAS = rng.integers(40, 400, 1000)
-WORDS = rng.choice(["late", "box", "was", "very", "good", "the"], (120, 7))
 y = rng.normal(size=120)
 
 
@@ -219,7 +218,6 @@ def test_a_comma_that_may_mark_decimals_or_thousands_draws_a_warning():
         ((written("{:.2f}")[:80] + written("about {:.2f}")[80:]) * 2, "na_values"),
         ([*written("{:.2f}"), *["Free", "Negotiable"] * 120], "na_values"),
         ([f"{minutes}:30" for minutes in range(120)], "hours or in minutes"),
-        ([" ".join(words) for words in WORDS], "skrub"),
     ],
     ids=lambda each: each if isinstance(each, str) else each[-1],
 )

@@ -53,6 +53,11 @@ def test_two_classes(logit):
     assert_engines_agree(loss="softmax", output_bias=np.array([0, logit]))
 
 
+@pytest.mark.parametrize("solver", ["adamw", "muon"])
+def test_terms(solver):
+    assert_engines_agree(solver=solver, n_terms=3)
+
+
 def test_a_trend_under_a_link_on_sparse_rows():
     assert_engines_agree(loss="poisson", trend=True, as_sparse=True)
 

@@ -42,6 +42,10 @@ def test_every_loss(loss):
     assert_agree(loss=loss, trend=True)
 
 
+def test_each_member_has_terms_of_its_own():
+    assert_agree(n_terms=3)
+
+
 @pytest.mark.parametrize("solver", ["adamw", "radam", "muon"])
 def test_a_stack_and_the_other_engines_continue_each_other(solver):
     options = {"solver": solver, "batch_norm": True, "lengths": (83,) * 3}

@@ -1,0 +1,73 @@
+"""Tell whether a column of strings is text whose pieces help to predict y."""
+
+import re
+
+import numpy as np
+
+from sknest._data.columns.base import FEW_VALUES
+from sknest._training.text.ridge import FoldedRidge
+from sknest._training.text.vocabulary import Vocabulary
+
+# A word is a run of letters that touches no digit. "a3f9" in an identifier has none.
+_WORD = re.compile(r"(?<![^\W_])[^\W\d_]{2,}(?![^\W_])")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+_MIN_WORD_SHARE = 1 / 3  # Of the letters and digits.
+_MIN_PHRASES = 8  # Identifiers such as "order-0012" have the same few words throughout.
+_MIN_SINGLE_SHARE = 0.05  # Of the rows, those with a string that no other has.
+
+# The two tests look at no more than this.
+_MAX_STRINGS = 3000
+_MAX_CHARACTERS = 300
+_N_FOLDS = 5
+_PENALTY = 1.0
+_MIN_Z_SCORE = 2.5
+
+
+def looks_like_text(strings: list[str], n_rows: np.ndarray) -> bool:
+    """Tell whether these strings, with so many rows each, are words that new rows will recombine.
+
+    That is so if they have several words each, or if many come only once.
+    """
+    if len(strings) <= FEW_VALUES:
+        return False
+    sample = [strings[index][:_MAX_CHARACTERS] for index in _draw(len(strings))]
+    words = [_WORD.findall(string) for string in sample]
+    n_in_words = sum(len(word) for own_words in words for word in own_words)
+    if n_in_words < _MIN_WORD_SHARE * len(_LETTER_OR_DIGIT.findall("".join(sample))):
+        return False
+    if len(set(map(tuple, words))) < _MIN_PHRASES:
+        return False
+    has_phrases = np.mean([len(own_words) > 1 for own_words in words]) >= 0.5
+    return bool(has_phrases or np.sum(n_rows < 1.5) >= _MIN_SINGLE_SHARE * n_rows.sum())
+
+
+def words_predict(
+    strings: list[str], indices: np.ndarray, targets: np.ndarray, weight: np.ndarray
+) -> bool:
+    """Tell whether the words of a string predict its rows' targets, from other strings alone.
+
+    ``indices`` has each row's string, and ``targets`` is (n_targets, n_rows). Digits are left out,
+    as those of a serial number would predict a table that is sorted by y.
+    """
+    drawn = _draw(len(strings))
+    phrases = [" ".join(_WORD.findall(strings[index][:_MAX_CHARACTERS])) for index in drawn]
+    vocabulary = Vocabulary.learn(phrases, np.ones(len(drawn)))
+    if vocabulary is None:
+        return False
+
+    string_weights = np.bincount(indices, weight)
+    means = np.array(
+        [(np.bincount(indices, weight * row) / string_weights)[drawn] for row in targets]
+    )
+    means -= means.mean(axis=1, keepdims=True)
+    each = np.arange(len(drawn))
+    ridge = FoldedRidge(vocabulary.vectors, each, each % _N_FOLDS, np.ones(len(drawn)))
+    predictions = ridge.fit(means, _PENALTY).held_out.T
+
+    # Two strings help to predict each other, which doubles the variance of the sum by chance.
+    variance = 2 * ((predictions**2).mean(axis=1) * (means**2).sum(axis=1)).sum()
+    return bool((predictions * means).sum() > _MIN_Z_SCORE * np.sqrt(variance))
+
+
+def _draw(n_strings: int) -> list[int]:
+    return np.random.default_rng(0).permutation(n_strings)[:_MAX_STRINGS].tolist()
