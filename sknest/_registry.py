@@ -70,7 +70,7 @@ _NUMBERS = {
 _TEXT_PROJECTION = Record(
     TextProjection, pieces=list_of(instance(str, "strings")), idf=VECTOR,
     weight=array(np.float32, None, None), centre=VECTOR, multiplier=VECTOR, length_range=VECTOR,
-    quantiles=_KNOTS, n_rows=COUNT,
+    quantiles=_KNOTS, target_means=VECTOR, n_rows=COUNT,
 )  # fmt: skip
 
 COLUMNS = {  # A later kind has the first choice of the columns.

@@ -67,6 +67,8 @@ class Encoder:
     def extended(self, context: ColumnContext) -> Self:
         """Take in the rows of a later call that trains."""
         self.parse(context.table)
+        if self.text is not None:
+            context = context._replace(text_columns=_positions([self.text]))
         groups = tuple(group.extended(context) if group.width else group for group in self.groups)
         return self if groups == self.groups else replace(self, groups=groups)
 
@@ -305,6 +307,13 @@ class Encoder:
             for group in self._categorical_groups
             for index, j in enumerate(group.positions.tolist())
         }
+
+    @cached_property
+    def code_columns(self) -> dict[int, int]:
+        """Where each categorical column's code lies in an encoded row, by its position."""
+        columns = range(self.n_numbers, self.own_width)
+        by_position = {int(self.sources[column, 0]): column for column in columns}
+        return {j: by_position[j] for j in self.categories}
 
     @property
     def columns_of_levels(self) -> list[int]:

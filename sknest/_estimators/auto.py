@@ -31,7 +31,7 @@ class _EffortLevel(NamedTuple):
 
 _EFFORTS = {
     "plain": _EffortLevel(1, 8, 8, 4),
-    "fast": _EffortLevel(3, 3, 2, 1),
+    "fast": _EffortLevel(3, 3, 2, 2),
     "normal": _EffortLevel(6, 6, 5, 4),
     "thorough": _EffortLevel(12, 12, 10, 8),
 }

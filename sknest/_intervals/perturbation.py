@@ -114,8 +114,9 @@ class Perturber:
         Of a column of text, only the code counts. Its other numbers are as good for a new string.
         """
         encoder = self.ensemble.encoder
-        encoded = np.flatnonzero(encoder.sources[: encoder.own_width, 0] == column)
-        return encoded[-1:] if column in encoder.categories else encoded
+        if column in encoder.code_columns:
+            return np.array([encoder.code_columns[column]])
+        return np.flatnonzero(encoder.sources[: encoder.own_width, 0] == column)
 
     @cached_property
     def _unknown_row(self) -> np.ndarray:

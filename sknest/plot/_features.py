@@ -81,7 +81,7 @@ class FeatureActivationDisplay:
         from sknest.plot._trained import InspectedMember
 
         inspected = InspectedMember(estimator, X, member)
-        if inspected.features is None:
+        if inspected.features is None or not inspected.activated_columns:
             raise ValueError(
                 "This model has no feature activations. They need feature_channels above 0, a "
                 "height above 1, and a dense numeric column with more than two values."

@@ -1,5 +1,6 @@
 """The interface of a kind of column. Each kind is one subclass, listed in `sknest._registry`."""
 
+from collections.abc import Container
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -24,6 +25,7 @@ class ColumnContext(NamedTuple):
     params: dict[str, Any]  # The estimator's.
     more_to_come: bool  # True in partial_fit. A column that has not varied yet then stays in use.
     clips_far_values: bool = True  # Whether numbers are clipped far beyond their range.
+    text_columns: Container[int] = ()  # In a later call, those that are read as text.
 
     @property
     def may_grow(self) -> bool:

@@ -17,6 +17,7 @@ from sknest._data.columns.base import (
 from sknest._data.columns.level_counts import count_levels
 from sknest._data.columns.levels import Codebook, Level, as_level
 from sknest._data.columns.old_codebooks import Format1Codebook, Format2Codebook
+from sknest._data.derived import MIN_ROWS
 from sknest._data.table import Index, Table
 from sknest._utils.rules import require
 from sknest._utils.warn import warn
@@ -160,6 +161,8 @@ class Categories(Columns):
         if context.more_to_come and known_share >= _MIN_KNOWN_SHARE:
             most_levels = _MAX_LEVELS_FROM_ONE_ROW
         least_rows = 1 if len(levels) + len(unknown) <= most_levels else 2
+        if j in context.text_columns:
+            least_rows = MIN_ROWS
         new_levels = _choose_levels(context, j, unknown, least_rows)
         _check_count(context.table, j, len(levels) + len(new_levels))
 

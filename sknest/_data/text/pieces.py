@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sknest._data.table import Index, Table
 MAX_CHARACTERS = 10_000  # Of a cell. The rest of a longer one is not read.
 
 _RUN_LENGTHS = 2, 3, 4
+_CHARACTERS_AT_ONCE = 2**18  # The vectoriser holds each count as a Python object.
 _MAX_WORD_LENGTH = 30  # A longer word is not a piece itself. It may be a whole sentence in Chinese.
 
 
@@ -31,7 +33,7 @@ def read_strings(table: Table, j: int, rows: Index) -> tuple[list[str], np.ndarr
 
 def _as_string(cell: Any) -> str:
     """Spell a cell in lower case, with single spaces. A gap is the empty string."""
-    level = as_level(cell)
+    level = cell.decode(errors="replace") if isinstance(cell, bytes) else as_level(cell)
     if level is None:
         return ""
     if isinstance(level, float) and level.is_integer():  # A column of digits that has a gap.
@@ -49,9 +51,19 @@ def pieces_of(word: str) -> list[str]:
     return pieces
 
 
-def piece_counter(pieces: list[str] | None = None) -> CountVectorizer:
-    """Return what counts these pieces in words, or else all that it finds."""
-    return CountVectorizer(analyzer=pieces_of, vocabulary=pieces, dtype=np.float32)
+class PieceCounter:
+    """Counts some known pieces in words."""
+
+    def __init__(self, pieces: list[str]) -> None:
+        self._vectorizer = CountVectorizer(analyzer=pieces_of, vocabulary=pieces, dtype=np.float32)
+
+    def __call__(self, words: list[str]) -> sparse.csr_array:
+        """Return the counts, as (n_words, n_pieces)."""
+        ends = np.cumsum([len(word) for word in words], dtype=np.int64)
+        cuts = np.flatnonzero(np.diff(ends // _CHARACTERS_AT_ONCE)) + 1
+        edges = pairwise([0, *cuts.tolist(), len(words)])
+        blocks = [self._vectorizer.transform(words[start:stop]) for start, stop in edges]
+        return sparse.csr_array(sparse.vstack(blocks, format="csr"))
 
 
 def count_words(strings: Sequence[str]) -> tuple[list[str], sparse.csr_array]:

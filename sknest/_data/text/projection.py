@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
-from sknest._data.text.pieces import count_words, piece_counter, tf_idf
+from sknest._data.text.pieces import PieceCounter, count_words, tf_idf
 from sknest._utils.rules import require
 
 
@@ -27,6 +26,7 @@ class TextProjection:
     multiplier: np.ndarray
     length_range: np.ndarray  # Of the log length in training. Beyond it, that levels off.
     quantiles: np.ndarray  # A row for each score, once it is scaled.
+    target_means: np.ndarray  # (n_scores,). A score predicts the distance from these.
     n_rows: int  # That the scores were fitted to.
 
     @property
@@ -38,13 +38,13 @@ class TextProjection:
         return len(self.centre)
 
     @cached_property
-    def _counter(self) -> CountVectorizer:
-        return piece_counter(self.pieces)
+    def _counter(self) -> PieceCounter:
+        return PieceCounter(self.pieces)
 
     def vectors(self, strings: Sequence[str]) -> sparse.csr_array:
         """Return the weights of the pieces in each string, as (n_strings, n_pieces)."""
         words, word_counts = count_words(strings)
-        return tf_idf(word_counts @ self._counter.transform(words), self.idf)
+        return tf_idf(word_counts @ self._counter(words), self.idf)
 
     def encode(self, strings: Sequence[str]) -> np.ndarray:
         """Return an array of shape (n_strings, width)."""
@@ -61,6 +61,7 @@ class TextProjection:
         require(len(self.idf) == n_pieces and (self.idf > 0).all(), "a piece of text has no weight")
         fits = self.weight.shape == (n_pieces, self.width - 1) and self.n_scores < self.width
         has_scale = len(self.multiplier) == self.width and len(self.length_range) == 2
+        has_scale = has_scale and len(self.target_means) == self.n_scores
         require(fits and has_scale, "a column of text has no scale")
 
 

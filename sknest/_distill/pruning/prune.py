@@ -55,7 +55,7 @@ def reencode(X: Any, old: Encoder, new: Encoder) -> Any:
     for j, codebook in new.codebooks.items():
         if len(codebook.codes) < len(old_levels[j]):
             new_codes = np.array([0, *(codebook[level] for level in old_levels[j])])
-            column = np.flatnonzero(new.sources[:, 0] == j)[-1]  # Text has numbers before it.
+            column = new.code_columns[j]
             X[:, column] = new_codes[X[:, column].astype(np.intp)]
     return X
 

@@ -59,11 +59,10 @@ class EnsembleTeacher:
             table.set_parsed(j, table.numbers(j) + move)
         X = self.encoder.encode(table, slice(None), "float64")
 
-        is_categorical = np.isin(self.encoder.sources[:, 0], list(self.encoder.categories))
-        is_categorical[: self.encoder.n_numbers] = False  # A column of text has numbers too.
-        if is_categorical.any() and not rows.are_typical:
+        code_columns = sorted(self.encoder.code_columns.values())
+        if code_columns and not rows.are_typical:
             changed = np.flatnonzero(rng.random(len(X)) < _UNKNOWN_SHARE)
-            X[changed, rng.choice(np.flatnonzero(is_categorical), len(changed))] = 0
+            X[changed, rng.choice(code_columns, len(changed))] = 0
         return LabelledRows(X, outputs_for(self.ensemble, X))
 
     def final_encoder(self, encoder: Encoder) -> Encoder:

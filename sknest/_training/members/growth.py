@@ -60,7 +60,7 @@ def grow_model(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
         training = TextRows.of(
             sample, store.committed.ensemble.targets, find_copies(encoder, sample)
         )
-        encoder = with_later_rows(encoder, training)
+        encoder = with_later_rows(encoder, training, may_replace=not more_to_come)
     store.encoder = encoder
     if encoder.n_levels == old_encoder.n_levels:
         return

@@ -1,6 +1,7 @@
 """Tell whether a column of strings is text whose pieces help to predict y."""
 
 import re
+import string
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from sknest._data.columns.base import FEW_VALUES
 from sknest._training.text.ridge import FoldedRidge
 from sknest._training.text.vocabulary import Vocabulary
 
-# A word is a run of letters that touches no digit. "a3f9" in an identifier has none.
-_WORD = re.compile(r"(?<![^\W_])[^\W\d_]{2,}(?![^\W_])")
-_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+_PUNCTUATION = re.escape(string.punctuation)
+_LETTER_OR_DIGIT = re.compile(rf"[^\s{_PUNCTUATION}]")  # With the vowel signs of Indian scripts.
+_CODE = re.compile(r"(?<![a-z])[a-z]*+\d[a-z\d]*")  # Such as "a3f9", whose letters are no word.
+_WORD = re.compile(rf"[^\s\d{_PUNCTUATION}]{{2,}}")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u9fff]{3}")  # Thai, Lao, Japanese and Chinese.
 _MIN_WORD_SHARE = 1 / 3  # Of the letters and digits.
-_MIN_PHRASES = 8  # Identifiers such as "order-0012" have the same few words throughout.
+_MIN_PHRASES = 5  # Identifiers such as "order-0012" have the same few words throughout.
 _MIN_SINGLE_SHARE = 0.05  # Of the rows, those with a string that no other has.
 
 # The two tests look at no more than this.
@@ -31,14 +34,16 @@ def looks_like_text(strings: list[str], n_rows: np.ndarray) -> bool:
     if len(strings) <= FEW_VALUES:
         return False
     sample = [strings[index][:_MAX_CHARACTERS] for index in _draw(len(strings))]
-    words = [_WORD.findall(string) for string in sample]
+    words = [_words(cell) for cell in sample]
     n_in_words = sum(len(word) for own_words in words for word in own_words)
     if n_in_words < _MIN_WORD_SHARE * len(_LETTER_OR_DIGIT.findall("".join(sample))):
         return False
     if len(set(map(tuple, words))) < _MIN_PHRASES:
         return False
-    has_phrases = np.mean([len(own_words) > 1 for own_words in words]) >= 0.5
-    return bool(has_phrases or np.sum(n_rows < 1.5) >= _MIN_SINGLE_SHARE * n_rows.sum())
+    are_phrases = [len(own) > 1 or bool(_UNSPACED.search("".join(own))) for own in words]
+    return bool(
+        np.mean(are_phrases) >= 0.5 or np.sum(n_rows < 1.5) >= _MIN_SINGLE_SHARE * n_rows.sum()
+    )
 
 
 def words_predict(
@@ -50,7 +55,7 @@ def words_predict(
     as those of a serial number would predict a table that is sorted by y.
     """
     drawn = _draw(len(strings))
-    phrases = [" ".join(_WORD.findall(strings[index][:_MAX_CHARACTERS])) for index in drawn]
+    phrases = [" ".join(_words(strings[index][:_MAX_CHARACTERS])) for index in drawn]
     vocabulary = Vocabulary.learn(phrases, np.ones(len(drawn)))
     if vocabulary is None:
         return False
@@ -67,6 +72,10 @@ def words_predict(
     # Two strings help to predict each other, which doubles the variance of the sum by chance.
     variance = 2 * ((predictions**2).mean(axis=1) * (means**2).sum(axis=1)).sum()
     return bool((predictions * means).sum() > _MIN_Z_SCORE * np.sqrt(variance))
+
+
+def _words(cell: str) -> list[str]:
+    return _WORD.findall(_CODE.sub(" ", cell))
 
 
 def _draw(n_strings: int) -> list[int]:

@@ -10,9 +10,10 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.utils.extmath import randomized_svd
 
-from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS
+from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS, ColumnSelection
+from sknest._data.columns.categories import Categories
 from sknest._data.columns.text import Text, encode_rows
-from sknest._data.derived import MIN_ROWS
+from sknest._data.derived import MIN_ROWS, count_distinct_rows
 from sknest._data.encoder import Encoder
 from sknest._data.rounding import without_narrow_ramps
 from sknest._data.row_hashes import row_ids, value_ids
@@ -35,6 +36,7 @@ _N_COMPONENTS_WITHOUT_SCORES = 100
 _COMPONENT_DEVIATION = 0.5  # Of the first, as the network reads it. The others keep their ratios.
 _MAX_DECOMPOSED_STRINGS = 10_000
 _N_FOLDS = 8
+_MIN_WEIGHT = 1e-12  # Of a row, as a share of the largest. A smaller one could round to zero.
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,17 @@ class TextRows:
     @cached_property
     def unit_weight(self) -> np.ndarray:
         """The weights, scaled to a total of the number of different rows."""
-        weight = self.weight / self.weight.max()
+        weight = (self.weight / self.weight.max()).clip(min=_MIN_WEIGHT)
         return weight * ((self.originals.max() + 1) / weight.sum())
+
+    @cached_property
+    def target_means(self) -> np.ndarray:
+        return np.average(self.targets, axis=0, weights=self.unit_weight)
 
     @cached_property
     def centred_targets(self) -> np.ndarray:
         """Of shape (n_targets, n_rows)."""
-        return (self.targets - np.average(self.targets, axis=0, weights=self.unit_weight)).T
+        return (self.targets - self.target_means).T
 
 
 class _TextColumn:
@@ -134,7 +140,27 @@ def with_text(
             projections[column.position] = _learn_projection(column, vocabulary, targets)
     if not projections:
         return encoder
+    encoder = _without_rare_levels(encoder, training, list(projections))
     return encoder.with_text(Text(np.array(list(projections)), tuple(projections.values())))
+
+
+def _without_rare_levels(encoder: Encoder, training: TextRows, positions: list[int]) -> Encoder:
+    """A whole string is a piece too, so in a column of text it needs as many rows to be stored."""
+    levels = {}
+    level_shares = {}
+    for j in encoder.categories.keys() & positions:
+        codebook = encoder.codebooks[j]
+        codes = training.table.codes(j, training.rows, codebook).astype(np.intp)
+        counts = count_distinct_rows(codes, training.copies, len(codebook.codes) + 1)[1:]
+        levels[j] = np.flatnonzero(counts >= MIN_ROWS) + 1
+        level_shares[j] = counts[levels[j] - 1].sum() / max(counts.sum(), 1)
+    kept = encoder.categories.keys() - {j for j, codes in levels.items() if not len(codes)}
+    selection = ColumnSelection(kept, set(), levels, level_shares)
+    groups = [
+        group.selected(selection) if isinstance(group, Categories) else group
+        for group in encoder.groups
+    ]
+    return replace(encoder, groups=tuple(groups))
 
 
 def _choose_columns(
@@ -207,6 +233,7 @@ def _learn_projection(
         multiplier=multiplier,
         length_range=np.quantile(results[:, -1], [0, 1]),
         quantiles=np.zeros((0, N_RAMPS + 1)),
+        target_means=column.training.target_means[:n_scores],
         n_rows=len(results),
     )
     encoded = projection.scaled(results)
@@ -244,27 +271,52 @@ def _keep_in_table(column: _TextColumn, projection: TextProjection, encoded: np.
     table.encoded_text[column.position] = all_encoded
 
 
-def with_later_rows(encoder: Encoder, training: TextRows) -> Encoder:
-    """Take in a later call, which may bring the first call's rows again or a few new ones.
-
-    With at least half as many rows as the scores were fitted to, it is cross-fitted again, and with
-    as many its scores replace the stored ones. A smaller call knows too little, and reads those.
-    """
+def with_later_rows(encoder: Encoder, training: TextRows, may_replace: bool) -> Encoder:
+    """Take in the rows of a later call that trains."""
     text = encoder.text
     assert text is not None
-    n_rows = len(training.weight)
-    projections = []
-    for j, projection in zip(text.positions.tolist(), text.projections, strict=True):
-        n_scores = projection.n_scores
-        if n_scores and n_rows >= projection.n_rows / 2:
-            column = _TextColumn(training, j)
-            vectors = projection.vectors(column.strings)
-            scores = column.fit_scores(vectors, training.centred_targets)
-            if n_rows >= projection.n_rows:
-                weight = np.hstack([scores.coefficients, projection.weight[:, n_scores:]])
-                projection = replace(projection, weight=weight, n_rows=n_rows)
-            results = project(column.strings, vectors, projection.weight)[column.indices]
-            results[:, :n_scores] = scores.held_out
-            _keep_in_table(column, projection, projection.scaled(results))
-        projections.append(projection)
+    projections = [
+        _take_in_later_rows(projection, _TextColumn(training, j), may_replace)
+        for j, projection in zip(text.positions.tolist(), text.projections, strict=True)
+    ]
     return encoder.with_text(replace(text, projections=tuple(projections)))
+
+
+def _take_in_later_rows(
+    projection: TextProjection, column: _TextColumn, may_replace: bool
+) -> TextProjection:
+    """A later call may bring the first call's rows again, or new ones.
+
+    If the stored scores predict its rows better than cross-validation does, they have seen those
+    rows, which therefore train on cross-fitted scores again. New rows read the stored scores, or
+    replace them if they are as many. A call with under half as many rows knows too little to tell.
+    """
+    training = column.training
+    n_scores = projection.n_scores
+    n_rows = len(training.weight)
+    if not n_scores or n_rows < projection.n_rows / 2:
+        return projection
+
+    vectors = projection.vectors(column.strings)
+    results = project(column.strings, vectors, projection.weight)[column.indices]
+    scores = column.fit_scores(vectors, training.centred_targets)
+    shift = training.target_means - projection.target_means
+
+    def error(predictions: np.ndarray) -> float:
+        squares = (predictions.T - training.centred_targets) ** 2
+        return float((squares * training.unit_weight).sum())
+
+    were_seen = error(results[:, :n_scores] - shift) < error(scores.held_out)
+    is_replaced = may_replace and not were_seen and n_rows >= projection.n_rows
+    if not (were_seen or is_replaced):
+        return projection
+    results[:, :n_scores] = scores.held_out + shift
+    _keep_in_table(column, projection, projection.scaled(results))
+    if not is_replaced:
+        return projection
+
+    weight = np.hstack([scores.coefficients, projection.weight[:, n_scores:]])
+    centre = projection.centre - np.pad(shift, (0, projection.width - n_scores))
+    return replace(
+        projection, weight=weight, centre=centre, target_means=training.target_means, n_rows=n_rows
+    )

@@ -13,6 +13,8 @@ _MAX_ITERATIONS = 100
 
 
 class RidgeFit(NamedTuple):
+    """It predicts the distance from the targets' mean."""
+
     coefficients: np.ndarray  # (n_pieces, n_targets), from all rows.
     held_out: np.ndarray  # (n_rows, n_targets): what the other folds predict for each row.
 
@@ -84,7 +86,11 @@ class FoldedRidge:
         def apply_normal_matrix(coefficients: np.ndarray) -> np.ndarray:
             return X.T @ (self.string_weights * (X @ coefficients)) + penalty * coefficients
 
-        right_side = X.T @ self._sum_by_string(self.weight * target)
+        # Each problem is centred on its own rows. On all rows, what is left of the mean would be
+        # the opposite of the held-out fold's, and would give that away.
+        sums = self._sum_by_string(self.weight * target)
+        means = _ratios(sums.sum(axis=0), self.string_weights.sum(axis=0))
+        right_side = X.T @ (sums - means * self.string_weights)
         limits = _TOLERANCE**2 * _dots(right_side, right_side)
         solutions = np.zeros_like(right_side) if start is None else start.copy()
         residuals = right_side if start is None else right_side - apply_normal_matrix(start)
@@ -108,5 +114,5 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _ratios(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
-    """A problem that is solved exactly has 0 for both, and then stays as it is."""
+    """Return 0 where the denominator is 0, as for a problem that has no rows, or is solved."""
     return np.divide(numerators, denominators, np.zeros_like(numerators), where=denominators > 0)

@@ -22,11 +22,15 @@ def test_each_fold_and_the_whole_are_ridge_regressions_on_their_rows(monkeypatch
     found = ridge.FoldedRidge(vectors, indices, folds, weight).fit(y.T, penalty=0.7)
 
     X = vectors.toarray()[indices]
-    oracle = Ridge(0.7, fit_intercept=False)
-    assert_allclose(found.coefficients, oracle.fit(X, y, weight).coef_.T, atol=1e-4)
+
+    def oracle(rows):
+        centred = y[rows] - np.average(y[rows], axis=0, weights=weight[rows])
+        return Ridge(0.7, fit_intercept=False).fit(X[rows], centred, weight[rows])
+
+    assert_allclose(found.coefficients, oracle(slice(None)).coef_.T, atol=1e-4)
     for fold in range(3):
         kept = folds != fold
-        expected = oracle.fit(X[kept], y[kept], weight[kept]).predict(X[~kept])
+        expected = oracle(kept).predict(X[~kept])
         assert_allclose(found.held_out[~kept], expected, atol=1e-4)
 
 

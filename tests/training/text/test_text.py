@@ -16,7 +16,10 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import sknest
+from sknest._data.table import Table
 from sknest._data.text.pieces import MAX_CHARACTERS
+from sknest._training.text.learn import TextRows, with_text
+from sknest.plot import FeatureActivationDisplay
 
 QUICK = {"n_estimators": 3, "max_iter": 15, "device": "cpu", "random_state": 0}
 RANKS = {"junior": -1.0, "": 0.0, "senior": 1.0, "chief": 2.0}
@@ -117,6 +120,30 @@ def test_text_is_found_though_another_column_drowns_it():
     assert kinds(fit(X, y + 20 * X["years"], max_iter=1)) == ["number", "text"]
 
 
+@pytest.mark.parametrize(
+    ("places", "form"),
+    [
+        ("武汉市 南京市 西湖区 文化路 人民路 长江街 中山路 北京市", "{}{}{}号"),
+        ("पीला साड़ी रांची नीला कुर्ता दिल्ली पटना मोज़े", "{} {} {}"),
+        ("القاهرة دمشق بغداد تونس عمان الرباط بيروت مسقط", "{} {} {}"),
+        ("Main Clay Park Elm Broad Summer West Ann", "{2} {0} {1} St"),
+    ],
+    ids=["Chinese", "Hindi", "Arabic", "street"],
+)
+def test_addresses_are_found_in_any_script(places, form):
+    rng = np.random.default_rng(0)
+    words = places.split()
+    chosen = rng.integers(8, size=(300, 2))
+    cells = [form.format(words[i], words[j], rng.integers(1, 999)) for i, j in chosen]
+    assert kinds(fit(pd.DataFrame({"a": cells}), chosen.sum(axis=1), max_iter=1)) == ["text"]
+
+
+def test_text_is_found_under_weights_of_any_size():
+    X, y = staff()
+    weight = np.where(np.arange(400) % 4, 1e200, 1e-200)
+    assert kinds(sknest.NestNetRegressor(**QUICK).fit(X, y, weight))[1] == "text"
+
+
 def test_a_category_dtype_and_a_listed_category_stay_so_unless_they_are_named_as_text():
     X, y = staff()
     declared = X.astype({"title": "category"})
@@ -167,6 +194,7 @@ def test_a_named_column_with_nothing_to_learn_draws_a_warning(cells):
 
 def test_case_spaces_and_the_kind_of_gap_make_no_difference(model):
     spellings = ["senior tax attorney", " Senior  TAX\tattorney ", "\uff53enior tax attorney"]
+    spellings.append(b"senior tax attorney")
     assert np.ptp(model.predict(with_titles(spellings))) == 0
     assert np.ptp(model.predict(with_titles([None, np.nan, pd.NA, "", " "]))) == 0
 
@@ -230,10 +258,24 @@ def test_no_score_has_seen_its_own_target(case):
     assert max(noisy.validation_scores_) < 0.1
 
 
+def test_no_score_gives_away_the_mean_of_its_own_group(model):
+    X, _ = staff()
+    rng = np.random.default_rng(0)
+    groups = rng.integers(6, size=400)
+    correlations = []
+    for means in rng.normal(size=(20, 6)):
+        y = means[groups] + rng.normal(0, 0.1, 400)
+        table = Table(X)
+        training = TextRows(table, slice(None), y[:, None].copy, np.ones(400), groups=groups)
+        with_text(model._store.encoder, training, {"text_features": [1]}, has_scores=True)
+        correlations.append(np.corrcoef(table.encoded_text[1][:, 0], y)[0, 1])
+    assert abs(np.mean(correlations)) < 0.1
+
+
 @pytest.mark.parametrize("n_copies", [1, 5])
 def test_no_piece_of_fewer_than_three_different_rows_is_stored(n_copies, tmp_path):
     X, y = staff()
-    X.loc[:1, "title"] = ["zyxw clerk", "zyxw driver"]
+    X.loc[:1, "title"] = "zyxw clerk"
     X.loc[2:4, "title"] = ["qqvv clerk", "qqvv driver", "qqvv cashier"]
     rows = np.arange(len(y)).repeat(n_copies)
     fitted = fit(X.iloc[rows], y[rows], max_iter=1)
@@ -301,6 +343,35 @@ def test_a_stream_and_a_few_later_rows_keep_reading_text(model):
         streamed.partial_fit(X, y)
     assert_places_unseen_titles(streamed, tolerance=1.2)
     assert_places_unseen_titles(copy.deepcopy(model).partial_fit(X[:20], y[:20]), tolerance=1)
+
+
+def test_a_large_batch_of_high_targets_does_not_erase_the_scores(model):
+    X, y = staff(2000, seed=1)
+    highest = y.argsort()[-450:]
+    updated = copy.deepcopy(model).partial_fit(X.iloc[highest], y[highest])
+    assert updated.score(X, y) > 0.93
+
+
+def test_a_warm_start_on_more_rows_learns_their_words_anew():
+    X, y = staff(2000, seed=1)
+    y = y + 3 * X["title"].str.contains("harbour")
+    warm = fit(*staff(), warm_start=True)
+    (before,) = warm.predict(with_titles(["harbour"]))
+    (after,) = warm.fit(X, y).predict(with_titles(["harbour"]))
+    assert after > before + 2
+
+
+def test_a_later_call_stores_no_rare_string(model):
+    X, y = staff(50, seed=1)
+    X.loc[:1, "title"] = "zyxw clerk"
+    assert "zyxw clerk" not in copy.deepcopy(model).partial_fit(X, y).categories_[1]
+
+
+def test_the_display_of_activations_says_that_text_has_none():
+    X, y = staff()
+    alone = fit(X[["title"]], y, max_iter=1)
+    with pytest.raises(ValueError, match="feature activations"):
+        FeatureActivationDisplay.from_estimator(alone, X[["title"]])
 
 
 def test_a_warm_start_cannot_change_the_columns(model):
