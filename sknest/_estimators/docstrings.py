@@ -32,8 +32,9 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         A new value takes its nearest neighbour's. None does if more than 128 columns are such.
     target_statistics : bool or "auto", default="auto"
         Whether the network reads the mean target and the count of each level, for columns with 32
-        levels or more and for pairs of them. They are cross-fitted; see :doc:`/guide`. It takes up
-        to ten classes or targets.
+        levels or more and for pairs of them. A classifier also reads them for pairs of columns that
+        act together. They are cross-fitted; see :doc:`/guide`. It takes up to ten classes or
+        targets.
     batch_norm : bool, default=False
         Whether to normalise after each hidden activation.
     dropout : float or "auto", default="auto"
@@ -150,7 +151,8 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         are the accuracy or R^2.
     columns_ : list of dict
         How each column was read: its ``name``, its ``kind`` (``"number"``, ``"date"``,
-        ``"category"`` or ``"ignored"``), ``n_levels`` and a ``detail``, such as why it is ignored.
+        ``"category"``, ``"text"`` or ``"ignored"``), ``n_levels`` and a ``detail``, such as why it
+        is ignored.
     categories_ : dict
         The levels that were learned, by the position of their column. None stands for missing.
     device_ : str

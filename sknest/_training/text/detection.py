@@ -6,6 +6,7 @@ import string
 import numpy as np
 
 from sknest._data.columns.base import FEW_VALUES
+from sknest._data.derived import MIN_ROWS
 from sknest._training.text.ridge import FoldedRidge
 from sknest._training.text.vocabulary import Vocabulary
 
@@ -64,6 +65,9 @@ def words_predict(
     means = np.array(
         [(np.bincount(indices, weight * row) / string_weights)[drawn] for row in targets]
     )
+    # One or two outliers, such as a row of totals, would hide any effect.
+    ends = np.sort(means, axis=1)[:, [MIN_ROWS - 1, -MIN_ROWS]]
+    means = means.clip(ends[:, :1], ends[:, 1:])
     means -= means.mean(axis=1, keepdims=True)
     each = np.arange(len(drawn))
     ridge = FoldedRidge(vocabulary.vectors, each, each % _N_FOLDS, np.ones(len(drawn)))
