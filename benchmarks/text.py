@@ -23,6 +23,7 @@ from sklearn.preprocessing import FunctionTransformer
 from threadpoolctl import threadpool_limits
 
 from benchmarks._shared.cache import append_row, has_row
+from benchmarks._shared.peers import catboost_estimator
 from benchmarks._shared.report import (
     QUICK_PARAMS,
     RESULTS,
@@ -50,21 +51,13 @@ def without_gaps_in_strings(X: pd.DataFrame) -> pd.DataFrame:
 
 def catboost(table: TextTable, X: pd.DataFrame, seed: int) -> Any:
     """It is told which columns are text. Each is also given as a category, as sknest reads it."""
-    from catboost import CatBoostClassifier, CatBoostRegressor
 
     def prepare(X: pd.DataFrame) -> pd.DataFrame:
         X = without_gaps_in_strings(X)
         return X.assign(**{f"{name} as text": X[name].str.lower() for name in table.text})
 
-    kind = CatBoostClassifier if table.classify else CatBoostRegressor
-    model = kind(
-        cat_features=list(X.select_dtypes(exclude="number")),
-        text_features=[f"{name} as text" for name in table.text],
-        random_seed=seed,
-        thread_count=1,
-        verbose=0,
-        allow_writing_files=False,
-    )
+    text_features = [f"{name} as text" for name in table.text]
+    model = catboost_estimator(table.classify, X, seed, text_features=text_features)
     return make_pipeline(FunctionTransformer(prepare), model)
 
 

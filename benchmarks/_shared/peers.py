@@ -42,17 +42,23 @@ def mlp(classify: bool, X: pd.DataFrame, seed: int) -> Any:
     return make_pipeline(columns, TransformedTargetRegressor(model, transformer=StandardScaler()))
 
 
-def catboost(classify: bool, X: pd.DataFrame, seed: int) -> Any:
+def catboost_estimator(classify: bool, X: pd.DataFrame, seed: int, **params: Any) -> Any:
+    """It runs quietly on one thread, and takes X's strings as categories."""
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     kind = CatBoostClassifier if classify else CatBoostRegressor
-    model = kind(
+    return kind(
         cat_features=_strings(X),
         random_seed=seed,
         thread_count=1,
         verbose=0,
         allow_writing_files=False,
+        **params,
     )
+
+
+def catboost(classify: bool, X: pd.DataFrame, seed: int) -> Any:
+    model = catboost_estimator(classify, X, seed)
     return make_pipeline(FunctionTransformer(_as_categories), model)
 
 

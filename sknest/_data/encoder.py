@@ -93,6 +93,14 @@ class Encoder:
         groups = (first, *(group for group in others if group.width))
         return type(self)(groups, left_out, notations=_notations_in_use(self.notations, groups))
 
+    def with_selected_categories(self, selection: ColumnSelection) -> Self:
+        """Keep some of the categorical columns and their levels, and all other columns."""
+        groups = [
+            group.selected(selection) if isinstance(group, Categories) else group
+            for group in self.groups
+        ]
+        return replace(self, groups=tuple(groups))
+
     # Encoding
 
     def parse(self, table: Table) -> None:
@@ -191,10 +199,7 @@ class Encoder:
         if self.text is None:
             return self.in_use
         others = ColumnSelection(_positions(self.groups) - _positions([self.text]), set(), {}, {})
-        return [
-            group.selected(others) if isinstance(group, Categories) else group
-            for group in self.in_use
-        ]
+        return self.with_selected_categories(others).in_use
 
     def warn_of_lost_columns(self, table: Table) -> None:
         """Warn of a column that had nothing to learn from at first, and varies in a later call."""

@@ -1,7 +1,7 @@
 """Columns of text, which are read through the pieces of their strings."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from sknest._data.columns.base import N_RAMPS, ColumnContext, Columns, ColumnSel
 from sknest._data.table import Index, Table
 from sknest._data.text.pieces import read_strings
 from sknest._data.text.projection import TextProjection
+from sknest._utils.progress import blocks
 from sknest._utils.rules import require
 
 _CELLS_AT_ONCE = 2048  # Their pieces take a few hundred megabytes if every cell is of full length.
@@ -74,10 +75,6 @@ class Text(Columns):
         no_rows = np.zeros((0, N_RAMPS + 1))
         return np.vstack([no_rows, *(projection.quantiles for projection in self.projections)])
 
-    @property
-    def layout(self) -> list[Any]:
-        return [self.positions.tolist(), [projection.pieces for projection in self.projections]]
-
     def check(self) -> None:
         require(len(self.projections) == len(self.positions), "a column of text has no pieces")
         has_knots = all(each.quantiles.shape[1] == N_RAMPS + 1 for each in self.projections)
@@ -88,7 +85,6 @@ def encode_rows(projection: TextProjection, table: Table, j: int, rows: Index) -
     """Encode some rows of one column, with each distinct string once."""
     strings, indices = read_strings(table, j, rows)
     encoded = np.empty((len(strings), projection.width))
-    for start in range(0, len(strings), _CELLS_AT_ONCE):
-        block = slice(start, start + _CELLS_AT_ONCE)
+    for block in blocks(len(strings), _CELLS_AT_ONCE):
         encoded[block] = projection.encode(strings[block])
     return encoded[indices]

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from sknest._data.columns.base import ColumnContext
-from sknest._data.copies import find_copies
 from sknest._data.encoder import Encoder
 from sknest._data.sample import Sample
 from sknest._model.architecture import Architecture
@@ -17,7 +16,7 @@ from sknest._model.isolation import ordinary_torch
 from sknest._model.member import tensors
 from sknest._training.members.net import Net
 from sknest._training.members.store import MemberStore
-from sknest._training.text.learn import TextRows, with_later_rows
+from sknest._training.text.learn import with_later_rows
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.warn import already_warned
 
@@ -56,11 +55,8 @@ def grow_model(store: MemberStore, sample: Sample, more_to_come: bool) -> None:
     old_encoder = store.encoder
     old_encoder.warn_of_lost_columns(sample.table)
     encoder = _extended_encoder(old_encoder, store.committed.ensemble, sample, more_to_come)
-    if encoder.text is not None:
-        training = TextRows.of(
-            sample, store.committed.ensemble.targets, find_copies(encoder, sample)
-        )
-        encoder = with_later_rows(encoder, training, may_replace=not more_to_come)
+    targets = store.committed.ensemble.targets
+    encoder = with_later_rows(encoder, sample, targets, may_replace=not more_to_come)
     store.encoder = encoder
     if encoder.n_levels == old_encoder.n_levels:
         return

@@ -42,9 +42,8 @@ def looks_like_text(strings: list[str], n_rows: np.ndarray) -> bool:
     if len(set(map(tuple, words))) < _MIN_PHRASES:
         return False
     are_phrases = [len(own) > 1 or bool(_UNSPACED.search("".join(own))) for own in words]
-    return bool(
-        np.mean(are_phrases) >= 0.5 or np.sum(n_rows < 1.5) >= _MIN_SINGLE_SHARE * n_rows.sum()
-    )
+    has_many_singles = np.count_nonzero(n_rows == 1) >= _MIN_SINGLE_SHARE * n_rows.sum()
+    return bool(np.mean(are_phrases) >= 0.5 or has_many_singles)
 
 
 def words_predict(

@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.extmath import randomized_svd
 
 from sknest._data.columns.base import N_RAMPS, QUANTILE_LEVELS, ColumnSelection
-from sknest._data.columns.categories import Categories
 from sknest._data.columns.text import Text, encode_rows
+from sknest._data.copies import find_copies
 from sknest._data.derived import MIN_ROWS, count_distinct_rows
 from sknest._data.encoder import Encoder
 from sknest._data.rounding import without_narrow_ramps
@@ -155,12 +155,7 @@ def _without_rare_levels(encoder: Encoder, training: TextRows, positions: list[i
         levels[j] = np.flatnonzero(counts >= MIN_ROWS) + 1
         level_shares[j] = counts[levels[j] - 1].sum() / max(counts.sum(), 1)
     kept = encoder.categories.keys() - {j for j, codes in levels.items() if not len(codes)}
-    selection = ColumnSelection(kept, set(), levels, level_shares)
-    groups = [
-        group.selected(selection) if isinstance(group, Categories) else group
-        for group in encoder.groups
-    ]
-    return replace(encoder, groups=tuple(groups))
+    return encoder.with_selected_categories(ColumnSelection(kept, set(), levels, level_shares))
 
 
 def _choose_columns(
@@ -271,14 +266,28 @@ def _keep_in_table(column: _TextColumn, projection: TextProjection, encoded: np.
     table.encoded_text[column.position] = all_encoded
 
 
-def with_later_rows(encoder: Encoder, training: TextRows, may_replace: bool) -> Encoder:
-    """Take in the rows of a later call that trains."""
+def with_later_rows(
+    encoder: Encoder, sample: Sample, targets: Targets, may_replace: bool
+) -> Encoder:
+    """Take in the rows of a later call that trains.
+
+    A call with under half as many rows as the scores were fitted to knows too little to check them.
+    """
     text = encoder.text
-    assert text is not None
-    projections = [
-        _take_in_later_rows(projection, _TextColumn(training, j), may_replace)
-        for j, projection in zip(text.positions.tolist(), text.projections, strict=True)
+    if text is None:
+        return encoder
+    projections = list(text.projections)
+    to_check = [
+        index
+        for index, projection in enumerate(projections)
+        if projection.n_scores and len(sample.y) >= projection.n_rows / 2
     ]
+    if not to_check:
+        return encoder
+    training = TextRows.of(sample, targets, find_copies(encoder, sample))
+    for index in to_check:
+        column = _TextColumn(training, int(text.positions[index]))
+        projections[index] = _take_in_later_rows(projections[index], column, may_replace)
     return encoder.with_text(replace(text, projections=tuple(projections)))
 
 
@@ -289,13 +298,11 @@ def _take_in_later_rows(
 
     If the stored scores predict its rows better than cross-validation does, they have seen those
     rows, which therefore train on cross-fitted scores again. New rows read the stored scores, or
-    replace them if they are as many. A call with under half as many rows knows too little to tell.
+    replace them if they are as many.
     """
     training = column.training
     n_scores = projection.n_scores
     n_rows = len(training.weight)
-    if not n_scores or n_rows < projection.n_rows / 2:
-        return projection
 
     vectors = projection.vectors(column.strings)
     results = project(column.strings, vectors, projection.weight)[column.indices]
