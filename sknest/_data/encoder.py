@@ -329,6 +329,13 @@ class Encoder:
     def text(self) -> Text | None:
         return next((group for group in self.groups if isinstance(group, Text)), None)
 
+    @property
+    def n_text_weights(self) -> int:
+        """These are the encoder's only trained numbers."""
+        if self.text is None:
+            return 0
+        return sum(projection.weight.size for projection in self.text.projections)
+
     def refuse_text(self, purpose: str, names: list[str]) -> None:
         """Raise ValueError if a column is read as text, which takes more than arithmetic."""
         if self.text is not None:

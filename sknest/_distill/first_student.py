@@ -12,6 +12,7 @@ from sknest._distill.student import Student, StudentSpec, design
 from sknest._model.ensemble import Ensemble
 from sknest._model.monotone import Directions, alternating_directions
 from sknest._solvers.base import Params
+from sknest._training.text.learn import max_text_weights
 
 _ACTIVATION_INIT = "zigzag"
 _OVERSIZE = 1.5  # The first student's layers have about this many times the budget.
@@ -30,8 +31,9 @@ _MIN_LEVELS = 1000
 def student_spec(params: Params, ensemble: Ensemble) -> StudentSpec:
     """Raise ValueError if ``max_parameters`` is too few for the ensemble's columns and targets."""
     max_parameters = int(params["max_parameters"])
-    spec = _spec(max_parameters, params, ensemble)
-    if max_parameters < _least_parameters(spec, ensemble.encoder):
+    encoder = ensemble.encoder
+    spec = _spec(max(max_parameters - encoder.n_text_weights, 0), params, ensemble)
+    if spec.max_parameters < _least_parameters(spec, encoder):
         least = max_parameters
         # A larger budget brings more channels, which a date needs room for.
         while least < (needed := _needed_with(least, params, ensemble)):
@@ -44,7 +46,11 @@ def student_spec(params: Params, ensemble: Ensemble) -> StudentSpec:
 
 
 def _needed_with(max_parameters: int, params: Params, ensemble: Ensemble) -> int:
-    return _least_parameters(_spec(max_parameters, params, ensemble), ensemble.encoder)
+    encoder = ensemble.encoder
+    for_network = _least_parameters(_spec(max_parameters, params, ensemble), encoder)
+    if encoder.text is None:
+        return for_network
+    return for_network + max(max_text_weights(max_parameters), encoder.n_text_weights)
 
 
 def _spec(max_parameters: int, params: Params, ensemble: Ensemble) -> StudentSpec:

@@ -12,7 +12,13 @@ from sknest._data.table import Table
 from sknest._distill.compress import compress
 from sknest._distill.transfer.answers import Answers
 from sknest._distill.transfer.raw_rows import RawRows
-from sknest._distill.transfer.teachers import EnsembleTeacher, EstimatorTeacher, Teacher
+from sknest._distill.transfer.teachers import (
+    EnsembleTeacher,
+    EstimatorTeacher,
+    SmallerTextTeacher,
+    Teacher,
+    outputs_for,
+)
 from sknest._distill.transfer.transfer_set import MAX_BATCH_ROWS, RealRows
 from sknest._model.ensemble import Ensemble, Problem
 from sknest._registry import COLUMNS
@@ -22,7 +28,8 @@ from sknest._training.encoding import draw_seed
 from sknest._training.members.build import fixed_parameters
 from sknest._training.plan import RunOptions
 from sknest._training.resources.budget import Budget
-from sknest._training.text.learn import TextRows, with_text
+from sknest._training.text.learn import learn_text, max_text_weights, with_text
+from sknest._training.text.rows import TextColumn, TextRows
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.progress import blocks
 
@@ -84,8 +91,28 @@ def distill_ensemble(
     rows = _choose_rows(raw.table, max_queries, 0, seed)
     ensemble = replace(ensemble, problem=replace(ensemble.problem, seed=seed))
     params = params | {"monotonic_cst": ensemble.problem.fixed.get("monotonic_cst")}
-    teacher = EnsembleTeacher(ensemble)
+    teacher: Teacher = EnsembleTeacher(ensemble)
+    if ensemble.encoder.n_text_weights > max_text_weights(params["max_parameters"]):
+        teacher = _with_smaller_text(ensemble, raw.table, rows, params)
+        ensemble = replace(ensemble, encoder=teacher.encoder, members=())
     return _compress(teacher, ensemble, raw, rows, params, options, max_queries - len(rows))
+
+
+def _with_smaller_text(
+    ensemble: Ensemble, table: Table, rows: np.ndarray, params: Params
+) -> SmallerTextTeacher:
+    """Learn the ensemble's columns of text again, with its outputs in place of y."""
+    teacher = EnsembleTeacher(ensemble)
+    text = teacher.encoder.text
+    assert text is not None
+    outputs = outputs_for(ensemble, teacher.encoder.encode(table, rows, "float32"))
+    # Only the difference between two logits matters.
+    is_binary = ensemble.targets.loss.classifies and outputs.shape[1] == 2
+    targets = np.diff(outputs) if is_binary else outputs
+    training = TextRows(table, rows, lambda: targets, weight=np.ones(len(rows)))
+    columns = [TextColumn(training, j) for j in text.positions.tolist()]
+    smaller = learn_text(columns, training.centred_targets, params["max_parameters"])
+    return SmallerTextTeacher(teacher, teacher.encoder.with_text(smaller), outputs)
 
 
 def _choose_rows(table: Table, max_queries: int, n_first_rows: int, seed: int) -> np.ndarray:

@@ -120,7 +120,8 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         curves = store.curves.update(histories)
         self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
         self.categories_ = ensemble.encoder.categories
-        self.n_parameters_ = sum(member.architecture.n_parameters for member in ensemble.members)
+        in_members = sum(member.architecture.n_parameters for member in ensemble.members)
+        self.n_parameters_ = in_members + ensemble.encoder.n_text_weights
 
     def _current_ensemble(self) -> Ensemble:
         return self._store.ensemble

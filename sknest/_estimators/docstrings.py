@@ -136,8 +136,9 @@ _ATTRIBUTES = """nets_ : list of skorch.NeuralNet
         Each column's share in how the outputs differ between training rows, interactions included.
         They sum to 1. See :doc:`/explanations`.
     n_parameters_ : int
-        The trainable numbers of all members as they predict. Batch norm and the input gains fold
-        into the affine maps and are not counted; a shared activation counts once.
+        The trainable numbers of all members as they predict, and of the layer that reads text.
+        Batch norm and the input gains fold into the affine maps and are not counted; a shared
+        activation counts once.
     fidelity_ : dict
         With ``max_parameters``: how closely the model follows its teacher on ``"n_rows"`` synthetic
         rows that it did not train on. ``"r2"`` and ``"mean_absolute_difference"`` compare the

@@ -22,7 +22,8 @@ from sknest._rows.folds import Fold
 from sknest._solvers.base import Params
 from sknest._training.members.store import MemberStore
 from sknest._training.plan import Plan
-from sknest._training.text.learn import TextRows, with_text
+from sknest._training.text.learn import with_text
+from sknest._training.text.rows import TextRows
 
 _MAX_SUBSAMPLE_ROWS = 20_000
 _MAX_SUBSAMPLE_CELLS = 2**22

@@ -1,4 +1,4 @@
-"""The two kinds of teacher: one of sknest's own ensembles, and any other estimator."""
+"""The kinds of teacher: one of sknest's own ensembles, and any other estimator."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
@@ -64,6 +64,31 @@ class EnsembleTeacher:
             changed = np.flatnonzero(rng.random(len(X)) < _UNKNOWN_SHARE)
             X[changed, rng.choice(code_columns, len(changed))] = 0
         return LabelledRows(X, outputs_for(self.ensemble, X))
+
+    def final_encoder(self, encoder: Encoder) -> Encoder:
+        return encoder
+
+
+class SmallerTextTeacher:
+    """An ensemble whose layers for text are too large for its student, which has its own."""
+
+    def __init__(
+        self, teacher: EnsembleTeacher, encoder: Encoder, real_outputs: np.ndarray
+    ) -> None:
+        self.teacher = teacher
+        self.encoder = encoder  # It differs from the teacher's only in its text.
+        self.real_outputs = real_outputs
+        self.temperature = teacher.temperature
+
+    def label_real(self, X: Any, indices: np.ndarray) -> np.ndarray:
+        return self.real_outputs[indices]
+
+    def label_synthetic(self, rows: SyntheticRows, rng: np.random.Generator) -> LabelledRows:
+        labelled = self.teacher.label_synthetic(rows, rng)  # This moves the table's numbers.
+        X = self.encoder.encode(rows.table, slice(None), "float64")
+        teachers_codes = labelled.X[:, self.teacher.encoder.n_numbers :]  # Some are now unknown.
+        X[:, self.encoder.n_numbers :] = teachers_codes
+        return LabelledRows(X, labelled.outputs)
 
     def final_encoder(self, encoder: Encoder) -> Encoder:
         return encoder

@@ -16,7 +16,7 @@ from sknest._model.isolation import ordinary_torch
 from sknest._model.member import tensors
 from sknest._training.members.net import Net
 from sknest._training.members.store import MemberStore
-from sknest._training.text.learn import with_later_rows
+from sknest._training.text.later_rows import with_later_rows
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.warn import already_warned
 

@@ -22,7 +22,9 @@ class Vocabulary(NamedTuple):
     vectors: sparse.csr_array  # (n_strings, n_pieces), for the strings that it was learned from.
 
     @classmethod
-    def learn(cls, strings: Sequence[str], n_rows: np.ndarray) -> Self | None:
+    def learn(
+        cls, strings: Sequence[str], n_rows: np.ndarray, max_pieces: int = MAX_PIECES
+    ) -> Self | None:
         """``n_rows`` counts each string's different rows. Return None if no piece has enough."""
         words, word_counts = count_words(strings)
         if not words:
@@ -32,7 +34,7 @@ class Vocabulary(NamedTuple):
         rows_of_entries = n_rows.repeat(np.diff(counts.indptr))
         support = np.bincount(counts.indices, rows_of_entries, counts.shape[1]).round(6)
 
-        commonest = np.argsort(-support, kind="stable")[:MAX_PIECES]
+        commonest = np.argsort(-support, kind="stable")[: min(max_pieces, MAX_PIECES)]
         kept = np.sort(commonest[support[commonest] >= MIN_ROWS])
         if not len(kept):
             return None

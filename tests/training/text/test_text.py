@@ -1,9 +1,11 @@
 """Columns of text: which are found, what they predict, and the features that they meet."""
 
 import copy
+import re
 import subprocess
 import sys
 import uuid
+import warnings
 from itertools import product
 
 import numpy as np
@@ -18,7 +20,8 @@ from sklearn.pipeline import make_pipeline
 import sknest
 from sknest._data.table import Table
 from sknest._data.text.pieces import MAX_CHARACTERS
-from sknest._training.text.learn import TextRows, with_text
+from sknest._training.text.learn import with_text
+from sknest._training.text.rows import TextRows
 from sknest.plot import FeatureActivationDisplay
 
 QUICK = {"n_estimators": 3, "max_iter": 15, "device": "cpu", "random_state": 0}
@@ -273,7 +276,8 @@ def test_no_score_gives_away_the_mean_of_its_own_group(model):
         y = means[groups] + rng.normal(0, 0.1, 400)
         table = Table(X)
         training = TextRows(table, slice(None), y[:, None].copy, np.ones(400), groups=groups)
-        with_text(model._store.encoder, training, {"text_features": [1]}, has_scores=True)
+        params = {"text_features": [1], "max_parameters": None}
+        with_text(model._store.encoder, training, params, has_scores=True)
         correlations.append(np.corrcoef(table.encoded_text[1][:, 0], y)[0, 1])
     assert abs(np.mean(correlations)) < 0.1
 
@@ -386,12 +390,50 @@ def test_a_warm_start_cannot_change_the_columns(model):
         changed.fit(*staff())
 
 
-@pytest.mark.parametrize("teacher", ["itself", "another"])
-def test_a_student_reads_text(teacher, model):
+def stored_text_weights(model):
+    return sum(each.weight.size for each in model._store.ensemble.encoder.text.projections)
+
+
+def test_n_parameters_counts_the_layer_for_text(model):
+    in_members = sum(net.architecture.n_parameters for net in model.nets_)
+    assert stored_text_weights(model) > 1000
+    assert model.n_parameters_ == in_members + stored_text_weights(model)
+
+
+@pytest.mark.parametrize("teacher", ["itself", "one of ours", "another"])
+def test_a_student_reads_text_within_its_budget(teacher, model):
     X, y = staff()
     if teacher == "itself":
         student = fit(X, y, effort="fast", max_parameters=500)
     else:
-        student = sknest.distill(make_pipeline(model), X, max_parameters=500, max_queries=4000)
-    assert student.n_parameters_ <= 500
+        fitted = model if teacher == "one of ours" else make_pipeline(model)
+        student = sknest.distill(fitted, X, max_parameters=500, max_queries=4000, random_state=0)
+    assert 0 < stored_text_weights(student) < student.n_parameters_ <= 500
     assert_places_unseen_titles(student, tolerance=1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_student_with_smaller_text_keeps_its_teachers_classes_and_constraints(n_classes):
+    X, y = staff(600)
+    labels = pd.qcut(y, n_classes, labels=False)
+    constraints = {"monotonic_cst": {"years": 1}} if n_classes == 2 else {}
+    teacher = sknest.NestNetClassifier(**QUICK, **constraints).fit(X, labels)
+    before = teacher.predict_proba(X)
+    student = sknest.distill(teacher, X, max_parameters=1500, max_queries=6000, random_state=0)
+
+    assert stored_text_weights(student) < student.n_parameters_ <= 1500
+    new, _ = staff(seed=1)
+    assert (student.predict(new) == teacher.predict(new)).mean() > 0.9
+    assert_array_equal(teacher.predict_proba(X), before)
+    if constraints:
+        older = new.assign(years=new["years"] + 1)
+        assert (student.predict_proba(older)[:, 1] >= student.predict_proba(new)[:, 1]).all()
+
+
+def test_the_budget_that_an_error_asks_for_has_room_for_text():
+    X, y = staff()
+    with pytest.raises(ValueError, match="max_parameters must be at least") as refusal:
+        fit(X, y, max_parameters=1)
+    least = int(re.search(r"at least (\d+)", str(refusal.value))[1])
+    with warnings.catch_warnings(action="ignore"):  # So small a student may follow poorly.
+        assert fit(X, y, effort="fast", max_parameters=least).n_parameters_ <= least
