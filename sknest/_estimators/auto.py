@@ -33,7 +33,7 @@ _EFFORTS = {
     "plain": _EffortLevel(1, 8, 8, 4),
     "fast": _EffortLevel(3, 3, 2, 2),
     "normal": _EffortLevel(6, 6, 5, 4),
-    "thorough": _EffortLevel(12, 12, 10, 8),
+    "thorough": _EffortLevel(14, 15, 10, 10),
 }
 EFFORTS = tuple(_EFFORTS)
 
@@ -43,7 +43,9 @@ _MAX_COLUMNS_FOR_A_MIXTURE = 5000  # Beyond this, the first layer is all the cos
 # down its vector.
 _MAX_STEPS_PER_LEVEL = 256
 _MAX_HELD_OUT_ROWS = 20_000
+_MIN_HELD_OUT_LABELS = 80  # With fewer, a classifier chooses its epoch too much by chance.
 _MIN_EPOCHS = 4
+_MAX_ROWS_FOR_FULL_DROPOUT = 40_000  # With more, a network has less room to overfit.
 
 
 def is_auto(value: Any) -> bool:
@@ -64,7 +66,7 @@ def plan_new_model(params: Params, ensemble: Ensemble) -> Plan:
         is_mixed = len(recipes) > 1 and solver.weighs_members
         member_params = [by_recipe[name] | {"is_mixed": is_mixed} for name in recipes]
 
-    fraction = _validation_fraction(params, member_params, ensemble.problem.n_rows, FitResults())
+    fraction = _validation_fraction(params, member_params, ensemble, FitResults())
     return Plan(member_params, fraction, one_pass)
 
 
@@ -89,7 +91,7 @@ def plan_more_training(params: Params, model: TrainedModel, one_pass: bool) -> P
             _check_unchanged(fixed, user_params, resolved[key])
         member_params.append(resolved[key])
 
-    fraction = _validation_fraction(params, member_params, ensemble.problem.n_rows, model.results)
+    fraction = _validation_fraction(params, member_params, ensemble, model.results)
     return Plan(member_params, fraction, one_pass)
 
 
@@ -250,6 +252,7 @@ def _training_rules(
     dropout = recipe.dropout
     if dropout is None:
         dropout = 0.1 if classifies and n_rows < 20_000 else 0.0
+    dropout *= min(1, _MAX_ROWS_FOR_FULL_DROPOUT / n_rows)
 
     # An input keeps its gain if its gradient is larger than noise would make it. That noise grows
     # as the batches cover more of the rows, and its largest value grows with the columns.
@@ -275,18 +278,22 @@ def _training_rules(
 
 
 def _validation_fraction(
-    params: Params, member_params: list[Params], n_rows: int, results: FitResults
+    params: Params, member_params: list[Params], ensemble: Ensemble, results: FitResults
 ) -> float:
     if not is_auto(params["validation_fraction"]):
         return float(params["validation_fraction"])
     if results.n_planned and results.validation_fraction:
         return results.validation_fraction  # The members that are left keep their folds.
 
+    n_rows = ensemble.problem.n_rows
     n_folds = max(fold_indices(map(Settings.of, member_params))) + 1
     if n_rows < 100:
         n_shares = 3
     elif n_folds == len(member_params):  # There is one recipe.
         n_shares = max(n_folds, 5)
     else:
-        n_shares = max(n_folds, int(np.clip(n_rows // 100, 5, 10)))
+        n_shares = n_folds
+        if ensemble.targets.loss.classifies:
+            n_shares = min(n_shares, n_rows // _MIN_HELD_OUT_LABELS)
+        n_shares = max(n_shares, int(np.clip(n_rows // 100, 5, 10)))
     return min(1 / n_shares, _MAX_HELD_OUT_ROWS / n_rows)

@@ -66,6 +66,9 @@ CLASSIFICATION = {
     "arithmetic": _muon(
         dropout=0.3, sparsity=0.12, value_embeddings=True, terms=40, epochs=0.3, rate=3, decay=3
     ),
+    "large": _muon(
+        depth=3, dropout=0.4, value_embeddings=True, terms=24, width=1.5, epochs=0.2
+    ),
     "deep": _adam(
         depth=3, channels=8, knots=49, activation_init="relu", dropout=0.1, sparsity=0.03,
         epochs=0.5, decay=2,
@@ -79,6 +82,7 @@ CLASSIFICATION = {
         channels=2, knots=17, dropout=0.45, sparsity=0.03, value_embeddings=True, terms=24,
         width=1.5, epochs=0.5, batch=4, rate=3, decay=0.5,
     ),
+    "sharp": _muon(knots=65, dropout=0.1, value_embeddings=True, rate=2),
 }  # fmt: skip
 REGRESSION = {
     "arithmetic": _muon(
@@ -103,6 +107,11 @@ REGRESSION = {
     "narrow": _muon(
         channels=8, knots=65, sparsity=0.03, target_statistics=False, width=0.5, rate=2, decay=2
     ),
+    "wide": _muon(
+        channels=2, knots=129, **_PAPER, dropout=0.1, sparsity=0.03, value_embeddings=True,
+        terms=40, width=1.5, epochs=0.5, rate=3, decay=2,
+    ),
+    "deep": _muon(depth=3, knots=65, **_RELU, dropout=0.1, terms=16, rate=2, decay=3),
     "plain": Recipe(),
     "fine": _muon(
         channels=2, knots=129, **_RELU, dropout=0.2, sparsity=0.03, value_embeddings=True, terms=16,

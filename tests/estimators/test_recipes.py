@@ -99,6 +99,23 @@ def test_recipes_share_their_folds_and_members_of_one_recipe_do_not():
     assert len(frozenset.union(*first)) == sum(map(len, first))
 
 
+@pytest.mark.parametrize(("kind", "share"), [(NestNetRegressor, 1 / 8), (NestNetClassifier, 1 / 6)])
+def test_more_folds_leave_a_classifier_enough_rows_to_choose_its_epoch(kind, share):
+    model = fitted(kind, effort="fast", n_estimators=24, max_iter=1, skorch_callbacks=[KeepHeld()])
+    assert_allclose([len(net.held) for net in model.nets_], share * len(X), atol=3)
+
+
+def test_dropout_falls_on_a_large_table_unless_the_user_sets_it():
+    def dropouts(n_rows, **params):
+        model = NestNetClassifier(4, n_estimators=3, max_iter=1, random_state=0, **params)
+        return np.array([each["dropout"] for each in model.fit(*halves(n_rows)).estimator_params_])
+
+    usual = dropouts(500)
+    assert usual.min() > 0
+    assert_allclose(dropouts(80_000), usual / 2)
+    assert_array_equal(dropouts(80_000, dropout=0.25), 0.25)
+
+
 @pytest.mark.parametrize("given", [False, True])
 def test_a_recipe_that_learns_nothing_gets_next_to_no_weight(monkeypatch, given):
     for name in list(recipes.REGRESSION):
