@@ -75,8 +75,9 @@ def certifiable_ensemble(model: Any) -> Ensemble:
         if type(group) is not Numbers:
             column = model.columns_[group.positions[0]]
             raise ValueError(
-                f"certify needs a model of numbers alone, but column {column['name']!r} was read "
-                f"as a {column['kind']}. Fit one model for each level, or give it as a number."
+                f"certify needs a model of numbers alone, but column {column['name']!r} has the "
+                f"kind {column['kind']!r}. Give it as a number, leave it out, or fit one model for "
+                "each of its values."
             )
     unsupported = unsupported_component(ensemble)
     if unsupported is not None:

@@ -29,7 +29,10 @@ _MIN_LEVELS = 1000
 
 
 def student_spec(params: Params, ensemble: Ensemble) -> StudentSpec:
-    """Raise ValueError if ``max_parameters`` is too few for the ensemble's columns and targets."""
+    """The network gets what the encoder's text leaves of ``max_parameters``.
+
+    Raise ValueError if that is too few for the ensemble's columns and targets.
+    """
     max_parameters = int(params["max_parameters"])
     encoder = ensemble.encoder
     spec = _spec(max(max_parameters - encoder.n_text_weights, 0), params, ensemble)

@@ -21,6 +21,8 @@ from sknest._distill.transfer.teachers import (
 )
 from sknest._distill.transfer.transfer_set import MAX_BATCH_ROWS, RealRows
 from sknest._model.ensemble import Ensemble, Problem
+from sknest._model.losses import Loss
+from sknest._model.parts.statistics import predicted_means
 from sknest._registry import COLUMNS
 from sknest._rows.encoded_data import EncodedData
 from sknest._solvers.base import Params
@@ -71,15 +73,14 @@ def distill_estimator(
     # A row counter is read like any number. If the teacher ignores it, pruning drops it.
     kinds = [record.kind for record in COLUMNS.values() if record.kind is not Counters]
     encoder = Encoder.learn(context, kinds)
-    training = TextRows(
-        table, rows, lambda: real_answers.reshape(len(rows), -1), weight=np.ones(len(rows))
-    )
-    encoder = with_text(encoder, training, params, has_scores=True)
     targets = answers.targets(real_answers)
+    training = _text_rows(table, rows, targets.loss, answers.as_outputs(real_answers, targets))
+    encoder = with_text(encoder, training, params, has_scores=True)
     fixed = fixed_parameters([params], targets.loss)
     ensemble = Ensemble(encoder, targets, Problem(len(rows), False, 1.0, seed, fixed))
     teacher = EstimatorTeacher(answers, raw, encoder, targets, real_answers)
-    n_queries_left = max_queries - n_first_rows - len(rows)
+    n_trial_rows = 0 if encoder.text is None else 1  # The teacher has been tried on a new string.
+    n_queries_left = max_queries - n_first_rows - len(rows) - n_trial_rows
     return _compress(teacher, ensemble, raw, rows, params, options, n_queries_left)
 
 
@@ -106,13 +107,15 @@ def _with_smaller_text(
     text = teacher.encoder.text
     assert text is not None
     outputs = outputs_for(ensemble, teacher.encoder.encode(table, rows, "float32"))
-    # Only the difference between two logits matters.
-    is_binary = ensemble.targets.loss.classifies and outputs.shape[1] == 2
-    targets = np.diff(outputs) if is_binary else outputs
-    training = TextRows(table, rows, lambda: targets, weight=np.ones(len(rows)))
+    training = _text_rows(table, rows, ensemble.targets.loss, outputs)
     columns = [TextColumn(training, j) for j in text.positions.tolist()]
     smaller = learn_text(columns, training.centred_targets, params["max_parameters"])
     return SmallerTextTeacher(teacher, teacher.encoder.with_text(smaller), outputs)
+
+
+def _text_rows(table: Table, rows: np.ndarray, loss: Loss, outputs: np.ndarray) -> TextRows:
+    """The scores take the same units as if they were fitted to y, which a warm start may do."""
+    return TextRows(table, rows, lambda: predicted_means(outputs, loss), np.ones(len(rows)))
 
 
 def _choose_rows(table: Table, max_queries: int, n_first_rows: int, seed: int) -> np.ndarray:

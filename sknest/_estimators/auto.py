@@ -78,6 +78,7 @@ def plan_more_training(params: Params, model: TrainedModel, one_pass: bool) -> P
     if user_params.get("n_estimators") == model.results.n_planned:
         user_params.pop("n_estimators", None)  # It is as it was, though fewer were trained.
 
+    is_student = model.results.fidelity is not None
     resolved = {}
     member_params = []
     for member in ensemble.members:
@@ -88,23 +89,31 @@ def plan_more_training(params: Params, model: TrainedModel, one_pass: bool) -> P
             # These stay, even if a later release would choose them anew.
             kept = _without_auto(fixed) | {"solver": solver}
             resolved[key] = _resolve(kept | user_params, ensemble, one_pass, recipe)
-            _check_unchanged(fixed, user_params, resolved[key])
+            _check_unchanged(fixed, user_params, resolved[key], is_student)
         member_params.append(resolved[key])
 
     fraction = _validation_fraction(params, member_params, ensemble, model.results)
     return Plan(member_params, fraction, one_pass)
 
 
-def _check_unchanged(fixed: Params, user_params: Params, resolved: Params) -> None:
+def _check_unchanged(
+    fixed: Params, user_params: Params, resolved: Params, is_student: bool
+) -> None:
     # Another solver changes much else, so it is the one to name.
     for name in sorted(fixed.keys() & user_params.keys(), key=lambda name: name != "solver"):
         is_overruled = name in resolved["forced"]
         now = as_stored(resolved[name])
-        if fixed[name] != now and not is_overruled:
+        if fixed[name] == now or is_overruled:
+            continue
+        if is_student:
             raise ValueError(
-                f"warm_start and partial_fit continue the same members, but {name} has changed "
-                f"from {fixed[name]!r} to {now!r}. Set it back, or call fit with warm_start=False."
+                f"warm_start and partial_fit continue the small network, whose {name} is "
+                f"{fixed[name]!r}; got {now!r}. Set it to that, or call fit with warm_start=False."
             )
+        raise ValueError(
+            f"warm_start and partial_fit continue the same members, but {name} has changed "
+            f"from {fixed[name]!r} to {now!r}. Set it back, or call fit with warm_start=False."
+        )
 
 
 def _without_auto(params: Params) -> Params:
@@ -294,6 +303,6 @@ def _validation_fraction(
     else:
         n_shares = n_folds
         if ensemble.targets.loss.classifies:
-            n_shares = min(n_shares, n_rows // _MIN_HELD_OUT_LABELS)
+            n_shares = min(n_shares, max(n_rows // _MIN_HELD_OUT_LABELS, 6))
         n_shares = max(n_shares, int(np.clip(n_rows // 100, 5, 10)))
     return min(1 / n_shares, _MAX_HELD_OUT_ROWS / n_rows)

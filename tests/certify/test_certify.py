@@ -276,7 +276,7 @@ def test_models_that_cannot_be_certified():
     with pytest.raises(NotFittedError):
         certify(regressor(), **claim)
     colours = pd.DataFrame({"colour": ["red", "blue"] * 9})
-    with pytest.raises(ValueError, match="column 'colour' was read as a categor"):
+    with pytest.raises(ValueError, match="column 'colour' has the kind 'categor"):
         certify(regressor(max_iter=1).fit(colours, np.arange(18)), **claim)
     changed = regressor(max_iter=1).fit([[0], [1], [2]], [0, 1, 2])
     changed.nets_[0].module_.network.register_forward_hook(lambda *arguments: arguments[2] + 1)

@@ -181,7 +181,7 @@ def test_more_than_two_classes_are_refused(labels, count):
 
 
 def test_a_categorical_column_is_refused():
-    with pytest.raises(ValueError, match="Column 1 is categorical, but monotonic_cst takes"):
+    with pytest.raises(ValueError, match="Column 1 holds categories or text, but monotonic"):
         regressor(categorical_features=[1]).fit(X, y)
 
 

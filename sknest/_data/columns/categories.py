@@ -69,8 +69,8 @@ class Categories(Columns):
         constrained = context.constrained.intersection(claimed)
         if constrained:
             raise ValueError(
-                f"{table.label(min(constrained))} is categorical, but monotonic_cst takes numbers "
-                "and dates. Give it the direction 0, or turn its levels into numbers."
+                f"{table.label(min(constrained))} holds categories or text, but monotonic_cst "
+                "takes numbers and dates. Give it the direction 0, or turn its values into numbers."
             )
         return claimed
 

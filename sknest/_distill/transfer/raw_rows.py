@@ -64,6 +64,19 @@ class RawRows:
         values = np.append(firsts.data, seconds.data)[is_used]
         return type(self.source)((values, (rows[is_used], columns[is_used])), shape=firsts.shape)
 
+    def with_strings(self, X: Any, j: int, strings: dict[int, str]) -> Any:
+        """Put strings in some rows of a column of X, which is a result of `mix` or `take`."""
+        if isinstance(self.source, nw.DataFrame):
+            frame = nw.from_native(X, eager_only=True)
+            if not strings or frame[:, j].dtype != nw.String:  # A category takes no new value.
+                return X
+            column = frame[:, j].scatter(list(strings), list(strings.values()))
+            return frame.with_columns(column).to_native()
+        key = (self.table.names or [])[j] if is_records(X) else j
+        for row, string in strings.items():
+            X[row][key] = string
+        return X
+
     def can_move(self, j: int) -> bool:
         """Tell whether `moved` can change a numeric column: not if it is text, for example."""
         if isinstance(self.source, nw.DataFrame):

@@ -1,7 +1,8 @@
 """Make rows that resemble the real ones, for the teacher to label.
 
 A synthetic row starts as a real one, and takes some of its cells from a second: half of them from
-a neighbour, or fewer from any row. Some numbers are then moved off the values that the table has.
+a neighbour, or fewer from any row. Some numbers are then moved off the values that the table has,
+and some strings of text are joined from those of both rows.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from sknest._data.columns.dates import DAY, Dates
 from sknest._data.encoder import Encoder
 from sknest._data.table import Table
+from sknest._distill.transfer.new_strings import StringMaker
 from sknest._distill.transfer.raw_rows import RawRows
 from sknest._rows.encoded_data import EncodedData
 from sknest._utils.progress import blocks
@@ -55,6 +57,7 @@ class RowSampler:
         rows: np.ndarray,
         data: EncodedData,
         encoder: Encoder,
+        makes_strings: bool,
         rng: np.random.Generator,
     ) -> None:
         self.raw = raw
@@ -64,6 +67,8 @@ class RowSampler:
         self.shares = data.weight / data.weight.sum(dtype=float)
         self.coordinates = _coordinates(data.X, encoder, rng)
         self.movable = _movable_columns(raw.table, rows, encoder)
+        text_columns = encoder.text.positions.tolist() if encoder.text and makes_strings else []
+        self.string_makers = {j: StringMaker(raw.table, j, rows) for j in text_columns}
 
     def draw(self, n_rows: int, typical: bool = False) -> SyntheticRows:
         """Typical rows all take their cells from neighbours, and stay within the ranges."""
@@ -74,6 +79,8 @@ class RowSampler:
         cell_shares = np.where(has_neighbour, _CELLS_FROM_A_NEIGHBOUR, _CELLS_FROM_ANY_ROW)
 
         X = self.raw.mix(self.rows[first], self.rows[second], cell_shares, rng)
+        for j, maker in self.string_makers.items():
+            X = self.raw.with_strings(X, j, maker.make(first, second, rng))
         table = Table(X)
         self.encoder.parse(table)
         return SyntheticRows(X, table, self._moves(table, typical), typical)

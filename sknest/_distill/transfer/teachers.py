@@ -31,6 +31,7 @@ class LabelledRows(NamedTuple):
 class Teacher(Protocol):
     encoder: Encoder  # How the student reads a table before it is pruned.
     temperature: float  # For a classifier.
+    takes_new_strings: bool  # In the columns of text.
 
     def label_real(self, X: Any, indices: np.ndarray) -> np.ndarray:
         """Return the outputs for the real rows with these indices, which X holds encoded."""
@@ -49,6 +50,7 @@ class EnsembleTeacher:
         self.ensemble = ensemble
         self.encoder = replace(ensemble.encoder, derived=DerivedCodes())
         self.temperature = _TEMPERATURE
+        self.takes_new_strings = True
 
     def label_real(self, X: Any, indices: np.ndarray) -> np.ndarray:
         return outputs_for(self.ensemble, X)
@@ -79,6 +81,7 @@ class SmallerTextTeacher:
         self.encoder = encoder  # It differs from the teacher's only in its text.
         self.real_outputs = real_outputs
         self.temperature = teacher.temperature
+        self.takes_new_strings = True
 
     def label_real(self, X: Any, indices: np.ndarray) -> np.ndarray:
         return self.real_outputs[indices]
@@ -95,7 +98,7 @@ class SmallerTextTeacher:
 
 
 class EstimatorTeacher:
-    """Is asked about tables of the user's own type, with no level that X lacks."""
+    """Is asked about tables of the user's own type, with no category that X lacks."""
 
     def __init__(
         self,
@@ -113,8 +116,22 @@ class EstimatorTeacher:
         # Probabilities of zero are shares of votes, as in a forest. Their noise averages out only
         # at a temperature of 1, and would otherwise make the student too sure.
         self.temperature = 1.0 if (real_answers == 0).any() else _TEMPERATURE
+        self.takes_new_strings = self._answers_for_a_new_string()
         self.takes_new_numbers = True
         self.moved_columns: set[int] = set()  # Those in which it has answered for new numbers.
+
+    def _answers_for_a_new_string(self) -> bool:
+        """Ask about one row, if there is text. A OneHotEncoder, for one, may refuse it."""
+        if self.encoder.text is None:
+            return False
+        X = self.raw.take(np.arange(1))
+        for j in self.encoder.text.positions.tolist():
+            X = self.raw.with_strings(X, j, {0: "a string that no row has"})
+        try:
+            self.answers.ask(X, 1)
+        except Exception:
+            return False
+        return True
 
     def label_real(self, X: Any, indices: np.ndarray) -> np.ndarray:
         return self.real_outputs[indices]

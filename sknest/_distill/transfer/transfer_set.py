@@ -75,7 +75,9 @@ def make_transfer_set(
     batches = _batches(n_synthetic, batch_rows, budget)
     synthetic = []
     with already_warned():  # The cells are those of X.
-        sampler = RowSampler(real.raw, real.rows, real.data, teacher.encoder, rng)
+        sampler = RowSampler(
+            real.raw, real.rows, real.data, teacher.encoder, teacher.takes_new_strings, rng
+        )
         for batch in with_progress(batches, n_synthetic, "Asking the teacher" if verbose else None):
             labelled = teacher.label_synthetic(sampler.draw(batch.stop - batch.start), rng)
             synthetic.append(_usable(labelled))

@@ -34,6 +34,14 @@ def targets_to_average(y: np.ndarray, loss: Loss, n_outputs: int) -> np.ndarray:
     return middle_columns.clip(-_MAX_SCALED_TARGET, _MAX_SCALED_TARGET)
 
 
+def predicted_means(outputs: np.ndarray, loss: Loss) -> np.ndarray:
+    """Return what a model with these outputs predicts for `targets_to_average`."""
+    predictions = loss.link(np, outputs)
+    if isinstance(loss, Softmax):
+        return predictions[:, 1:] if outputs.shape[1] == 2 else predictions
+    return targets_to_average(predictions, loss, outputs.shape[1])
+
+
 def moments(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return the columns' means and standard deviations, as (2, n_columns)."""
     mean = np.average(y, axis=0, weights=weight)
