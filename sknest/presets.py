@@ -23,7 +23,10 @@ def fast(**overrides: Any) -> dict[str, Any]:
 
 
 def thorough(**overrides: Any) -> dict[str, Any]:
-    """Return the parameters of the most accurate model for tables: more recipes, on more folds.
+    """Return the parameters of a larger mixture, which has more recipes on more folds.
+
+    It takes about seven times as long. Expect about 1% less error in a regression or from 10,000
+    rows, and no gain for a classifier on a small table.
 
     Parameters
     ----------
