@@ -44,6 +44,7 @@ _MAX_COLUMNS_FOR_A_MIXTURE = 5000  # Beyond this, the first layer is all the cos
 _MAX_STEPS_PER_LEVEL = 256
 _MAX_HELD_OUT_ROWS = 20_000
 _MIN_HELD_OUT_LABELS = 80  # With fewer, a classifier chooses its epoch too much by chance.
+_SHARES_OF_A_SMALL_TABLE = 6  # If so many labels are over a sixth of the rows, a sixth is held out.
 _MIN_EPOCHS = 4
 _MAX_ROWS_FOR_FULL_DROPOUT = 40_000  # With more, a network has less room to overfit.
 
@@ -303,6 +304,7 @@ def _validation_fraction(
     else:
         n_shares = n_folds
         if ensemble.targets.loss.classifies:
-            n_shares = min(n_shares, max(n_rows // _MIN_HELD_OUT_LABELS, 6))
+            most_shares = max(n_rows // _MIN_HELD_OUT_LABELS, _SHARES_OF_A_SMALL_TABLE)
+            n_shares = min(n_shares, most_shares)
         n_shares = max(n_shares, int(np.clip(n_rows // 100, 5, 10)))
     return min(1 / n_shares, _MAX_HELD_OUT_ROWS / n_rows)

@@ -1,7 +1,5 @@
 """Make strings that the table lacks, or a student would learn those that it has by heart."""
 
-from typing import Any
-
 import numpy as np
 
 from sknest._data.table import Table
@@ -26,8 +24,8 @@ class StringMaker:
         cuts = rng.random(len(first))
         strings = {}
         for index in np.flatnonzero(self.is_unique[first]).tolist():
-            start: Any = self.cells[first[index]]
-            end: Any = self.cells[second[index]]
+            start = self.cells[first[index]]
+            end = self.cells[second[index]]
             if isinstance(start, str) and isinstance(end, str):
                 strings[index] = _joined(start[:MAX_CHARACTERS], end[:MAX_CHARACTERS], cuts[index])
         return strings

@@ -1,4 +1,4 @@
-"""The kinds of teacher: one of sknest's own ensembles, and any other estimator."""
+"""The kinds of teacher: two for sknest's own ensembles, and one for any other estimator."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol

@@ -1,24 +1,18 @@
 """Columns of text: which are found, what they predict, and the features that they meet."""
 
 import copy
-import re
 import subprocess
 import sys
 import uuid
-import warnings
-from itertools import product
 
 import numpy as np
 import pandas as pd
-import polars
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import sknest
 from sknest._data.table import Table
@@ -26,48 +20,17 @@ from sknest._data.text.pieces import MAX_CHARACTERS
 from sknest._training.text.learn import with_text
 from sknest._training.text.rows import TextRows
 from sknest.plot import FeatureActivationDisplay
-
-QUICK = {"n_estimators": 3, "max_iter": 15, "device": "cpu", "random_state": 0}
-RANKS = {"junior": -1.0, "": 0.0, "senior": 1.0, "chief": 2.0}
-FIELDS = {"tax": 1.0, "retail": -1.0, "patent": 1.5, "school": -0.5, "harbour": 0.0, "night": 0.0}
-ROLES = {"attorney": 2.0, "cashier": -2.0, "clerk": -1.0, "engineer": 1.0, "driver": 0.0}
-PAY = {
-    " ".join(words).strip(): RANKS[words[0]] + FIELDS[words[1]] + ROLES[words[2]]
-    for words in product(RANKS, FIELDS, ROLES)
-}
-UNSEEN = ["senior tax attorney", "senior tax cashier", "junior retail clerk", "chief night driver"]
-
-
-def staff(n_rows=400, seed=0):
-    rng = np.random.default_rng(seed)
-    titles = rng.choice(sorted(PAY.keys() - set(UNSEEN)), n_rows)
-    X = pd.DataFrame({"years": rng.uniform(0, 10, n_rows), "title": titles})
-    return X, X["title"].map(PAY).to_numpy() + X["years"].to_numpy() / 5 + rng.normal(
-        0, 0.2, n_rows
-    )
-
-
-def with_titles(titles):
-    return pd.DataFrame({"years": 5.0, "title": pd.Series(titles, dtype=object)})
-
-
-def random_words(rng, n_rows, n_words=3):
-    letters = rng.choice(list("abcdefghijklmnop"), (n_rows, n_words, 5))
-    return [" ".join(map("".join, words)) for words in letters]
-
-
-def fit(X, y, **params):
-    return sknest.NestNetRegressor(**QUICK | params).fit(X, y)
-
-
-def kinds(model):
-    return [column["kind"] for column in model.columns_]
-
-
-def assert_places_unseen_titles(model, tolerance=0.7):
-    assert_allclose(
-        model.predict(with_titles(UNSEEN)), [PAY[t] + 1 for t in UNSEEN], atol=tolerance
-    )
+from tests.training.text.staff import (
+    PAY,
+    QUICK,
+    UNSEEN,
+    assert_places_unseen_titles,
+    fit,
+    kinds,
+    random_words,
+    staff,
+    with_titles,
+)
 
 
 @pytest.fixture(scope="module")
@@ -391,135 +354,3 @@ def test_a_warm_start_cannot_change_the_columns(model):
     changed = copy.deepcopy(model).set_params(warm_start=True, text_features=None)
     with pytest.raises(ValueError, match="text_features has changed"):
         changed.fit(*staff())
-
-
-def stored_text_weights(model):
-    return sum(each.weight.size for each in model._store.ensemble.encoder.text.projections)
-
-
-def test_n_parameters_counts_the_layer_for_text(model):
-    in_members = sum(net.architecture.n_parameters for net in model.nets_)
-    assert stored_text_weights(model) > 1000
-    assert model.n_parameters_ == in_members + stored_text_weights(model)
-
-
-@pytest.mark.parametrize("teacher", ["itself", "one of ours", "another"])
-def test_a_student_reads_text_within_its_budget(teacher, model):
-    X, y = staff()
-    if teacher == "itself":
-        student = fit(X, y, effort="fast", max_parameters=500)
-    else:
-        fitted = model if teacher == "one of ours" else make_pipeline(model)
-        student = sknest.distill(fitted, X, max_parameters=500, max_queries=4000, random_state=0)
-    assert 0 < stored_text_weights(student) < student.n_parameters_ <= 500
-    assert_places_unseen_titles(student, tolerance=1)
-
-
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_a_student_with_smaller_text_keeps_its_teachers_classes_and_constraints(n_classes):
-    X, y = staff(600)
-    labels = pd.qcut(y, n_classes, labels=False)
-    constraints = {"monotonic_cst": {"years": 1}} if n_classes == 2 else {}
-    teacher = sknest.NestNetClassifier(**QUICK, **constraints).fit(X, labels)
-    before = teacher.predict_proba(X)
-    student = sknest.distill(teacher, X, max_parameters=1500, max_queries=6000, random_state=0)
-
-    assert stored_text_weights(student) < student.n_parameters_ <= 1500
-    new, _ = staff(seed=1)
-    assert (student.predict(new) == teacher.predict(new)).mean() > 0.9
-    assert_array_equal(teacher.predict_proba(X), before)
-    if constraints:
-        older = new.assign(years=new["years"] + 1)
-        assert (student.predict_proba(older)[:, 1] >= student.predict_proba(new)[:, 1]).all()
-
-
-def imitated(case):
-    """Return a teacher that reads the titles, and its y, which is far from the unit scale."""
-    X, pay = staff()
-    pay = 1000 + 100 * pay
-    if case == "two labels":
-        labels = np.column_stack([pay > 1000, pay > 1200]).astype(int)
-        return sknest.NestNetClassifier(**QUICK).fit(X, labels), labels
-    if case in ("two classes", "another's two classes"):
-        y = pay > 1150
-        teacher = sknest.NestNetClassifier(**QUICK).fit(X, y)
-    else:
-        y = pay
-        losses = {
-            "poisson": {"loss": "poisson"},
-            "quantiles": {"loss": "quantile", "quantile": [0.1, 0.5, 0.9]},
-        }
-        teacher = fit(X, y, **losses.get(case, {}))
-    return make_pipeline(teacher) if case.startswith("another") else teacher, y
-
-
-@pytest.mark.parametrize(
-    "case",
-    ["poisson", "quantiles", "two classes", "two labels", "another's", "another's two classes"],
-)
-def test_a_distilled_student_trains_further_on_y(case):
-    X, _ = staff()
-    teacher, y = imitated(case)
-    student = sknest.distill(teacher, X, max_parameters=800, max_queries=3000, random_state=0)
-    before = student.score(X, y)
-    student.set_params(max_parameters=None, warm_start=True, max_iter=3, learning_rate_init=1e-3)
-    assert student.fit(X, y).score(X, y) > before - 0.05 > 0.6
-
-
-@pytest.mark.filterwarnings("ignore:The small network follows its teacher poorly")
-def test_fidelity_is_not_measured_on_scores_that_were_fitted_to_the_strings():
-    rng = np.random.default_rng(0)
-    X, new = (pd.DataFrame({"words": random_words(rng, 300)}) for _ in range(2))
-    teacher = fit(X, rng.normal(size=300), text_features=[0])
-    student = sknest.distill(teacher, X, max_parameters=1000, max_queries=3000, random_state=0)
-    on_new_rows = student.score(new, teacher.predict(new))
-    assert student.fidelity_["r2"] < max(on_new_rows, 0) + 0.25
-
-
-@pytest.mark.parametrize("form", ["pandas", "polars", "dicts", "array", "one-hot"])
-def test_a_teacher_gets_new_strings_if_it_takes_them(form):
-    X, y = staff(150)
-    X = X[["title", "years"]].set_axis(np.arange(150)[::-1] // 2)
-    asked = []
-
-    def as_frame(rows):
-        frame = pd.DataFrame(rows.to_dicts() if form == "polars" else rows).set_axis(
-            X.columns, axis=1
-        )
-        asked.extend(frame["title"])
-        return frame
-
-    reader = OneHotEncoder() if form == "one-hot" else TfidfVectorizer()
-    columns = make_column_transformer((reader, ["title"] if form == "one-hot" else "title"))
-    given = {
-        "polars": polars.DataFrame(X.to_dict("list")),
-        "dicts": X.to_dict("records"),
-        "array": X.to_numpy(),
-    }.get(form, X)
-    teacher = make_pipeline(FunctionTransformer(as_frame), columns, Ridge(0.01)).fit(given, y)
-    before = copy.deepcopy(given)
-    asked.clear()
-    student = sknest.distill(teacher, given, max_parameters=1000, max_queries=1000, random_state=0)
-
-    assert kinds(student)[0] == "text"
-    assert len(asked) <= 1000
-    n_new = len(set(asked) - set(X["title"]))
-    assert n_new == 1 if form == "one-hot" else n_new > 10
-    assert as_frame(given).equals(as_frame(before))
-
-
-def test_a_student_says_which_shape_it_continues_with():
-    X, y = staff()
-    student = fit(X, y, effort="fast", max_parameters=500)
-    with pytest.raises(ValueError, match="the small network, whose n_estimators is 1; got 3"):
-        student.set_params(max_parameters=None, warm_start=True).fit(X, y)
-    assert student.set_params(n_estimators=1, effort="normal").fit(X, y).score(X, y) > 0.8
-
-
-def test_the_budget_that_an_error_asks_for_has_room_for_text():
-    X, y = staff()
-    with pytest.raises(ValueError, match="max_parameters must be at least") as refusal:
-        fit(X, y, max_parameters=1)
-    least = int(re.search(r"at least (\d+)", str(refusal.value))[1])
-    with warnings.catch_warnings(action="ignore"):  # So small a student may follow poorly.
-        assert fit(X, y, effort="fast", max_parameters=least).n_parameters_ <= least
