@@ -35,6 +35,7 @@ ORDER = [
     "_surrogate",
     "_intervals",
     "_explain",
+    "_gradient",
     "_registry",
     "_training",
     "_distill",
@@ -163,6 +164,7 @@ path, X, filters = pathlib.Path("model"), pd.DataFrame({X[:3].to_dict("list")}),
 model = {opening}.to("cpu")
 assert model.predict(X).tolist() == {model.predict(X[:3]).tolist()}
 model.predict_interval(X, 0.5), model.feature_importances_, sknest.explain(model, X, X), repr(model)
+model.predict_gradient(X)
 sknest.save(model, "again"), pickle.dumps(model)
 assert not {{"torch", "skorch", "numba"}} & set(sys.modules)
 assert model.nets_ and "torch" in sys.modules and warnings.filters == filters

@@ -211,6 +211,37 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             "with X_val, or afresh with early_stopping=True."
         )
 
+    def predict_gradient(self, X: Any) -> np.ndarray:
+        """Return the derivative of :meth:`predict` by each column of X, in the units of X and y.
+
+        It is computed by automatic differentiation, without torch. At a kink it is the slope of
+        one side, and a jump in the prediction adds nothing. See :doc:`/explanations`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
+
+        Returns
+        -------
+        ndarray of shape ``predict(X).shape + (n_features,)``
+            It is dense, and may have up to ``2**30`` entries. They are NaN for a missing value and
+            for a column of categories, dates or text, and 0 for a number that the model ignores.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sknest import NestNetRegressor, presets
+        >>> X = np.linspace(-3, 3, 300)[:, None]
+        >>> model = NestNetRegressor(**presets.function_fitting(max_iter=30, random_state=0))
+        >>> model.fit(X, np.sin(X[:, 0])).predict_gradient([[np.pi / 3]]).round(1).tolist()
+        [[0.5]]
+        """
+        from sknest._gradient.gradient import predict_gradient
+
+        table = self._fitted_table(X)
+        return predict_gradient(self._store.model.ensemble, table)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
         check_is_fitted(self)
