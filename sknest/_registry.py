@@ -122,7 +122,7 @@ PARTS = {  # In the order in which a row passes through them.
         activation_layer_sizes=Many(COUNT), activation_init=one_of(*STARTS),
         activation_sharing=one_of(*SHARINGS), batch_norm=BOOLEAN, output_bias=VECTOR,
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
-        grid=Record(KnotGrid, radius=POSITIVE, most_spans=COUNT),
+        grid=Record(KnotGrid, radius=POSITIVE, most_spans=COUNT, smooth=BOOLEAN),
     ),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),

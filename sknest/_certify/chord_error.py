@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknest._model.folded import EvenKnots, Hinges, Ramps, ReLU
+from sknest._model.folded import EvenPieces, Hinges, Ramps, ReLU
 
 # Knots this close are merged. One ramp ends where the next begins, but for float32's rounding.
 _MERGE_DISTANCE = 2.0**-18
@@ -63,12 +63,12 @@ class ChordError:
             return cls(np.zeros((1, 1)), np.ones((1, 1, 1)))
         if isinstance(step, Hinges):  # The first knot is minus infinity, and gives a line.
             return cls(step.knots[:, 1:, 0], step.gains[..., 1:], step.gains[..., 0], step.offset)
-        if isinstance(step, EvenKnots):
-            n_functions, n_knots = step.heights.shape
-            knots = np.tile((np.arange(n_knots) - n_knots // 2) * step.spacing, (n_functions, 1))
-            slope_changes = np.diff(step.rises, prepend=0)[:, None] / step.spacing
-            size = abs(step.heights).max(axis=1) + n_knots * abs(step.rises).max(axis=1)
-            return cls(knots, slope_changes, offset=size[:, None])
+        if isinstance(step, EvenPieces) and step.degree == 1:
+            heights, slopes = step.coefficients
+            n_functions, n_pieces = heights.shape
+            knots = np.tile(step.start + step.spacing * np.arange(1, n_pieces), (n_functions, 1))
+            size = abs(heights).max(axis=1) + n_pieces * step.spacing * abs(slopes).max(axis=1)
+            return cls(knots, np.diff(slopes)[:, None], slopes[:, :1], size[:, None])
         if isinstance(step, Ramps):  # Each is a line, clipped to [-0.5, 0.5].
             slopes = step.slopes[..., 0]
             intercepts = step.intercepts[..., 0]

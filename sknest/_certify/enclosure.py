@@ -12,10 +12,11 @@ import numpy as np
 
 from sknest._certify.affine_form import TINY, AffineForm, Chord
 from sknest._certify.chord_error import ChordError
+from sknest._certify.smooth_chord_error import SineChordError, SplineChordError
 from sknest._data.columns.numbers import Numbers
 from sknest._data.table import Table
 from sknest._model.ensemble import Ensemble
-from sknest._model.folded import Affine, Inputs, Lookup, Ramps
+from sknest._model.folded import Affine, EvenPieces, Inputs, Lookup, Ramps, Sine
 from sknest._model.losses import LogLink, Loss, Quantile
 from sknest._model.split_member import SplitMember
 from sknest._model.targets import Values
@@ -54,7 +55,7 @@ class Encloser:
                 if isinstance(step, Affine):
                     matrices.append(step.weight)
                 elif not isinstance(step, Lookup):
-                    self._chord_errors[id(step)] = ChordError.of(step)
+                    self._chord_errors[id(step)] = _chord_error(step)
         self.n_weights = sum(matrix.size for matrix in matrices)
         self._widest = max(max(matrix.shape) for matrix in matrices)
         n_knots = max((errors.n_knots for errors in self._chord_errors.values()), default=0)
@@ -224,6 +225,15 @@ class Encloser:
             form.centre * spread + centre, form.slopes * spread, form.remainder * spread + error
         )
         return _sort_quantiles(form, targets.loss.quantile_level) if targets.loss.shape else form
+
+
+def _chord_error(step: Any) -> ChordError | SplineChordError | SineChordError:
+    """Return what bounds the distance between a function of one variable and its chords."""
+    if isinstance(step, Sine):
+        return SineChordError()
+    if isinstance(step, EvenPieces) and step.degree == 3:
+        return SplineChordError(step)
+    return ChordError.of(step)
 
 
 def _lookup(step: Lookup, low: np.ndarray, high: np.ndarray, n_axes: int) -> AffineForm:

@@ -71,6 +71,9 @@ def _upgrade_member(member: State) -> State:
         elif part["kind"] == "level_statistics":
             # The moments of the targets, which the statistics are measured against, were not kept.
             parts.append(part | {"moments": np.zeros((2, 0))})
+        elif part["kind"] == "layers":
+            # A fine grid had straight pieces between its knots, and was flat left of them.
+            parts.append(part | {"grid": part["grid"] | {"smooth": False}})
         else:
             parts.append(part)
     architecture = member["architecture"] | {"parts": parts, "attachments": attachments}

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from sknest._utils.shapes import spline_pieces
+
 
 @dataclass
 class Inputs:
@@ -164,24 +166,59 @@ class Hinges(NamedTuple):
         return self.gains[0, 0].dot(np.maximum(h, self.knots[0])) + self.offset[0, 0]
 
 
-class EvenKnots(NamedTuple):
-    """Applies functions that are tabulated at evenly spaced knots, the middle one at zero.
+class EvenPieces(NamedTuple):
+    """Applies piecewise polynomials whose pieces are equally wide: one, or one for each neuron.
 
-    Its cost does not grow with the number of knots.
+    Piece ``p`` starts at ``start + p * spacing``, and is a polynomial in the distance from there.
+    The first and the last piece are straight, and go on for ever. The functions are continuous,
+    and those of degree 3 have a continuous slope. The cost does not grow with the pieces.
     """
 
+    start: float
     spacing: float
-    heights: np.ndarray  # (n_functions, n_knots)
-    rises: np.ndarray  # (n_functions, n_knots): from each knot to the next.
+    coefficients: np.ndarray  # (degree + 1, n_functions, n_pieces), the constant terms first.
+
+    @classmethod
+    def of_spline(cls, start: float, span_width: float, values: np.ndarray) -> Self:
+        """Take a row of cubic B-spline coefficients for each function, and where they start."""
+        return cls(start - span_width, span_width, spline_pieces(np, values, span_width))
+
+    @classmethod
+    def of_heights(cls, start: float, spacing: float, heights: np.ndarray) -> Self:
+        """Join each row of heights by lines. It is flat before the first, which is at ``start``."""
+        padded = np.hstack([heights[:, :1], heights])
+        return cls(start - spacing, spacing, np.stack([padded[:, :-1], np.diff(padded) / spacing]))
+
+    @property
+    def degree(self) -> int:
+        return len(self.coefficients) - 1
+
+    def locate(self, h: Any) -> tuple[Any, Any]:
+        """Return the piece that each value lies in, and its distance from that piece's start."""
+        last = self.coefficients.shape[2] - 1
+        position = (h - self.start) / self.spacing
+        # NaN turns into an arbitrary integer, which the clip brings back into the table.
+        piece = position.clip(0, last).astype(np.int64).clip(*np.array([0, last]))
+        return piece, h - (piece.astype(np.float64) * self.spacing + self.start)
 
     def __call__(self, h: Any, x: Inputs) -> Any:
-        n_functions, n_knots = self.heights.shape
-        position = (h / self.spacing + n_knots // 2).clip(0.0, np.inf)
-        # NaN turns into an arbitrary integer, which the clip brings back into the table.
-        knot = position.clip(0, n_knots - 1).astype(np.int64).clip(*np.array([0, n_knots - 1]))
-        index = knot + n_knots * np.arange(n_functions)[:, None]
-        past_knot = position - knot.astype(np.float64)
-        return x.xp.take(self.heights, index) + past_knot * x.xp.take(self.rises, index)
+        _, n_functions, n_pieces = self.coefficients.shape
+        piece, distance = self.locate(h)
+        index = piece + n_pieces * np.arange(n_functions)[:, None]
+        y = x.xp.take(self.coefficients[-1], index)
+        for table in self.coefficients[-2::-1]:  # Horner's rule.
+            y = y * distance + x.xp.take(table, index)
+        return y
+
+
+class Sine:
+    """Applies the sine to each value."""
+
+    def __call__(self, h: Any, x: Inputs) -> Any:
+        return x.xp.sin(h)
+
+    def of_row(self, h: np.ndarray, x: Inputs) -> np.ndarray:
+        return np.sin(h)
 
 
 class Terms(NamedTuple):
@@ -205,7 +242,7 @@ class Terms(NamedTuple):
         return np.concatenate((h, self.activations.of_row(terms, x)))
 
 
-ROW_STEPS = (Ramps, Lookup, Terms, Affine, Skip, ReLU, Hinges)
+ROW_STEPS = (Ramps, Lookup, Terms, Affine, Skip, ReLU, Hinges, Sine)
 """The types that have ``of_row``."""
 
 

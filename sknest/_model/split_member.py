@@ -6,12 +6,13 @@ import numpy as np
 
 from sknest._model.folded import (
     Affine,
-    EvenKnots,
+    EvenPieces,
     Hinges,
     Inputs,
     Lookup,
     Ramps,
     ReLU,
+    Sine,
     Skip,
     Step,
     Terms,
@@ -40,7 +41,7 @@ class SplitMember(NamedTuple):
             elif isinstance(step, Terms):
                 terms = step
                 first_term += sum(len(earlier.sources) for earlier in input_steps)
-            elif isinstance(step, Affine | ReLU | Hinges | EvenKnots):
+            elif isinstance(step, Affine | ReLU | Hinges | EvenPieces | Sine):
                 layers.append(step)
             elif isinstance(step, Skip):
                 skips.append(step.weight)

@@ -16,6 +16,7 @@ from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.layers import Layers
 from sknest.nn import FeatureActivation, NestActivation, NestNet, _functional
 from sknest.nn._maps import GridMap
+from sknest.nn._spline import Spline
 
 PARTS = FeatureActivations, Embeddings, Layers
 """The parts that are differentiated here."""
@@ -110,7 +111,7 @@ def _embedding_blocks(member: Member, x: Tensor, gradient: Tensor) -> _Blocks:
         yield table, is_level * by_vector
 
 
-def _grid_blocks(grid: GridMap, inputs: Tensor, gradient: Tensor) -> _Blocks:
+def _grid_blocks(grid: GridMap | Spline, inputs: Tensor, gradient: Tensor) -> _Blocks:
     """Each input touches only the few values around it."""
     n_functions, _, n_rows = inputs.shape
     first, shares = grid.shares(inputs)

@@ -10,6 +10,7 @@ from torch.nn.utils import parameters_to_vector
 from sknest._rows.batches import Batches
 from sknest._solvers.jacobian import jacobians
 from sknest.nn._maps import GridMap
+from sknest.nn._spline import Spline
 
 _JACOBIAN_CELLS = 2**21
 _BAND_ROWS = 128  # Rows of the curvature that are multiplied out at once.
@@ -70,15 +71,15 @@ class LeastSquaresProblem:
         Grids then take their rough shape first and their detail as the damping falls, and a value
         that no row reaches follows its neighbours.
         """
-        grids: dict[Tensor, GridMap] = {
+        grids: dict[Tensor, GridMap | Spline] = {
             module.values: module
             for module in self.net.module_.modules()
-            if isinstance(module, GridMap)
+            if isinstance(module, GridMap | Spline)
         }
         blocks = []
         for weight in self.weights:
             if weight in grids:
-                gap = grids[weight].spacing * grids[weight].stride
+                gap = grids[weight].span_width
                 n_values = weight.shape[-1]
                 identity = torch.diag(weight.new_ones(n_values))
                 second_differences = identity.diff(n=2, dim=0) / gap**2

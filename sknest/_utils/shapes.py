@@ -71,23 +71,62 @@ class KnotGrid(NamedTuple):
 
     radius: float  # The knots cover this much on either side of zero.
     most_spans: int  # With more knots than this, the values are the coefficients of a spline.
+    # Whether a lookup evaluates that spline itself. Up to release 0.2, it drew straight pieces
+    # between the spline's heights at the knots, as a deeper or taller activation still does.
+    smooth: bool = True
 
     def spacing(self, n_knots: int) -> float:
         return 2 * self.radius / n_knots
+
+    def start(self, n_knots: int) -> float:
+        """Return where the first knot lies. The first span starts there too."""
+        return -(n_knots // 2) * self.spacing(n_knots)
 
     def stride(self, n_knots: int) -> int:
         """Return the number of knots in a span, which runs from one trained value to the next."""
         return math.ceil(n_knots / self.most_spans)
 
+    def span_width(self, n_knots: int) -> float:
+        return self.stride(n_knots) * self.spacing(n_knots)
+
+    def count_spans(self, n_knots: int) -> int:
+        return math.ceil(n_knots / self.stride(n_knots))
+
     def count_values(self, n_knots: int) -> int:
         """Count the trained values: those of a broken line, or of a cubic B-spline."""
-        stride = self.stride(n_knots)
-        n_spans = math.ceil(n_knots / stride)
-        degree = 1 if stride == 1 else 3
-        return n_spans + degree
+        degree = 1 if self.stride(n_knots) == 1 else 3
+        return self.count_spans(n_knots) + degree
 
 
 GRID = KnotGrid(radius=4.0, most_spans=32)
+
+
+def is_spline(sizes: tuple[int, ...], height: int, init: str, grid: KnotGrid) -> bool:
+    """Tell whether an activation is a cubic spline. Any other is piecewise linear."""
+    return is_lookup(sizes, height, init) and grid.smooth and sizes[0] > grid.most_spans
+
+
+def spline_pieces(xp: Any, values: Any, span_width: float) -> Any:
+    """Turn the coefficients of uniform cubic B-splines into polynomials, in NumPy or torch.
+
+    ``values`` has shape (..., n_spans + 3), and the result (4, ..., n_spans + 2). Entry ``k`` of
+    the result multiplies the k-th power of the distance from the start of a piece. The first and
+    the last piece are the straight lines that continue the spline with its value and its slope.
+    The first starts one span before the spline does.
+    """
+    # The height, the slope and the curvature at each end of a span.
+    rises = xp.diff(values)
+    second_differences = xp.diff(rises)
+    heights = values[..., 1:-1] + second_differences / 6
+    slopes = (rises[..., :-1] + rises[..., 1:]) / (2 * span_width)
+    curvatures = second_differences / span_width**2
+
+    zero = xp.zeros_like(heights[..., :1])
+    constant = [heights[..., :1] - span_width * slopes[..., :1], heights]
+    linear = [slopes[..., :1], slopes]
+    quadratic = [zero, curvatures[..., :-1] / 2, zero]
+    cubic = [zero, xp.diff(curvatures) / (6 * span_width), zero]
+    return xp.stack([xp.concatenate(power, -1) for power in (constant, linear, quadratic, cubic)])
 
 
 def grid_heights(xp: Any, values: Any, blend: Any, n_knots: int) -> Any:

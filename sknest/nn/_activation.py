@@ -6,10 +6,12 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from sknest._migrations.state_dicts import upgrade_activation_state
 from sknest._utils import shapes
-from sknest._utils.shapes import GRID, STARTS, KnotGrid, check_nesting, is_lookup
+from sknest._utils.shapes import GRID, STARTS, KnotGrid, check_nesting, is_lookup, is_spline
 from sknest.nn import _functional, _limits
 from sknest.nn._maps import FixedMap, FreeMap, GridMap
+from sknest.nn._spline import Spline
 from sknest.nn._starts import starting_maps
 
 
@@ -19,6 +21,10 @@ class NestActivation(nn.Module):
     At height 2 it is a scalar ReLU network, by default ``w1 @ relu(w0 * x + b0) + b1`` with three
     units. Each further height activates that network's units by one shared network of the height
     below. Use one instance in several places to share its weights.
+
+    Such a function is piecewise linear, so its second derivative is zero. The exception is
+    ``NestActivation(n, init="grid")`` with ``n`` above 32, which is a cubic spline: a network of
+    cubed ReLUs. Use that for a loss that has second derivatives in it.
 
     At an infinite input it gives its limit, which is finite if that end of it is flat.
 
@@ -33,8 +39,10 @@ class NestActivation(nn.Module):
         The function to start as. ``"paper"`` is ``relu(x - 0.2) + relu(x - 0.1) - relu(x)`` and
         ``"zigzag"`` is ``abs(x) - 2 * relu(x - 0.5)``; both need three units to be exact.
         ``"grid"`` starts as ReLU, fixes a knot for each unit of the first layer evenly over
-        [-4, 4], and trains the values at them. With more than 32 knots, those values follow a
-        cubic spline with at most 35 trained coefficients, and the starting corner is rounded.
+        [-4, 4], and trains the values at them. With more than 32 knots, it trains at most 35
+        coefficients of a cubic B-spline instead, and the starting corner is rounded. With one
+        layer at height 2, the activation is that spline, continued by its tangents at both ends.
+        A deeper or taller one has straight pieces between the spline's values at the knots.
     n_functions : int, default=1
         One function for all channels, or one for each (chosen) channel.
     channels : sequence of int, default=None
@@ -91,11 +99,17 @@ class NestActivation(nn.Module):
             starts[shaped_level] = init
         self.levels = nn.ModuleList(self._level(start, generator) for start in starts)
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
+        if isinstance(self._lookup, Spline):
+            self.register_load_state_dict_pre_hook(upgrade_activation_state)
 
     def _level(
         self, start: str, generator: torch.Generator | None, grid: KnotGrid = GRID
     ) -> nn.ModuleList:
         """Return the affine maps of one sub-network, which starts as the named function."""
+        if is_spline(self.hidden_layer_sizes, self.height, start, grid):
+            spline = Spline(self.n_functions, self.hidden_layer_sizes[0], grid)
+            # It needs no first map. It comes second so that its values are named as any grid's.
+            return nn.ModuleList([nn.Identity(), spline])
         maps = starting_maps(start, self.hidden_layer_sizes, self.n_functions, generator, grid)
         level = nn.ModuleList(FreeMap(weight, bias) for weight, bias in maps)
         if start == "grid":
@@ -103,17 +117,26 @@ class NestActivation(nn.Module):
             level[1] = GridMap(*maps[1], grid)
         return level
 
+    def _use_straight_pieces(self) -> None:
+        """Replace the spline by the grid of earlier releases, with the same trained tensor."""
+        spline = cast(Spline, self._lookup)
+        # The starting weights are drawn, though none of them is kept.
+        level = self._level("grid", torch.Generator(), spline.grid._replace(smooth=False))
+        level.to(spline.values.device, spline.values.dtype).train(self.training)
+        level[1].values = spline.values
+        self.levels[0] = level
+
     def _weights(self) -> Tensor:
         """Return all weights, with shape (n_functions, n_levels, size)."""
         levels = [torch.cat([affine() for affine in level.children()], 1) for level in self.levels]
         return torch.stack(levels, dim=1)
 
     @property
-    def _lookup(self) -> GridMap | None:
-        """The grid, if it is the whole activation."""
+    def _lookup(self) -> GridMap | Spline | None:
+        """The grid or the spline, if it is the whole activation."""
         if is_lookup(self.hidden_layer_sizes, self.height, self.init):
             # By index, because torch 2.6 cannot export a call to get_submodule.
-            return cast(GridMap, cast(nn.ModuleList, self.levels[0])[1])
+            return cast("GridMap | Spline", cast(nn.ModuleList, self.levels[0])[1])
         return None
 
     def _evaluate(self, x: Tensor) -> Tensor:

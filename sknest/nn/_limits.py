@@ -1,7 +1,7 @@
 """The value of a nested activation at an infinite input.
 
-The formula would meet ``inf - inf`` and ``0 * inf`` there. But the function is piecewise linear, so
-its limits follow from the lines of its first and last pieces.
+The formula would meet ``inf - inf`` and ``0 * inf`` there. But the function's first and last pieces
+are straight, so its limits follow from their lines.
 """
 
 import math

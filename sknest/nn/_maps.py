@@ -14,11 +14,11 @@ def _pack(weight: Tensor, bias: Tensor) -> Tensor:
     return torch.cat([weight.flatten(1), bias], dim=1)
 
 
-def _cubic_b_splines(t: Tensor) -> Tensor:
-    """Return the four uniform cubic B-splines that act at each ``t`` in [0, 1], as columns."""
+def cubic_b_splines(t: Tensor) -> Tensor:
+    """Return the four uniform cubic B-splines that act at each ``t`` in [0, 1], on a new axis."""
     s = 1 - t
     cubics = [s**3, 4 - 6 * t**2 + 3 * t**3, 4 - 6 * s**2 + 3 * s**3, t**3]
-    return torch.stack(cubics, dim=1) / 6
+    return torch.stack(cubics, dim=-1) / 6
 
 
 class FreeMap(nn.Module):
@@ -53,7 +53,9 @@ class GridMap(nn.Module):
     which is far better conditioned. One value past the last knot sets the final slope.
 
     On a grid of more than 32 knots, the values are the coefficients of a cubic B-spline that the
-    function meets at every knot. More knots then bring smoothness, and no more parameters.
+    function meets at every knot. More knots then bring shorter pieces, and no more parameters. If
+    such a grid is the whole activation, a `Spline` takes its place, except in a model that was
+    stored by release 0.1 or 0.2.
     """
 
     blend: Tensor
@@ -74,12 +76,17 @@ class GridMap(nn.Module):
         if self.stride == 1:
             blend = torch.stack([1 - fractions, fractions], dim=1)
         else:
-            blend = _cubic_b_splines(fractions)
+            blend = cubic_b_splines(fractions)
             value_positions = value_positions - self.stride  # A spline needs one before the grid.
         self.register_buffer("blend", blend)
 
         hinges = self.spacing * torch.relu(value_positions - knot_positions[:, None])
         self.values = nn.Parameter(weight @ hinges + bias[..., None])
+
+    @property
+    def span_width(self) -> float:
+        """The distance from one value to the next."""
+        return self.spacing * self.stride
 
     def heights(self, values: Tensor) -> Tensor:
         """Return the function at each knot, and one step past the last."""

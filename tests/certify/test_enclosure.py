@@ -6,7 +6,7 @@ import pytest
 from sknest import presets
 from sknest._certify.chord_error import ChordError
 from sknest._certify.enclosure import Encloser
-from sknest._model.folded import EvenKnots
+from sknest._model.folded import EvenPieces
 from tests import members
 from tests.small import regressor
 
@@ -79,7 +79,7 @@ def test_a_table_bends_on_its_own_grid(radius):
     rng, knots = np.random.default_rng(0), np.linspace(-radius, radius, 65)
     heights = rng.normal(size=(1, 65))
     heights[:, -1] = heights[:, -2]  # Flat beyond the grid, as np.interp is.
-    chord_error = ChordError.of(EvenKnots(radius / 32, heights[:, :-1], np.diff(heights)))
+    chord_error = ChordError.of(EvenPieces.of_heights(-radius, radius / 32, heights))
     low = rng.uniform(-1.1, 1.1, (1, 500)) * radius
     high, share = low + radius / 20, np.linspace(0, 1, 101)[:, None]
     values = np.interp(low + share * (high - low), knots, heights[0])

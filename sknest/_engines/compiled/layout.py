@@ -34,6 +34,8 @@ def layout_obstacle(member: Member) -> str | None:
     layers = member.architecture.layers
     if layers.norm_epsilon != regularize.EPSILON:
         return f"batch norm with eps={layers.norm_epsilon}"
+    if layers.is_spline and layers.function_counts:
+        return "a cubic spline as the activation"
     n_functions = sum(layers.function_counts)
     if not pieces.can_tabulate(layers.activation_layer_sizes, layers.height - 1, n_functions):
         return "activations with so many possible pieces"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from sknest._data.encoder import Encoder
-from sknest._model.folded import Affine, EvenKnots, ReLU, Scale, Step
+from sknest._model.folded import Affine, EvenPieces, ReLU, Scale, Step
 from sknest._model.monotone import (
     Directions,
     SignsAndDirections,
@@ -88,6 +88,13 @@ class Layers(Part):
         """Whether an activation is one grid, which is evaluated by looking up its values."""
         return shapes.is_lookup(self.activation_layer_sizes, self.height, self.activation_init)
 
+    @property
+    def is_spline(self) -> bool:
+        """Whether an activation is a cubic spline. Any other is piecewise linear."""
+        return shapes.is_spline(
+            self.activation_layer_sizes, self.height, self.activation_init, self.grid
+        )
+
     def width(self, n_inputs: int, encoder: Encoder) -> int:
         shapes.check_nesting(self.activation_layer_sizes, self.height, sum(self.function_counts))
         require(n_inputs == self.n_inputs > 0, "the first layer and the columns differ in width")
@@ -113,6 +120,10 @@ class Layers(Part):
 
     def _level_slots(self, index: int, level: int, n_functions: int) -> Iterator[Slot]:
         """List the tensors of one level of nesting, in the activation module of this index."""
+        if self.is_spline:
+            n_values = self.grid.count_values(self.activation_layer_sizes[0])
+            yield Slot(f"network.activations.{index}.levels.0.1.values", (n_functions, 1, n_values))
+            return
         is_grid = self.activation_init == "grid" and level == 0
         for depth, (n_in, n_out) in enumerate(pairwise((1, *self.activation_layer_sizes, 1))):
             name = f"network.activations.{index}.levels.{level}.{depth}"
@@ -206,7 +217,7 @@ class Layers(Part):
         if not modules:
             return [ReLU() for _ in layers]
         if self.is_lookup:
-            tables = [self._grid_table(weights, index) for index in modules]
+            tables = [self._fold_lookup(weights, index) for index in modules]
             return [tables[layer % len(tables)] for layer, _ in layers]
         pieces = [self._pieces(weights, index) for index in modules]
         return [as_hinges(pieces[layer % len(pieces)], width) for layer, width in layers]
@@ -215,11 +226,22 @@ class Layers(Part):
         slots = self._level_slots(index, level, self.function_counts[index])
         return [weights[slot.name] for slot in slots]
 
-    def _grid_table(self, weights: Weights, index: int) -> EvenKnots:
+    def _fold_lookup(self, weights: Weights, index: int) -> EvenPieces:
+        values = weights[f"network.activations.{index}.levels.0.1.values"]
+        return self.lookup_pieces(values[:, 0], weights, index)
+
+    def lookup_pieces(self, values: np.ndarray, weights: Weights, index: int) -> EvenPieces:
+        """Return the functions that the activation of this index would be with these values.
+
+        ``values`` has a row for each function. The result's coefficients are linear in them.
+        """
         n_knots = self.activation_layer_sizes[0]
-        _, values, blend = self._level_tensors(weights, index, level=0)
-        heights = shapes.grid_heights(np, values, blend, n_knots)[:, 0]
-        return EvenKnots(self.grid.spacing(n_knots), heights[:, :-1].copy(), np.diff(heights))
+        start = self.grid.start(n_knots)
+        if self.is_spline:
+            return EvenPieces.of_spline(start, self.grid.span_width(n_knots), values)
+        blend = weights[f"network.activations.{index}.levels.0.1.blend"]
+        heights = shapes.grid_heights(np, values, blend, n_knots)
+        return EvenPieces.of_heights(start, self.grid.spacing(n_knots), heights)
 
     def _pieces(self, weights: Weights, index: int) -> list[ActivationPieces]:
         """Reduce each function of one activation module to its linear pieces."""
