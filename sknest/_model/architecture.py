@@ -68,6 +68,12 @@ class Architecture:
         (layers,) = (part for part in self.parts if isinstance(part, Layers))
         return layers
 
+    def with_straight_pieces(self) -> Self:
+        """Return the design as releases up to 0.2 built it, with a spline cut at its knots."""
+        layers = replace(self.layers, grid=self.layers.grid._replace(smooth=False))
+        parts = tuple(layers if part is self.layers else part for part in self.parts)
+        return replace(self, parts=parts)
+
     def slots(self) -> Iterator[Slot]:
         return (slot for component in self.components for slot in component.slots())
 

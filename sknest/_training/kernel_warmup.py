@@ -60,6 +60,7 @@ def _kernel_key(net: Net, data: EncodedData, engine: EngineChoice) -> frozenset[
         "parts": tuple(map(type, architecture.parts)),
         "is_nested": layers.height > 1,
         "is_lookup": layers.is_lookup,
+        "is_spline": layers.is_spline,
         "batch_norm": layers.batch_norm,
         "has_two_outputs": layers.sizes[-1] == 2,
         "solver": net.settings.solver,

@@ -20,6 +20,7 @@ _MAX_NEURONS = 5  # Of each layer.
 _BASIC_ACTIVATIONS = {  # The label and the colour of each.
     "identity": ("Linear", "white"),
     "relu": ("ReLU", "0.65"),
+    "cubed relu": ("Cubed ReLU", "0.4"),
     "step": ("Step", "0.15"),
 }
 _OMITTED_COLOUR = "C6"  # Of a neuron whose activation is a network that is not drawn.
@@ -35,8 +36,8 @@ class NestingDisplay:
     ----------
     networks : mapping of str to sequence of sequence of str
         Each network's layers by its name, the outermost network first and the inputs as the first
-        layer. A layer lists its neurons' activations: ``"identity"``, ``"relu"``, ``"step"`` or
-        the name of a network. It is kept as an attribute.
+        layer. A layer lists its neurons' activations: ``"identity"``, ``"relu"``,
+        ``"cubed relu"``, ``"step"`` or the name of a network. It is kept as an attribute.
 
     Attributes
     ----------

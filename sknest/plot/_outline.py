@@ -50,7 +50,11 @@ def outline_trained(architecture: Architecture) -> Outline:
     n_outputs = len(layers.output_bias)
     outline = {names[0]: _perceptron(inputs, layers.hidden_layer_sizes, activations[0], n_outputs)}
     for name, activation in zip(names[1:], activations[1:], strict=True):
-        outline[name] = _perceptron(["identity"], layers.activation_layer_sizes, activation, 1)
+        if layers.is_spline:
+            n_values = layers.grid.count_values(layers.activation_layer_sizes[0])
+            outline[name] = _perceptron(["identity"], [n_values], "cubed relu", 1)
+        else:
+            outline[name] = _perceptron(["identity"], layers.activation_layer_sizes, activation, 1)
     if features:
         n_knots = features.knots.shape[1]
         outline[_FEATURES] = _perceptron(["identity"], [n_knots], "relu", features.n_channels)

@@ -57,10 +57,11 @@ def test_random_members_fold(seed):
     assert_folds(members.architecture(**flags, **shape), seed)
 
 
+@pytest.mark.parametrize("smooth", [False, True])
 @pytest.mark.parametrize("sizes", [(20,), (20, 2)])
-def test_a_member_is_built_and_folded_with_its_own_constants(sizes):
+def test_a_member_is_built_and_folded_with_its_own_constants(sizes, smooth):
     constants = {
-        "grid": KnotGrid(radius=2.5, most_spans=6),
+        "grid": KnotGrid(radius=2.5, most_spans=6, smooth=smooth),
         "norm_epsilon": 0.1,
         "batch_norm": True,
     }

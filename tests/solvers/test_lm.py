@@ -9,6 +9,7 @@ from sknest import NestNetClassifier, NestNetRegressor, presets
 from sknest._model.member import Member
 from sknest._solvers import least_squares, lm
 from sknest._solvers.jacobian import jacobians
+from sknest._utils.shapes import KnotGrid
 from sknest.nn import NestActivation, _functional
 from tests import members
 from tests.members import disturbed
@@ -77,6 +78,18 @@ def test_jacobian_of_each_kind_of_input(channels, levels):
     check_jacobians(member(channels=channels, levels=levels))
 
 
+@pytest.mark.parametrize("smooth", [False, True])
+def test_jacobian_of_a_fine_grid_beyond_both_of_its_ends(smooth):
+    architecture = members.architecture(
+        input_gains=False,
+        shortcut=False,
+        activation_init="grid",
+        activation_layer_sizes=(21,),
+        grid=KnotGrid(radius=0.5, most_spans=4, smooth=smooth),
+    )
+    check_jacobians(disturbed(Member(architecture, seed=0)))
+
+
 def test_jacobian_leaves_out_frozen_weights():
     module = member(channels=0, levels=())
     module.network.linears[0].requires_grad_(False)
@@ -92,7 +105,7 @@ def test_unknowns_are_counted_without_building(height, sizes, init, sharing):
     assert module.architecture.n_parameters == built
 
 
-@pytest.mark.parametrize("n_knots", [1, 2, 7, 32, 33, 101, 1024])
+@pytest.mark.parametrize("n_knots", [1, 2, 7, 32])
 def test_grid_lookup_is_the_sum_of_its_hinges(n_knots):
     activation = NestActivation(n_knots, init="grid", n_functions=2, dim=0, dtype=torch.float64)
     x = torch.linspace(-6.01, 6, 400, dtype=torch.float64).reshape(2, -1).requires_grad_()

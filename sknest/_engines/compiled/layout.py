@@ -34,8 +34,8 @@ def layout_obstacle(member: Member) -> str | None:
     layers = member.architecture.layers
     if layers.norm_epsilon != regularize.EPSILON:
         return f"batch norm with eps={layers.norm_epsilon}"
-    if layers.is_spline and layers.function_counts:
-        return "a cubic spline as the activation"
+    if layers.is_spline:  # It has kernels of its own, and needs no table of pieces.
+        return None
     n_functions = sum(layers.function_counts)
     if not pieces.can_tabulate(layers.activation_layer_sizes, layers.height - 1, n_functions):
         return "activations with so many possible pieces"
@@ -76,7 +76,9 @@ class ParameterLayout:
         if trend := getattr(member, Trend.name, None):
             self.trend_slopes = trend.slopes.numpy().astype(self.dtype).reshape(1, -1)
 
-        n_functions = sum(self.layers.function_counts)
+        # A spline's kernels read ``params``. Other activations are tabulated from their weights.
+        self.tabulated_counts = () if self.layers.is_spline else self.layers.function_counts
+        n_functions = sum(self.tabulated_counts)
         n_weights = count_weights((1, *self.layers.activation_layer_sizes, 1))
         self.activation_weights_shape = n_functions, self.layers.height - 1, n_weights
         self.weight_terms, self.fixed_weights = self._activation_terms()
@@ -175,7 +177,7 @@ class ParameterLayout:
         fixed = np.zeros(self.activation_weights_shape)
         all_targets = np.arange(fixed.size).reshape(fixed.shape)
         terms = [np.zeros(0, TERM)]
-        distinct_activations = list(self.network.activations)[: len(self.layers.function_counts)]
+        distinct_activations = list(self.network.activations)[: len(self.tabulated_counts)]
         first_function = 0
         for activation in distinct_activations:
             assert isinstance(activation, NestActivation)

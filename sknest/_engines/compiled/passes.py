@@ -8,7 +8,7 @@ from scipy import sparse as scipy_sparse
 from sknest._engines.compiled.buffers import capacity
 from sknest._engines.compiled.layout import ABSENT, ParameterLayout, RampLayout
 from sknest._engines.dropout import DropoutMask
-from sknest._kernels import activation, dense, inputs, pieces, regularize, sparse
+from sknest._kernels import activation, dense, inputs, pieces, regularize, sparse, spline
 from sknest._kernels.simd import aligned_zeros
 from sknest._kernels.tape import Batch, Tape
 
@@ -161,6 +161,18 @@ class PassWriter:
             for function, neurons in neurons_by_function.items()
         ]
 
+    def _splines(self, index: int) -> list[tuple[tuple[Any, ...], slice]]:
+        """Return each of a hidden layer's splines, as its kernels take it, with its neurons."""
+        module = self.layout.network.activations[index]._lookup
+        n_functions, _, n_values = module.values.shape
+        spans = np.array([module.start, module.span_width])
+        splines = []
+        for function in range(n_functions):
+            first = self.layout.start(module.values) + function * n_values
+            neurons = slice(None) if n_functions == 1 else slice(function, function + 1)
+            splines.append(((self.params, first, module.n_spans, spans), neurons))
+        return splines
+
     def _add_ramps(self, tape: Tape, kernel: Any, buffer: np.ndarray) -> None:
         """Call the forward or the backward kernel for the channels in the first layer's inputs."""
         for (start, lines, n_ramps, rows), x in self.ramp_groups:
@@ -239,6 +251,11 @@ class PassWriter:
         layer = self.hidden[index]
         if self.layout.layers.height == 1:
             tape.add(activation.relu_forward, layer.linear, layer.activated, N_PADDED)
+        elif self.layout.layers.is_spline:
+            for arguments, neurons in self._splines(index):
+                x = layer.linear[neurons]
+                out = layer.activated[neurons]
+                tape.add(spline.spline_forward, *arguments, x, out, N_PADDED)
         else:
             for table, knot_count, neurons in self._activation_tables(index):
                 x = layer.linear[neurons]
@@ -333,6 +350,10 @@ class PassWriter:
             )
         if self.layout.layers.height == 1:
             tape.add(activation.relu_backward, layer.linear, grad, linear_grad, N_PADDED)
+        elif self.layout.layers.is_spline:
+            for arguments, neurons in self._splines(index):
+                buffers = layer.linear[neurons], grad[neurons], linear_grad[neurons]
+                tape.add(spline.spline_backward, *arguments, *buffers, N_PADDED)
         else:
             for table, knot_count, neurons in self._activation_tables(index):
                 buffers = layer.linear[neurons], grad[neurons], linear_grad[neurons]

@@ -114,7 +114,7 @@ def _design(
 
 
 def _check_size(architectures: list[Architecture]) -> None:
-    layers = architectures[0].layers  # A grid's fixed knots are stored, though not parameters.
+    layers = architectures[0].layers  # A grid's knots count here, though they are no parameters.
     n_functions = sum(sum(each.layers.function_counts) for each in architectures)
     shapes.check_nesting(layers.activation_layer_sizes, layers.height, n_functions)
     remedy = "Lower hidden_layer_sizes, feature_channels or n_estimators."

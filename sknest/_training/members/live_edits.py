@@ -16,12 +16,13 @@ from sknest._model.architecture import Architecture
 from sknest._model.folded import Inputs
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss
-from sknest._model.member import Criterion
+from sknest._model.member import Criterion, Member
 from sknest._model.settings import Settings
 from sknest._registry import make_solver
 from sknest._solvers.base import OptimizerSpec, Solver
 from sknest._training.members.outline import describe_change, outline
 from sknest._utils.warn import warn
+from sknest.nn._maps import GridMap
 
 
 class EditableNet(NeuralNet):
@@ -29,6 +30,7 @@ class EditableNet(NeuralNet):
 
     callbacks: Any
     criterion: Any
+    module__architecture: Architecture
     loss: Loss
     settings: Settings
 
@@ -40,6 +42,7 @@ class EditableNet(NeuralNet):
 
     @property
     def architecture(self) -> Architecture:
+        self._follow_straight_pieces()
         return self.module__architecture
 
     @property
@@ -64,6 +67,7 @@ class EditableNet(NeuralNet):
 
     def edited_layer(self) -> str | None:
         """Name a submodule that is not as it was built."""
+        self._follow_straight_pieces()
         return describe_change(self.outline_, self.module_) if self.exposed_ else None
 
     def user_edit(self) -> str | None:
@@ -120,6 +124,23 @@ class EditableNet(NeuralNet):
             )
 
     # Follow edits.
+
+    def _follow_straight_pieces(self) -> None:
+        """Follow splines that became straight pieces, on loading an earlier release's weights.
+
+        The member then counts as one that was built with those, and so can be folded and saved.
+        """
+        architecture = self.module__architecture
+        if not (self.exposed_ and architecture.layers.is_spline and type(self.module_) is Member):
+            return
+        n_grids = sum(isinstance(module, GridMap) for module in self.module_.modules())
+        if n_grids == 0 or n_grids != len(architecture.layers.function_counts):
+            return
+        straight = architecture.with_straight_pieces()
+        self.module__architecture = straight
+        self.module_.architecture = straight
+        with ordinary_torch():  # The outline of a new member hides none of the user's other edits.
+            self.outline_ = outline(Member(straight, self.module__seed))
 
     def reconcile(self) -> None:
         """Make the parameters, the module and the optimiser agree, after a user's code has run."""

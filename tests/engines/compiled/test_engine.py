@@ -14,6 +14,7 @@ from sknest._model.losses import Quantile, Tweedie
 from sknest._model.monotone import Directions
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
+from sknest._utils.shapes import GRID, KnotGrid
 from tests.twins import NAMED_LOSSES, assert_twins, pairwise_cases, prepare, progress, train
 
 
@@ -78,6 +79,23 @@ def test_every_activation(case):
         height=height,
         activation_layer_sizes=sizes,
     )
+
+
+@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
+@pytest.mark.parametrize("n_knots", [70, 4096])
+def test_a_spline(n_knots, sharing):
+    spline = {"activation_init": "grid", "activation_layer_sizes": (n_knots,)}
+    assert_engines_agree(**spline, activation_sharing=sharing)
+
+
+def test_a_spline_beyond_its_spans():
+    spline = {"activation_init": "grid", "activation_layer_sizes": (20,)}
+    assert_engines_agree(**spline, grid=KnotGrid(radius=0.3, most_spans=4))
+
+
+def test_the_straight_pieces_of_a_stored_spline():
+    spline = {"activation_init": "grid", "activation_layer_sizes": (70,)}
+    assert_engines_agree(**spline, grid=GRID._replace(smooth=False))
 
 
 @pytest.mark.parametrize("seed", range(20))

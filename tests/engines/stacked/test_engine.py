@@ -71,6 +71,11 @@ def test_every_activation(case):
     )
 
 
+@pytest.mark.parametrize("sharing", ["network", "layer", "neuron"])
+def test_a_spline(sharing):
+    assert_agree(activation_init="grid", activation_layer_sizes=(70,), activation_sharing=sharing)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_shapes_batches_and_schedules(seed):
     """The compiled engine draws the same masks of dropout."""

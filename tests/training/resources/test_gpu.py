@@ -101,7 +101,9 @@ def test_each_option_trains_as_on_the_cpu(params, callbacks, gpu):
 
 
 @pytest.mark.parametrize(
-    "params", [LBFGS, LM, LM | {"activation_init": "grid", "activation_layer_sizes": 8}], ids=str
+    "params",
+    [LBFGS, LM, *(LM | {"activation_init": "grid", "activation_layer_sizes": n} for n in (8, 40))],
+    ids=str,
 )
 def test_a_full_batch_solver_trains_and_goes_on_as_on_the_cpu(params, gpu):
     model = regressor(**params, hidden_layer_sizes=4, max_iter=2, warm_start=True)
