@@ -22,6 +22,7 @@ from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
+from sknest._model.parts.modes import OutputModes
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.terms import TermActivations
 from sknest._model.parts.trend import Trend
@@ -124,6 +125,7 @@ PARTS = {  # In the order in which a row passes through them.
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
         grid=Record(KnotGrid, radius=POSITIVE, most_spans=COUNT, smooth=BOOLEAN),
     ),
+    "output_modes": Record(OutputModes, loadings=MATRIX, projection=MATRIX),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
 }  # fmt: skip

@@ -60,7 +60,7 @@ class Encloser:
         self._widest = max(max(matrix.shape) for matrix in matrices)
         n_knots = max((errors.n_knots for errors in self._chord_errors.values()), default=0)
         # A sum of n terms is off by at most n 2^-53 times their sizes. It is taken several times.
-        n_terms = self._widest + n_knots + len(ensemble.members) + len(numbers.positions) + 16
+        n_terms = self._widest + n_knots + len(ensemble.networks) + len(numbers.positions) + 16
         self._rounding = n_terms * 2.0**-50
 
     @np.errstate(all="ignore")

@@ -95,7 +95,7 @@ def distill_ensemble(
     teacher: Teacher = EnsembleTeacher(ensemble)
     if ensemble.encoder.n_text_weights > max_text_weights(params["max_parameters"]):
         teacher = _with_smaller_text(ensemble, raw.table, rows, params)
-        ensemble = replace(ensemble, encoder=teacher.encoder, members=())
+        ensemble = replace(ensemble.without_waves(), encoder=teacher.encoder, members=())
     return _compress(teacher, ensemble, raw, rows, params, options, max_queries - len(rows))
 
 

@@ -97,7 +97,7 @@ class StudentTrainer:
         with ordinary_torch():
             net.write_tensors(student.weights)
 
-        ensemble = replace(self.ensemble, encoder=student.encoder, members=())
+        ensemble = replace(self.ensemble.without_waves(), encoder=student.encoder, members=())
         store = MemberStore(TrainedModel(ensemble), [net])
         plan = Plan([asdict(settings)], validation_fraction=0.0, one_pass=False)
         fold = RowSubset(data, np.arange(len(data.y))), None

@@ -121,7 +121,8 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         self.loss_curve_, self.validation_loss_curve_, self.validation_scores_ = curves
         self.categories_ = ensemble.encoder.categories
         in_members = sum(member.architecture.n_parameters for member in ensemble.members)
-        self.n_parameters_ = in_members + ensemble.encoder.n_text_weights
+        in_waves = sum(network.weights.size for network in ensemble.waves)
+        self.n_parameters_ = in_members + in_waves + ensemble.encoder.n_text_weights
 
     def _current_ensemble(self) -> Ensemble:
         return self._store.ensemble
@@ -165,10 +166,10 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
 
     @property
     def estimator_weights_(self) -> np.ndarray:
-        """Each member's share of the prediction."""
+        """Each member's share of the prediction. A surrogate's Gaussian process has the rest."""
         check_is_fitted(self)
-        weights = self._store.ensemble.votes
-        return weights / weights.sum()
+        ensemble = self._store.ensemble
+        return ensemble.members_share * ensemble.votes / ensemble.votes.sum()
 
     @property
     def n_estimators_(self) -> int:

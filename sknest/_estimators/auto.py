@@ -16,6 +16,7 @@ from sknest._model.parts.statistics import MAX_MEANS
 from sknest._model.settings import PLAIN, Settings, fold_indices
 from sknest._registry import DEFAULT_SOLVER, make_solver
 from sknest._solvers.base import Params, ProblemSize
+from sknest._surrogate.noise import encode_noise
 from sknest._training.plan import Plan
 from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils import shapes
@@ -189,6 +190,8 @@ def _resolve(user_params: Params, ensemble: Ensemble, one_pass: bool, recipe_nam
     params |= forced
 
     params.setdefault("text_features", "auto")  # The encoder has resolved it.
+    noise = user_params.get("noise") if solver.has_error_bars else None
+    params["known_noise"] = encode_noise(noise, ensemble.targets)
     params["recipe"] = recipe_name
     params["forced"] = list(forced)
     params["dropout"] = float(params["dropout"])

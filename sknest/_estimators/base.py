@@ -135,6 +135,12 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 plan = auto.plan_more_training(params, store.model, one_pass=False)
                 steps.grow_model(store, sample, more_to_come=False)
                 store.encoder.review(sample.table)
+                if plan.solver.has_error_bars:
+                    sample = steps.usable_runs(store.encoder, sample, params)
+                    params["is_small_update"] = steps.is_small_update(
+                        store.committed.ensemble, store.committed.results.posterior, sample
+                    )
+                    plan = auto.plan_more_training(params, store.model, one_pass=False)
             else:
                 steps.check_device(self.device, self.n_jobs)
                 targets = self._learn_targets(sample, classes=None)
@@ -145,6 +151,13 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                     distillation.student_spec(params, ensemble)
                 plan = auto.plan_new_model(params, ensemble)
                 store = steps.build_members(ensemble, plan, sample, subsample)
+                if plan.solver.has_error_bars:  # Only now is the size known to be within limits.
+                    usable = steps.usable_runs(ensemble.encoder, sample, params)
+                    if usable is not sample:
+                        sample = usable
+                        ensemble, subsample = steps.with_scale_of(ensemble, sample)
+                        plan = auto.plan_new_model(params, ensemble)
+                        store = steps.build_members(ensemble, plan, sample, subsample)
                 store.begin_training(rollback)
             if validation is not None:
                 check_transformed_alike(store.ensemble.encoder, sample, validation)

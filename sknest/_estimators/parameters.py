@@ -95,9 +95,7 @@ class Parameters:
         None, instance(list | tuple, "a list") | NONE
     )
     verbose: int = parameter(0, rules.VERBOSE)
-    random_state: int | np.random.RandomState | None = parameter(
-        None, rules.SEED | instance(np.random.RandomState, "a RandomState") | NONE
-    )
+    random_state: int | np.random.RandomState | None = parameter(None, rules.RANDOM_STATE)
 
     def _all_params(self) -> dict[str, Any]:
         """Unlike ``get_params``, include those that a subclass's constructor does not offer."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,15 +19,22 @@ from sknest._model import function_loss
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.targets import Values
 from sknest._registry import LOSSES
+from sknest._surrogate.error_bars import ErrorBars
 from sknest._training.members.store import MemberStore
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import (
+    ARRAY_LIKE,
+    AUTO,
     BOOLEAN,
     CALLABLE,
+    COUNT,
     FRACTION,
+    NON_NEGATIVE,
     POWER,
     QUANTILES,
+    RANDOM_STATE,
     Rule,
+    check_arguments,
     one_of,
     parameter,
 )
@@ -45,6 +52,13 @@ def _loss_names() -> Rule:
 
 # The registry is read when a value is checked, so that a loss can be added later.
 _LOSS = Rule(_loss_names().words, lambda value: _loss_names().accepts(value)) | CALLABLE
+
+
+def _are_deviations(values: Any) -> bool:
+    return ARRAY_LIKE.accepts(values) and all(map(NON_NEGATIVE.accepts, values))
+
+
+_NOISE = AUTO | NON_NEGATIVE | Rule("a sequence of such numbers", _are_deviations)
 
 
 def _check_not_a_changed_surrogate(model: TrainedModel) -> None:
@@ -86,10 +100,16 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     power : float, default=1.5
         For ``loss="tweedie"``, the power of the mean as which the variance grows, from 1 (Poisson)
         to 5. From 2 (gamma) on, y must be strictly positive.
+    noise : float, sequence of float or "auto", default="auto"
+        For ``solver="evidence"``, the standard deviation of the noise in y, in y's units: one for
+        all targets, or one for each. ``"auto"`` estimates it. Give 0 for a deterministic
+        simulator: the model then passes through its points, and has no uncertainty there.
 
     Attributes
     ----------
     {attributes}
+    noise_ : float or ndarray of shape (n_outputs,)
+        For ``solver="evidence"``, the standard deviation of the noise, as given or estimated.
 
     Examples
     --------
@@ -104,6 +124,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     loss: str | Callable[..., Any] = parameter("squared_error", _LOSS)
     quantile: float | Sequence[float] = parameter(0.5, QUANTILES)
     power: float = parameter(1.5, POWER)
+    noise: float | Sequence[float] | str = parameter("auto", _NOISE)
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -124,11 +145,19 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         return self._partial_fit(X, y, sample_weight)
 
     @overload
-    def predict(self, X: Any, return_std: Literal[False] = False) -> np.ndarray: ...
+    def predict(
+        self, X: Any, return_std: Literal[False] = False, return_cov: Literal[False] = False
+    ) -> np.ndarray: ...
     @overload
-    def predict(self, X: Any, return_std: Literal[True]) -> tuple[np.ndarray, np.ndarray]: ...
+    def predict(
+        self, X: Any, return_std: Literal[True], return_cov: Literal[False] = False
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+    @overload
+    def predict(
+        self, X: Any, return_std: Literal[False] = False, *, return_cov: Literal[True]
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was.
 
         Several quantiles add a last axis, in the order of ``quantile``.
@@ -141,27 +170,76 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             Whether to return a pair: the predictions, and the estimated standard deviation of a
             new y about each, noise included. It needs ``solver="evidence"``.
             See :doc:`/surrogates`.
+        return_cov : bool, default=False
+            Whether to return the covariance between the rows in place of those deviations. Its
+            shape is (n_samples, n_samples), or (n_samples, n_samples, n_outputs).
         """
-        if not BOOLEAN.accepts(return_std):
-            raise ValueError(f"return_std must be {BOOLEAN.words}; got {return_std!r:.100}.")
+        if return_std is not False or return_cov is not False:
+            check_arguments(return_std=(return_std, BOOLEAN), return_cov=(return_cov, BOOLEAN))
+        if return_std and return_cov:
+            raise ValueError(
+                "At most one of return_std and return_cov may be True; got both. The covariance's "
+                "diagonal holds the squared deviations."
+            )
         model = self._fitted_model()
-        if not return_std:
+        if not (return_std or return_cov):
             return self._predict(model.ensemble, X, model.ensemble.targets.decode)
 
         table = self._fitted_table(X)
-        if model.error_bars is None:
-            _check_not_a_changed_surrogate(model)
-            if self.max_parameters is not None:
-                raise ValueError(
-                    "return_std=True needs a surrogate's own members, and max_parameters keeps "
-                    "none. Fit with presets.surrogate() and max_parameters=None."
-                )
+        error_bars = self._error_bars(model, "return_std=True" if return_std else "return_cov=True")
+        spread = error_bars.deviations(table) if return_std else error_bars.covariances(table)
+        return model.ensemble.predict(table, model.ensemble.targets.decode), spread
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
+        """Draw new values of y at all rows jointly, from a surrogate's posterior.
+
+        They are normal, with the mean and the covariance that ``predict`` gives. It needs
+        ``solver="evidence"``. See :doc:`/surrogates`.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
+            Or a list of dicts, whose keys are the columns' names.
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, RandomState or None, default=0
+            With the same integer and ``n_samples``, every call draws the same functions, whatever
+            its rows. Only their noise is new.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples) or (n_rows, n_outputs, n_samples)
+        """
+        check_arguments(n_samples=(n_samples, COUNT), random_state=(random_state, RANDOM_STATE))
+        model = self._fitted_model()
+        table = self._fitted_table(X)
+        # Fresh entropy leaves NumPy's global generator as it was.
+        rng = np.random.RandomState() if random_state is None else check_random_state(random_state)
+        samples = self._error_bars(model, "sample_y").sample(table, int(n_samples), rng)
+        samples += model.ensemble.predict(table, model.ensemble.targets.decode)[..., None]
+        return samples
+
+    @property
+    def noise_(self) -> Any:
+        """The standard deviation of each target's noise, for a row of the mean weight."""
+        error_bars = self._fitted_model().error_bars
+        if error_bars is None:
+            raise AttributeError('noise_ needs a model as solver="evidence" has left it.')
+        return error_bars.noise[()]
+
+    def _error_bars(self, model: TrainedModel, purpose: str) -> ErrorBars:
+        if model.error_bars is not None:
+            return model.error_bars
+        _check_not_a_changed_surrogate(model)
+        if self.max_parameters is not None:
             raise ValueError(
-                'return_std=True needs solver="evidence", and this model was fitted with '
-                f"{model.solver.name!r}. Fit with presets.surrogate(), or call predict_interval."
+                f"{purpose} needs a surrogate's own members, and max_parameters keeps none. Fit "
+                "with presets.surrogate() and max_parameters=None."
             )
-        predictions = model.ensemble.predict(table, model.ensemble.targets.decode)
-        return predictions, model.error_bars.predict(table)
+        raise ValueError(
+            f'{purpose} needs solver="evidence", and this model was fitted with '
+            f"{model.solver.name!r}. Fit with presets.surrogate(), or call predict_interval."
+        )
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return bounds between which a row's y lies with about the given probability.
@@ -195,7 +273,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             return intervals.predict(ensemble, table, float(coverage))
         if model.error_bars is not None:
             predictions = ensemble.predict(table, ensemble.targets.decode)
-            half_width = model.error_bars.predict(table) * -special.ndtri((1 - coverage) / 2)
+            half_width = model.error_bars.deviations(table) * -special.ndtri((1 - coverage) / 2)
             return np.stack([predictions - half_width, predictions + half_width], axis=-1)
 
         _check_not_a_changed_surrogate(model)

@@ -56,7 +56,7 @@ class FoldedPredictor:
         self.is_read = _columns_read(ensemble, [member for member, _ in members], n_columns)
 
         # At worst, each path brings encoded rows of its own, and each step its own terms.
-        cells_per_path = max(cells_per_row(member.steps) for member in ensemble.members)
+        cells_per_path = max(cells_per_row(steps) for steps, _ in ensemble.networks)
         widths = [member.width for member in self.members]
         cells_per_step = max(cells_per_path // n_columns, ensemble.targets.n_outputs, *widths)
         self.max_steps = min(_MAX_CELLS // cells_per_step, _MAX_STEPS)

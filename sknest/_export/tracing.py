@@ -29,7 +29,7 @@ def read_dtype(dtype: Any) -> FloatType:
 
 def count_weights(ensemble: Ensemble) -> int:
     """Count the numbers in the members' folded steps."""
-    return sum(_count_numbers(member.steps) for member in ensemble.members)
+    return sum(_count_numbers(steps) for steps, _ in ensemble.networks)
 
 
 def _count_numbers(steps: Any) -> int:

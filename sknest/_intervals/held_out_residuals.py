@@ -62,7 +62,10 @@ def gather_residuals(
 
     drawn = np.random.default_rng(0).choice(len(rows), min(len(rows), _MAX_ROWS), replace=False)
     rows = rows[drawn]
-    outputs = (outputs[drawn] + shift)[:, targets.central]
+    outputs = outputs[drawn]
+    if ensemble.waves:
+        outputs = outputs * ensemble.members_share + ensemble.wave_outputs(data.X[rows])
+    outputs = (outputs + shift)[:, targets.central]
     disagreements = disagreements[drawn][:, targets.central]
     residuals = data.y[rows][:, targets.central] - targets.loss.link(np, outputs)
 

@@ -65,6 +65,7 @@ class IntervalModel:
         if member_outputs is None:
             member_outputs = np.array(list(ensemble.member_outputs(np, X)))
         outputs = np.tensordot(ensemble.factors, member_outputs, 1).T + ensemble.shift
+        outputs += ensemble.wave_outputs(X)
         disagreements = disagreement(member_outputs[:, central], ensemble.votes, folds).T
         return outputs, self.log_scales(outputs[:, central], disagreements, X)
 

@@ -9,7 +9,6 @@ from sknest._model.parts.base import Weights
 from sknest._model.vote import Vote
 from sknest._registry import make_solver
 from sknest._solvers.base import MAX_STORED_STEPS, Solver
-from sknest._surrogate.prior import Prior
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.rules import require
 
@@ -30,6 +29,13 @@ def check_model(model: TrainedModel, n_features: int) -> None:
         ensemble.votes.min() >= 0 and ensemble.votes.any(),
         "a member's vote is negative, or none has any",
     )
+    for network in ensemble.waves:
+        inputs = network.n_numbers, network.n_levels
+        require(
+            inputs == (ensemble.encoder.n_numbers, ensemble.encoder.n_levels)
+            and len(network.loadings) == ensemble.targets.n_outputs,
+            "the waves do not suit the columns or the targets",
+        )
 
     importances = model.results.importances
     require(importances is None or len(importances) == n_features, "a column has no importance")
@@ -72,6 +78,10 @@ def _check_member(member: MemberState, ensemble: Ensemble) -> None:
     require(attached == set(solver.attachments), "the solver and the attachments disagree")
     for attachment in architecture.attachments:
         attachment.check_stored(architecture.layers, member.weights)
+    n_outputs = ensemble.targets.n_outputs
+    vote = architecture.find(Vote)
+    require(vote is None or vote.n_outputs == n_outputs, "there is not one shift for each output")
+    require(len(member.settings.known_noise) in (0, n_outputs), "a target has no noise")
 
 
 def _check_weights(member: MemberState) -> None:
@@ -134,13 +144,6 @@ def _check_posterior(model: TrainedModel) -> None:
     posterior = model.results.posterior
     if posterior is None:
         return
-    members = model.ensemble.members
-    require(
-        len(posterior.covariance_factors) == len(members), "the error bars do not suit the members"
-    )
-    for member, root in zip(members, posterior.covariance_factors, strict=True):
-        prior = member.architecture.find(Prior)
-        has_shape = prior is not None and root.shape == (len(prior.groups), len(prior.groups))
-        require(has_shape, "the error bars do not suit the members")
+    posterior.check_with(model.ensemble)
     has_columns = posterior.training_box.shape[1] == model.ensemble.encoder.n_numbers
     require(has_columns, "the error bars do not suit the columns")

@@ -19,8 +19,10 @@ from sknest._model.ensemble import Ensemble, MemberState, Problem
 from sknest._model.monotone import Directions
 from sknest._model.settings import SCHEDULES, Settings
 from sknest._model.targets import Classes, Values
+from sknest._model.waves import WaveNetwork
 from sknest._registry import ATTACHMENTS, COLUMNS, LOSSES, NOTATIONS, PARTS, SOLVERS
-from sknest._surrogate.error_bars import LaplacePosterior
+from sknest._surrogate.laplace import LaplacePosterior
+from sknest._surrogate.posterior import Posterior, ProcessPosterior
 from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils import rules
 from sknest._utils.records import (
@@ -103,6 +105,7 @@ _SETTINGS = Record(
     input_sparsity=rules.DROPOUT,
     leniency=rules.DROPOUT,
     recipe=instance(str, "a name"),
+    known_noise=Many(NON_NEGATIVE),
 )
 _DIRECTIONS = Many(rules.integer(-1, 1))
 _ARCHITECTURE = Record(
@@ -168,7 +171,32 @@ _RESIDUAL_MODEL = Record(
     quantiles=MATRIX,
     n_rows=COUNT,
 )
+_PROCESS = Record(
+    ProcessPosterior,
+    loading=VECTOR,
+    centre=VECTOR,
+    frequencies=MATRIX,
+    mean=VECTOR,
+    covariance_factor=MATRIX,
+    low_variance=POSITIVE,
+    gain=NON_NEGATIVE,
+)
 _POSTERIOR = Record(
+    Posterior,
+    processes=Many(_PROCESS),
+    projection=MATRIX,
+    disagreement_weights=VECTOR,
+    weights_between_levels=VECTOR,
+    grid_columns=Many(rules.integer(0)),
+    grid_levels=Many(VECTOR),
+    noise=VECTOR,
+    remainder=VECTOR,
+    exact_process=rules.integer(0) | NONE,
+    training_box=array(float, 2, None),
+    checksum=instance(str, "a checksum"),
+    n_rows_of_full_fit=COUNT,
+)
+_LAPLACE_POSTERIOR = Record(
     LaplacePosterior,
     covariance_factors=StoredAs("roots", Many(MATRIX)),
     calibration_factor=StoredAs("stretch", POSITIVE),
@@ -194,11 +222,25 @@ _RESULTS = Record(
     holdout=instance(str, "a checksum") | NONE,
     importances=VECTOR | NONE,
     intervals=Maybe(_INTERVALS),
-    posterior=Maybe(_POSTERIOR),
+    posterior=Maybe(OneOf({"processes": _POSTERIOR, "laplace": _LAPLACE_POSTERIOR})),
     fidelity=dict_of(instance(int | float, "numbers")) | NONE,
 )
+_WAVES = Record(
+    WaveNetwork,
+    n_levels=Many(COUNT),
+    frequencies=MATRIX,
+    phases=VECTOR,
+    weights=MATRIX,
+    loadings=MATRIX,
+)
 _ENSEMBLE = Record(
-    Ensemble, encoder=_ENCODER, targets=OneOf(_TARGETS), problem=_PROBLEM, members=Many(_MEMBER)
+    Ensemble,
+    encoder=_ENCODER,
+    targets=OneOf(_TARGETS),
+    problem=_PROBLEM,
+    members=Many(_MEMBER),
+    waves=Many(_WAVES),
+    members_share=NON_NEGATIVE,
 )
 _MODEL = Record(
     TrainedModel, ensemble=_ENSEMBLE, engine=one_of("torch", "compiled"), results=_RESULTS

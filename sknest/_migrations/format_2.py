@@ -27,6 +27,7 @@ def _upgrade_trained_model(old: State) -> State:
     fixed = old["problem"]["fixed"] | {"text_features": None}  # No column was read as text.
     fitted["problem"] = old["problem"] | {"fixed": fixed}
     fitted["members"] = [_upgrade_member(member) for member in old["members"]]
+    fitted |= {"waves": [], "members_share": 1.0}  # No surrogate had a Gaussian process.
     fitted["results"] = _upgrade_findings(fitted.pop("findings"))
     return fitted
 
@@ -77,13 +78,15 @@ def _upgrade_member(member: State) -> State:
         else:
             parts.append(part)
     architecture = member["architecture"] | {"parts": parts, "attachments": attachments}
-    return member | {"architecture": architecture}
+    settings = member["settings"] | {"known_noise": []}
+    return member | {"architecture": architecture, "settings": settings}
 
 
 def _upgrade_findings(findings: State) -> State:
     """Format 3 renames "doubt", "bands" and "clues", and groups what intervals need."""
     results = dict(findings)
-    results["posterior"] = results.pop("doubt")
+    posterior = results.pop("doubt")
+    results["posterior"] = None if posterior is None else posterior | {"kind": "laplace"}
     results["fidelity"] = None  # No model was distilled.
     residual_models = [dict(band) for band in results.pop("bands")]
     for residual_model in residual_models:

@@ -1,7 +1,7 @@
 """The members with their encoder and targets, as plain data, and how they predict."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from sknest._model.parts.base import Weights
 from sknest._model.settings import Settings
 from sknest._model.split_member import SplitMember
 from sknest._model.targets import Targets
+from sknest._model.waves import WaveNetwork
 
 if TYPE_CHECKING:
     from sknest._model.compiled.ensemble import CompiledEnsemble
@@ -85,6 +86,12 @@ class Ensemble:
     targets: Targets
     problem: Problem
     members: tuple[MemberState, ...] = ()
+    # A surrogate adds Gaussian processes to its members, which then have only a share of the vote.
+    waves: tuple[WaveNetwork, ...] = ()
+    members_share: float = 1.0
+
+    def without_waves(self) -> "Ensemble":
+        return replace(self, waves=(), members_share=1.0)
 
     # How the members are combined.
 
@@ -105,14 +112,21 @@ class Ensemble:
 
     @cached_property
     def _combination(self) -> vote.Combination:
-        return vote.combine(member.vote for member in self.members)
+        factors, shift = vote.combine(member.vote for member in self.members)
+        return vote.Combination([factor * self.members_share for factor in factors], shift)
+
+    @cached_property
+    def networks(self) -> list[tuple[list[folded.Step], Any]]:
+        """The steps and the factor of each member and then of each network of waves."""
+        networks = zip((member.steps for member in self.members), self.factors, strict=True)
+        return [*networks, *((network.steps, 1.0) for network in self.waves)]
 
     @cached_property
     def split_members(self) -> list[tuple[SplitMember, float]]:
-        """Each member, split at its first layer, with its factor. Empty if one cannot be split."""
+        """Each of `networks`, split at its first layer. Empty if one cannot be split."""
         pairs = []
-        for member, factor in zip(self.members, self.factors, strict=True):
-            split = SplitMember.of(member.steps, self.encoder.n_numbers)
+        for steps, factor in self.networks:
+            split = SplitMember.of(steps, self.encoder.n_numbers)
             if split is None:
                 return []
             pairs.append((split, factor))
@@ -198,42 +212,55 @@ class Ensemble:
 
     @cached_property
     def _has_row_steps(self) -> bool:
-        return all(type(step) in folded.ROW_STEPS for each in self.members for step in each.steps)
+        return all(type(step) in folded.ROW_STEPS for steps, _ in self.networks for step in steps)
 
     def _row_outputs(self, row: np.ndarray) -> np.ndarray:
         """As `outputs`, from one vector to another."""
         inputs = folded.Inputs(np, row)
         numbers = row[: self.encoder.n_numbers]
-        factors, total = self._combination
-        for member, factor in zip(self.members, factors, strict=True):
+        total = self.shift
+        for steps, factor in self.networks:
             h = numbers
             step: Any
-            for step in member.steps:
+            for step in steps:
                 h = step.of_row(h, inputs)
             total = h * factor + total
         return total
 
     def outputs(self, xp: Any, X: Any) -> Any:
-        """Combine the members' outputs for encoded rows, into (n_rows, n_outputs).
+        """Combine the outputs of all `networks` for encoded rows, into (n_rows, n_outputs).
 
         ``xp`` is NumPy or an ONNX graph.
         """
         total: Any = np.reshape(self.shift, (-1, 1))
-        for outputs, factor in zip(self.member_outputs(xp, X), self.factors, strict=True):
+        all_steps, factors = zip(*self.networks, strict=True)
+        for outputs, factor in zip(self._run(all_steps, xp, X), factors, strict=True):
             total = outputs * factor + total
         return total.T
 
     def member_outputs(self, xp: Any, X: Any) -> Iterator[Any]:
         """Yield each member's outputs for encoded rows, as (n_outputs, n_rows)."""
+        return self._run([member.steps for member in self.members], xp, X)
+
+    def wave_outputs(self, X: Any) -> Any:
+        """Return what the waves add for encoded rows: (n_rows, n_outputs), or 0 without any."""
+        if not self.waves:
+            return 0.0
+        all_steps = [network.steps for network in self.waves]
+        starts = range(0, X.shape[0], self.chunk_rows)
+        chunks = (X[start : start + self.chunk_rows] for start in starts)
+        return np.hstack([sum(self._run(all_steps, np, chunk)) for chunk in chunks]).T
+
+    def _run(self, all_steps: Iterable[list[folded.Step]], xp: Any, X: Any) -> Iterator[Any]:
         if sparse.issparse(X):
             inputs = folded.Inputs(xp, X.T)
             numbers = inputs.columns
         else:
             inputs = folded.Inputs(xp, xp.ascontiguousarray(X.T))
             numbers = inputs.columns[: self.encoder.n_numbers]
-        for member in self.members:
+        for steps in all_steps:
             h = numbers
-            for step in member.steps:
+            for step in steps:
                 h = step(h, inputs)
             yield h
 
@@ -257,9 +284,7 @@ class Ensemble:
 
     @cached_property
     def _numpy_seconds_per_row(self) -> float | None:
-        return choice.numpy_seconds_per_row(
-            step for member in self.members for step in member.steps
-        )
+        return choice.numpy_seconds_per_row(step for steps, _ in self.networks for step in steps)
 
     # The sizes of chunks.
 
@@ -283,13 +308,13 @@ class Ensemble:
 
     @cached_property
     def _cells_per_row(self) -> int:
-        widest_step = max(folded.cells_per_row(member.steps) for member in self.members)
+        widest_step = max(folded.cells_per_row(steps) for steps, _ in self.networks)
         return max(self.encoder.width, widest_step)
 
     @cached_property
     def _sparse_cells_per_row(self) -> int:
         """The first step's input is sparse, and does not count."""
-        return max(folded.cells_per_row(member.steps[1:]) for member in self.members)
+        return max(folded.cells_per_row(steps[1:]) for steps, _ in self.networks)
 
     # Checks.
 

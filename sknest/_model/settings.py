@@ -31,6 +31,7 @@ class Settings:
     input_sparsity: float = 0.0
     leniency: float = 0.0  # Early stopping discounts the last epoch's loss by this share.
     recipe: str = PLAIN  # Members of one recipe hold out different rows, and share one weight.
+    known_noise: tuple[float, ...] = ()  # Each encoded target's variance, if the user gave it.
 
     @classmethod
     def of(cls, params: dict[str, Any]) -> Self:

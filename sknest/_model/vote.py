@@ -4,9 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from sknest._model.parts.base import Attachment, PartContext, Slot, Weights
-from sknest._model.parts.layers import Layers
-from sknest._utils.rules import require
+from sknest._model.parts.base import Attachment, PartContext, Slot
 
 if TYPE_CHECKING:
     import torch
@@ -45,9 +43,6 @@ class Vote(Attachment):
         built.register_buffer("sharpness", torch.ones((), dtype=dtype))
         built.register_buffer("shift", torch.zeros(self.n_outputs, dtype=dtype))
         return built
-
-    def check_stored(self, layers: Layers, weights: Weights) -> None:
-        require(self.n_outputs == layers.sizes[-1], "there is not one shift for each output")
 
 
 class Combination(NamedTuple):

@@ -13,6 +13,9 @@ from sknest._model import vote
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._model.targets import Values
+from sknest._model.waves import wave_inputs
+
+_WAVE_ARRAYS = "frequencies", "phases", "weights", "loadings"
 
 
 class WholeModel(nn.Module):
@@ -30,6 +33,8 @@ class WholeModel(nn.Module):
         self.members = nn.ModuleList(members)
         self.encoder = ensemble.encoder
         self.loss = ensemble.targets.loss
+        self.members_share = ensemble.members_share
+        self.n_wave_networks = len(ensemble.waves)
         self.shares_members = True  # With the estimator, which keeps an encoding of its own.
 
         dtype = torch.float32 if device.startswith("mps") else torch.float64
@@ -49,12 +54,21 @@ class WholeModel(nn.Module):
         factors, total = vote.combine(dict(member.named_buffers()) for member in self.members)
         for member, factor in zip(self.members, factors, strict=True):
             member_dtype = next(member.parameters()).dtype
-            total = total + member(encoded.to(member_dtype)) * factor
+            total = total + member(encoded.to(member_dtype)) * (factor * self.members_share)
+        for index in range(self.n_wave_networks):
+            total = total + self._wave_outputs(index, encoded)
 
         shape = -1, *self.target_centre.shape
         scaled = self.loss.link(torch, total).to(dtype).reshape(shape)
         values = scaled * self.target_spread + self.target_centre
         return self.loss.sort_quantiles(torch, values).reshape(shape).to(x.dtype)
+
+    def _wave_outputs(self, index: int, encoded: Tensor) -> Tensor:
+        frequencies, phases, weights, loadings = (
+            getattr(self, f"waves{index}_{name}") for name in _WAVE_ARRAYS
+        )
+        inputs = wave_inputs(torch, encoded, self.encoder.n_numbers, self.encoder.n_levels)
+        return torch.sin(inputs @ frequencies.T + phases) @ weights.T @ loadings.T
 
     def _encode(self, x: Tensor) -> Tensor:
         """Run the encoder in torch, with this module's buffers in place of its arrays."""
@@ -79,7 +93,7 @@ def _buffer_name(group_index: int, name: str) -> str:
 
 
 def _encoding_arrays(ensemble: Ensemble) -> dict[str, np.ndarray]:
-    """Return the numbers that encode X and decode the outputs, by the name of their buffer."""
+    """Return the numbers outside the members, by the name of their buffer."""
     targets = ensemble.targets
     if isinstance(targets, Values):
         arrays = {"target_centre": targets.centre, "target_spread": targets.spread}
@@ -91,6 +105,8 @@ def _encoding_arrays(ensemble: Ensemble) -> dict[str, np.ndarray]:
     derived = ensemble.encoder.derived
     if derived.n_levels:
         arrays |= {name: getattr(derived, name) for name in derived.constants}
+    for index, network in enumerate(ensemble.waves):
+        arrays |= {f"waves{index}_{name}": getattr(network, name) for name in _WAVE_ARRAYS}
     return arrays
 
 
@@ -103,6 +119,8 @@ def _encoding_digest(ensemble: Ensemble) -> bytes:
     derived = ensemble.encoder.derived
     if derived.n_levels:
         layout += [derived.value_columns, derived.pairs, derived.n_levels]
+    if ensemble.waves:
+        layout.append(ensemble.members_share)
     return hashlib.sha256(repr((layout, targets.loss)).encode()).digest()
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from sknest._model.architecture import Architecture
+from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import Attachment, ParamGroup, Part, PartOptions
 from sknest._model.settings import PLAIN, Settings
 from sknest._utils.rules import require
@@ -78,7 +79,7 @@ class Solver:
 
     def unused_parameters(self, params: Params) -> list[str]:
         """Name the parameters that have no effect. A user who has set one is warned."""
-        return []
+        return ["noise"] if "noise" in params else []
 
     # What "auto" becomes.
 
@@ -110,12 +111,24 @@ class Solver:
     def initialize(self, net: NeuralNet, params: Params) -> None:
         """Replace a new member's starting weights."""
 
-    def before_training(self, nets: list[NeuralNet], rows: RowSubset, posterior: Any) -> None:
-        """Prepare all members for a call. ``posterior`` is the last result of `after_training`."""
+    def before_training(
+        self, nets: list[NeuralNet], rows: RowSubset, params: Params, posterior: Any
+    ) -> None:
+        """Prepare all members for a call. ``posterior`` is the one that the last call made."""
 
-    def after_training(self, nets: list[NeuralNet], rows: RowSubset) -> Any:
-        """Finish all members. Return the posterior behind their error bars, or None."""
-        return None
+    def after_training(
+        self,
+        nets: list[NeuralNet],
+        rows: RowSubset,
+        params: Params,
+        posterior: Any,
+        read_ensemble: Callable[[], Ensemble],
+    ) -> tuple[Ensemble, Any]:
+        """Finish all members. Return their ensemble, and the posterior of its error bars or None.
+
+        ``read_ensemble`` returns the ensemble of the nets as they then are.
+        """
+        return read_ensemble(), None
 
     # What it stores.
 
@@ -182,7 +195,8 @@ class FullBatchSolver(Solver):
             )
 
     def unused_parameters(self, params: Params) -> list[str]:
-        unused = ["learning_rate_init", "learning_rate", "activation_lr_factor"]
+        unused = super().unused_parameters(params)
+        unused += ["learning_rate_init", "learning_rate", "activation_lr_factor"]
         if params["input_sparsity"]:
             unused.append("input_sparsity")
         if params["effort"] != "plain":

@@ -13,8 +13,7 @@ from scipy import special
 from sknest._utils.shapes import KnotGrid
 
 GRID = KnotGrid(radius=8.0, most_spans=128)
-# Between knots an activation is straight, which limits the precision to a few parts in a million.
-N_KNOTS = 4096
+N_KNOTS = 4096  # With more knots than spans, an activation is a cubic spline.
 
 Curve = Callable[[np.ndarray], np.ndarray]
 Basis = Callable[[np.ndarray], list[np.ndarray]]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from sknest._model.parts.modes import OutputModes
 from sknest._solvers.damping import DampingSchedule, levenberg_marquardt_step
 from sknest._surrogate.linearization import Linearization
 
@@ -24,6 +25,7 @@ _FINITE_STEP = 0.1  # The second derivative along a step is measured over this f
 _MIN_PRECISION = 1e-3
 _MAX_PRECISION = 1e8
 _MIN_NOISE = 1e-13
+_VARIANCE_ROWS = 250  # A mean variance is measured on so many.
 # A faint prior on the precisions: each group counts this many unknowns more, of this total square.
 _HYPERPRIOR_COUNT = 0.05
 _HYPERPRIOR_SQUARE = 1e-6
@@ -44,7 +46,12 @@ class EvidenceMaximizer:
     """
 
     def __init__(
-        self, member: Linearization, X: np.ndarray, y: np.ndarray, weight: np.ndarray
+        self,
+        member: Linearization,
+        X: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        least_noise: np.ndarray | float = 0.0,
     ) -> None:
         self.member = member
         self.inputs = member.prepare(X)
@@ -54,22 +61,35 @@ class EvidenceMaximizer:
 
         self.point = member.stored_point  # All the unknowns, in one vector.
         self.precisions = member.weights["prior.precisions"]  # Of each unknown's prior.
-        self.noise = member.weights["prior.noise"]  # Each target's variance.
+        self.least_noise = np.maximum(least_noise, _MIN_NOISE)
+        # Each target's variance. It includes whatever the member cannot fit.
+        self.noise = np.maximum(member.weights["prior.noise"], self.least_noise)
         self.damping = _INITIAL_DAMPING
 
     @classmethod
     def of(cls, net: NeuralNet, rows: RowSubset) -> Self:
         X, y, weight = rows.data.dense(rows.index)
-        return cls(Linearization(net.architecture, net.read_tensors()), X, y, weight)
+        known_noise = np.array(net.settings.known_noise or [0.0] * y.shape[1])
+        modes = net.architecture.find(OutputModes)
+        if modes is not None:  # The layers predict their scores.
+            y = y @ modes.projection.T
+            known_noise = modes.projection**2 @ known_noise
+        return cls(Linearization(net.architecture, net.read_tensors()), X, y, weight, known_noise)
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the member's tensors, as far as training changes them."""
         hyperparameters = {"prior.precisions": self.precisions, "prior.noise": self.noise}
         return self.member.tensors(self.point) | hyperparameters
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        """Return the outputs for other encoded rows."""
-        return self.member.outputs(self.point, self.member.prepare(X))
+    def predict_with_variance(
+        self, X: np.ndarray, covariance_factor: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the outputs for other encoded rows, and each one's mean posterior variance."""
+        few_rows = self.member.prepare(X[:_VARIANCE_ROWS])
+        _, jacobian = self.member.outputs_and_jacobian(self.point, few_rows)
+        whitened = np.tensordot(covariance_factor, jacobian, axes=1)
+        variance = np.square(whitened).sum(axis=0).mean(axis=1)
+        return self.member.outputs(self.point, self.member.prepare(X)), variance
 
     def training_loss(self) -> float:
         return float(np.mean(self._residuals**2 * self.weight)) / 2
@@ -151,7 +171,7 @@ class EvidenceMaximizer:
 
     def _likeliest_noise(self, leverage: np.ndarray) -> np.ndarray:
         degrees_of_freedom = (1 - _LEVERAGE_FACTOR * leverage).sum(axis=1).clip(min=1)
-        return (self._residuals**2 @ self.weight / degrees_of_freedom).clip(min=_MIN_NOISE)
+        return (self._residuals**2 @ self.weight / degrees_of_freedom).clip(min=self.least_noise)
 
     def _cost(self, point: np.ndarray, outputs: np.ndarray) -> float:
         misfit = (outputs - self.y) ** 2 @ self.weight @ (1 / self.noise)

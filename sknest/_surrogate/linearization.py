@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sknest._model.architecture import Architecture
-from sknest._model.folded import Inputs
+from sknest._model.folded import EvenPieces, Inputs
 from sknest._model.parts.base import Weights
 from sknest._model.parts.inputs import Embeddings
 from sknest._surrogate.prior import Prior, coefficients_name
-from sknest._utils.shapes import grid_heights
 
 
 class PreparedInputs(NamedTuple):
@@ -28,33 +27,33 @@ class PreparedInputs(NamedTuple):
     basis_values: np.ndarray | None  # The first layer's basis: (n_curves, n_neurons, n_rows).
 
 
-class _GridPosition(NamedTuple):
-    """Where the neurons' weighted sums lie among the knots. Both arrays are (n_neurons, n_rows).
+class _Position(NamedTuple):
+    """Where the neurons' weighted sums lie among the pieces. Both arrays are (n_neurons, n_rows).
 
-    A table holds the heights of some curves, in the shape (n_curves, n_knots).
+    A table holds the polynomials of some curves, in the shape (degree + 1, n_curves, n_pieces).
     """
 
-    knot: np.ndarray  # The one to the left.
-    fraction: np.ndarray  # Of the way to the next.
+    piece: np.ndarray
+    distance: np.ndarray  # From its start.
 
-    def interpolate(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the heights, and the rises between the two knots.
+    def heights_and_slopes(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The table has one curve for all neurons, or one for each."""
+        n_powers, n_curves, n_pieces = table.shape
+        flat_index = self.piece + n_pieces * np.arange(n_curves)[:, None]
+        *lower, highest = table.reshape(n_powers, -1).take(flat_index, axis=1)
+        slopes = highest
+        heights = highest * self.distance + lower.pop()
+        while lower:  # Horner's rule, for a polynomial and for its derivative.
+            slopes = slopes * self.distance + heights
+            heights = heights * self.distance + lower.pop()
+        return heights, slopes
 
-        The table has one curve for all neurons, or one for each.
-        """
-        n_curves, n_knots = table.shape
-        flat_index = self.knot + n_knots * np.arange(n_curves)[:, None]
-        left = table.take(flat_index)
-        rise = table.take(flat_index + 1) - left
-        return left + self.fraction * rise, rise
-
-    def interpolate_all(self, table: np.ndarray) -> np.ndarray:
+    def all_heights(self, table: np.ndarray) -> np.ndarray:
         """Return every curve's height for every neuron, of shape (n_curves, n_neurons, n_rows)."""
-        left = table.take(self.knot, axis=1)
-        heights = table.take(self.knot + 1, axis=1)
-        heights -= left  # In place, as this array is large.
-        heights *= self.fraction
-        heights += left
+        heights = table[-1].take(self.piece, axis=1)
+        for coefficients in table[-2::-1]:
+            heights *= self.distance  # In place, as this array is large.
+            heights += coefficients.take(self.piece, axis=1)
         return heights
 
 
@@ -63,8 +62,8 @@ class _ForwardPass(NamedTuple):
 
     outputs: np.ndarray
     inputs: dict[int, np.ndarray]  # What the matrix read.
-    positions: dict[int, _GridPosition]  # Of its results, in a hidden layer.
-    rises: dict[int, np.ndarray]  # Of the activation there, from knot to knot.
+    positions: dict[int, _Position]  # Of its results, in a hidden layer.
+    slopes: dict[int, np.ndarray]  # Of the activation there.
 
 
 class Linearization:
@@ -78,8 +77,6 @@ class Linearization:
         self.prior = prior
         self.weights = {name: np.array(tensor, np.float64) for name, tensor in weights.items()}
         self.n_hidden_layers = len(prior.bases)
-        self.n_knots = layers.activation_layer_sizes[0]
-        self.spacing = layers.grid.spacing(self.n_knots)
 
         # Lay the unknowns out in one vector.
         self.slots = prior.unknown_slots(layers)
@@ -93,21 +90,15 @@ class Linearization:
 
         # For each hidden layer, recover the fixed curves, and tabulate them and the basis.
         self.fixed_splines: list[np.ndarray] = []
-        self.fixed_tables: list[np.ndarray] = []
+        self.fixed_curves: list[EvenPieces] = []
         self.basis_tables: list[np.ndarray] = []
         for layer, basis in enumerate(prior.bases):
             splines = self.weights[grid_name(layer, "values")][:, 0]
             fixed = splines - self.weights[coefficients_name(layer)] @ basis
             distinct = fixed[:1] if (fixed == fixed[0]).all() else fixed
             self.fixed_splines.append(fixed)
-            self.fixed_tables.append(self._tabulate(layer, distinct))
-            self.basis_tables.append(self._tabulate(layer, basis))
-
-    @property
-    def has_constant_output(self) -> bool:
-        """A target that has never varied leaves its weights at zero."""
-        output_weight = self.weights[linear_name(self.n_hidden_layers, "weight")]
-        return not output_weight.any(axis=1).all()
+            self.fixed_curves.append(self._pieces(layer, distinct))
+            self.basis_tables.append(self._pieces(layer, basis).coefficients)
 
     def unpack(self, point: np.ndarray) -> dict[str, np.ndarray]:
         """Return views of the unknowns by name. Any further axes of ``point`` come last."""
@@ -134,9 +125,9 @@ class Linearization:
                 values = step(values, x)
         if not self.prior.first_layer_is_fixed:
             return PreparedInputs(values, None)
-        position = self._locate(_affine(self.weights, 0, values))
-        fixed_values, _ = position.interpolate(self.fixed_tables[0])
-        return PreparedInputs(fixed_values, position.interpolate_all(self.basis_tables[0]))
+        position = self._locate(0, _affine(self.weights, 0, values))
+        fixed_values, _ = position.heights_and_slopes(self.fixed_curves[0].coefficients)
+        return PreparedInputs(fixed_values, position.all_heights(self.basis_tables[0]))
 
     def outputs(self, point: np.ndarray, inputs: PreparedInputs) -> np.ndarray:
         """Return an array of shape (n_outputs, n_rows)."""
@@ -156,9 +147,9 @@ class Linearization:
         gradient = np.eye(n_outputs)[:, :, None].repeat(n_rows, axis=2)
         for layer in reversed(self._trained_layers):
             if layer < self.n_hidden_layers:
-                basis_values = forward.positions[layer].interpolate_all(self.basis_tables[layer])
+                basis_values = forward.positions[layer].all_heights(self.basis_tables[layer])
                 _coefficient_jacobian(gradient, basis_values, blocks[coefficients_name(layer)])
-                gradient = gradient * (forward.rises[layer] / self.spacing)[:, None]
+                gradient = gradient * forward.slopes[layer][:, None]
             weight_name = linear_name(layer, "weight")
             np.multiply(gradient[:, None], forward.inputs[layer][:, None], out=blocks[weight_name])
             blocks[linear_name(layer, "bias")][:] = gradient
@@ -179,28 +170,23 @@ class Linearization:
             coefficients = tensors[coefficients_name(0)]
             values = values + np.einsum("nc,cnr->nr", coefficients, prepared.basis_values)
 
-        inputs, positions, rises = {}, {}, {}
+        inputs, positions, slopes = {}, {}, {}
         for layer in self._trained_layers:
             inputs[layer] = values
             values = _affine(tensors, layer, values)
             if layer < self.n_hidden_layers:
                 learned = tensors[coefficients_name(layer)] @ self.basis_tables[layer]
-                position = self._locate(values)
-                values, rise = position.interpolate(self.fixed_tables[layer] + learned)
-                rise[position.knot + position.fraction == 0] = 0  # It is flat left of the grid.
-                positions[layer] = position
-                rises[layer] = rise
-        return _ForwardPass(values, inputs, positions, rises)
+                table = self.fixed_curves[layer].coefficients + learned
+                positions[layer] = self._locate(layer, values)
+                values, slopes[layer] = positions[layer].heights_and_slopes(table)
+        return _ForwardPass(values, inputs, positions, slopes)
 
-    def _tabulate(self, layer: int, splines: np.ndarray) -> np.ndarray:
-        """Turn rows of spline coefficients into rows of heights at the knots."""
-        interpolation = self.weights[grid_name(layer, "blend")]
-        return np.ascontiguousarray(grid_heights(np, splines, interpolation, self.n_knots))
+    def _pieces(self, layer: int, splines: np.ndarray) -> EvenPieces:
+        """Turn rows of spline coefficients into polynomials."""
+        return self.architecture.layers.lookup_pieces(splines, self.weights, layer)
 
-    def _locate(self, weighted_sums: np.ndarray) -> _GridPosition:
-        steps = np.maximum(weighted_sums / self.spacing + self.n_knots // 2, 0)
-        knot = np.fmin(steps, self.n_knots - 1).astype(np.intp)  # NaN takes the last knot.
-        return _GridPosition(knot, steps - knot)
+    def _locate(self, layer: int, weighted_sums: np.ndarray) -> _Position:
+        return _Position(*self.fixed_curves[layer].locate(weighted_sums))
 
 
 def grid_name(layer: int, tensor: str) -> str:

@@ -1,117 +1,136 @@
-"""Weigh members that have trained on all rows, and keep what their error bars need.
+"""What a surrogate stores for its error bars, and the spread of its errors that follows.
 
-A member's leave-one-out error is too low if it has fitted its activations to the rows. But two
-members that overfit do so in different ways, so the distance to the nearest other one exposes it.
+The spread has three parts: the Gaussian processes' posteriors, the disagreement between the
+members and those processes, and the noise. `finish.py` sets their sizes. None of it is a training
+row, and its size grows only with the number of waves.
 """
 
-from __future__ import annotations
-
-import hashlib
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.spatial import KDTree, distance
 
-from sknest._surrogate.blas_threads import one_blas_thread
-from sknest._surrogate.error_bars import LaplacePosterior
-from sknest._surrogate.evidence import EvidenceMaximizer
-from sknest._surrogate.prior import INITIAL_VALUES
-
-if TYPE_CHECKING:
-    from skorch import NeuralNet
-
-    from sknest._rows.subset import RowSubset
-
-_N_PROBES = 1000  # Synthetic rows, on which the members are compared.
-_MAX_SOURCE_ROWS = 4000  # That the probes take their cells from.
-_N_NEIGHBOURS = 10
-_VOTE_POWER = 3  # A vote falls as this power of the mean squared error.
+from sknest._model.ensemble import Ensemble
+from sknest._model.waves import wave_inputs
+from sknest._surrogate.process.frequencies import waves
+from sknest._surrogate.spread import Component, Spread, SpreadFunction
+from sknest._utils.rules import require
 
 
-def reset_priors_for_new_rows(
-    nets: list[NeuralNet], rows: RowSubset, posterior: LaplacePosterior | None
-) -> None:
-    """Start the precisions and the noise afresh, unless the rows are those of the last call.
+@dataclass(frozen=True, eq=False)
+class ProcessPosterior:
+    """The Gaussian process of one target, or of one mode of many."""
 
-    An unknown that earlier rows switched off would otherwise stay off.
-    """
-    if posterior is not None and posterior.checksum == _checksum(*rows.data.dense(rows.index)):
-        return
-    for net in nets:
-        for name, value in INITIAL_VALUES.items():
-            net.module_.get_buffer(name).fill_(value)
+    loading: np.ndarray  # (n_outputs,): what one unit of it adds to the outputs.
+    centre: np.ndarray  # (n_inputs,): it is subtracted from the inputs.
+    frequencies: np.ndarray  # (n_frequencies, n_inputs)
+    mean: np.ndarray  # (2 * n_frequencies,): the weights of the sines, and then of the cosines.
+    covariance_factor: np.ndarray  # R, with few rows. The weights' covariance is about R.T @ R.
+    low_variance: float  # That of a point which is close to the training rows, but is none of them.
+    gain: float  # It multiplies the deviation in the error bars.
 
+    def mean_and_shapes(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        wave_values = waves(self.frequencies, inputs - self.centre)
+        return self.mean @ wave_values, self.covariance_factor @ wave_values
 
-def fit_posterior(nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
-    """Set each member's noise and vote, and return what the error bars need."""
-    X, y, weight = rows.data.dense(rows.index)
-    # A repeated row shows nothing new of the function.
-    distinct_X, inverse = np.unique(X, axis=0, return_inverse=True)
-    distinct_weight = np.bincount(inverse.ravel(), weight)
-    probes = _draw_probes(distinct_X)
-
-    covariance_factors, squared_errors, probe_outputs = [], [], []
-    with one_blas_thread():
-        for net in nets:
-            maximizer = EvidenceMaximizer.of(net, rows)
-            maximizer.update_noise()  # A fit that was cut short has not measured it yet.
-            net.write_tensors({"prior.noise": maximizer.noise})
-            maximizer.linearize()
-            covariance_factor, leverage = maximizer.covariance_factor_and_leverage()
-            covariance_factors.append(np.ascontiguousarray(covariance_factor))
-            squared_errors.append(maximizer.leave_one_out_error(leverage))
-            probe_outputs.append(maximizer.predict(probes))
-
-    if len(nets) > 1:
-        votes = member_votes(np.array(squared_errors), np.array(probe_outputs))
-        for net, vote in zip(nets, votes, strict=True):
-            net.write_tensors({"vote.weight": np.array(vote)})
-    numbers = X[:, : nets[0].architecture.n_numbers]
-    return LaplacePosterior(
-        covariance_factors=tuple(covariance_factors),
-        calibration_factor=_calibration_factor(distinct_weight, X.shape[1]),
-        training_box=np.array([numbers.min(axis=0), numbers.max(axis=0)]),
-        checksum=_checksum(X, y, weight),
-    )
+    def check(self) -> None:
+        n_frequencies, n_inputs = self.frequencies.shape
+        fits = len(self.mean) == self.covariance_factor.shape[1] == 2 * n_frequencies
+        require(fits and len(self.centre) == n_inputs, "a process's matrices do not fit together")
 
 
-def member_votes(squared_errors: np.ndarray, probe_outputs: np.ndarray) -> np.ndarray:
-    """Return the members' weights, with a mean of 1.
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """All variances are on the scale of the encoded y."""
 
-    The arguments have the shapes (n_members, n_targets) and (n_members, n_targets, n_probes).
-    """
-    _, n_targets, n_probes = probe_outputs.shape
-    to_nearest = np.empty_like(squared_errors)
-    for target in range(n_targets):
-        outputs = probe_outputs[:, target]
-        distances = np.sort(distance.cdist(outputs, outputs, "sqeuclidean"), axis=1)
-        to_nearest[:, target] = distances[:, 1] / n_probes  # The first is to the member itself.
-    log_errors = np.log(squared_errors + to_nearest + np.finfo(float).tiny).mean(axis=1)
-    votes = np.exp(_VOTE_POWER * (log_errors.min() - log_errors))
-    return votes / votes.mean()
+    processes: tuple[ProcessPosterior, ...]
+    # (n_shared_modes, n_outputs): it gives the scores of the first processes, which are those
+    # that the members predict too.
+    projection: np.ndarray
+    # Each member's squared distance from the prediction counts by its weight here. The last weight
+    # is for the processes.
+    disagreement_weights: np.ndarray
+    weights_between_levels: np.ndarray  # They are added where a row lies off a grid's levels.
+    grid_columns: tuple[int, ...]  # The encoded numbers that take only a few values.
+    grid_levels: tuple[np.ndarray, ...]
+    noise: np.ndarray  # (n_outputs,). Zero for an output that passes through its points.
+    remainder: np.ndarray  # (n_outputs,): the variance in the modes that nothing predicts.
+    exact_process: int | None  # One without noise, whose variance tells where the points are.
+    training_box: np.ndarray  # (2, n_numbers): the least and the most of each encoded number.
+    checksum: str  # Of the training rows.
+    n_rows_of_full_fit: int  # The rows of the last call that was not a small update.
 
+    def check_with(self, ensemble: Ensemble) -> None:
+        """Raise ValueError unless a stored posterior suits the members and the columns."""
+        encoder = ensemble.encoder
+        per_output = [self.noise, self.remainder, self.projection.T]
+        per_output += [process.loading for process in self.processes]
+        weights = self.disagreement_weights, self.weights_between_levels
+        fits = (
+            all(len(array) == ensemble.targets.n_outputs for array in per_output)
+            and all(len(array) == len(ensemble.members) + 1 for array in weights)
+            and all((array >= 0).all() for array in (*weights, self.noise, self.remainder))
+            and len(self.projection) <= len(self.processes)
+            and self.exact_process in (None, *range(len(self.processes)))
+        )
+        require(fits, "the error bars do not suit the members")
+        n_inputs = encoder.n_numbers + sum(encoder.n_levels)
+        fits = (
+            all(len(process.centre) == n_inputs for process in self.processes)
+            and len(self.grid_columns) == len(self.grid_levels)
+            and all(column < encoder.n_numbers for column in self.grid_columns)
+            and all(map(len, self.grid_levels))
+        )
+        require(fits, "the error bars do not suit the columns")
 
-def _calibration_factor(weight: np.ndarray, n_columns: int) -> float:
-    """Return a factor for the posterior deviation. The rule was fitted for 95% on test functions.
+    def noise_of(self, ensemble: Ensemble) -> np.ndarray:
+        return self.noise
 
-    On a few rows, all members are sure of the same mistake. On many, their mean is better than any.
-    Unevenly weighted rows count as fewer, by Kish's formula.
-    """
-    inverse_effective_rows = np.square(weight / weight.sum()).sum()
-    return float(0.25 + 13 * n_columns**0.5 * inverse_effective_rows)
+    def cells_per_row(self, ensemble: Ensemble) -> int:
+        n_components = len(self.processes) + len(self.disagreement_weights)
+        n_waves = max((len(process.mean) for process in self.processes), default=0)
+        return n_waves + n_components * ensemble.targets.n_outputs
 
+    def spread_function(self, ensemble: Ensemble) -> SpreadFunction:
+        return partial(self._spread, ensemble)
 
-def _checksum(*arrays: np.ndarray) -> str:
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+    def _spread(self, ensemble: Ensemble, X: np.ndarray) -> Spread:
+        encoder = ensemble.encoder
+        inputs = wave_inputs(np, X, encoder.n_numbers, encoder.n_levels)
+        means = np.empty((len(self.processes), len(X)))
+        components = []
+        damping = np.ones((len(self.noise), len(X)))
+        for index, process in enumerate(self.processes):
+            means[index], shapes = process.mean_and_shapes(inputs)
+            amplitude = np.outer(process.gain * process.loading, np.ones(len(X)))
+            components.append(Component(amplitude, shapes[:, None]))
+            if index == self.exact_process:
+                variance = np.square(shapes).sum(axis=0)
+                damping[self.noise == 0] = np.sqrt(variance / (variance + process.low_variance))
 
+        # The members miss the points that the prediction passes through, so their part is damped.
+        for errors in self._disagreements(ensemble, X, means[: len(self.projection)]):
+            components.append(Component.of_one_shape(errors * damping))
+        return Spread(components, self.noise[:, None] + self.remainder[:, None] * damping**2)
 
-def _draw_probes(X: np.ndarray) -> np.ndarray:
-    """Make up rows that lie among those of X, by taking each cell from a neighbour of some row."""
-    rng = np.random.default_rng(0)
-    X = rng.permutation(X)[:_MAX_SOURCE_ROWS]
-    n_neighbours = min(_N_NEIGHBOURS, len(X))
-    centres = X[np.arange(_N_PROBES) % len(X)]
-    _, neighbours = KDTree(X).query(centres, k=np.arange(1, n_neighbours + 1))
-    choices = rng.integers(n_neighbours, size=(_N_PROBES, X.shape[1]))
-    source_rows = np.take_along_axis(neighbours, choices, axis=1)
-    return np.take_along_axis(X, source_rows, axis=0)
+    def _disagreements(
+        self, ensemble: Ensemble, X: np.ndarray, process_scores: np.ndarray
+    ) -> list[np.ndarray]:
+        """Return the weighted differences between each predictor's outputs and their mean."""
+        scores = [self.projection @ outputs for outputs in ensemble.member_outputs(np, X)]
+        scores.append(process_scores)
+        mean = np.tensordot([*ensemble.factors, 1 - ensemble.members_share], scores, axes=1)
+        shared = self.processes[: len(self.projection)]
+        loadings = np.reshape([process.loading for process in shared], self.projection.shape).T
+
+        off_levels = np.zeros(len(X))
+        for column, levels in zip(self.grid_columns, self.grid_levels, strict=True):
+            ranks = np.interp(X[:, column], levels, np.arange(len(levels)))
+            off_levels += (np.sin(np.pi * (ranks % 1)) / len(levels)) ** 2
+        weights = self.disagreement_weights[:, None] + np.outer(
+            self.weights_between_levels, off_levels
+        )
+        return [
+            loadings @ (own_scores - mean) * np.sqrt(weight)
+            for own_scores, weight in zip(scores, weights, strict=True)
+        ]

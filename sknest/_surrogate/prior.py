@@ -30,9 +30,7 @@ class Prior(Attachment):
     """
 
     first_layer_is_fixed: bool  # Whether the first matrix is fixed, with one input for each neuron.
-    n_activations: tuple[
-        int, ...
-    ]  # The different activations in each hidden layer: 1, or its width.
+    n_activations: tuple[int, ...]  # The different ones in each hidden layer: 1, or its width.
     bases: tuple[np.ndarray, ...]  # For each hidden layer, a curve's spline in each row.
     groups: tuple[int, ...]  # The group of each unknown, numbered from 0.
     n_outputs: int
@@ -67,7 +65,7 @@ class Prior(Attachment):
             n_activations=tuple(activation_counts),
             bases=tuple(bases),
             groups=tuple(group_of_label[label] for label in labels),
-            n_outputs=context.width,
+            n_outputs=layers.sizes[-1],
         )
 
     @property

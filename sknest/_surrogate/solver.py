@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sknest._model.architecture import Architecture
+from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import PartOptions
 from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.modes import OutputModes
 from sknest._model.settings import Settings
 from sknest._solvers.base import FullBatchSolver, OptimizerSpec, Params, ProblemSize
 from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS, Design
-from sknest._surrogate.error_bars import LaplacePosterior
 from sknest._surrogate.evidence import EvidenceMaximizer
+from sknest._surrogate.finish import finish
 from sknest._surrogate.initial_weights import draw_initial_weights
-from sknest._surrogate.posterior import fit_posterior, reset_priors_for_new_rows
-from sknest._surrogate.prior import Prior
+from sknest._surrogate.posterior import Posterior
+from sknest._surrogate.prior import INITIAL_VALUES, Prior
+from sknest._surrogate.updates import checksum
 
 if TYPE_CHECKING:
     from skorch import NeuralNet
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 
 MAX_DERIVATIVES = 2**27
 
+_MAX_MODES = 6  # Of many outputs, the members predict so many modes.
+_UPDATE_SHARE = 0.08  # Of the usual steps, for a warm start with a few more rows.
 _FEW_INPUTS = 8  # Up to here, a design may learn two functions of each input.
 _STEPS_BEFORE_FIRST_UPDATE = 10  # Of the precisions and the noise.
 _STEPS_BETWEEN_UPDATES = 5
@@ -54,7 +59,7 @@ class EvidenceSolver(FullBatchSolver):
     """A member's recipe is the name of its `Design`. The history keeps the damping."""
 
     name = "evidence"
-    part_options = PartOptions(one_hot_levels=True)
+    part_options = PartOptions(one_hot_levels=True, max_modes=_MAX_MODES)
     needs_squared_error = True
     can_add_levels = False  # Each level is an input, with unknowns of its own.
     gains_from_gpu = False
@@ -94,7 +99,7 @@ class EvidenceSolver(FullBatchSolver):
         if edit:
             return edit
         for part in net.architecture.parts:
-            if type(part) not in (Embeddings, Layers):
+            if type(part) not in (Embeddings, Layers, OutputModes):
                 return f"the part {type(part).__name__}"
         if not net.architecture.find(Prior):
             return "a member that another solver began"
@@ -103,7 +108,7 @@ class EvidenceSolver(FullBatchSolver):
         return None
 
     def unused_parameters(self, params: Params) -> list[str]:
-        unused = [name for name in super().unused_parameters(params) if name != "effort"]
+        unused = [name for name in super().unused_parameters(params) if name not in ("effort", "noise")]
         unused += ["activation_layer_sizes", "activation_init", "activation_sharing"]
         if params["weight_decay"]:
             unused.append("weight_decay")
@@ -121,9 +126,12 @@ class EvidenceSolver(FullBatchSolver):
         layer_sizes = [round(width * input_steps) for width in design.widths]
         if design.input_curves:
             layer_sizes.insert(0, size.n_inputs * len(design.input_curves))
+        max_iter = _EFFORTS[user_params["effort"]].max_iter
+        if user_params.get("is_small_update"):
+            max_iter = round(_UPDATE_SHARE * max_iter)
         return super().auto_values(user_params, recipe, size) | {
             "hidden_layer_sizes": tuple(layer_sizes),
-            "max_iter": _EFFORTS[user_params["effort"]].max_iter,
+            "max_iter": max_iter,
         }
 
     def forced_values(self, user_params: Params, recipe: str, size: ProblemSize) -> Params:
@@ -151,12 +159,28 @@ class EvidenceSolver(FullBatchSolver):
         net.write_tensors(draw_initial_weights(layers, params["design"], net.module__seed))
 
     def before_training(
-        self, nets: list[NeuralNet], rows: RowSubset, posterior: LaplacePosterior | None
+        self, nets: list[NeuralNet], rows: RowSubset, params: Params, posterior: Any
     ) -> None:
-        reset_priors_for_new_rows(nets, rows, posterior)
+        """Start the precisions and the noise afresh, unless the rows are nearly those of before."""
+        if params.get("is_small_update"):
+            return
+        if posterior is not None and posterior.checksum == checksum(*rows.data.dense(rows.index)):
+            return
+        for net in nets:
+            for name, value in INITIAL_VALUES.items():
+                net.module_.get_buffer(name).fill_(value)
 
-    def after_training(self, nets: list[NeuralNet], rows: RowSubset) -> LaplacePosterior:
-        return fit_posterior(nets, rows)
+    def after_training(
+        self,
+        nets: list[NeuralNet],
+        rows: RowSubset,
+        params: Params,
+        posterior: Any,
+        read_ensemble: Callable[[], Ensemble],
+    ) -> tuple[Ensemble, Posterior]:
+        n_rows = posterior.n_rows_of_full_fit if params.get("is_small_update") else len(rows)
+        with one_blas_thread():
+            return finish(nets, rows, read_ensemble, n_rows)
 
     def reset(self) -> None:
         self._maximizer = None

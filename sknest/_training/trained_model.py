@@ -9,7 +9,9 @@ from sknest._intervals.interval_model import IntervalModel
 from sknest._model.ensemble import Ensemble
 from sknest._registry import make_solver
 from sknest._solvers.base import Solver
-from sknest._surrogate.error_bars import ErrorBars, LaplacePosterior
+from sknest._surrogate.error_bars import ErrorBars
+from sknest._surrogate.laplace import LaplacePosterior
+from sknest._surrogate.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class FitResults:
     holdout: str | None = None  # A checksum of the rows and folds, if every call had the same.
     importances: np.ndarray | None = None
     intervals: IntervalModel | None = None  # For a regression, if rows were held out.
-    posterior: LaplacePosterior | None = None  # If the solver has error bars.
+    posterior: Posterior | LaplacePosterior | None = None  # If the solver has error bars.
     fidelity: dict[str, float] | None = None  # How closely a student follows its teacher.
 
 

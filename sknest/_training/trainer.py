@@ -67,7 +67,8 @@ def train_members(
             availability.can_compile()
     placement = _place_members(store, plan, options, training_rows.data)
     with ordinary_torch():
-        plan.solver.before_training(store.nets, training_rows, store.committed.results.posterior)
+        posterior = store.committed.results.posterior
+        plan.solver.before_training(store.nets, training_rows, plan.member_params[0], posterior)
 
     if options.verbose or observer or budget.is_limited:
         with budget.paused():

@@ -71,6 +71,7 @@ CALLABLE = Rule("a callable", callable)
 ARRAY_LIKE = Rule("a sequence", _is_array_like)
 COUNT = integer(1)
 SEED = integer(0, 2**32 - 1)
+RANDOM_STATE = SEED | instance(np.random.RandomState, "a RandomState") | NONE
 VERBOSE = integer(0) | BOOLEAN
 POSITIVE = number("above 0", lambda value: 0 < value < math.inf)
 NON_NEGATIVE = number("of at least 0", lambda value: 0 <= value < math.inf)

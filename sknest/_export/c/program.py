@@ -47,7 +47,7 @@ def write_program(ensemble: Ensemble, names: list[str], name: str, float_type: F
     function.comment("Add up the members' outputs.")
     total = function.store(np.broadcast_to(ensemble.shift, (1, ensemble.targets.n_outputs)))
     member_sizes = []
-    for index in range(len(ensemble.members)):
+    for index in range(len(ensemble.networks)):
         member_sizes.append(_write_member(file, ensemble, index))
         function.call(f"member_{index}", row, total)
 
@@ -112,15 +112,16 @@ def _encode(
 
 def _write_member(file: CFile, ensemble: Ensemble, index: int) -> int:
     """Write the function that adds a member's share to the total. Return the size of its arrays."""
-    member = ensemble.members[index]
+    steps, factor = ensemble.networks[index]
+    parts = ensemble.members[index].architecture.parts if index < len(ensemble.members) else ()
     function = CFunction(file)
     inputs = folded.Inputs(function, function.parameter("row", ensemble.encoder.width, 1))
     h = inputs.columns[: ensemble.encoder.n_numbers]
-    with refusing_unknown_operations("to_c", member.architecture.parts):
-        for step in member.steps:
+    with refusing_unknown_operations("to_c", parts):
+        for step in steps:
             h = apply_step(step, h, inputs)
     total = function.parameter("total", *h.shape)
-    function.assign(total, h * ensemble.factors[index] + total)
+    function.assign(total, h * factor + total)
     signature = f"static void NAME_member_{index}(const REAL *row, REAL *total)"
     file.functions.append(function.definition(file.substitute(signature)))
     return function.work_size

@@ -128,8 +128,8 @@ def _outputs(ensemble: Ensemble, X: np.ndarray) -> np.ndarray:
     """Do what `Ensemble.outputs` does, in the type of X."""
     total = np.zeros((len(X), ensemble.targets.n_outputs), X.dtype)
     total += ensemble.shift
-    for member, factor in zip(ensemble.members, ensemble.factors, strict=True):
-        steps = [_step_in(X.dtype, step) for step in member.steps]
+    for float64_steps, factor in ensemble.networks:
+        steps = [_step_in(X.dtype, step) for step in float64_steps]
         for start in range(0, len(X), ensemble.chunk_rows):
             rows = slice(start, start + ensemble.chunk_rows)
             inputs = folded.Inputs(np, np.ascontiguousarray(X[rows].T))

@@ -17,7 +17,7 @@ _ONE = np.array(1)
 
 
 def rows_per_block(ensemble: Ensemble) -> int:
-    widths = [cells_per_row(member.steps) for member in ensemble.members]
+    widths = [cells_per_row(steps) for steps, _ in ensemble.networks]
     n_rows = _BLOCK_CELLS // max(ensemble.encoder.width, *widths)
     return min(max(n_rows, _MIN_BLOCK_ROWS), ensemble.chunk_rows)
 

@@ -24,6 +24,7 @@ class PartOptions(NamedTuple):
     shortcut_and_gains: bool = False  # Whether feature activations come with both.
     gains_without_feature_activations: bool = False
     one_hot_levels: bool = False  # Whether each level is an input, in place of an embedding.
+    max_modes: int = 0  # If not 0, the layers predict so many modes in place of many outputs.
 
 
 class PartContext(NamedTuple):
@@ -43,6 +44,7 @@ class PartContext(NamedTuple):
     directions: np.ndarray  # Of the encoded numbers: 1 or -1 for one that is constrained, else 0.
     earlier: tuple["Part", ...]  # The parts that are designed already.
     width: int  # Of the earlier parts' result.
+    modes: Any = None  # The `OutputModes`, if the layers predict those.
 
 
 class Slot(NamedTuple):

@@ -12,7 +12,7 @@ from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import LogLink
 from sknest._rows.folds import checksum
 from sknest._rows.subset import RowSubset
-from sknest._surrogate.error_bars import LaplacePosterior
+from sknest._surrogate.posterior import Posterior
 from sknest._training.calibration.mixture import set_votes
 from sknest._training.calibration.totals import match_totals
 from sknest._training.members.store import MemberStore
@@ -27,7 +27,7 @@ _ROWS_WHEN_TIME_IS_SHORT = 50_000  # The totals are then matched on a sample.
 class CombinedMembers(NamedTuple):
     model: TrainedModel
     shift: np.ndarray  # How far its outputs have moved since the members gave their held-out ones.
-    posterior: LaplacePosterior | None
+    posterior: Posterior | None
 
 
 def combine_members(
@@ -42,8 +42,14 @@ def combine_members(
     with ordinary_torch():
         if plan.early_stopping:
             set_votes(store.nets, held_out_rows, trained.held_out_outputs)
-        posterior = plan.solver.after_training(store.nets, training_rows)
-    model = store.snapshot()
+        ensemble, posterior = plan.solver.after_training(
+            store.nets,
+            training_rows,
+            plan.member_params[0],
+            store.committed.results.posterior,
+            lambda: store.snapshot().ensemble,
+        )
+    model = TrainedModel(ensemble, store.engine, store.committed.results)
 
     # Under a logarithmic link, scale the predictions to where the loss is least.
     shift = np.zeros(model.ensemble.targets.n_outputs)

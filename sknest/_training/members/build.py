@@ -1,7 +1,7 @@
 """Design a new model's members, check their size, and build them."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from sknest._model.ensemble import Ensemble, as_stored
 from sknest._model.isolation import ordinary_torch
 from sknest._model.losses import Loss
 from sknest._model.parts.base import PartContext
+from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS, OutputModes
 from sknest._model.parts.trend import clear_trends
 from sknest._model.vote import Vote
 from sknest._registry import PARTS, make_solver
@@ -84,6 +85,7 @@ def _design(
         scaled_targets = targets.encode(subsample.y).T
         return np.array([clear_trends(numbers, y, subsample.weight) for y in scaled_targets])
 
+    find_modes = cache(partial(OutputModes.find, y, weight))
     part_kinds = [record.kind for record in PARTS.values()]
     by_recipe = {}
     for params in member_params:
@@ -106,6 +108,13 @@ def _design(
             earlier=(),
             width=encoder.n_numbers,
         )
+        if solver.part_options.max_modes and targets.n_outputs > MAX_PLAIN_OUTPUTS:
+            modes = find_modes(solver.part_options.max_modes)
+            context = context._replace(
+                modes=modes,
+                output_bias=np.zeros(len(modes.projection)),
+                constant_outputs=np.flatnonzero(~modes.projection.any(axis=1)),
+            )
         attachment_kinds = [*solver.attachments, Vote]
         by_recipe[params["recipe"]] = Architecture.design(
             context, part_kinds, attachment_kinds, solver.dtype

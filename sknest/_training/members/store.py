@@ -54,8 +54,8 @@ class MemberStore:
 
     @property
     def ensemble_in_training(self) -> Ensemble:
-        """The committed ensemble, with the encoder of the call that is training it."""
-        return replace(self.committed.ensemble, encoder=self.encoder)
+        """The committed members, with the encoder of the call that is training them."""
+        return replace(self.committed.ensemble.without_waves(), encoder=self.encoder)
 
     @property
     def is_new(self) -> bool:
@@ -129,7 +129,8 @@ class MemberStore:
         if not self._is_training and not _have_same_weights(before.ensemble.members, members):
             # The rest was true of the model before a user changed it.
             results = FitResults(results.validation_fraction, results.n_planned)
-        ensemble = replace(before.ensemble, encoder=self.encoder, members=members)
+        ensemble = self.ensemble_in_training if self._is_training else before.ensemble
+        ensemble = replace(ensemble, encoder=self.encoder, members=members)
         return TrainedModel(ensemble, self.engine, results)
 
     def _read_member(self, index: int) -> MemberState:

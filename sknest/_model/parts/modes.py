@@ -1,0 +1,90 @@
+"""Many outputs, such as a curve or a field, as combinations of a few main modes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._model.folded import Affine, Step
+from sknest._model.parts.base import Part, PartContext, Slot, Weights
+from sknest._utils.rules import require
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_PLAIN_OUTPUTS = 8  # More outputs than this are reduced to their modes.
+_LEAST_SINGULAR_VALUE = 1e-10  # As a share of the largest. Smaller ones are rounding.
+
+
+class Modes(NamedTuple):
+    """The scores of some outputs are ``projection @ outputs``, and ``loadings @ scores`` is the
+    part of the outputs that they explain."""
+
+    loadings: np.ndarray  # (n_outputs, n_modes)
+    projection: np.ndarray  # (n_modes, n_outputs)
+
+
+def principal_modes(y: np.ndarray, weight: np.ndarray, importance: np.ndarray) -> Modes:
+    """Return the principal components of encoded targets, each with scores of mean square 1.
+
+    ``weight`` has an entry for each row, and ``importance`` one for each output.
+    """
+    weighted = y * np.sqrt(weight / weight.sum())[:, None]
+    by_row, singular_values, by_output = np.linalg.svd(weighted * importance, full_matrices=False)
+    is_kept = singular_values > _LEAST_SINGULAR_VALUE * singular_values[0]
+    projection = by_output[is_kept] * importance / singular_values[is_kept, None]
+    return Modes(weighted.T @ by_row[:, is_kept], projection)
+
+
+def output_importance(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return the inverse of each encoded output's kurtosis, or 0 if the output is constant.
+
+    Each output is scaled on its own, so that units do not matter. But that magnifies the far tail
+    of a pulse, which only a row or two reach, and such spikes would make every mode rough.
+    """
+    second, fourth = (np.average(y**power, axis=0, weights=weight) for power in (2, 4))
+    return np.divide(second**2, fourth, out=np.zeros_like(second), where=fourth > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class OutputModes(Part):
+    """Turns the layers' outputs, which are the scores of some modes, into the targets."""
+
+    loadings: np.ndarray
+    projection: np.ndarray
+
+    name = "modes"
+
+    @classmethod
+    def find(cls, y: np.ndarray, weight: np.ndarray, max_modes: int) -> Self:
+        """Take the leading modes of encoded targets."""
+        loadings, projection = principal_modes(y, weight, output_importance(y, weight))
+        if not len(projection):  # No output varies, but the layers need one of their own.
+            return cls(np.zeros((y.shape[1], 1)), np.zeros((1, y.shape[1])))
+        return cls(loadings[:, :max_modes].copy(), projection[:max_modes].copy())
+
+    @classmethod
+    def design(cls, context: PartContext) -> Self | None:
+        return context.modes
+
+    def width(self, n_inputs: int, encoder: Encoder) -> int:
+        n_outputs = len(self.loadings)
+        fits = self.loadings.shape == self.projection.T.shape == (n_outputs, n_inputs)
+        require(fits, "the modes do not suit the layers")
+        return n_outputs
+
+    def slots(self) -> Iterator[Slot]:
+        return iter(())
+
+    def build(self, generator: "torch.Generator", dtype: "torch.dtype") -> Any:
+        import torch
+
+        return torch.nn.Module()
+
+    def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
+        return h @ h.new_tensor(self.loadings).T
+
+    def fold(self, weights: Weights) -> list[Step]:
+        return [Affine(self.loadings, np.zeros((len(self.loadings), 1)))]

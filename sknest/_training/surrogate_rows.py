@@ -1,0 +1,67 @@
+"""Check the rows that a surrogate is to be fitted on, before any member trains."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sknest._data.encoder import Encoder
+from sknest._data.sample import Sample
+from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Values
+from sknest._model.waves import wave_inputs
+from sknest._solvers.base import Params
+from sknest._surrogate.blas_threads import one_blas_thread
+from sknest._surrogate.failed_runs import find_failed_runs
+from sknest._surrogate.noise import check_points
+from sknest._training.encoding import Subsample
+from sknest._utils.warn import warn
+
+_MAX_LISTED_ROWS = 100
+
+
+def usable_runs(encoder: Encoder, sample: Sample, params: Params) -> Sample:
+    """Return the sample without its failed runs. Refuse points that ``noise=0`` cannot meet."""
+    row_numbers = np.arange(sample.table.shape[0])[sample.rows]
+    X = encoder.dense(sample.table, row_numbers)
+    y = sample.y.reshape(len(X), -1)
+    inputs = wave_inputs(np, X, encoder.n_numbers, encoder.n_levels)
+    with one_blas_thread():
+        has_failed = find_failed_runs(inputs, y, sample.weight / sample.weight.max())
+
+    is_kept = ~has_failed
+    if not isinstance(params["noise"], str):
+        is_exact = np.broadcast_to(np.ravel(params["noise"]) == 0, y.shape[1])
+        if is_exact.any():
+            check_points(X[is_kept], y[np.ix_(is_kept, is_exact)], row_numbers[is_kept])
+    if is_kept.all():
+        return sample
+
+    _warn_of(row_numbers[has_failed])
+    given_weight = sample.given_weight.copy()
+    given_weight[row_numbers[has_failed]] = 0
+    return sample._replace(
+        rows=row_numbers[is_kept],
+        y=sample.y[is_kept],
+        weight=sample.weight[is_kept],
+        given_weight=given_weight,
+        groups=None if sample.groups is None else sample.groups[is_kept],
+    )
+
+
+def with_scale_of(ensemble: Ensemble, sample: Sample) -> tuple[Ensemble, Subsample]:
+    """Scale the targets of an ensemble that has no members yet anew, by these rows alone."""
+    targets = Values.learn(sample.y, sample.weight, ensemble.targets.loss)
+    problem = replace(ensemble.problem, n_rows=len(sample.y))
+    ensemble = replace(ensemble, targets=targets, problem=problem)
+    return ensemble, Subsample(ensemble.encoder, sample)
+
+
+def _warn_of(failed_rows: np.ndarray) -> None:
+    listed = ", ".join(map(str, failed_rows[:_MAX_LISTED_ROWS]))
+    if len(failed_rows) > _MAX_LISTED_ROWS:
+        listed += f" and {len(failed_rows) - _MAX_LISTED_ROWS:,} more"
+    warn(
+        f"These rows, counted from 0, look like failed runs and were set aside: [{listed}]. The y "
+        "of each is far from all that its neighbours suggest. If it is right, add a run close to "
+        "it, and both are kept."
+    )
