@@ -91,8 +91,8 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
     to four inputs and one output, that is at most 490 trainable parameters. Give it a few thousand
     points: nothing regularises it, so it follows noise, and can stray between sparse points.
 
-    An activation has 4,096 fixed knots, which are not counted. Its values at them follow a cubic
-    spline with 35 trained coefficients.
+    An activation is a cubic spline with 35 trained coefficients, so the fitted function has a
+    continuous slope, and has curvature. See :doc:`/modules` for its use in torch.
 
     Parameters
     ----------

@@ -18,7 +18,8 @@ _PARAMETERS = """hidden_layer_sizes : int, sequence of int or "auto", default="a
         The hidden layers of the sub-network that computes an activation.
     activation_init : {"paper", "zigzag", "relu", "grid"} or "auto", default="auto"
         The function that an activation starts as; see :class:`sknest.nn.NestActivation`.
-        ``"grid"`` trains the values at fixed knots. Beyond 32 knots, they follow a cubic spline.
+        ``"grid"`` trains the values at fixed knots. With one layer of more than 32 knots at height
+        2, it is a cubic spline. Every other activation is piecewise linear, and has no curvature.
     activation_sharing : {"network", "layer", "neuron"}, default="network"
         What has an activation of its own.
     feature_channels : int or "auto", default="auto"

@@ -64,6 +64,15 @@ def test_a_network_whose_layers_share_the_activation_loads_it(old_activation_sta
     assert_allclose(net.activations[1](torch.tensor(x)).detach(), expected, atol=1e-5)
 
 
+def test_old_weights_without_their_tables_load_as_a_spline(old_activation_state):
+    values = old_activation_state["levels.0.1.values"]
+    activation = NestActivation(N_KNOTS, init="grid", dtype=torch.float64)
+    activation.load_state_dict({"levels.0.1.values": values})
+    x = np.linspace(-6, 6, 200)
+    expected = reference_spline(values[0, 0].numpy(), N_KNOTS, x)
+    assert_allclose(activation(torch.tensor(x)).detach(), expected, atol=1e-12)
+
+
 def test_weights_for_other_knots_are_refused_and_leave_the_spline(old_activation_state):
     activation = NestActivation(4096, init="grid")
     with pytest.raises(RuntimeError, match="size mismatch"):
