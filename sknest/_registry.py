@@ -125,7 +125,7 @@ PARTS = {  # In the order in which a row passes through them.
         constant_inputs=POSITIONS, constant_outputs=POSITIONS, norm_epsilon=POSITIVE,
         grid=Record(KnotGrid, radius=POSITIVE, most_spans=COUNT, smooth=BOOLEAN),
     ),
-    "output_modes": Record(OutputModes, loadings=MATRIX, projection=MATRIX),
+    "output_modes": Record(OutputModes, loadings=MATRIX, projection=MATRIX, importance=VECTOR),
     "shortcut": Record(Shortcut, n_outputs=COUNT, n_inputs=COUNT),
     "trend": Record(Trend, slopes=MATRIX),
 }  # fmt: skip

@@ -5,7 +5,7 @@ Surjanovic and Bingham's Virtual Library of Simulation Experiments gives their s
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,11 @@ class Simulator(NamedTuple):
         """Return a Latin hypercube, and the values on it."""
         unit = qmc.LatinHypercube(len(self.bounds), seed=seed).random(n_points)
         X = qmc.scale(unit, *np.transpose(self.bounds))
+        return X, self(X)
+
+    def grid(self, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a full factorial design, and the values on it."""
+        X = np.array(list(product(*(np.linspace(*ends, n_levels) for ends in self.bounds))))
         return X, self(X)
 
 
@@ -145,6 +150,16 @@ def product_peak(*x):
     return (1 / (5.0**-2 + (np.array(x) - 0.5) ** 2)).prod(axis=0)
 
 
+def forrester(x):
+    return (6 * x - 2) ** 2 * sin(12 * x - 4)
+
+
+def goldstein_price(a, b):
+    first = 1 + (a + b + 1) ** 2 * (19 - 14 * a + 3 * a**2 - 14 * b + 6 * a * b + 3 * b**2)
+    second = 18 - 32 * a + 12 * a**2 + 48 * b - 36 * a * b + 27 * b**2
+    return first * (30 + (2 * a - 3 * b) ** 2 * second)
+
+
 _UNIT = [(0, 1)]
 TUNED_ON = {
     "borehole": Simulator(borehole, [
@@ -182,3 +197,5 @@ HELD_OUT = {
     "product peak": Simulator(product_peak, _UNIT * 4),
 }
 SIMULATORS = TUNED_ON | HELD_OUT
+FORRESTER = Simulator(forrester, _UNIT)
+GOLDSTEIN_PRICE = Simulator(goldstein_price, [(-2, 2)] * 2)

@@ -81,7 +81,6 @@ def _check_member(member: MemberState, ensemble: Ensemble) -> None:
     n_outputs = ensemble.targets.n_outputs
     vote = architecture.find(Vote)
     require(vote is None or vote.n_outputs == n_outputs, "there is not one shift for each output")
-    require(len(member.settings.known_noise) in (0, n_outputs), "a target has no noise")
 
 
 def _check_weights(member: MemberState) -> None:

@@ -22,7 +22,7 @@ from sknest._model.targets import Classes, Values
 from sknest._model.waves import WaveNetwork
 from sknest._registry import ATTACHMENTS, COLUMNS, LOSSES, NOTATIONS, PARTS, SOLVERS
 from sknest._surrogate.laplace import LaplacePosterior
-from sknest._surrogate.posterior import Posterior, ProcessPosterior
+from sknest._surrogate.posterior import Disagreement, Posterior, ProcessPosterior
 from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils import rules
 from sknest._utils.records import (
@@ -105,7 +105,7 @@ _SETTINGS = Record(
     input_sparsity=rules.DROPOUT,
     leniency=rules.DROPOUT,
     recipe=instance(str, "a name"),
-    known_noise=Many(NON_NEGATIVE),
+    noise_ranges=Many(Many(NON_NEGATIVE)),
 )
 _DIRECTIONS = Many(rules.integer(-1, 1))
 _ARCHITECTURE = Record(
@@ -178,20 +178,24 @@ _PROCESS = Record(
     frequencies=MATRIX,
     mean=VECTOR,
     covariance_factor=MATRIX,
-    low_variance=POSITIVE,
+    mean_variance=POSITIVE,
     gain=NON_NEGATIVE,
+)
+_DISAGREEMENT = Record(
+    Disagreement,
+    projection=MATRIX,
+    weights=VECTOR,
+    weights_between_levels=VECTOR,
+    mean_squares=MATRIX,
+    grid_columns=Many(rules.integer(0)),
+    grid_levels=Many(VECTOR),
 )
 _POSTERIOR = Record(
     Posterior,
     processes=Many(_PROCESS),
-    projection=MATRIX,
-    disagreement_weights=VECTOR,
-    weights_between_levels=VECTOR,
-    grid_columns=Many(rules.integer(0)),
-    grid_levels=Many(VECTOR),
+    disagreement=_DISAGREEMENT,
     noise=VECTOR,
     remainder=VECTOR,
-    exact_process=rules.integer(0) | NONE,
     training_box=array(float, 2, None),
     checksum=instance(str, "a checksum"),
     n_rows_of_full_fit=COUNT,

@@ -78,7 +78,7 @@ def _upgrade_member(member: State) -> State:
         else:
             parts.append(part)
     architecture = member["architecture"] | {"parts": parts, "attachments": attachments}
-    settings = member["settings"] | {"known_noise": []}
+    settings = member["settings"] | {"noise_ranges": []}
     return member | {"architecture": architecture, "settings": settings}
 
 

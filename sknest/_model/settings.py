@@ -31,11 +31,13 @@ class Settings:
     input_sparsity: float = 0.0
     leniency: float = 0.0  # Early stopping discounts the last epoch's loss by this share.
     recipe: str = PLAIN  # Members of one recipe hold out different rows, and share one weight.
-    known_noise: tuple[float, ...] = ()  # Each encoded target's variance, if the user gave it.
+    # For a surrogate, the least and the most variance of the noise on each of the layers' outputs.
+    noise_ranges: tuple[tuple[float, float], ...] = ()
 
     @classmethod
     def of(cls, params: dict[str, Any]) -> Self:
-        return cls(**{field.name: params[field.name] for field in fields(cls)})
+        names = [field.name for field in fields(cls) if field.name != "noise_ranges"]
+        return cls(**{name: params[name] for name in names})
 
     def rate_factors(
         self, epoch: int, n_earlier_epochs: int, n_steps: int, affordable_epochs: float

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from sknest._data.encoder import Encoder
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import Attachment, ParamGroup, Part, PartOptions
@@ -112,21 +113,22 @@ class Solver:
         """Replace a new member's starting weights."""
 
     def before_training(
-        self, nets: list[NeuralNet], rows: RowSubset, params: Params, posterior: Any
+        self,
+        nets: list[NeuralNet],
+        rows: RowSubset,
+        encoder: Encoder,
+        params: Params,
+        posterior: Any,
     ) -> None:
         """Prepare all members for a call. ``posterior`` is the one that the last call made."""
 
     def after_training(
-        self,
-        nets: list[NeuralNet],
-        rows: RowSubset,
-        params: Params,
-        posterior: Any,
-        read_ensemble: Callable[[], Ensemble],
+        self, nets: list[NeuralNet], read_ensemble: Callable[[], Ensemble]
     ) -> tuple[Ensemble, Any]:
         """Finish all members. Return their ensemble, and the posterior of its error bars or None.
 
-        ``read_ensemble`` returns the ensemble of the nets as they then are.
+        It is called on the instance that `before_training` was. ``read_ensemble`` returns the
+        ensemble of the nets as they then are.
         """
         return read_ensemble(), None
 

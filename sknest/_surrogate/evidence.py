@@ -6,7 +6,7 @@ geodesic acceleration (2012). The matrices are small, so all of it runs in NumPy
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -51,7 +51,7 @@ class EvidenceMaximizer:
         X: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
-        least_noise: np.ndarray | float = 0.0,
+        noise_range: tuple[Any, Any] = (0.0, np.inf),
     ) -> None:
         self.member = member
         self.inputs = member.prepare(X)
@@ -61,7 +61,7 @@ class EvidenceMaximizer:
 
         self.point = member.stored_point  # All the unknowns, in one vector.
         self.precisions = member.weights["prior.precisions"]  # Of each unknown's prior.
-        self.least_noise = np.maximum(least_noise, _MIN_NOISE)
+        self.least_noise, self.most_noise = np.maximum(noise_range, _MIN_NOISE)
         # Each target's variance. It includes whatever the member cannot fit.
         self.noise = np.maximum(member.weights["prior.noise"], self.least_noise)
         self.damping = _INITIAL_DAMPING
@@ -69,12 +69,11 @@ class EvidenceMaximizer:
     @classmethod
     def of(cls, net: NeuralNet, rows: RowSubset) -> Self:
         X, y, weight = rows.data.dense(rows.index)
-        known_noise = np.array(net.settings.known_noise or [0.0] * y.shape[1])
         modes = net.architecture.find(OutputModes)
         if modes is not None:  # The layers predict their scores.
             y = y @ modes.projection.T
-            known_noise = modes.projection**2 @ known_noise
-        return cls(Linearization(net.architecture, net.read_tensors()), X, y, weight, known_noise)
+        least, most = np.transpose(net.settings.noise_ranges)
+        return cls(Linearization(net.architecture, net.read_tensors()), X, y, weight, (least, most))
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Return the member's tensors, as far as training changes them."""
@@ -171,7 +170,8 @@ class EvidenceMaximizer:
 
     def _likeliest_noise(self, leverage: np.ndarray) -> np.ndarray:
         degrees_of_freedom = (1 - _LEVERAGE_FACTOR * leverage).sum(axis=1).clip(min=1)
-        return (self._residuals**2 @ self.weight / degrees_of_freedom).clip(min=self.least_noise)
+        noise = self._residuals**2 @ self.weight / degrees_of_freedom
+        return noise.clip(self.least_noise, self.most_noise)
 
     def _cost(self, point: np.ndarray, outputs: np.ndarray) -> float:
         misfit = (outputs - self.y) ** 2 @ self.weight @ (1 / self.noise)

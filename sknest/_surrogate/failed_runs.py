@@ -28,14 +28,22 @@ _SMOOTHNESSES = (2.5,)
 _N_SUMMARIES = 3  # Of many outputs, so many combinations are searched.
 _N_ROUNDS = 2
 _MAX_VALUE = 10.0  # In typical deviations of y. The process sees no more of a far value.
+_LONG_TAIL = 10.0  # y has one if it reaches this many median absolute deviations.
+_TAIL_REACH = 3.0  # A value within this factor of the tail's end is one more of its kind.
 
 # A failed run misses its prediction by at least all of these.
 _MIN_DEVIATIONS = 6.0  # Of that prediction.
-_MIN_MISS = 0.5  # In typical deviations of y.
-_MIN_TIMES_USUAL_MISS = 12.0  # The root mean square, over the rows that are kept.
-_MIN_TIMES_NEIGHBOURS = 6.0  # The largest miss among its neighbours that are kept.
-_N_CLOSE_NEIGHBOURS = 2  # If one of them misses in the same way, the two support each other.
-_PLACEHOLDER = 100.0  # In typical deviations. Equal values this far out do not.
+_MIN_MISS = 0.1  # In typical deviations of y.
+_FEW_ROWS = 24  # On so many rows, one typical deviation. That falls as their square.
+_MIN_TIMES_USUAL_MISS = 10.0  # The root mean square, over the rows that are kept.
+
+# These tell when its neighbours support it all the same.
+_COMMON_SHARE = 0.9  # Of the rows. Their misses and their values count as common.
+_TIMES_COMMON_MISS = 5.0
+_LEAST_FLANK = 0.01  # As a share of the peak's height.
+_PLACEHOLDER = 100.0  # In typical deviations of y.
+_TIMES_NEIGHBOURS = 5.0
+_TIMES_NEIGHBOURS_ON_SUMMIT = 20.0
 
 
 def find_failed_runs(inputs: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -46,8 +54,20 @@ def find_failed_runs(inputs: np.ndarray, y: np.ndarray, weight: np.ndarray) -> n
     if len(firsts) >= _MIN_ROWS:
         distinct = Inputs.of(inputs[firsts], weight[firsts] / weight[firsts].mean())
         for values in _summaries(y[firsts]):
-            has_failed |= _find_in(distinct.observe(values[:, None], known_noise=None))
+            is_far = _find_in(distinct.observe(values[:, None], known_noise=None))
+            if is_far.any() and 0 < _LONG_TAIL * np.median(abs(values)) < abs(values[~is_far]).max():
+                is_far &= ~_belongs_to_long_tail(distinct, values, is_far)
+            has_failed |= is_far
     return has_failed[inverse.ravel()]
+
+
+def _belongs_to_long_tail(inputs: Inputs, values: np.ndarray, is_far: np.ndarray) -> np.ndarray:
+    """A function that spans decades is steep at its top, but its logarithm is not."""
+    logarithms = np.arcsinh(values / np.median(abs(values)))
+    is_far_in_logs = _find_in(inputs.observe(logarithms[:, None], known_noise=None))
+    extreme = values[~is_far][abs(values[~is_far]).argmax()]
+    is_in_reach = (values / extreme > 1 / _TAIL_REACH) & (values / extreme < _TAIL_REACH)
+    return is_in_reach | (~is_far_in_logs & (abs(values) < _PLACEHOLDER))
 
 
 def _summaries(y: np.ndarray) -> Iterator[np.ndarray]:
@@ -83,25 +103,47 @@ def _find_in(rows: Observations) -> np.ndarray:
         log_length_scales.append(np.log(kernel.length_scales))
     misses *= np.sqrt(rows.weight)
     usual_miss = np.sqrt(np.mean(misses[~is_suspect] ** 2))
-    has_failed = is_suspect & (abs(misses) > max(_MIN_MISS, _MIN_TIMES_USUAL_MISS * usual_miss))
-    if not has_failed.any():
-        return has_failed
+    least_miss = max(_MIN_MISS, (_FEW_ROWS / n_rows) ** 2, _MIN_TIMES_USUAL_MISS * usual_miss)
+    is_far = is_suspect & (abs(misses) > least_miss)
+    if not is_far.any():
+        return is_far
 
-    scaled = rows.X / np.exp(np.mean(log_length_scales, axis=0))
-    tree = KDTree(scaled)
+    # A peak need not follow the length scales of the rest, so plain distances count too.
+    has_failed = is_far.copy()
+    candidates = np.flatnonzero(is_far)
     y = rows.y[:, 0]
-    is_far = has_failed.copy()
-    for row in np.flatnonzero(is_far):
-        _, nearest = tree.query(scaled[row], min(2 * n_inputs + 3, n_rows // 3))
-        neighbours = nearest[nearest != row]
-        largest_miss = abs(misses[neighbours[~is_far[neighbours]]]).max(initial=0)
-        close = neighbours[:_N_CLOSE_NEIGHBOURS]
-        is_alike = is_far[close] & (np.sign(misses[close]) == np.sign(misses[row]))
-        is_placeholder = (y[close] == y[row]) & (abs(y[row]) > _PLACEHOLDER)
-        is_supported = (is_alike & ~is_placeholder).any()
-        if is_supported or abs(misses[row]) < _MIN_TIMES_NEIGHBOURS * largest_miss:
-            has_failed[row] = False
+    for X in rows.X, rows.X / np.exp(np.mean(log_length_scales, axis=0)):
+        _, nearest = KDTree(X).query(X[candidates], min(2 * n_inputs + 3, n_rows // 3))
+        for row, rows_around in zip(candidates, nearest, strict=True):
+            neighbours = rows_around[rows_around != row]
+            flank = _flank(row, neighbours, y, misses, is_far)
+            if len(flank) or _is_in_rough_region(row, neighbours, y, misses, is_far):
+                has_failed[[row, *flank]] = False
     return has_failed
+
+
+def _flank(
+    row: int, neighbours: np.ndarray, y: np.ndarray, misses: np.ndarray, is_far: np.ndarray
+) -> np.ndarray:
+    """Return the nearest neighbours of a far row, as long as they miss in the same direction."""
+    unusual_miss = _TIMES_COMMON_MISS * np.quantile(abs(misses[~is_far]), _COMMON_SHARE)
+    least_miss = max(unusual_miss, _LEAST_FLANK * abs(misses[row]))
+    is_on_flank = np.sign(misses[row]) * misses[neighbours] > least_miss
+    is_placeholder = (y[neighbours] == y[row]) & (abs(y[row]) > _PLACEHOLDER)
+    is_on_flank &= ~is_placeholder
+    n_exceptions = np.cumsum(~is_on_flank)
+    return neighbours[is_on_flank & (n_exceptions <= 1)]
+
+
+def _is_in_rough_region(
+    row: int, neighbours: np.ndarray, y: np.ndarray, misses: np.ndarray, is_far: np.ndarray
+) -> bool:
+    """Tell whether the neighbours are hard to predict too. If they are extreme, less will do."""
+    heights = np.sign(misses[row]) * y
+    kept = neighbours[~is_far[neighbours]]
+    is_on_summit = (heights[kept[:1]] >= np.quantile(heights, _COMMON_SHARE)).any()
+    factor = _TIMES_NEIGHBOURS_ON_SUMMIT if is_on_summit else _TIMES_NEIGHBOURS
+    return abs(misses[row]) < factor * abs(misses[kept]).max(initial=0)
 
 
 def _blocks(X: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -146,7 +188,9 @@ def _most_surprising(kernel: Kernel, rows: Observations) -> np.ndarray:
         (kept,) = np.nonzero(~is_out)
         worst = np.argmax((precision @ rows.y[kept, 0]) ** 2 / precision.diagonal())
         is_out[kept[worst]] = True
-        precision = precision - np.outer(precision[worst], precision[worst] / precision[worst, worst])
+        precision = precision - np.outer(
+            precision[worst], precision[worst] / precision[worst, worst]
+        )
         precision = np.delete(np.delete(precision, worst, axis=0), worst, axis=1)
     return is_out
 
@@ -167,5 +211,7 @@ def _misses(
     covariance = kernel.variance * correlation[np.ix_(is_out, ~is_out)]
     misses[is_out] = rows.y[is_out, 0] - covariance @ solution
     explained = np.vecdot(covariance @ precision, covariance)
-    variances[is_out] = (kernel.variance - explained).clip(min=0) + kernel.noise / rows.weight[is_out]
+    variances[is_out] = (kernel.variance - explained).clip(min=0) + kernel.noise / rows.weight[
+        is_out
+    ]
     return misses, np.sqrt(variances)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sknest._model.parts.modes import Modes, output_importance, principal_modes
+from sknest._model.parts.modes import Modes, principal_modes
 from sknest._surrogate.process.fit import Inputs, Process
 from sknest._surrogate.process.kernel import SMOOTHNESSES
 
@@ -19,7 +19,6 @@ _MAX_UNPREDICTABLE_MODES = 3  # In a row.
 class ModeProcess(NamedTuple):
     process: Process
     loading: np.ndarray  # (n_outputs,)
-    is_exact: bool
 
 
 def fit_modes(
@@ -34,7 +33,7 @@ def fit_modes(
     for loading, projection in zip(modes.loadings.T, modes.projection, strict=True):
         noise = None if known_noise is None else float(projection**2 @ known_noise)
         process = Process(inputs, y @ projection[:, None], noise, SMOOTHNESSES, rng)
-        fitted.append(ModeProcess(process, loading, is_exact=noise == 0))
+        fitted.append(ModeProcess(process, loading))
     return fitted
 
 
@@ -43,15 +42,15 @@ def fit_further_modes(
     y: np.ndarray,
     leading: Modes,
     leading_errors: np.ndarray,
+    importance: np.ndarray,
     known_noise: np.ndarray | None,
     rng: np.random.Generator,
 ) -> tuple[list[ModeProcess], np.ndarray]:
     """Fit what the leading modes leave of y, as long as that lowers the error.
 
-    ``leading_errors`` are the mean squared errors of their scores. Return the new processes, and
-    the variance that is left in each output.
+    ``leading_errors`` are the mean squared errors of their scores, and ``importance`` weighs the
+    outputs. Return the new processes, and the variance that is left in each output.
     """
-    importance = output_importance(y, inputs.weight)
     rest = y - y @ leading.projection.T @ leading.loadings.T
     loadings, projection = principal_modes(rest, inputs.weight, importance)
     variances = importance**2 @ loadings**2  # Of each further mode.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sknest._data.encoder import Encoder
 from sknest._model.architecture import Architecture
 from sknest._model.ensemble import Ensemble
 from sknest._model.parts.base import PartOptions
@@ -19,11 +21,10 @@ from sknest._solvers.base import FullBatchSolver, OptimizerSpec, Params, Problem
 from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS, Design
 from sknest._surrogate.evidence import EvidenceMaximizer
-from sknest._surrogate.finish import finish
+from sknest._surrogate.fit import SurrogateFit
 from sknest._surrogate.initial_weights import draw_initial_weights
 from sknest._surrogate.posterior import Posterior
 from sknest._surrogate.prior import INITIAL_VALUES, Prior
-from sknest._surrogate.updates import checksum
 
 if TYPE_CHECKING:
     from skorch import NeuralNet
@@ -108,7 +109,9 @@ class EvidenceSolver(FullBatchSolver):
         return None
 
     def unused_parameters(self, params: Params) -> list[str]:
-        unused = [name for name in super().unused_parameters(params) if name not in ("effort", "noise")]
+        unused = [
+            name for name in super().unused_parameters(params) if name not in ("effort", "noise")
+        ]
         unused += ["activation_layer_sizes", "activation_init", "activation_sharing"]
         if params["weight_decay"]:
             unused.append("weight_decay")
@@ -159,28 +162,31 @@ class EvidenceSolver(FullBatchSolver):
         net.write_tensors(draw_initial_weights(layers, params["design"], net.module__seed))
 
     def before_training(
-        self, nets: list[NeuralNet], rows: RowSubset, params: Params, posterior: Any
-    ) -> None:
-        """Start the precisions and the noise afresh, unless the rows are nearly those of before."""
-        if params.get("is_small_update"):
-            return
-        if posterior is not None and posterior.checksum == checksum(*rows.data.dense(rows.index)):
-            return
-        for net in nets:
-            for name, value in INITIAL_VALUES.items():
-                net.module_.get_buffer(name).fill_(value)
-
-    def after_training(
         self,
         nets: list[NeuralNet],
         rows: RowSubset,
+        encoder: Encoder,
         params: Params,
         posterior: Any,
-        read_ensemble: Callable[[], Ensemble],
-    ) -> tuple[Ensemble, Posterior]:
-        n_rows = posterior.n_rows_of_full_fit if params.get("is_small_update") else len(rows)
+    ) -> None:
         with one_blas_thread():
-            return finish(nets, rows, read_ensemble, n_rows)
+            self._fit = SurrogateFit(nets, rows, encoder, params["known_noise"])
+        for net in nets:
+            net.settings = replace(net.settings, noise_ranges=self._fit.noise_ranges())
+
+        is_small_update = params.get("is_small_update")
+        self._n_rows_of_full_fit = posterior.n_rows_of_full_fit if is_small_update else len(rows)
+        has_same_rows = posterior is not None and posterior.checksum == self._fit.checksum
+        if not (is_small_update or has_same_rows):
+            for net in nets:
+                for name, value in INITIAL_VALUES.items():
+                    net.module_.get_buffer(name).fill_(value)
+
+    def after_training(
+        self, nets: list[NeuralNet], read_ensemble: Callable[[], Ensemble]
+    ) -> tuple[Ensemble, Posterior]:
+        with one_blas_thread():
+            return self._fit.finish(nets, read_ensemble, self._n_rows_of_full_fit)
 
     def reset(self) -> None:
         self._maximizer = None

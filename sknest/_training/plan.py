@@ -19,7 +19,7 @@ class Plan:
     def settings(self) -> list[Settings]:
         return [Settings.of(params) for params in self.member_params]
 
-    @property
+    @cached_property
     def solver(self) -> Solver:
         """The first member's solver. Members differ only among the solvers that "auto" takes."""
         return make_solver(self.settings[0].solver)

@@ -66,9 +66,11 @@ def train_members(
         with budget.paused():  # The first answer starts Numba, and may compile.
             availability.can_compile()
     placement = _place_members(store, plan, options, training_rows.data)
+    posterior = store.committed.results.posterior
     with ordinary_torch():
-        posterior = store.committed.results.posterior
-        plan.solver.before_training(store.nets, training_rows, plan.member_params[0], posterior)
+        plan.solver.before_training(
+            store.nets, training_rows, store.encoder, plan.member_params[0], posterior
+        )
 
     if options.verbose or observer or budget.is_limited:
         with budget.paused():

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 MAX_PLAIN_OUTPUTS = 8  # More outputs than this are reduced to their modes.
 _LEAST_SINGULAR_VALUE = 1e-10  # As a share of the largest. Smaller ones are rounding.
+_MIN_CORRELATION = 0.5  # Of two neighbours on one curve.
+_MAX_JUMP = 10.0  # The factor between their spreads, unless one is spiky.
+_SPIKY_KURTOSIS = 8.0
 
 
 class Modes(NamedTuple):
@@ -38,14 +41,33 @@ def principal_modes(y: np.ndarray, weight: np.ndarray, importance: np.ndarray) -
     return Modes(weighted.T @ by_row[:, is_kept], projection)
 
 
-def output_importance(y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the inverse of each encoded output's kurtosis, or 0 if the output is constant.
+def output_importance(y: np.ndarray, weight: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Return how much each encoded output counts in the modes. ``spread`` is its scale.
 
-    Each output is scaled on its own, so that units do not matter. But that magnifies the far tail
-    of a pulse, which only a row or two reach, and such spikes would make every mode rough.
+    Each output was scaled on its own, so that units do not matter. But that magnifies the far tail
+    of a pulse, which only a row or two reach, and such spikes would make every mode rough. So
+    neighbours that move together are taken for one curve, and get their own sizes back.
     """
-    second, fourth = (np.average(y**power, axis=0, weights=weight) for power in (2, 4))
-    return np.divide(second**2, fourth, out=np.zeros_like(second), where=fourth > 0)
+    squares, fourth_powers, products = (
+        np.average(values, axis=0, weights=weight) for values in (y**2, y**4, y[:, 1:] * y[:, :-1])
+    )
+    is_varying = fourth_powers > 0
+    inverse_kurtosis = np.divide(
+        squares**2, fourth_powers, np.zeros_like(squares), where=is_varying
+    )
+
+    is_spiky = inverse_kurtosis < 1 / _SPIKY_KURTOSIS
+    has_other_unit = (
+        (abs(np.diff(np.log(spread))) > np.log(_MAX_JUMP)) & ~is_spiky[1:] & ~is_spiky[:-1]
+    )
+    is_unrelated = products <= _MIN_CORRELATION * np.sqrt(squares[1:] * squares[:-1])
+    starts = np.flatnonzero(has_other_unit | is_unrelated) + 1
+
+    importance = np.empty_like(spread)
+    for curve in np.split(np.arange(len(spread)), starts):
+        widest = curve[spread[curve].argmax()]
+        importance[curve] = spread[curve] / spread[widest] * inverse_kurtosis[widest]
+    return importance
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +76,18 @@ class OutputModes(Part):
 
     loadings: np.ndarray
     projection: np.ndarray
+    importance: np.ndarray  # Of each output, when the modes were chosen.
 
     name = "modes"
 
     @classmethod
-    def find(cls, y: np.ndarray, weight: np.ndarray, max_modes: int) -> Self:
+    def find(cls, y: np.ndarray, weight: np.ndarray, spread: np.ndarray, max_modes: int) -> Self:
         """Take the leading modes of encoded targets."""
-        loadings, projection = principal_modes(y, weight, output_importance(y, weight))
+        importance = output_importance(y, weight, spread)
+        loadings, projection = principal_modes(y, weight, importance)
         if not len(projection):  # No output varies, but the layers need one of their own.
-            return cls(np.zeros((y.shape[1], 1)), np.zeros((1, y.shape[1])))
-        return cls(loadings[:, :max_modes].copy(), projection[:max_modes].copy())
+            return cls(np.zeros((y.shape[1], 1)), np.zeros((1, y.shape[1])), np.ones(y.shape[1]))
+        return cls(loadings[:, :max_modes].copy(), projection[:max_modes].copy(), importance)
 
     @classmethod
     def design(cls, context: PartContext) -> Self | None:
@@ -72,7 +96,7 @@ class OutputModes(Part):
     def width(self, n_inputs: int, encoder: Encoder) -> int:
         n_outputs = len(self.loadings)
         fits = self.loadings.shape == self.projection.T.shape == (n_outputs, n_inputs)
-        require(fits, "the modes do not suit the layers")
+        require(fits and len(self.importance) == n_outputs, "the modes do not suit the layers")
         return n_outputs
 
     def slots(self) -> Iterator[Slot]:

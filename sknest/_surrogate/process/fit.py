@@ -61,6 +61,11 @@ class Process:
         return self._regression.noise * self.y_scale**2
 
     @property
+    def most_noise(self) -> np.ndarray:
+        """The largest variance that the rows leave plausible, even if a smaller one is known."""
+        return self._regression.most_noise * self.y_scale**2
+
+    @property
     def leave_one_out_error(self) -> np.ndarray:
         """Each column's mean square."""
         squares = self._regression.leave_one_out_residuals() ** 2

@@ -87,7 +87,12 @@ def refine_kernel(start: Kernel, rows: Observations) -> ChosenKernel:
         jac=True,
         method="L-BFGS-B",
         bounds=np.log(ranges),
-        options={"maxfun": _MAX_ITERATIONS, "maxls": 6, "ftol": _TOLERANCE, "gtol": 0.02 / len(rows.X)},
+        options={
+            "maxfun": _MAX_ITERATIONS,
+            "maxls": 6,
+            "ftol": _TOLERANCE,
+            "gtol": 0.02 / len(rows.X),
+        },
     )
     return ChosenKernel(result.fun * len(rows.X), kernel_at(result.x))
 

@@ -10,6 +10,7 @@ from sknest._surrogate.process.likelihood import Observations
 _MIN_FREQUENCIES = 256
 _FREQUENCIES_PER_ROW = 1.5
 _LEAST_SINGULAR_VALUE = 1e-11  # As a share of the largest. Smaller ones are mostly rounding.
+_PLAUSIBLE_COST = 9.0  # In twice the log-likelihood: three standard deviations.
 
 
 class WaveRegression:
@@ -28,19 +29,18 @@ class WaveRegression:
         self._coefficients = self._by_row @ (rows.y * self._root_weight[:, None])
 
         least_noise = (_LEAST_SINGULAR_VALUE * self._singular_values[0]) ** 2
-        if rows.known_noise is None:
-            self.noise = self._likeliest_noise(least_noise)
-        else:
+        self.noise, self.most_noise = self._likeliest_and_most_noise(least_noise)
+        if rows.known_noise is not None:
             self.noise = max(rows.known_noise, least_noise)
         self._variances = self._singular_values**2 + self.noise  # Of each coefficient.
 
-    def _likeliest_noise(self, least: float) -> float:
-        """The kernel's own matrix could not tell noise below its jitter."""
+    def _likeliest_and_most_noise(self, least: float) -> tuple[float, float]:
+        """Search again, as the kernel's own matrix could not tell noise below its jitter."""
         squares = np.square(self._coefficients).mean(axis=1)
         noises = np.geomspace(least, 2, 600)
         variances = self._singular_values**2 + noises[:, None]
         costs = (squares / variances + np.log(variances)).sum(axis=1)
-        return float(noises[costs.argmin()])
+        return noises[costs.argmin()], noises[costs < costs.min() + _PLAUSIBLE_COST].max()
 
     def weights(self) -> np.ndarray:
         """Return the posterior mean, of shape (n_columns, n_waves)."""

@@ -43,11 +43,7 @@ def combine_members(
         if plan.early_stopping:
             set_votes(store.nets, held_out_rows, trained.held_out_outputs)
         ensemble, posterior = plan.solver.after_training(
-            store.nets,
-            training_rows,
-            plan.member_params[0],
-            store.committed.results.posterior,
-            lambda: store.snapshot().ensemble,
+            store.nets, lambda: store.snapshot().ensemble
         )
     model = TrainedModel(ensemble, store.engine, store.committed.results)
 

@@ -1,7 +1,7 @@
 """Design a new model's members, check their size, and build them."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from sknest._model.losses import Loss
 from sknest._model.parts.base import PartContext
 from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS, OutputModes
 from sknest._model.parts.trend import clear_trends
+from sknest._model.targets import Values
 from sknest._model.vote import Vote
 from sknest._registry import PARTS, make_solver
 from sknest._solvers.base import Params
@@ -85,7 +86,11 @@ def _design(
         scaled_targets = targets.encode(subsample.y).T
         return np.array([clear_trends(numbers, y, subsample.weight) for y in scaled_targets])
 
-    find_modes = cache(partial(OutputModes.find, y, weight))
+    @cache
+    def find_modes(max_modes: int) -> OutputModes:
+        assert isinstance(targets, Values)
+        return OutputModes.find(y, weight, targets.spread.ravel(), max_modes)
+
     part_kinds = [record.kind for record in PARTS.values()]
     by_recipe = {}
     for params in member_params:
