@@ -81,7 +81,9 @@ def search(method: str, problem: str, seed: int, quick: bool) -> dict[str, float
 def print_searches(quick: bool) -> None:
     cache = destination(RESULTS, "surrogate_search.csv", quick)
     problems = ["Branin"] if quick else list(PROBLEMS)
-    for problem, seed, method in product(problems, range(1 if quick else N_SEEDS), ("NestNet", "GP")):
+    for problem, seed, method in product(
+        problems, range(1 if quick else N_SEEDS), ("NestNet", "GP")
+    ):
         key = {"method": method, "problem": problem, "seed": seed}
         if not has_row(cache, key):
             append_row(cache, key | search(method, problem, seed, quick))

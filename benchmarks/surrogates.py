@@ -132,7 +132,9 @@ def _summary(table: pd.DataFrame) -> dict[str, str]:
             summary[f"{method}: RMSE over the GP's"] = f"{geometric_mean(ratios):.2f}"
             for label, group in list(GROUPS.items())[1:]:
                 chosen = ratios[functions.isin(list(group))]
-                summary[f"{method}: {label}"] = f"{geometric_mean(chosen):.2f}" if len(chosen) else ""
+                summary[f"{method}: {label}"] = (
+                    f"{geometric_mean(chosen):.2f}" if len(chosen) else ""
+                )
             summary[f"{method}: the worst"] = f"{ratios.max():.1f}"
             wins = table["log_density", method] > table["log_density", "GP"]
             summary[f"{method}: cases of a higher density"] = str(wins.sum())

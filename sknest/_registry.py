@@ -20,9 +20,9 @@ from sknest._model import losses
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.parts.inputs import Embeddings, FeatureActivations, Gains
 from sknest._model.parts.layers import Layers
+from sknest._model.parts.modes import OutputModes
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
 from sknest._model.parts.shortcut import Shortcut
-from sknest._model.parts.modes import OutputModes
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.terms import TermActivations
 from sknest._model.parts.trend import Trend

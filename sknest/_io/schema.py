@@ -178,8 +178,9 @@ _PROCESS = Record(
     frequencies=MATRIX,
     mean=VECTOR,
     covariance_factor=MATRIX,
-    mean_variance=POSITIVE,
+    median_variance=POSITIVE,
     gain=NON_NEGATIVE,
+    members_variance=NON_NEGATIVE,
 )
 _DISAGREEMENT = Record(
     Disagreement,

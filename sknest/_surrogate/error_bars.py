@@ -12,7 +12,7 @@ from sknest._model.targets import Values
 from sknest._surrogate.laplace import LaplacePosterior
 from sknest._surrogate.linearization import linear_name
 from sknest._surrogate.posterior import Posterior
-from sknest._surrogate.spread import Component, Spread
+from sknest._surrogate.spread import ErrorTerm, Spread
 from sknest._utils.warn import warn
 
 MAX_RESULT_CELLS = 2**28  # Of a covariance, or of a set of samples.
@@ -94,11 +94,11 @@ class ErrorBars:
         deviation = np.minimum(distance**4, distance)
         lengths = np.linalg.norm(overshoots, axis=1)
         directions = overshoots.T / np.where(lengths > 0, lengths, 1)
-        beyond_box = Component(np.tile(deviation, (len(self.y_scale), 1)), directions[:, None])
+        beyond_box = ErrorTerm(np.tile(deviation, (len(self.y_scale), 1)), directions[:, None])
 
         # A row with a gap or a level that training did not see is as uncertain as y itself.
         unseen_variance = np.where(is_unseen, 1 - deviation.clip(max=1) ** 2, 0)
-        return Spread([*spread.components, beyond_box], spread.independent + unseen_variance)
+        return Spread([*spread.terms, beyond_box], spread.independent + unseen_variance)
 
     def _warn_of_constant_targets(self) -> None:
         """Such a target leaves its weights at zero. In a curve, a fixed start is no surprise."""

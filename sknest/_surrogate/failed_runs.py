@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS
-from sknest._surrogate.process.fit import Inputs
+from sknest._surrogate.process.fit import ProcessInputs
 from sknest._surrogate.process.kernel import Kernel
 from sknest._surrogate.process.likelihood import (
     Observations,
@@ -52,16 +52,21 @@ def find_failed_runs(inputs: np.ndarray, y: np.ndarray, weight: np.ndarray) -> n
     _, firsts, inverse = np.unique(np.hstack([inputs, y]), True, True, axis=0)
     has_failed = np.zeros(len(firsts), dtype=bool)
     if len(firsts) >= _MIN_ROWS:
-        distinct = Inputs.of(inputs[firsts], weight[firsts] / weight[firsts].mean())
+        distinct = ProcessInputs.of(inputs[firsts], weight[firsts] / weight[firsts].mean())
         for values in _summaries(y[firsts]):
             is_far = _find_in(distinct.observe(values[:, None], known_noise=None))
-            if is_far.any() and 0 < _LONG_TAIL * np.median(abs(values)) < abs(values[~is_far]).max():
+            if (
+                is_far.any()
+                and 0 < _LONG_TAIL * np.median(abs(values)) < abs(values[~is_far]).max()
+            ):
                 is_far &= ~_belongs_to_long_tail(distinct, values, is_far)
             has_failed |= is_far
     return has_failed[inverse.ravel()]
 
 
-def _belongs_to_long_tail(inputs: Inputs, values: np.ndarray, is_far: np.ndarray) -> np.ndarray:
+def _belongs_to_long_tail(
+    inputs: ProcessInputs, values: np.ndarray, is_far: np.ndarray
+) -> np.ndarray:
     """A function that spans decades is steep at its top, but its logarithm is not."""
     logarithms = np.arcsinh(values / np.median(abs(values)))
     is_far_in_logs = _find_in(inputs.observe(logarithms[:, None], known_noise=None))
@@ -114,7 +119,7 @@ def _find_in(rows: Observations) -> np.ndarray:
     y = rows.y[:, 0]
     for X in rows.X, rows.X / np.exp(np.mean(log_length_scales, axis=0)):
         _, nearest = KDTree(X).query(X[candidates], min(2 * n_inputs + 3, n_rows // 3))
-        for row, rows_around in zip(candidates, nearest, strict=True):
+        for row, rows_around in zip(candidates.tolist(), nearest, strict=True):
             neighbours = rows_around[rows_around != row]
             flank = _flank(row, neighbours, y, misses, is_far)
             if len(flank) or _is_in_rough_region(row, neighbours, y, misses, is_far):
@@ -160,9 +165,15 @@ def _set_suspects_aside(rows: Observations) -> tuple[np.ndarray, np.ndarray, Ker
     """Return each row's miss from the other rows that are kept, a mask of those that are not, and
     the kernel."""
     bounded = rows._replace(y=rows.y.clip(-_MAX_VALUE, _MAX_VALUE))
-    kernel = choose_kernel(bounded, _SMOOTHNESSES)
+    # Failures that lie together would vouch for each other.
+    is_extreme = abs(rows.y[:, 0]) > _PLACEHOLDER
+    if is_extreme.mean() > 0.5:  # This block is a region of its own.
+        is_extreme[:] = False
+    ordinary = bounded.select(~is_extreme)
+    kernel = choose_kernel(ordinary, _SMOOTHNESSES)
     for _ in range(_N_ROUNDS):
-        is_suspect = _most_surprising(kernel, bounded)
+        is_suspect = is_extreme.copy()
+        is_suspect[~is_extreme] = _most_surprising(kernel, ordinary)
         kernel = choose_kernel(bounded.select(~is_suspect), _SMOOTHNESSES)
 
     # Without its hardest rows, the process is too sure. So it is refitted as they come back.

@@ -116,27 +116,33 @@ class SurrogateFit:
 
     def _assess_processes(self, posteriors: list[ProcessPosterior]) -> Assessment:
         probes = self.points.as_inputs(self.points.probes)
-        means = [posterior.mean_and_shapes(probes)[0] for posterior in posteriors]
+        on_probes = np.empty((len(posteriors), len(probes)))
+        variances = np.empty(len(posteriors))
+        for index, posterior in enumerate(posteriors):
+            on_probes[index], shapes = posterior.mean_and_shapes(probes)
+            variances[index] = np.square(shapes).sum(axis=0).mean()
         processes = [mode.process for mode in self.shared]
         return Assessment(
             noise=np.ravel([process.noise for process in processes]),
             leave_one_out_error=np.ravel([process.leave_one_out_error for process in processes]),
-            posterior_variance=np.array([posterior.mean_variance for posterior in posteriors]),
-            on_probes=np.reshape(means, (len(processes), len(probes))),
+            posterior_variance=variances,
+            on_probes=on_probes,
         )
 
     def _posterior_of(self, mode: ModeProcess) -> ProcessPosterior:
         process = mode.process
         on_probes = process.waves(self.points.as_inputs(self.points.probes))
         covariance_factor = process.covariance_factor(on_probes, self.rng)
+        variances = np.square(covariance_factor @ on_probes).sum(axis=0)
         return ProcessPosterior(
             loading=mode.loading,
             centre=process.centre,
             frequencies=process.frequencies,
             mean=process.weights[0],
             covariance_factor=covariance_factor,
-            mean_variance=float(np.square(covariance_factor @ on_probes).sum(axis=0).mean()),
+            median_variance=float(np.median(variances)),
             gain=sizing.PROCESS_GAIN,
+            members_variance=0.0,
         )
 
     def _fit_further_modes(self, ranking: Ranking) -> tuple[list[ModeProcess], np.ndarray]:
@@ -170,7 +176,9 @@ class SurrogateFit:
         if self.known_noise is None or self.known_noise.all():
             return ensemble
         is_exact = self.known_noise == 0
-        networks += interpolate_residuals(ensemble, self.points.X, self.points.y, is_exact, self.rng)
+        networks += interpolate_residuals(
+            ensemble, self.points.X, self.points.y, is_exact, self.rng
+        )
         return replace(ensemble, waves=tuple(networks))
 
 

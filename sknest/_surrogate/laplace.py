@@ -12,7 +12,7 @@ import numpy as np
 from sknest._model.ensemble import Ensemble
 from sknest._surrogate.linearization import Linearization
 from sknest._surrogate.prior import Prior
-from sknest._surrogate.spread import Component, Spread, SpreadFunction
+from sknest._surrogate.spread import ErrorTerm, Spread, SpreadFunction
 from sknest._utils.rules import require
 
 _MIN_VOTE_SHARE = 1e-6  # Members with less of the vote are not worth their time.
@@ -57,20 +57,20 @@ class LaplacePosterior:
     ) -> Spread:
         """Add the variance within the members to that between them."""
         votes = _votes(ensemble)[list(members)]
-        components, means = [], []
+        terms, means = [], []
         for (index, member), share in zip(members.items(), votes / votes.sum(), strict=True):
             outputs, jacobian = member.outputs_and_jacobian(member.stored_point, member.prepare(X))
             amplitude = np.full_like(outputs, self.calibration_factor * share**0.5)
             shapes = np.tensordot(self.covariance_factors[index], jacobian, axes=1)
-            components.append(Component(amplitude, shapes))
+            terms.append(ErrorTerm(amplitude, shapes))
             means.append(outputs)
 
         weights = votes**_DISAGREEMENT_POWER
         differences = means - np.average(means, axis=0, weights=votes)
         for difference, share in zip(differences, weights / weights.sum(), strict=True):
             errors = self.calibration_factor * share**0.5 * difference
-            components.append(Component.of_one_shape(errors))
-        return Spread(components, self.noise_of(ensemble)[:, None].repeat(len(X), axis=1))
+            terms.append(ErrorTerm.of_one_shape(errors))
+        return Spread(terms, self.noise_of(ensemble)[:, None].repeat(len(X), axis=1))
 
 
 def _votes(ensemble: Ensemble) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sknest._model.parts.modes import Modes, principal_modes
-from sknest._surrogate.process.fit import Inputs, Process
+from sknest._surrogate.process.fit import Process, ProcessInputs
 from sknest._surrogate.process.kernel import SMOOTHNESSES
 
 MAX_MODES = 100
@@ -22,7 +22,7 @@ class ModeProcess(NamedTuple):
 
 
 def fit_modes(
-    inputs: Inputs,
+    inputs: ProcessInputs,
     y: np.ndarray,
     modes: Modes,
     known_noise: np.ndarray | None,
@@ -38,7 +38,7 @@ def fit_modes(
 
 
 def fit_further_modes(
-    inputs: Inputs,
+    inputs: ProcessInputs,
     y: np.ndarray,
     leading: Modes,
     leading_errors: np.ndarray,

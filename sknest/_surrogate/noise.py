@@ -8,7 +8,7 @@ from sknest._model.ensemble import Ensemble
 from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS, principal_modes
 from sknest._model.targets import Targets, Values
 from sknest._model.waves import WaveNetwork, wave_inputs
-from sknest._surrogate.process.fit import MAX_ROWS, Inputs, Process
+from sknest._surrogate.process.fit import MAX_ROWS, Process, ProcessInputs
 from sknest._utils.warn import warn
 
 # These are on the scale of the encoded y, whose deviation is 1.
@@ -41,7 +41,7 @@ def encode_noise(noise: Any, targets: Targets) -> tuple[float, ...]:
 
 
 def check_points(X: np.ndarray, exact_y: np.ndarray, row_numbers: np.ndarray) -> None:
-    """Raise ValueError unless a function can pass through these encoded rows, and this y as given."""
+    """Raise ValueError unless a function can pass through these encoded rows and raw targets."""
     _, firsts, inverse = np.unique(X, axis=0, return_index=True, return_inverse=True)
     if len(firsts) > MAX_ROWS:
         raise ValueError(
@@ -68,7 +68,9 @@ def interpolate_residuals(
     if abs(residuals).max() <= _NEGLIGIBLE_MISS:
         return []
     encoder = ensemble.encoder
-    inputs = Inputs.of(wave_inputs(np, X, encoder.n_numbers, encoder.n_levels), np.ones(len(X)))
+    inputs = ProcessInputs.of(
+        wave_inputs(np, X, encoder.n_numbers, encoder.n_levels), np.ones(len(X))
+    )
     loadings, projection = principal_modes(residuals, inputs.weight, np.ones(y.shape[1]))
     is_needed = abs(loadings).max(axis=0) * len(X) ** 0.5 > _NEGLIGIBLE_MISS / len(projection)
     loadings = loadings[:, is_needed]

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from sknest._data.encoder import Encoder
 from sknest._model.waves import wave_inputs
-from sknest._surrogate.process.fit import Inputs
+from sknest._surrogate.process.fit import ProcessInputs
 
 _N_PROBES = 1000
 _MAX_SOURCE_ROWS = 4000  # That the probes take their cells from.
@@ -25,7 +25,7 @@ class Points:
         self.X = X[firsts]
         self.y = y[firsts]
         self.weight = np.bincount(inverse.ravel(), weight / weight.mean()) / counts
-        self.inputs = Inputs.of(self.as_inputs(self.X), self.weight)
+        self.inputs = ProcessInputs.of(self.as_inputs(self.X), self.weight)
 
         self._distinct_X, inverse = np.unique(self.X, axis=0, return_inverse=True)
         shares = np.bincount(inverse.ravel(), self.weight) / self.weight.sum()

@@ -13,10 +13,12 @@ import numpy as np
 from sknest._model.ensemble import Ensemble
 from sknest._model.waves import wave_inputs
 from sknest._surrogate.process.frequencies import waves
-from sknest._surrogate.spread import Component, Spread, SpreadFunction
+from sknest._surrogate.spread import ErrorTerm, Spread, SpreadFunction
 from sknest._utils.rules import require
 
-_MAX_EXCESS = 50.0
+# At a process's median variance, a squared distance counts up to this multiple of its mean.
+_MAX_EXCESS = 20.0
+_SATURATION = 20.0  # The members' part follows a process's variance up to this many medians.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +30,18 @@ class ProcessPosterior:
     frequencies: np.ndarray  # (n_frequencies, n_inputs)
     mean: np.ndarray  # (2 * n_frequencies,): the weights of the sines, and then of the cosines.
     covariance_factor: np.ndarray  # R, with few rows. The weights' covariance is about R.T @ R.
-    mean_variance: float  # Over typical points.
+    median_variance: float  # Over typical points.
     gain: float  # It multiplies the deviation in the error bars.
+    members_variance: float  # What the members add in the same shape, at a typical point.
 
     def mean_and_shapes(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         wave_values = waves(self.frequencies, inputs - self.centre)
         return self.mean @ wave_values, self.covariance_factor @ wave_values
+
+    def amplitude(self, relative_variance: np.ndarray) -> np.ndarray:
+        """Return the factor on the deviation, where the variance is this multiple of its median."""
+        saturating = (1 + _SATURATION) / (relative_variance + _SATURATION)
+        return np.sqrt(self.gain**2 + saturating * self.members_variance / self.median_variance)
 
     def check(self) -> None:
         n_frequencies, n_inputs = self.frequencies.shape
@@ -128,9 +136,9 @@ class Posterior:
         return self.noise
 
     def cells_per_row(self, ensemble: Ensemble) -> int:
-        n_components = len(self.processes) + len(self.disagreement.weights)
+        n_terms = len(self.processes) + len(self.disagreement.weights)
         n_waves = max((len(process.mean) for process in self.processes), default=0)
-        return n_waves + n_components * ensemble.targets.n_outputs
+        return n_waves + n_terms * ensemble.targets.n_outputs
 
     def spread_function(self, ensemble: Ensemble) -> SpreadFunction:
         return partial(self._spread, ensemble)
@@ -143,18 +151,18 @@ class Posterior:
         inputs = wave_inputs(np, X, ensemble.encoder.n_numbers, ensemble.encoder.n_levels)
         means = np.empty((len(self.processes), len(X)))
         relative_variances = np.empty_like(means)
-        components = []
+        terms = []
         for index, process in enumerate(self.processes):
             means[index], shapes = process.mean_and_shapes(inputs)
-            relative_variances[index] = np.square(shapes).sum(axis=0) / process.mean_variance
-            amplitude = np.outer(process.gain * process.loading, np.ones(len(X)))
-            components.append(Component(amplitude, shapes[:, None]))
+            relative_variances[index] = np.square(shapes).sum(axis=0) / process.median_variance
+            amplitude = np.outer(process.loading, process.amplitude(relative_variances[index]))
+            terms.append(ErrorTerm(amplitude, shapes[:, None]))
 
         shared = slice(len(self.disagreement.projection))
         loadings = np.transpose([process.loading for process in self.processes])[:, shared]
         errors = self.disagreement.errors(ensemble, X, means[shared], relative_variances[shared])
-        components += map(Component.of_one_shape, loadings @ errors)
+        terms += map(ErrorTerm.of_one_shape, loadings @ errors)
 
         # The remainder is nil where the model passes through a point.
         independent += np.outer(self.remainder, (_MAX_EXCESS * relative_variances[0]).clip(max=1))
-        return Spread(components, independent)
+        return Spread(terms, independent)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 
-class Component(NamedTuple):
+class ErrorTerm(NamedTuple):
     """An error of ``amplitude * (z @ shapes)``, for a standard normal vector z."""
 
     amplitude: np.ndarray  # (n_outputs, n_rows)
@@ -20,29 +20,29 @@ class Component(NamedTuple):
 class Spread(NamedTuple):
     """The errors of the encoded outputs."""
 
-    components: list[Component]
+    terms: list[ErrorTerm]
     independent: np.ndarray  # (n_outputs, n_rows): the variance that no two cells share.
 
     @classmethod
     def concatenate(cls, chunks: list[Self]) -> Self:
         """Join the spreads of several chunks of rows."""
-        components = [
-            Component(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
-            for parts in zip(*(chunk.components for chunk in chunks), strict=True)
+        terms = [
+            ErrorTerm(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+            for parts in zip(*(chunk.terms for chunk in chunks), strict=True)
         ]
-        return cls(components, np.hstack([chunk.independent for chunk in chunks]))
+        return cls(terms, np.hstack([chunk.independent for chunk in chunks]))
 
     def variance(self) -> np.ndarray:
         """Return an array of shape (n_outputs, n_rows)."""
         variance = self.independent.copy()
-        for amplitude, shapes in self.components:
+        for amplitude, shapes in self.terms:
             variance += amplitude**2 * np.einsum("sor,sor->or", shapes, shapes)
         return variance
 
     def covariance(self, output: int) -> np.ndarray:
         """Return one output's covariance between the rows."""
         factors = [np.empty((0, self.independent.shape[1]))]
-        for amplitude, shapes in self.components:
+        for amplitude, shapes in self.terms:
             factors.append(amplitude[output] * shapes[:, output % shapes.shape[1]])
         factor = np.concatenate(factors)
         covariance = factor.T @ factor
@@ -50,8 +50,8 @@ class Spread(NamedTuple):
         return covariance
 
     def draw_normals(self, n_samples: int, rng: np.random.RandomState) -> list[np.ndarray]:
-        """Draw each component's z. They make the same functions in every chunk of rows."""
-        return [rng.normal(size=(len(shapes), n_samples)) for _, shapes in self.components]
+        """Draw each term's z. They make the same functions in every chunk of rows."""
+        return [rng.normal(size=(len(shapes), n_samples)) for _, shapes in self.terms]
 
     def sample(
         self, normals: list[np.ndarray], n_samples: int, rng: np.random.RandomState
@@ -59,7 +59,7 @@ class Spread(NamedTuple):
         """Return errors of shape (n_outputs, n_rows, n_samples)."""
         errors = rng.normal(size=(*self.independent.shape, n_samples))
         errors *= np.sqrt(self.independent)[..., None]
-        for (amplitude, shapes), z in zip(self.components, normals, strict=True):
+        for (amplitude, shapes), z in zip(self.terms, normals, strict=True):
             errors += amplitude[..., None] * np.tensordot(shapes, z, axes=(0, 0))
         return errors
 

@@ -13,7 +13,7 @@ from scipy.spatial import distance
 from sknest._surrogate.points import Points
 
 _VOTE_POWER = 3  # A vote falls as this power of the mean squared error.
-_FEW_POINTS = 20  # On so many, a member's estimated error is doubled. It is too hopeful there.
+_FEW_POINTS = 30  # On so many, a member's estimated error is doubled. It is too hopeful there.
 _SPARSITY_OF_NO_TRUST = 0.03  # In the own estimate of a member that is alone.
 
 

@@ -23,6 +23,8 @@ COMMANDS = {
     "spiral": ["| NestNet | 50    | 7912"],
     "spiral --beyond": ["| zigzag (3, 3)"],
     "streaming": ["| Dask array"],
+    "surrogate_search": ["| Branin", "| geometric mean"],
+    "surrogate_uses": ["| One more point", "| A pulse", "| Bytes"],
     "tabular --ablation --tuned": ["| one member", "| fixed ReLU, tuned"],
     "teachers": ["| housing", "| Geometric mean"],
     "text": ["| titanic", "| Over CatBoost", "| Over tf-idf"],

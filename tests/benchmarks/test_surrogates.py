@@ -25,4 +25,4 @@ def test_a_function_has_its_published_minimum(name, point, least):
 def test_a_quick_run_prints_its_tables(capsys):
     surrogates.main(["--quick"])
     printed = capsys.readouterr().out
-    assert all(row in printed for row in ("| Currin", "| GP: coverage", "| geometric mean"))
+    assert all(row in printed for row in ("| Currin", "| GP: coverage", "| NestNet: log density"))

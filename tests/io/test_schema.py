@@ -105,9 +105,17 @@ DAMAGES_TO_INTERVALS = [
 ]
 PRIOR = "members/0/architecture/attachments/0"
 DAMAGES_TO_SURROGATES = [
-    ("results/posterior/roots", lambda roots: roots[::-1]),
-    ("results/posterior/stretch", lambda _: 0.0),
-    ("results/posterior/box", lambda box: box[:, 1:]),
+    ("results/posterior/training_box", lambda box: box[:, 1:]),
+    ("results/posterior/noise", lambda noise: noise - 1e9),
+    ("results/posterior/processes", lambda _: []),
+    ("results/posterior/processes/0/mean", lambda mean: mean[1:]),
+    ("results/posterior/processes/0/loading", lambda loading: np.tile(loading, 2)),
+    ("results/posterior/processes/0/median_variance", lambda _: 0.0),
+    ("results/posterior/disagreement/weights", np.negative),
+    ("results/posterior/disagreement/grid_columns", lambda _: [7]),
+    ("waves/0/phases", lambda phases: phases[1:]),
+    ("waves/0/n_levels", lambda _: [1]),
+    ("waves/0/loadings", lambda loadings: np.tile(loadings, (2, 1))),
     ("members/0/weights/prior.noise", np.negative),
     ("members/0/weights/prior.precisions", np.zeros_like),
     (f"{PRIOR}/holds_first", lambda held: not held),

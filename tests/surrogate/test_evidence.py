@@ -1,5 +1,7 @@
 """The arithmetic of solver="evidence", against autograd and closed forms."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,8 @@ from sknest import NestNetRegressor, presets
 from sknest._surrogate.designs import DESIGNS
 from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.linearization import Linearization, grid_name
-from sknest._surrogate.posterior import member_votes
 from sknest._surrogate.prior import Prior, coefficients_name
+from sknest._surrogate.votes import Assessment, Ranking
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(30, 2))
@@ -73,14 +75,15 @@ def ridge(y, weight, tensors):
 
 def test_a_linear_member_has_the_posterior_of_the_closed_form(linear):
     model, y, weight = linear
-    targets = model._store.ensemble.targets
-    tensors = model._store.ensemble.members[0].weights
+    member = model._store.ensemble.members[0]
+    tensors = member.weights
     coefficients, covariance = ridge(y, weight, tensors)
-    variance = ((WITH_INTERCEPT @ covariance) * WITH_INTERCEPT).sum(axis=1)
-    variance *= model._store.model.results.posterior.calibration_factor**2
-    mean, std = model.predict(X, return_std=True)
-    assert_allclose(mean, targets.decode(WITH_INTERCEPT @ coefficients), atol=2e-3)
-    assert_allclose(std, targets.spread * np.sqrt(tensors["prior.noise"] + variance), rtol=1e-9)
+    maximizer = EvidenceMaximizer(Linearization(member.architecture, tensors), X, y, weight)
+    maximizer.linearize()
+    factor, _ = maximizer.covariance_factor_and_leverage()
+    mean, variance = maximizer.predict_with_variance(X, factor)
+    assert_allclose(mean.T, WITH_INTERCEPT @ coefficients, atol=2e-3)
+    assert_allclose(variance, ((WITH_INTERCEPT @ covariance) * WITH_INTERCEPT).sum() / 30)
     assert tensors["prior.precisions"][1] > 100 * tensors["prior.precisions"][0]  # It is useless.
 
 
@@ -99,7 +102,12 @@ def test_leverage_gives_the_errors_of_refitting_without_each_row(linear):
 
 
 def test_a_member_that_no_other_agrees_with_is_outvoted_whatever_it_claims():
-    probe_outputs = np.random.default_rng(0).normal(size=(3, 1, 500))
-    probe_outputs[:2] *= 0.01
-    squared_errors = np.array([[1e-4], [1e-4], [1e-12]])
-    assert_allclose(member_votes(squared_errors, probe_outputs), [1.5, 1.5, 0], atol=1e-6)
+    on_probes = np.random.default_rng(0).normal(size=(4, 1, 500))
+    on_probes[:2] *= 0.01
+    claimed_errors = np.array([[1e-4], [1e-4], [1e-12], [1.0]])
+    *members, process = (
+        Assessment(error, error, 0 * error, outputs)
+        for error, outputs in zip(claimed_errors, on_probes, strict=True)
+    )
+    ranking = Ranking(members, process, SimpleNamespace(effective_count=100))
+    assert_allclose(ranking.votes, [0.5, 0.5, 0, 0], atol=1e-6)

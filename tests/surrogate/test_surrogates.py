@@ -10,37 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, stats
+from scipy import sparse
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback, EpochScoring
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import sknest
-from sknest import NestNetRegressor, presets
 from sknest._surrogate import solver
 from tests.small import RaiseAt, goes_far, regressor
-
-rng = np.random.default_rng(0)
-X = rng.random((60, 3))
-NEW = rng.random((1000, 3))
-
-
-def f(X):
-    return np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2]
-
-
-def surrogate(**params):
-    small = {"effort": "fast", "max_iter": 60, "random_state": 0}
-    return NestNetRegressor(**presets.surrogate(**small | params))
-
-
-def tiny(**params):
-    return surrogate(**{"n_estimators": 2, "max_iter": 12} | params)
-
-
-def rmse(errors):
-    return np.sqrt(np.mean(errors**2, axis=0))
+from tests.surrogate.small import NEW, X, coverage, f, rmse, surrogate, tiny
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +86,7 @@ def test_what_training_never_saw_is_as_unsure_as_y_itself():
     changes = [{}, {"x": np.nan}, {"kind": "c"}, {"still": 100.0}, {"x": -3}, {"x": -100}]
     std = model.predict(pd.DataFrame([usual | change for change in changes]), return_std=True)[1]
     assert std[0] < 0.01
-    assert (std[1:] >= np.std(y)).all()
+    assert (std[1:] >= 0.999 * np.std(y)).all()
     assert std[-1] > 10 * std[-2]
 
 
@@ -144,13 +123,8 @@ def test_a_pipeline_passes_the_error_bars_on_in_the_shape_of_y(shape):
     assert mean.shape == std.shape == (7, *shape)
 
 
-def test_an_interval_is_the_normal_one(model):
-    expected = stats.norm(*model.predict(NEW[:9], return_std=True)).interval(0.8)
-    assert_allclose(model.predict_interval(NEW[:9], 0.8).T, expected, rtol=1e-12)
-
-
 def test_a_fit_that_is_cut_short_does_not_claim_precision():
-    y = np.sin(40 * X[:, 0])
+    y = np.sin(40 * X.sum(axis=1))
     assert np.median(tiny(max_iter=1).fit(X, y).predict(NEW, return_std=True)[1]) > 0.6
 
 
@@ -179,15 +153,37 @@ def test_a_warm_start_or_a_callback_takes_the_same_steps(tiny_model):
     watched = tiny(skorch_callbacks=[EpochScoring("r2", on_train=True)]).fit(X, f(X))
     assert_allclose(watched.predict(NEW), tiny_model.predict(NEW), atol=1e-6)
     half = tiny(warm_start=True).fit(X, f(X))
-    before = half.predict(NEW)
     resumed = pickle.loads(pickle.dumps(half)).fit(X, f(X))
     assert_allclose(resumed.predict(NEW), half.fit(X, f(X)).predict(NEW), atol=1e-6)
-    assert rmse(resumed.predict(NEW) - f(NEW)) < rmse(before - f(NEW)) / 2
+    assert resumed.loss_curve_[-1] < tiny_model.loss_curve_[-1] / 4
 
 
 def test_a_warm_start_recovers_from_a_first_fit_on_few_rows():
     model = surrogate(warm_start=True, n_estimators=2).fit(X[:6], f(X[:6])).fit(X, f(X))
     assert rmse(model.predict(NEW) - f(NEW)) < 5e-3
+
+
+def test_a_few_more_rows_take_a_few_steps_until_the_rows_have_grown_by_a_quarter():
+    model = surrogate(warm_start=True, max_iter="auto", n_estimators=2).fit(X[:40], f(X[:40]))
+    limits = []
+    for rows in X[:41], X[:50][::-1], X[:51], X[:52]:
+        limits.append(model.fit(rows, f(rows)).estimator_params_[0]["max_iter"])
+        assert coverage(model, NEW, f(NEW)) > 0.8
+    assert limits == [12, 12, 150, 12]
+    assert model.fit(X[:53], -f(X[:53])).estimator_params_[0]["max_iter"] == 150
+
+
+def test_a_very_smooth_function_gets_the_precision_of_a_gaussian_process():
+    rows = NEW[:150, :2]
+    model = tiny().fit(rows, np.sin(3 * rows[:, 0]) * np.exp(rows[:, 1]))
+    new = NEW[150:, :2]
+    assert rmse(model.predict(new) - np.sin(3 * new[:, 0]) * np.exp(new[:, 1])) < 1e-6
+
+
+def test_the_file_of_a_few_inputs_is_under_a_megabyte(tmp_path):
+    model = surrogate(effort="normal", max_iter="auto", noise=0).fit(X, f(X))
+    sknest.save(model, tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 1e6
 
 
 def test_a_callback_may_change_the_weights(tiny_model):

@@ -16,7 +16,7 @@ _MIN_RANK = 24
 _MAX_RANK = 64
 
 
-class Inputs(NamedTuple):
+class ProcessInputs(NamedTuple):
     """Rows as a process reads them, with the scaling that gives each input a deviation of 1."""
 
     values: np.ndarray  # (n_rows, n_inputs)
@@ -39,7 +39,7 @@ class Process:
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: ProcessInputs,
         y: np.ndarray,
         known_noise: float | None,
         smoothnesses: tuple[float, ...],

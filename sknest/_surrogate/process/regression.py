@@ -14,7 +14,7 @@ _PLAUSIBLE_COST = 9.0  # In twice the log-likelihood: three standard deviations.
 
 
 class WaveRegression:
-    """The posterior of the waves' weights. A vector of them has the sines' and then the cosines'."""
+    """The posterior of the waves' weights: those of the sines, and then of the cosines."""
 
     def __init__(self, kernel: Kernel, rows: Observations, rng: np.random.Generator) -> None:
         n_frequencies = max(_MIN_FREQUENCIES, round(_FREQUENCIES_PER_ROW * len(rows.X)))
