@@ -15,9 +15,9 @@ from sknest._model.parts.modes import Modes, OutputModes
 from sknest._surrogate import sizing
 from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.mode_processes import ModeProcess, fit_further_modes, fit_modes
-from sknest._surrogate.noise import interpolate_residuals
 from sknest._surrogate.points import Points
 from sknest._surrogate.posterior import Posterior, ProcessPosterior
+from sknest._surrogate.residuals import fit_residuals
 from sknest._surrogate.updates import checksum
 from sknest._surrogate.votes import Assessment, Ranking
 
@@ -83,8 +83,6 @@ class SurrogateFit:
                 net.write_tensors({"vote.weight": np.array(vote * len(nets))})
 
         further, remainder = self._fit_further_modes(ranking)
-        ensemble = self._with_waves(read_ensemble(), ranking, further)
-
         processes = sizing.size_processes(processes, ranking, points)
         processes += map(self._posterior_of, further)
         if self.known_noise is None:
@@ -94,7 +92,7 @@ class SurrogateFit:
         else:
             noise = self.known_noise
             remainder = (remainder - noise).clip(min=0)
-        return ensemble, Posterior(
+        return self._with_waves(read_ensemble(), ranking, further, noise), Posterior(
             processes=tuple(processes),
             disagreement=sizing.size_disagreement(ranking, points, self.modes.projection),
             noise=noise,
@@ -160,7 +158,7 @@ class SurrogateFit:
         )
 
     def _with_waves(
-        self, ensemble: Ensemble, ranking: Ranking, further: list[ModeProcess]
+        self, ensemble: Ensemble, ranking: Ranking, further: list[ModeProcess], noise: np.ndarray
     ) -> Ensemble:
         """Add the processes to the members' prediction."""
         weighted = [(mode, 1.0) for mode in further]
@@ -173,12 +171,7 @@ class SurrogateFit:
             for mode, share in weighted
         ]
         ensemble = replace(ensemble, waves=tuple(networks), members_share=members_share)
-        if self.known_noise is None or self.known_noise.all():
-            return ensemble
-        is_exact = self.known_noise == 0
-        networks += interpolate_residuals(
-            ensemble, self.points.X, self.points.y, is_exact, self.rng
-        )
+        networks += fit_residuals(ensemble, self.points, noise, self.rng)
         return replace(ensemble, waves=tuple(networks))
 
 

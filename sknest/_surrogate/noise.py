@@ -1,21 +1,16 @@
-"""The parameter ``noise``, and passing through the points of a target that has none."""
+"""The parameter ``noise``: its checks, and its value for the encoded targets."""
 
 from typing import Any
 
 import numpy as np
 
-from sknest._model.ensemble import Ensemble
-from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS, principal_modes
+from sknest._model.parts.modes import MAX_PLAIN_OUTPUTS
 from sknest._model.targets import Targets, Values
-from sknest._model.waves import WaveNetwork, wave_inputs
-from sknest._surrogate.process.fit import MAX_ROWS, Process, ProcessInputs
-from sknest._utils.warn import warn
+from sknest._surrogate.process.fit import MAX_ROWS
 
 # These are on the scale of the encoded y, whose deviation is 1.
-_NEGLIGIBLE_MISS = 1e-8
-_TOLERATED_MISS = 1e-5
+TOLERATED_MISS = 1e-5
 _MAX_DEVIATION = 1e100  # Its square must not overflow.
-_SMOOTHNESSES = 2.5, 1.5  # The Gaussian kernel swings widely through rough residuals.
 
 
 def encode_noise(noise: Any, targets: Targets) -> tuple[float, ...]:
@@ -49,7 +44,7 @@ def check_points(X: np.ndarray, exact_y: np.ndarray, row_numbers: np.ndarray) ->
             'fewer, or leave noise at "auto".'
         )
     first_of_row = firsts[inverse.ravel()]
-    differs = abs(exact_y - exact_y[first_of_row]) > _TOLERATED_MISS * np.ptp(exact_y, axis=0)
+    differs = abs(exact_y - exact_y[first_of_row]) > TOLERATED_MISS * np.ptp(exact_y, axis=0)
     (differing,) = np.nonzero(differs.any(axis=1))
     if len(differing):
         first, second = row_numbers[[first_of_row[differing[0]], differing[0]]]
@@ -57,29 +52,3 @@ def check_points(X: np.ndarray, exact_y: np.ndarray, row_numbers: np.ndarray) ->
             f"noise=0 passes through every point, but rows {first} and {second} have the same X "
             'and another y. Remove one, or leave noise at "auto".'
         )
-
-
-def interpolate_residuals(
-    ensemble: Ensemble, X: np.ndarray, y: np.ndarray, is_exact: np.ndarray, rng: np.random.Generator
-) -> list[WaveNetwork]:
-    """Return what must be added to the ensemble for its exact outputs to pass through y."""
-    X, firsts = np.unique(X, axis=0, return_index=True)
-    residuals = (y[firsts] - ensemble.in_numpy(X)) * is_exact
-    if abs(residuals).max() <= _NEGLIGIBLE_MISS:
-        return []
-    encoder = ensemble.encoder
-    inputs = ProcessInputs.of(
-        wave_inputs(np, X, encoder.n_numbers, encoder.n_levels), np.ones(len(X))
-    )
-    loadings, projection = principal_modes(residuals, inputs.weight, np.ones(y.shape[1]))
-    is_needed = abs(loadings).max(axis=0) * len(X) ** 0.5 > _NEGLIGIBLE_MISS / len(projection)
-    loadings = loadings[:, is_needed]
-    process = Process(inputs, residuals @ projection[is_needed].T, 0.0, _SMOOTHNESSES, rng)
-
-    misses = residuals.T - loadings @ process.weights @ process.waves(inputs.values)
-    if abs(misses).max() > _TOLERATED_MISS:
-        warn(
-            f"With noise=0, the model still misses a point by {abs(misses).max():.1g} of y's "
-            'deviation, as y jumps between points that nearly coincide. Leave noise at "auto".'
-        )
-    return [process.network(encoder.n_levels, loadings)]

@@ -17,7 +17,7 @@ from sknest._surrogate.spread import ErrorTerm, Spread, SpreadFunction
 from sknest._utils.rules import require
 
 # At a process's median variance, a squared distance counts up to this multiple of its mean.
-_MAX_EXCESS = 20.0
+_MAX_EXCESS = 5.0
 _SATURATION = 20.0  # The members' part follows a process's variance up to this many medians.
 
 

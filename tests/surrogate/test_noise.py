@@ -128,3 +128,9 @@ def test_the_deviations_must_suit_the_targets():
 def test_other_solvers_warn_that_they_ignore_it():
     with pytest.warns(UserWarning, match="noise=0 has no effect with solver='auto'"):
         regressor(max_iter=1, noise=0).fit(X, f(X))
+
+
+def test_the_prediction_meets_the_points_as_closely_as_its_error_bars_claim():
+    y = abs(X[:, 0] - 0.5) ** 1.5 + X[:, 1] * X[:, 2]
+    mean, std = surrogate().fit(X, y).predict(X, return_std=True)
+    assert rmse(mean - y) < 2 * rmse(std) + 1e-8
