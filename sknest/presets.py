@@ -130,13 +130,14 @@ def surrogate(**overrides: Any) -> dict[str, Any]:
     """Return the parameters of a regressor that stands in for a costly function, with error bars.
 
     It suits tens to thousands of points in up to a few dozen inputs, with or without noise. Nine
-    small, unlike NestNets are each regularised by their evidence, and the best have the most say.
-    See :doc:`/surrogates`.
+    small, unlike NestNets are each regularised by their evidence. They vote with a Gaussian
+    process, and the best have the most say. See :doc:`/surrogates`.
 
     Parameters
     ----------
     **overrides
-        Parameters to change or add. ``effort="fast"`` takes a quarter of the time.
+        Parameters to change or add. ``effort="fast"`` takes about a third of the time. For a
+        deterministic simulator, give ``noise=0``.
 
     Examples
     --------
