@@ -13,8 +13,6 @@ from sklearn.preprocessing import StandardScaler
 
 from sknest import NestNetRegressor, presets
 
-_LEAST_DEVIATION = 1e-12  # Rounding can leave the process a variance of zero.
-
 
 def surrogate(quick: bool, **params: Any) -> NestNetRegressor:
     small = {"n_estimators": 2, "max_iter": 5} if quick else {}
@@ -37,7 +35,8 @@ def mean_and_std(model: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Predicted variances smaller than 0")
         mean, std = model.predict(X, return_std=True)
-    return mean, std.clip(min=_LEAST_DEVIATION)
+    # Rounding can leave the process a variance of zero. Its least other one then stands in.
+    return mean, std.clip(min=std[std > 0].min(initial=1.0))
 
 
 def scores(model: Any, X: np.ndarray, truth: np.ndarray, observed: np.ndarray) -> dict[str, float]:

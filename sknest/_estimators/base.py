@@ -128,19 +128,22 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             params = self._params_for(sample.table.names)
 
             # Encode and plan.
-            if is_warm and steps.can_continue(self._store.committed, sample):
+            continues = is_warm and steps.can_continue(self._store.committed, sample)
+            if continues and self._store.committed.solver.has_error_bars:
+                earlier = self._store.model
+                auto.plan_more_training(params, earlier, one_pass=False)  # Checks the parameters.
+                sample = steps.usable_runs(earlier.ensemble.encoder, sample, params, budget)
+                continues = steps.has_usable_scale(earlier.ensemble.targets, sample)
+                params["is_small_update"] = continues and steps.is_small_update(
+                    earlier.ensemble, earlier.results.posterior, sample
+                )
+            if continues:
                 store = self._store
                 store.begin_training(rollback)
                 self._renew_loss(store, sample)
                 plan = auto.plan_more_training(params, store.model, one_pass=False)
                 steps.grow_model(store, sample, more_to_come=False)
                 store.encoder.review(sample.table)
-                if plan.solver.has_error_bars:
-                    sample = steps.usable_runs(store.encoder, sample, params)
-                    params["is_small_update"] = steps.is_small_update(
-                        store.committed.ensemble, store.committed.results.posterior, sample
-                    )
-                    plan = auto.plan_more_training(params, store.model, one_pass=False)
             else:
                 steps.check_device(self.device, self.n_jobs)
                 targets = self._learn_targets(sample, classes=None)
@@ -152,7 +155,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
                 plan = auto.plan_new_model(params, ensemble)
                 store = steps.build_members(ensemble, plan, sample, subsample)
                 if plan.solver.has_error_bars:  # Only now is the size known to be within limits.
-                    usable = steps.usable_runs(ensemble.encoder, sample, params)
+                    usable = steps.usable_runs(ensemble.encoder, sample, params, budget)
                     if usable is not sample:
                         sample = usable
                         ensemble, subsample = steps.with_scale_of(ensemble, sample)

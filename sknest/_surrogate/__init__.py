@@ -10,7 +10,7 @@ A fit:
 
 - solver.py: `EvidenceSolver`, through which a fit reaches the rest. Start here.
 - fit.py: the work before and after the members train.
-- failed_runs.py, noise.py, updates.py: what is checked and decided before that.
+- failed_runs.py, suspects.py, noise.py, updates.py: what is checked and decided before that.
 - points.py: the distinct rows, and the probes on which predictors are compared.
 - process/, mode_processes.py: a Gaussian process, and one for each target or mode.
 - votes.py: each predictor's estimated error and its vote.

@@ -17,6 +17,7 @@ from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.mode_processes import ModeProcess, fit_further_modes, fit_modes
 from sknest._surrogate.points import Points
 from sknest._surrogate.posterior import Posterior, ProcessPosterior
+from sknest._surrogate.process.fit import affordable_rows
 from sknest._surrogate.residuals import fit_residuals
 from sknest._surrogate.updates import checksum
 from sknest._surrogate.votes import Assessment, Ranking
@@ -30,6 +31,7 @@ _NEGLIGIBLE_VOTE = 1e-3  # With less than this, the processes are left out of th
 # A member's noise may be this multiple of the most that the process allows, plus a small misfit.
 _NOISE_LEEWAY = 3.0
 _MISFIT = 1e-5
+_TIME_SHARE = 0.15  # Of max_time, for the processes that come before the members.
 
 
 class SurrogateFit:
@@ -45,11 +47,15 @@ class SurrogateFit:
         rows: RowSubset,
         encoder: Encoder,
         known_noise: tuple[float, ...],
+        max_time: float | None,
     ) -> None:
         self.rows = rows
         arrays = rows.data.dense(rows.index)
         self.checksum = checksum(*arrays)
-        self.points = Points(encoder, *arrays)
+        n_modes = nets[0].architecture.layers.sizes[-1]
+        max_rows = affordable_rows(_TIME_SHARE * (max_time or np.inf) / n_modes)
+        X, y, weight = arrays
+        self.points = Points(encoder, X, y, weight, max_rows)
         self.known_noise = np.array(known_noise) if known_noise else None
         self.rng = np.random.default_rng(nets[0].module__seed)
         self.reduction = nets[0].architecture.find(OutputModes)

@@ -9,7 +9,7 @@ from sknest._model.targets import Targets, Values
 from sknest._surrogate.process.fit import MAX_ROWS
 
 # These are on the scale of the encoded y, whose deviation is 1.
-TOLERATED_MISS = 1e-5
+TOLERATED_MISS = 1e-4
 _MAX_DEVIATION = 1e100  # Its square must not overflow.
 
 
@@ -23,7 +23,8 @@ def encode_noise(noise: Any, targets: Targets) -> tuple[float, ...]:
     if len(deviations) not in (1, len(spread)):
         raise ValueError(
             f"noise must be one deviation, or one for each of the {len(spread)} targets; got "
-            f'{len(deviations)}. Give that many, or leave it at "auto".'
+            f"{len(deviations)}. For a deviation of each row, give sample_weight as the inverse of "
+            "its square."
         )
     if len(spread) > MAX_PLAIN_OUTPUTS and deviations.any() and not deviations.all():
         raise ValueError(

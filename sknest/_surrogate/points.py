@@ -17,20 +17,30 @@ _MIN_ROWS_PER_LEVEL = 3  # In a grid.
 
 
 class Points:
-    """Encoded rows. Of equal ones it keeps one, as they would seem to prove that y has no noise."""
+    """Encoded rows, without copies. A process may fit ``max_rows`` of them."""
 
-    def __init__(self, encoder: Encoder, X: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
+    def __init__(
+        self, encoder: Encoder, X: np.ndarray, y: np.ndarray, weight: np.ndarray, max_rows: int
+    ) -> None:
         self.encoder = encoder
-        _, firsts, inverse, counts = np.unique(np.hstack([X, y]), True, True, True, axis=0)
-        self.X = X[firsts]
-        self.y = y[firsts]
-        self.weight = np.bincount(inverse.ravel(), weight / weight.mean()) / counts
-        self.inputs = ProcessInputs.of(self.as_inputs(self.X), self.weight)
+        self._distinct_X, inverse = np.unique(X, axis=0, return_inverse=True)
+        point_of_row = inverse.ravel()
+        self.X = X
+        self.y = y
+        self.weight = weight / weight.mean()
+        point_weights = np.bincount(point_of_row, self.weight)
 
-        self._distinct_X, inverse = np.unique(self.X, axis=0, return_inverse=True)
-        shares = np.bincount(inverse.ravel(), self.weight) / self.weight.sum()
-        # Unevenly weighted points count as fewer, by Kish's formula.
-        self.effective_count = float(1 / np.square(shares).sum())
+        # Copies would seem to prove that y has no noise. But if y differs at some point, equal
+        # rows are replicates that agree, as counts often do.
+        _, firsts = np.unique(point_of_row, return_index=True)
+        if (y == y[firsts][point_of_row]).all():
+            self.X = self._distinct_X
+            self.y = y[firsts]
+            self.weight = point_weights / np.bincount(point_of_row)
+        self.inputs = ProcessInputs.of(self.as_inputs(self.X), self.weight, max_rows)
+
+        # A point of less than the usual weight counts in part.
+        self.effective_count = float((point_weights / np.median(point_weights)).clip(max=1).sum())
 
     def as_inputs(self, X: np.ndarray) -> np.ndarray:
         return wave_inputs(np, X, self.encoder.n_numbers, self.encoder.n_levels)

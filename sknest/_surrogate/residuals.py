@@ -16,6 +16,8 @@ from sknest._utils.warn import warn
 
 _NEGLIGIBLE_MISS = 1e-8  # On the scale of the encoded y.
 _TIMES_NOISE = 3.0  # A mean squared residual above this multiple of the noise is not noise.
+_MAX_SWING = 3.0  # Its size between the points, over that of the residuals.
+_SLACKS = 0.0, 1e-4, 1e-2, 1.0  # Noises to try in turn, as shares of the residuals' variance.
 _SMOOTHNESSES = 2.5, 1.5  # The Gaussian kernel swings widely through rough residuals.
 
 
@@ -29,22 +31,27 @@ def fit_residuals(
 
     networks = []
     is_exact = noise == 0
-    if (is_missed & ~is_exact).any():
+    probes = points.as_inputs(points.probes)
+    if (is_missed & ~is_exact).any() and not points.inputs.is_sampled:
         of_noisy = residuals * (is_missed & ~is_exact)
-        process, loadings = _fit(points.inputs, of_noisy, noise, rng)
+        process, loadings = _fit(points.inputs, of_noisy, noise, probes, rng)
         networks.append(process.network(ensemble.encoder.n_levels, loadings))
     if (is_missed & is_exact).any():
         X, firsts = np.unique(points.X, axis=0, return_index=True)
         inputs = ProcessInputs.of(points.as_inputs(X), np.ones(len(X)))
         of_exact = residuals[firsts] * is_exact
-        process, loadings = _fit(inputs, of_exact, np.zeros_like(noise), rng)
+        process, loadings = _fit(inputs, of_exact, np.zeros_like(noise), probes, rng)
         _warn_of_misses(of_exact.T - loadings @ process.weights @ process.waves(inputs.values))
         networks.append(process.network(ensemble.encoder.n_levels, loadings))
     return networks
 
 
 def _fit(
-    inputs: ProcessInputs, residuals: np.ndarray, noise: np.ndarray, rng: np.random.Generator
+    inputs: ProcessInputs,
+    residuals: np.ndarray,
+    noise: np.ndarray,
+    probes: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[Process, np.ndarray]:
     """Return one process for all the modes of the residuals, and those modes' loadings."""
     loadings, projection = principal_modes(residuals, inputs.weight, np.ones(len(noise)))
@@ -53,7 +60,14 @@ def _fit(
     is_needed = (largest_misses > _NEGLIGIBLE_MISS / len(projection)) & (noises < 1 / _TIMES_NOISE)
     is_needed[0] = True
     scores = residuals @ projection[is_needed].T
-    process = Process(inputs, scores, float(noises[is_needed].min()), _SMOOTHNESSES, rng)
+
+    # To follow a jump between points that nearly coincide, it would swing widely everywhere.
+    least_noise = float(noises[is_needed].min())
+    for slack in _SLACKS:
+        process = Process(inputs, scores, least_noise + slack, _SMOOTHNESSES, rng)
+        on_probes = process.weights @ process.waves(probes)
+        if np.sqrt(np.mean(on_probes**2, axis=1)).max() <= _MAX_SWING:
+            break
     return process, loadings[:, is_needed]
 
 

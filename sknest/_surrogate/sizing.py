@@ -16,7 +16,11 @@ from sknest._surrogate.votes import Ranking
 PROCESS_GAIN = 1.35
 _MEMBER_GAIN = 0.1
 _GAIN_BETWEEN_LEVELS = 17.0
+
 _POWER_BETWEEN_LEVELS = 0.43
+_POWER_OF_LOSERS = 0.5
+_SHARE_OF_LOSERS = 0.4  # Of the variance.
+_MAX_SPARSITY_FOR_LOSERS = 0.03
 
 
 def weights_in_error_bars(ranking: Ranking, points: Points) -> np.ndarray:
@@ -33,14 +37,26 @@ def size_disagreement(ranking: Ranking, points: Points, projection: np.ndarray) 
 
     on_probes = np.array([each.on_probes for each in ranking.everyone])
     differences = on_probes - np.tensordot(ranking.votes, on_probes, axes=1)
+    mean_squares = np.square(differences).mean(axis=2)
     return Disagreement(
         projection=projection,
-        weights=for_few_members * weights,
+        weights=for_few_members * weights + _weights_of_losers(ranking, points, mean_squares),
         weights_between_levels=for_few_members * between_levels,
-        mean_squares=np.square(differences).mean(axis=2),
+        mean_squares=mean_squares,
         grid_columns=tuple(points.grid_levels),
         grid_levels=tuple(points.grid_levels.values()),
     )
+
+
+def _weights_of_losers(ranking: Ranking, points: Points, mean_squares: np.ndarray) -> np.ndarray:
+    """On many points, one predictor may take all the weight. The others still show where the
+    function is hard, so their distances count too, scaled down to the winner's own error."""
+    own_error = ranking.votes @ [each.own_error for each in ranking.everyone]
+    ratios = own_error / np.maximum(mean_squares, own_error + np.finfo(float).tiny)
+    shares = ranking.shares(_POWER_OF_LOSERS) * (1 - ranking.votes)
+    # On few points, leave-one-out errors are too erratic for this.
+    amount = _SHARE_OF_LOSERS * max(1 - points.sparsity / _MAX_SPARSITY_FOR_LOSERS, 0)
+    return amount * ratios.min(axis=1, initial=1) * shares / (shares.sum() + np.finfo(float).tiny)
 
 
 def size_processes(

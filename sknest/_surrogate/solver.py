@@ -68,7 +68,9 @@ class EvidenceSolver(FullBatchSolver):
     attachments = (Prior,)
     has_error_bars = True
 
-    _maximizer: EvidenceMaximizer | None = None
+    _maximizer: EvidenceMaximizer | None = None  # On the instance that trains a member.
+    _surrogate_fit: SurrogateFit  # These two are on the instance that prepares and finishes all.
+    _n_rows_of_full_fit: int
 
     def check_params(self, user_params: Params) -> None:
         super().check_params(user_params)
@@ -170,13 +172,15 @@ class EvidenceSolver(FullBatchSolver):
         posterior: Any,
     ) -> None:
         with one_blas_thread():
-            self._fit = SurrogateFit(nets, rows, encoder, params["known_noise"])
+            self._surrogate_fit = SurrogateFit(
+                nets, rows, encoder, params["known_noise"], params["max_time"]
+            )
         for net in nets:
-            net.settings = replace(net.settings, noise_ranges=self._fit.noise_ranges())
+            net.settings = replace(net.settings, noise_ranges=self._surrogate_fit.noise_ranges())
 
         is_small_update = params.get("is_small_update")
         self._n_rows_of_full_fit = posterior.n_rows_of_full_fit if is_small_update else len(rows)
-        has_same_rows = posterior is not None and posterior.checksum == self._fit.checksum
+        has_same_rows = posterior is not None and posterior.checksum == self._surrogate_fit.checksum
         if not (is_small_update or has_same_rows):
             for net in nets:
                 for name, value in INITIAL_VALUES.items():
@@ -186,7 +190,7 @@ class EvidenceSolver(FullBatchSolver):
         self, nets: list[NeuralNet], read_ensemble: Callable[[], Ensemble]
     ) -> tuple[Ensemble, Posterior]:
         with one_blas_thread():
-            return self._fit.finish(nets, read_ensemble, self._n_rows_of_full_fit)
+            return self._surrogate_fit.finish(nets, read_ensemble, self._n_rows_of_full_fit)
 
     def reset(self) -> None:
         self._maximizer = None

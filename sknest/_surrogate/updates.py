@@ -12,8 +12,10 @@ import numpy as np
 
 from sknest._data.sample import Sample
 from sknest._model.ensemble import Ensemble
+from sknest._model.targets import Targets
 from sknest._surrogate.posterior import Posterior
 
+_LEAST_SPREAD = 1e-2  # The range of an encoded target.
 _MAX_GROWTH = 1.25
 _MAX_SURPRISES = 0.25  # The share of the rows that the model may miss by more than this:
 _NOISE_DEVIATIONS = 4
@@ -22,6 +24,12 @@ _LEAST_SURPRISE = 0.01  # On the scale of the encoded y.
 
 def checksum(*arrays: np.ndarray) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def has_usable_scale(targets: Targets, sample: Sample) -> bool:
+    """Tell whether the first call's scale of y suits these rows. A failed run may have set it."""
+    is_varying = np.ptp(sample.y.reshape(len(sample.y), -1), axis=0) > 0
+    return bool((np.ptp(targets.encode(sample.y), axis=0)[is_varying] > _LEAST_SPREAD).all())
 
 
 def is_small_update(ensemble: Ensemble, posterior: Any, sample: Sample) -> bool:

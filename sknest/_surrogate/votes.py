@@ -25,6 +25,10 @@ class Assessment(NamedTuple):
     posterior_variance: np.ndarray  # Its mean over the probes.
     on_probes: np.ndarray  # The predictions, of shape (n_modes, n_probes).
 
+    @property
+    def own_error(self) -> np.ndarray:
+        return self.leave_one_out_error + self.posterior_variance
+
 
 class Ranking:
     """Its arrays have an entry for each member, and a last one for the process."""
@@ -33,8 +37,9 @@ class Ranking:
         self.members = members
         self.process = process
         self.everyone = [*members, process]
+        self._process_saw_all_rows = not points.inputs.is_sampled
 
-        errors = np.array([e.leave_one_out_error + e.posterior_variance for e in self.everyone])
+        errors = np.array([each.own_error for each in self.everyone])
         errors += np.finfo(float).tiny
         on_probes = np.array([each.on_probes for each in self.everyone])
         to_nearest = _squared_distances_to_nearest(on_probes)
@@ -62,7 +67,8 @@ class Ranking:
     @property
     def noise(self) -> np.ndarray:
         """Each mode's variance. Any predictor takes for noise whatever it cannot fit."""
-        return np.minimum(self.votes @ [each.noise for each in self.everyone], self.process.noise)
+        noise = self.votes @ [each.noise for each in self.everyone]
+        return np.minimum(noise, self.process.noise) if self._process_saw_all_rows else noise
 
 
 def _shares(log_errors: np.ndarray, power: float) -> np.ndarray:

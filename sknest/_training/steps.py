@@ -3,7 +3,7 @@
 from sknest._utils.loading import heavy_imports
 
 with heavy_imports():
-    from sknest._surrogate.updates import is_small_update
+    from sknest._surrogate.updates import has_usable_scale, is_small_update
     from sknest._training.calibration.calibrate import calibrate, combine_members
     from sknest._training.encoding import learn_encoding, share_rows
     from sknest._training.epochs.scoring import make_scorers
@@ -25,6 +25,7 @@ __all__ = [  # noqa: RUF022
     "grow_model",
     "usable_runs",
     "with_scale_of",
+    "has_usable_scale",
     "is_small_update",
     "share_rows",
     "make_scorers",

@@ -14,25 +14,33 @@ from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.failed_runs import find_failed_runs
 from sknest._surrogate.noise import check_points
 from sknest._training.encoding import Subsample
+from sknest._training.resources.budget import Budget
 from sknest._utils.warn import warn
 
 _MAX_LISTED_ROWS = 100
+_TIME_SHARE = 0.1  # Of max_time, for the search.
 
 
-def usable_runs(encoder: Encoder, sample: Sample, params: Params) -> Sample:
+def usable_runs(encoder: Encoder, sample: Sample, params: Params, budget: Budget) -> Sample:
     """Return the sample without its failed runs. Refuse points that ``noise=0`` cannot meet."""
     row_numbers = np.arange(sample.table.shape[0])[sample.rows]
     X = encoder.dense(sample.table, row_numbers)
     y = sample.y.reshape(len(X), -1)
     inputs = wave_inputs(np, X, encoder.n_numbers, encoder.n_levels)
+    is_exact = np.zeros(y.shape[1], dtype=bool)
+    if not isinstance(params["noise"], str):
+        is_exact |= np.ravel(params["noise"]) == 0
+    if is_exact.all() and np.ptp(sample.weight):  # A weight scales a noise, and there is none.
+        sample = sample._replace(weight=np.full(len(y), sample.weight.max()))
+    time = budget.share(_TIME_SHARE)
     with one_blas_thread():
-        has_failed = find_failed_runs(inputs, y, sample.weight / sample.weight.max())
+        has_failed = find_failed_runs(
+            inputs, y, sample.weight / sample.weight.max(), lambda: time.is_spent
+        )
 
     is_kept = ~has_failed
-    if not isinstance(params["noise"], str):
-        is_exact = np.broadcast_to(np.ravel(params["noise"]) == 0, y.shape[1])
-        if is_exact.any():
-            check_points(X[is_kept], y[np.ix_(is_kept, is_exact)], row_numbers[is_kept])
+    if is_exact.any():
+        check_points(X[is_kept], y[np.ix_(is_kept, is_exact)], row_numbers[is_kept])
     if is_kept.all():
         return sample
 
@@ -62,6 +70,6 @@ def _warn_of(failed_rows: np.ndarray) -> None:
         listed += f" and {len(failed_rows) - _MAX_LISTED_ROWS:,} more"
     warn(
         f"These rows, counted from 0, look like failed runs and were set aside: [{listed}]. The y "
-        "of each is far from all that its neighbours suggest. If it is right, add a run close to "
-        "it, and both are kept."
+        "of each is far from all that its neighbours suggest. If it is right, give that row twice, "
+        "or add a run close to it."
     )

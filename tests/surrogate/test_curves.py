@@ -35,6 +35,13 @@ def test_what_the_modes_leave_is_in_the_error_bars():
     assert 0.9 < coverage(model, NEW, decay(NEW) + rng.normal(0, 0.02, (1000, 300))) < 0.99
 
 
+def test_the_noise_at_the_start_of_a_curve_is_not_magnified():
+    y = decay(X) + np.random.default_rng(0).normal(0, 0.02, (60, 300))
+    spread = y.std(axis=0)
+    importance = output_importance((y - y.mean(axis=0)) / spread, np.ones(60), spread)
+    assert_allclose(importance / spread, importance[-1] / spread[-1])
+
+
 def test_unlike_outputs_in_unlike_units_are_each_learned():
     rng = np.random.default_rng(0)
     directions = rng.normal(size=(3, 14))

@@ -109,5 +109,9 @@ def test_a_member_that_no_other_agrees_with_is_outvoted_whatever_it_claims():
         Assessment(error, error, 0 * error, outputs)
         for error, outputs in zip(claimed_errors, on_probes, strict=True)
     )
-    ranking = Ranking(members, process, SimpleNamespace(effective_count=100))
+    ranking = Ranking(
+        members,
+        process,
+        SimpleNamespace(effective_count=100, inputs=SimpleNamespace(is_sampled=False)),
+    )
     assert_allclose(ranking.votes, [0.5, 0.5, 0, 0], atol=1e-6)

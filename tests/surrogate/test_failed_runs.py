@@ -73,10 +73,48 @@ def test_a_narrow_peak_that_its_neighbours_support_is_kept(n_inputs, n_points, w
     assert found(X, np.sin(3 * X[:, 0]) + peak) == []
 
 
-def test_a_second_run_close_by_confirms_a_value_as_the_warning_says():
+def test_a_second_run_confirms_a_value_as_the_warning_says():
     y = with_values(f(X), 7, 4)
     assert found(X, y) == [7]
     assert found(np.vstack([X, X[7] + 1e-3]), np.append(y, 3.99)) == []
+    assert found(np.vstack([X, X[7]]), np.append(y, 4)) == []
+
+
+def grid(n_levels):
+    return np.dstack(np.meshgrid(*[np.linspace(0, 1, n_levels)] * 2)).reshape(-1, 2)
+
+
+ONE_AT_A_TIME = np.vstack([np.zeros(12), np.eye(12), -np.eye(12)])
+
+
+@pytest.mark.parametrize(
+    ("X", "formula"),
+    [
+        (grid(6), lambda a, b: np.sqrt(a + b)),
+        (grid(5), lambda a, b: 1 / (0.05 + a + b)),
+        (grid(5), lambda a, b: np.log(1e-3 + a + b)),
+        (np.random.default_rng(0).random((30, 2)), lambda a, b: 1 / (1.01 - a * (0.8 + 0.2 * b))),
+        (np.linspace(0, 1, 15)[:, None], lambda a: a**0.1),
+        (ONE_AT_A_TIME, lambda a, *others: np.exp(3 * a) + sum(others)),
+    ],
+)
+def test_a_steep_rise_at_the_edge_of_a_design_is_kept(X, formula):
+    assert found(X, formula(*X.T)) == []
+
+
+def test_a_warm_start_drops_the_scale_that_a_failed_run_had_set():
+    y = with_values(f(X), 3, 1e20)
+    model = tiny(warm_start=True).fit(X[:12], y[:12])
+    with pytest.warns(UserWarning, match=r"\[3\]") as caught:
+        model.fit(X, y)
+    assert len(caught) == 1
+    assert rmse(model.predict(NEW) - f(NEW)) < 1e-3
+
+
+def test_placeholders_are_found_even_when_the_time_is_up():
+    y = with_values(f(NEW), [3, 500, 900], -9999)[:, None]
+    has_failed = find_failed_runs(NEW, y, np.ones(1000), is_out_of_time=lambda: True)
+    assert_array_equal(np.flatnonzero(has_failed), [3, 500, 900])
 
 
 @pytest.mark.parametrize(

@@ -100,10 +100,34 @@ def test_two_values_at_one_point_are_refused_by_row():
         tiny(noise=0).fit(rows, np.append(f(X), f(X)[5] + 0.01), weight)
 
 
-def test_a_jump_that_no_wave_can_follow_draws_a_warning():
-    rows = np.vstack([X, X[5] + 1e-15])
+@pytest.mark.parametrize("distance", [1e-15, 1e-7])
+def test_a_jump_between_points_that_nearly_coincide_warns_and_does_not_spoil_the_rest(distance):
+    rows = np.vstack([X, X[5] + distance])
     with pytest.warns(UserWarning, match="still misses a point"):
-        tiny(noise=0).fit(rows, np.append(f(X), f(X)[5] + 0.01))
+        model = surrogate(noise=0).fit(rows, np.append(f(X), f(X)[5] + 0.001))
+    assert rmse(model.predict(NEW) - f(NEW)) < 0.002
+    assert coverage(model, NEW, f(NEW)) > 0.75
+
+
+def test_replicated_counts_give_their_means_and_their_noise():
+    rows = np.repeat(np.linspace(0, 1, 8), 40)[:, None]
+    y = np.random.default_rng(0).poisson(0.2 + rows[:, 0])
+    model = tiny().fit(rows, y)
+    assert_allclose(model.predict(rows), 0.2 + rows[:, 0], atol=0.25)
+    assert model.noise_ == pytest.approx(0.7**0.5, rel=0.15)
+
+
+def test_without_noise_a_heavy_weight_does_not_widen_the_band():
+    weight = np.append(1000, np.ones(59))
+    weighted, plain = (tiny(noise=0).fit(X, abs(f(X) - 1), each) for each in (weight, None))
+    assert np.median(weighted.predict(NEW, True)[1]) < 2 * np.median(plain.predict(NEW, True)[1])
+
+
+def test_one_precise_row_does_not_widen_the_band():
+    y = f(X) + 0.1 * np.append(0, JITTER[1:])
+    model = surrogate().fit(X, y, np.append(1e4, np.ones(59)))
+    _, std = model.predict(NEW, return_std=True)
+    assert np.median(np.sqrt(std**2 - model.noise_**2)) < 0.15
 
 
 def test_too_many_points_are_refused(monkeypatch):

@@ -180,6 +180,14 @@ def test_a_very_smooth_function_gets_the_precision_of_a_gaussian_process():
     assert rmse(model.predict(new) - np.sin(3 * new[:, 0]) * np.exp(new[:, 1])) < 1e-6
 
 
+def test_under_a_time_limit_the_process_fits_a_sample_and_the_band_still_covers():
+    y = f(NEW) + abs(NEW[:, 2] - 0.5)
+    model = tiny(max_time=2).fit(NEW[:800], y[:800])
+    (process,) = model._store.model.results.posterior.processes
+    assert len(process.frequencies) < 800
+    assert coverage(model, NEW[800:], y[800:]) > 0.8
+
+
 def test_the_file_of_a_few_inputs_is_under_a_megabyte(tmp_path):
     model = surrogate(effort="normal", max_iter="auto", noise=0).fit(X, f(X))
     sknest.save(model, tmp_path / "model")

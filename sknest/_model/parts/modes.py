@@ -48,19 +48,27 @@ def output_importance(y: np.ndarray, weight: np.ndarray, spread: np.ndarray) -> 
     of a pulse, which only a row or two reach, and such spikes would make every mode rough. So
     neighbours that move together are taken for one curve, and get their own sizes back.
     """
+    importance = np.zeros_like(spread)
+    is_varying = np.average(y**4, axis=0, weights=weight) > 0
+    if is_varying.any():
+        importance[is_varying] = _importance_of_varying(
+            y[:, is_varying], weight, spread[is_varying]
+        )
+    return importance
+
+
+def _importance_of_varying(y: np.ndarray, weight: np.ndarray, spread: np.ndarray) -> np.ndarray:
     squares, fourth_powers, products = (
         np.average(values, axis=0, weights=weight) for values in (y**2, y**4, y[:, 1:] * y[:, :-1])
     )
-    is_varying = fourth_powers > 0
-    inverse_kurtosis = np.divide(
-        squares**2, fourth_powers, np.zeros_like(squares), where=is_varying
-    )
+    inverse_kurtosis = squares**2 / fourth_powers
 
-    is_spiky = inverse_kurtosis < 1 / _SPIKY_KURTOSIS
-    has_other_unit = (
-        (abs(np.diff(np.log(spread))) > np.log(_MAX_JUMP)) & ~is_spiky[1:] & ~is_spiky[:-1]
-    )
+    # Each of these has an entry for each pair of neighbours.
+    is_ordinary = np.minimum(inverse_kurtosis[1:], inverse_kurtosis[:-1]) > 1 / _SPIKY_KURTOSIS
+    has_other_unit = is_ordinary & (abs(np.diff(np.log(spread))) > np.log(_MAX_JUMP))
     is_unrelated = products <= _MIN_CORRELATION * np.sqrt(squares[1:] * squares[:-1])
+    if is_unrelated.sum() < len(spread) / 2:  # In a curve, those are where noise drowns it.
+        is_unrelated[:] = False
     starts = np.flatnonzero(has_other_unit | is_unrelated) + 1
 
     importance = np.empty_like(spread)

@@ -10,7 +10,9 @@ from sknest._surrogate.process.kernel import Kernel
 from sknest._surrogate.process.likelihood import Observations, choose_kernel
 from sknest._surrogate.process.regression import WaveRegression
 
-MAX_ROWS = 4096  # Of more, a process fits a sample. Its time grows as their cube.
+MAX_ROWS = 4096  # That a process fits. Its time grows as their cube.
+_MIN_ROWS = 100  # That it fits, however short the time.
+_SECONDS_FOR_1000_ROWS = 4.0
 _FACTOR_CELLS = 36_000  # The covariance's factor has about so many values, within these rows:
 _MIN_RANK = 24
 _MAX_RANK = 64
@@ -23,15 +25,25 @@ class ProcessInputs(NamedTuple):
     weight: np.ndarray  # With a mean of 1.
     centre: np.ndarray
     scale: np.ndarray
+    max_rows: int  # Of more, a process fits a sample.
 
     @classmethod
-    def of(cls, values: np.ndarray, weight: np.ndarray) -> Self:
+    def of(cls, values: np.ndarray, weight: np.ndarray, max_rows: int = MAX_ROWS) -> Self:
         # No wave depends on an input that has not varied.
         scale = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
-        return cls(values, weight, values.mean(axis=0), scale)
+        return cls(values, weight, values.mean(axis=0), scale, max_rows)
+
+    @property
+    def is_sampled(self) -> bool:
+        return len(self.values) > self.max_rows
 
     def observe(self, y: np.ndarray, known_noise: float | None) -> Observations:
         return Observations((self.values - self.centre) / self.scale, y, self.weight, known_noise)
+
+
+def affordable_rows(seconds: float) -> int:
+    """Return how many rows a process can fit in about this time. Few cost more than their cube."""
+    return int(np.clip(1000 * (seconds / _SECONDS_FOR_1000_ROWS) ** 0.5, _MIN_ROWS, MAX_ROWS))
 
 
 class Process:
@@ -48,7 +60,7 @@ class Process:
         self.y_scale = np.sqrt(np.average(y**2, axis=0, weights=inputs.weight))
         if known_noise is not None:
             known_noise /= np.mean(self.y_scale**2)
-        self._rows = inputs.observe(y / self.y_scale, known_noise).at_most(MAX_ROWS)
+        self._rows = inputs.observe(y / self.y_scale, known_noise).at_most(inputs.max_rows)
         self.kernel: Kernel = choose_kernel(self._rows, smoothnesses)
         self._regression = WaveRegression(self.kernel, self._rows, rng)
 
