@@ -190,6 +190,7 @@ _DISAGREEMENT = Record(
     mean_squares=MATRIX,
     grid_columns=Many(rules.integer(0)),
     grid_levels=Many(VECTOR),
+    hidden_waves=MATRIX,
 )
 _POSTERIOR = Record(
     Posterior,

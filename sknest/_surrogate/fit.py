@@ -31,6 +31,7 @@ _NEGLIGIBLE_VOTE = 1e-3  # With less than this, the processes are left out of th
 # A member's noise may be this multiple of the most that the process allows, plus a small misfit.
 _NOISE_LEEWAY = 3.0
 _MISFIT = 1e-5
+_TIMES_ROUNDING = 1e6
 _TIME_SHARE = 0.15  # Of max_time, for the processes that come before the members.
 
 
@@ -138,13 +139,16 @@ class SurrogateFit:
         on_probes = process.waves(self.points.as_inputs(self.points.probes))
         covariance_factor = process.covariance_factor(on_probes, self.rng)
         variances = np.square(covariance_factor @ on_probes).sum(axis=0)
+        median_variance = np.median(variances)
+        if process.is_exact:  # The variance at its points must be far below this, even on many.
+            median_variance = max(median_variance, _TIMES_ROUNDING * process.noise[0])
         return ProcessPosterior(
             loading=mode.loading,
             centre=process.centre,
             frequencies=process.frequencies,
             mean=process.weights[0],
             covariance_factor=covariance_factor,
-            median_variance=float(np.median(variances)),
+            median_variance=float(median_variance),
             gain=sizing.PROCESS_GAIN,
             members_variance=0.0,
         )

@@ -64,6 +64,8 @@ class Disagreement:
     mean_squares: np.ndarray  # Of the distances at typical points, for each shared mode.
     grid_columns: tuple[int, ...]  # The encoded numbers that take only a few values.
     grid_levels: tuple[np.ndarray, ...]
+    # For each of those columns and each shared mode, the size of a wave that its levels could hide.
+    hidden_waves: np.ndarray
 
     def errors(
         self,
@@ -72,7 +74,7 @@ class Disagreement:
         process_scores: np.ndarray,
         relative_variances: np.ndarray,
     ) -> np.ndarray:
-        """Return the weighted distances, of shape (n_members + 1, n_shared_modes, n_rows)."""
+        """Return the weighted distances and the hidden waves, each as (n_shared_modes, n_rows)."""
         scores = [self.projection @ outputs for outputs in ensemble.member_outputs(np, X)]
         scores.append(process_scores)
         mean = np.tensordot([*ensemble.factors, 1 - ensemble.members_share], scores, axes=1)
@@ -83,12 +85,14 @@ class Disagreement:
         limits = _MAX_EXCESS * self.mean_squares[..., None] * relative_variances
         distances *= np.sqrt(limits / (limits + distances**2 + np.finfo(float).tiny))
 
-        off_levels = np.zeros(len(X))
-        for column, levels in zip(self.grid_columns, self.grid_levels, strict=True):
-            ranks = np.interp(X[:, column], levels, np.arange(len(levels)))
-            off_levels += (np.sin(np.pi * (ranks % 1)) / len(levels)) ** 2
+        # Each of these is zero at the levels of its column.
+        sines = np.empty((len(self.grid_columns), len(X)))
+        for sine, column, levels in zip(sines, self.grid_columns, self.grid_levels, strict=True):
+            sine[:] = np.sin(np.pi * np.interp(X[:, column], levels, np.arange(len(levels))))
+        off_levels = np.array([len(levels) ** -2 for levels in self.grid_levels]) @ sines**2
         weights = self.weights[:, None] + np.outer(self.weights_between_levels, off_levels)
-        return distances * np.sqrt(weights)[:, None]
+        hidden = self.hidden_waves[..., None] * sines[:, None]
+        return np.concatenate([distances * np.sqrt(weights)[:, None], hidden])
 
     def check(self) -> None:
         arrays = self.weights, self.weights_between_levels, self.mean_squares
@@ -97,6 +101,7 @@ class Disagreement:
             and self.mean_squares.shape[1] == len(self.projection)
             and len(self.grid_columns) == len(self.grid_levels)
             and all(map(len, self.grid_levels))
+            and self.hidden_waves.shape == (len(self.grid_columns), len(self.projection))
         )
         require(fits, "the members' weights in the error bars do not fit together")
 
@@ -137,6 +142,7 @@ class Posterior:
 
     def cells_per_row(self, ensemble: Ensemble) -> int:
         n_terms = len(self.processes) + len(self.disagreement.weights)
+        n_terms += len(self.disagreement.grid_columns)
         n_waves = max((len(process.mean) for process in self.processes), default=0)
         return n_waves + n_terms * ensemble.targets.n_outputs
 

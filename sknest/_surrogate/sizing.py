@@ -1,7 +1,7 @@
 """Set the sizes of the parts of the error bars.
 
 The constants were fitted for the log predictive density on test functions, with a penalty on any
-design that the 95% band covered too little.
+design that the 95% band covered too little. Those for hidden waves and for losers were set by hand.
 """
 
 from dataclasses import replace
@@ -18,6 +18,8 @@ _MEMBER_GAIN = 0.1
 _GAIN_BETWEEN_LEVELS = 17.0
 
 _POWER_BETWEEN_LEVELS = 0.43
+_HIDDEN_GAIN = 0.25
+_MAX_LEVELS_THAT_HIDE = 8
 _POWER_OF_LOSERS = 0.5
 _SHARE_OF_LOSERS = 0.4  # Of the variance.
 _MAX_SPARSITY_FOR_LOSERS = 0.03
@@ -45,7 +47,27 @@ def size_disagreement(ranking: Ranking, points: Points, projection: np.ndarray) 
         mean_squares=mean_squares,
         grid_columns=tuple(points.grid_levels),
         grid_levels=tuple(points.grid_levels.values()),
+        hidden_waves=_hidden_waves(points, projection),
     )
+
+
+def _hidden_waves(points: Points, projection: np.ndarray) -> np.ndarray:
+    """On a few levels, a wavy function may look like a parabola, and then all members agree.
+
+    As for a truncated series, the error is taken to be about as large as the last two terms of the
+    polynomial through a column's mean effects. A straight line is trusted.
+    """
+    scores = points.y @ projection.T
+    sizes = np.zeros((len(points.grid_levels), len(projection)))
+    for size, (column, levels) in zip(sizes, points.grid_levels.items(), strict=True):
+        if len(levels) <= _MAX_LEVELS_THAT_HIDE:
+            means = [scores[points.X[:, column] == level].mean(axis=0) for level in levels]
+            polynomials, _ = np.linalg.qr(
+                np.vander(np.linspace(-1, 1, len(levels)), increasing=True)
+            )
+            last_terms = polynomials[:, max(len(levels) - 2, 2) :].T @ means
+            size[:] = _HIDDEN_GAIN * len(levels) ** 0.5 * np.linalg.norm(last_terms, axis=0)
+    return sizes
 
 
 def _weights_of_losers(ranking: Ranking, points: Points, mean_squares: np.ndarray) -> np.ndarray:

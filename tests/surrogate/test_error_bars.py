@@ -42,6 +42,14 @@ def test_the_band_covers_between_the_levels_of_a_grid_and_is_narrow_on_them():
     assert on_levels.max() < np.median(between) / 10
 
 
+def test_the_band_covers_a_wavy_function_that_looks_like_a_parabola_on_four_levels():
+    def wavy(X):
+        return 2 * (X[:, 0] - 0.5) ** 2 + 0.15 * np.sin(3 * np.pi * X[:, 0]) + X[:, 1]
+
+    grid = np.array(list(itertools.product(np.linspace(0, 1, 4), repeat=2)))
+    assert coverage(surrogate().fit(grid, wavy(grid)), NEW[:, :2], wavy(NEW)) > 0.75
+
+
 def test_twelve_points_in_six_inputs_give_a_band_that_covers():
     def product(X):
         return np.exp(X[:, 0] * X[:, 1]) + np.sin(4 * X[:, 2]) * X[:, 3] + X[:, 4]

@@ -37,6 +37,15 @@ def test_without_noise_it_passes_through_its_points_and_is_sure_there(name):
     assert np.all(model.noise_ == 0)
 
 
+def test_it_is_sure_at_more_points_than_a_very_smooth_function_needs():
+    def bump(X):
+        return np.exp(-8 * (X[:, 0] - 0.3) ** 2)
+
+    model = tiny(noise=0, max_iter=2).fit(NEW[:100, :1], bump(NEW[:100]))
+    assert_passes_through(model, NEW[:100, :1], bump(NEW[:100]))
+    assert coverage(model, NEW[100:, :1], bump(NEW[100:])) > 0.8
+
+
 def test_it_passes_through_points_that_a_search_has_heaped_up():
     rng = np.random.default_rng(0)
     heap = X[0] + np.geomspace(1e-7, 0.1, 30)[:, None] * rng.normal(size=(30, 3))

@@ -14,7 +14,7 @@ MAX_ROWS = 4096  # That a process fits. Its time grows as their cube.
 _MIN_ROWS = 100  # That it fits, however short the time.
 _SECONDS_FOR_1000_ROWS = 4.0
 _FACTOR_CELLS = 36_000  # The covariance's factor has about so many values, within these rows:
-_MIN_RANK = 24
+_MIN_RANK = 12
 _MAX_RANK = 64
 
 
@@ -57,6 +57,7 @@ class Process:
         smoothnesses: tuple[float, ...],
         rng: np.random.Generator,
     ) -> None:
+        self.is_exact = known_noise == 0
         self.y_scale = np.sqrt(np.average(y**2, axis=0, weights=inputs.weight))
         if known_noise is not None:
             known_noise /= np.mean(self.y_scale**2)

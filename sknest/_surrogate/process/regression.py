@@ -10,6 +10,7 @@ from sknest._surrogate.process.likelihood import Observations
 _MIN_FREQUENCIES = 256
 _FREQUENCIES_PER_ROW = 1.5
 _LEAST_SINGULAR_VALUE = 1e-11  # As a share of the largest. Smaller ones are mostly rounding.
+_MOST_ROUNDING = 1e-17  # The variance that the waves may leave of a y without noise.
 _PLAUSIBLE_COST = 9.0  # In twice the log-likelihood: three standard deviations.
 
 
@@ -31,7 +32,8 @@ class WaveRegression:
         least_noise = (_LEAST_SINGULAR_VALUE * self._singular_values[0]) ** 2
         self.noise, self.most_noise = self._likeliest_and_most_noise(least_noise)
         if rows.known_noise is not None:
-            self.noise = max(rows.known_noise, least_noise)
+            rounding = min(self.noise, max(_MOST_ROUNDING, least_noise))
+            self.noise = max(rows.known_noise, rounding)
         self._variances = self._singular_values**2 + self.noise  # Of each coefficient.
 
     def _likeliest_and_most_noise(self, least: float) -> tuple[float, float]:
