@@ -1,16 +1,18 @@
-"""Enclose a regressor's predictions over small boxes, each between two parallel planes.
+"""Enclose a regressor's predictions over small boxes, each between two parallel surfaces.
 
 On a box, every value in the folded network is an `AffineForm`. A function of one variable acts as
-its chord, and adds an error of its own. The network is then linear, so a backward pass tells
+its chord, or as a parabola if it is smooth and the forms have quadratic terms. It adds an error of
+its own. In those errors the network is linear, so a backward pass tells
 exactly how much of each error arrives at the outputs. The rounding of float64, both here and in
 `predict`, is among those errors.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sknest._certify.affine_form import TINY, AffineForm, Chord
+from sknest._utils.affine_form import TINY, AffineForm, Basis, Chord, Parabola
 from sknest._certify.chord_error import ChordError
 from sknest._certify.smooth_chord_error import SineChordError, SplineChordError
 from sknest._data.columns.numbers import Numbers
@@ -23,6 +25,8 @@ from sknest._model.targets import Values
 from sknest._utils.progress import blocks
 
 _BLOCK_VALUES = 2**18  # About the most numbers in one temporary array.
+_SHARE_OF_SLOPES = 1e-6
+_MIN_SHARE_OF_PARABOLAS = 0.8
 
 
 def unsupported_component(ensemble: Ensemble) -> str | None:
@@ -37,16 +41,30 @@ def unsupported_component(ensemble: Ensemble) -> str | None:
     return None if ensemble.split_members else "a part of your own"
 
 
+def has_smooth_steps(ensemble: Ensemble) -> bool:
+    """Tell whether quadratic terms would enclose the model more closely."""
+    return any(_is_smooth(step) for steps, _ in ensemble.networks for step in steps)
+
+
+def _is_smooth(step: Any) -> bool:
+    return isinstance(step, Sine) or (isinstance(step, EvenPieces) and step.degree == 3)
+
+
 class Encloser:
     """Encloses the predictions of an ensemble whose only columns in use are `Numbers`."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
+    def __init__(self, ensemble: Ensemble, basis: Basis) -> None:
+        self.basis = basis
         numbers = ensemble.encoder.groups[0]
         assert isinstance(numbers, Numbers)
         assert isinstance(ensemble.targets, Values)
         self.numbers = numbers
         self._ensemble = ensemble
         self._targets = ensemble.targets
+
+        # A 1 for each scaled column, in the row of its axis. Flags and codes have none.
+        self._axis_of_column = np.zeros((basis.n_axes, ensemble.encoder.width))
+        self._axis_of_column[numbers.positions, np.arange(len(numbers.positions))] = 1
 
         matrices = []
         self._chord_errors = {}  # By the identity of the step.
@@ -61,17 +79,26 @@ class Encloser:
         n_knots = max((errors.n_knots for errors in self._chord_errors.values()), default=0)
         # A sum of n terms is off by at most n 2^-53 times their sizes. It is taken several times.
         n_terms = self._widest + n_knots + len(ensemble.networks) + len(numbers.positions) + 16
+        n_terms += basis.n_terms
         self._rounding = n_terms * 2.0**-50
 
-    @np.errstate(all="ignore")
     def __call__(self, low: np.ndarray, high: np.ndarray) -> AffineForm:
         """Enclose the predictions over some boxes. Their corners have shape (n_boxes, n_axes)."""
-        values_per_box = self._widest * (low.shape[1] + self._targets.n_outputs)
-        forms = [
-            self._decode(self._raw_outputs(low[rows], high[rows]))
-            for rows in blocks(len(low), _BLOCK_VALUES // values_per_box)
-        ]
-        return AffineForm.concatenate(forms, axis=-1)
+        form, _ = self.with_causes(low, high)
+        return form
+
+    @np.errstate(all="ignore")
+    def with_causes(self, low: np.ndarray, high: np.ndarray) -> tuple[AffineForm, np.ndarray]:
+        """Also return about how much of the remainder each axis causes, in the slopes' shape."""
+        values_per_box = self._widest * (self.basis.n_terms + self._targets.n_outputs)
+        forms, causes = [], []
+        for rows in blocks(len(low), _BLOCK_VALUES // values_per_box):
+            raw, raw_causes = self._raw_outputs(low[rows], high[rows])
+            forms.append(self._decode(raw))
+            # Any remainder that is not accounted for goes to the axes of the largest slopes.
+            raw_causes += _SHARE_OF_SLOPES * abs(raw.slopes[: self.basis.n_axes]) + TINY
+            causes.append(forms[-1].remainder * raw_causes / raw_causes.sum(axis=0))
+        return AffineForm.concatenate(forms, axis=-1), np.concatenate(causes, axis=-1)
 
     def encode(self, points: np.ndarray) -> np.ndarray:
         """Return what the members read, with a column for each point."""
@@ -96,7 +123,7 @@ class Encloser:
             jumps[axis] = np.unique(low)
         return jumps
 
-    def _raw_outputs(self, low: np.ndarray, high: np.ndarray) -> AffineForm:
+    def _raw_outputs(self, low: np.ndarray, high: np.ndarray) -> tuple[AffineForm, np.ndarray]:
         """Enclose the weighted sum of the members, before the link and the targets' scale."""
         encoded_low = self.encode(low)
         encoded_high = self.encode(high)
@@ -105,20 +132,21 @@ class Encloser:
         least, greatest = (Inputs(np, end) for end in numbers.interval(self._rounding))
 
         centre = np.reshape(self._ensemble.shift, (-1, 1))
-        slopes = np.zeros(())
+        slopes = causes = np.zeros(())
         remainder = self._rounding * abs(centre)
         for member, weight in self._ensemble.split_members:
             inputs = [numbers]
             for step in member.input_steps:
                 if isinstance(step, Lookup):
-                    inputs.append(_lookup(step, encoded_low, encoded_high, n_axes=low.shape[1]))
+                    inputs.append(_lookup(step, encoded_low, encoded_high, self.basis.n_terms))
                 else:
                     inputs.append(self._ramps(step, numbers, least, greatest))
-            outputs = self._member(member, AffineForm.concatenate(inputs, axis=-2))
+            outputs, member_causes = self._member(member, AffineForm.concatenate(inputs, -2))
+            causes = causes + member_causes * abs(weight)
             centre = centre + outputs.centre * weight
             slopes = slopes + outputs.slopes * weight
             remainder = remainder + outputs.remainder * abs(weight)
-        return AffineForm(centre, slopes, remainder)
+        return AffineForm(centre, slopes, remainder), causes
 
     def _scaled_numbers(
         self, low: np.ndarray, high: np.ndarray, first: np.ndarray, last: np.ndarray
@@ -129,7 +157,7 @@ class Encloser:
         """
         positions = self.numbers.positions
         scaled = np.arange(len(positions))
-        slopes = np.zeros((low.shape[1], *first.shape))
+        slopes = np.zeros((self.basis.n_terms, *first.shape))
         slopes[positions, scaled] = (last - first)[scaled] / 2
         farthest = np.maximum(abs(first), abs(last))
         remainder = self._rounding * farthest
@@ -164,18 +192,19 @@ class Encloser:
         chord = Chord.between(step(no_rows, least), step(no_rows, greatest), width, below, above)
         return numbers.select(step.sources).through(chord)
 
-    def _member(self, member: SplitMember, inputs: AffineForm) -> AffineForm:
-        """Enclose one member's outputs."""
+    def _member(self, member: SplitMember, inputs: AffineForm) -> tuple[AffineForm, np.ndarray]:
+        """Enclose one member's outputs, and share their remainder out among the axes."""
         hidden = inputs
-        history: list[tuple[Any, np.ndarray]] = []  # Each step or its chord, and the error it adds.
+        # Each affine step or an activation's slope, the error that it adds, and the axes' shares.
+        history: list[tuple[Any, np.ndarray, np.ndarray | None]] = []
         for step in member.layers:
             if isinstance(step, Affine):
                 hidden, error = self._affine(step, hidden)
-                history.append((step, error))
+                history.append((step, error, None))
             else:
-                chord = self._activation_chord(step, hidden)
-                hidden = hidden.through(chord)
-                history.append((chord, chord.error))
+                sizes = abs(hidden.slopes[: self.basis.n_axes])
+                hidden, slope, error = self._activate(step, hidden)
+                history.append((slope, error, sizes / (sizes.sum(axis=0) + TINY)))
         n_outputs, n_numbers = member.skip.shape
         skip_map = Affine(member.skip, np.zeros((n_outputs, 1)))
         skip, _ = self._affine(skip_map, inputs.select(slice(n_numbers)))
@@ -184,20 +213,35 @@ class Encloser:
         remainder = skip.remainder + self._rounding * len(history) * hidden.remainder
         remainder += self._rounding * (hidden.magnitude + skip.magnitude)
         jacobian = np.eye(n_outputs)[..., None]  # Of the outputs, by the results of a step.
-        for step, error in reversed(history):
-            remainder += (abs(jacobian) * error).sum(axis=1)
-            if isinstance(step, Chord):
-                jacobian = jacobian * step.slope
-            else:
+        causes = np.zeros((self.basis.n_axes, *remainder.shape))
+        for step, error, shares in reversed(history):
+            arriving = abs(jacobian) * error
+            remainder += arriving.sum(axis=1)
+            if shares is None:
                 jacobian = step.weight.T @ jacobian
-        remainder += (abs(jacobian) * inputs.remainder).sum(axis=1)
-        return AffineForm(hidden.centre + skip.centre, hidden.slopes + skip.slopes, remainder)
+            else:
+                causes += np.einsum("onb,anb->aob", arriving, shares)
+                jacobian = jacobian * step
+        arriving = abs(jacobian) * inputs.remainder
+        remainder += arriving.sum(axis=1)
+        causes += np.tensordot(self._axis_of_column[:, member.sources], arriving, axes=(1, 1))
+        form = AffineForm(hidden.centre + skip.centre, hidden.slopes + skip.slopes, remainder)
+        return form, causes
 
-    def _activation_chord(self, step: Any, form: AffineForm) -> Chord:
+    def _activate(self, step: Any, form: AffineForm) -> tuple[AffineForm, np.ndarray, np.ndarray]:
+        """Return the activated form, the slope at which errors pass, and the error that it adds."""
         low, high = form.interval(self._rounding)
-        below, above = self._chord_errors[id(step)](low, high, self._rounding)
-        no_inputs = Inputs(np, None)  # An activation reads only the layer before it.
-        return Chord.between(step(low, no_inputs), step(high, no_inputs), high - low, below, above)
+        errors = self._chord_errors[id(step)]
+        evaluate = partial(step, x=Inputs(np, None))  # An activation reads only the layer before.
+        if self.basis.degree == 2 and not isinstance(errors, ChordError):
+            third_derivative, value_error = errors.smoothness(low, high, self._rounding)
+            parabola = Parabola.through(evaluate, low, high, third_derivative, value_error)
+            # Over a wide interval, the chord is better.
+            if (parabola.error <= abs(parabola.bend) + abs(parabola.rise)).mean() > _MIN_SHARE_OF_PARABOLAS:
+                return parabola.apply(form, self.basis, self._rounding)
+        below, above = errors(low, high, self._rounding)
+        chord = Chord.between(evaluate(low), evaluate(high), high - low, below, above)
+        return form.through(chord), chord.slope, chord.error
 
     def _affine(self, step: Affine, form: AffineForm) -> tuple[AffineForm, np.ndarray]:
         """Apply an affine map. Also return the rounding error that this adds."""
@@ -229,20 +273,18 @@ class Encloser:
 
 def _chord_error(step: Any) -> ChordError | SplineChordError | SineChordError:
     """Return what bounds the distance between a function of one variable and its chords."""
-    if isinstance(step, Sine):
-        return SineChordError()
-    if isinstance(step, EvenPieces) and step.degree == 3:
-        return SplineChordError(step)
-    return ChordError.of(step)
+    if not _is_smooth(step):
+        return ChordError.of(step)
+    return SineChordError() if isinstance(step, Sine) else SplineChordError(step)
 
 
-def _lookup(step: Lookup, low: np.ndarray, high: np.ndarray, n_axes: int) -> AffineForm:
+def _lookup(step: Lookup, low: np.ndarray, high: np.ndarray, n_terms: int) -> AffineForm:
     """Enclose the vectors of some codes, given the encoded corners of the boxes."""
     vectors = step(low[:0], Inputs(np, low))
     # Where the code changes, any value of any table may occur.
     code_changes = low[step.columns] != high[step.columns]
     remainder = np.where(code_changes, 2 * abs(step.values).max(), 0)
-    return AffineForm(vectors, np.zeros((n_axes, *vectors.shape)), remainder)
+    return AffineForm(vectors, np.zeros((n_terms, *vectors.shape)), remainder)
 
 
 def _sort_quantiles(form: AffineForm, levels: tuple[float, ...]) -> AffineForm:

@@ -10,6 +10,7 @@ from sknest._data.columns.numbers import Numbers
 from sknest._data.table import Table
 from sknest._estimators.regressor import NestNetRegressor
 from sknest._model.ensemble import Ensemble
+from sknest._utils.affine_form import Basis
 
 MAX_FEATURES = 1000
 _MAX_PRODUCTS = 2**39  # The multiplications that all the tiles together may take.
@@ -20,10 +21,10 @@ _MAX_TILE_VALUES = 2**26  # The numbers that all the tiles together may hold.
 class EnclosedModel:
     """Predicts at points of a box, and encloses the predictions over its tiles."""
 
-    def __init__(self, ensemble: Ensemble, box: np.ndarray) -> None:
+    def __init__(self, ensemble: Ensemble, box: np.ndarray, degree: int = 1) -> None:
         self._ensemble = ensemble
         self._box = box
-        self.enclose = Encloser(ensemble)
+        self.enclose = Encloser(ensemble, Basis(len(box), degree))
         # For some axes, the floats after which the model may jump.
         self.jumps = self.enclose.jumps(box)
         # How far a unit step along each axis moves the network's inputs.

@@ -2,7 +2,7 @@
 
 If a function has a continuous slope, and its second derivative is at most ``c`` over a width ``w``,
 it lies at most ``c w^2 / 8`` below the chord. Likewise a negative second derivative puts it above.
-Both classes are called as a `ChordError` is.
+Both classes are called as a `ChordError` is. Their `smoothness` is what a `Parabola` needs.
 """
 
 import numpy as np
@@ -41,6 +41,16 @@ class SplineChordError:
         self._height_jumps = abs(constant[:, 1:] - end_heights[:, :-1]).sum(axis=1, keepdims=True)
         self._slope_jumps = abs(linear[:, 1:] - end_slopes[:, :-1]).sum(axis=1, keepdims=True)
 
+        # Entry k holds the largest third derivative of the 2^k pieces that start at each.
+        thirds = [6 * abs(cubic)]
+        while 2 ** len(thirds) <= n_pieces:
+            shift = 2 ** (len(thirds) - 1)
+            thirds.append(np.maximum(thirds[-1], np.roll(thirds[-1], -shift, axis=1)))
+        self._largest_thirds = np.array(thirds)
+        # The second derivative jumps where the straight ends begin, and elsewhere by rounding.
+        curvature_jumps = abs(at_starts[0, :, 1:] - at_ends[0, :, :-1])
+        self._running_curvature_jumps = np.pad(curvature_jumps.cumsum(axis=1), [(0, 0), (1, 0)])
+
         # ``steepness * abs(z) + size`` bounds the sizes of the terms at z, and the effect of
         # rounding z's distance from a knot.
         bending = spacing * (2 * abs(quadratic) + 6 * spacing * abs(cubic))
@@ -72,6 +82,33 @@ class SplineChordError:
         errors += rounding * (self._steepness * np.maximum(-low, high) + self._size)
         return below + errors, above + errors
 
+    def smoothness(
+        self, low: np.ndarray, high: np.ndarray, rounding: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a bound on the third derivative over each interval, and how far the computed
+        values may be from a function that has such a derivative throughout."""
+        width = high - low
+        n_functions, n_pieces = self._running_curvature_jumps.shape
+        starts = n_pieces * np.arange(n_functions)[:, None]
+        first, _ = self._step.locate(low)
+        last, _ = self._step.locate(high)
+
+        # Two runs of 2^k pieces, one from each end, cover the interval.
+        _, exponent = np.frexp(np.maximum(last - first, 0) + 1)
+        k = exponent.astype(np.intp) - 1
+        of_runs = starts + k * (n_functions * n_pieces)
+        third_derivative = np.maximum(
+            self._largest_thirds.take(of_runs + first),
+            self._largest_thirds.take(of_runs + last + 1 - (1 << k)),
+        )
+
+        jumps = self._running_curvature_jumps
+        curvature_jumps = jumps.take(starts + last) - jumps.take(starts + first)
+        curvature_jumps += rounding * jumps[:, -1:]
+        errors = 2 * (self._height_jumps + self._slope_jumps * width) + curvature_jumps * width**2 / 2
+        errors += rounding * (self._steepness * np.maximum(-low, high) + self._size)
+        return third_derivative * (1 + rounding), errors
+
     def _curvatures(self, piece: np.ndarray, distance: np.ndarray) -> np.ndarray:
         """Return the second derivative and its negative, at some distances into some pieces."""
         at_start = _at(self._curvatures_at_starts, piece)
@@ -89,6 +126,11 @@ class SineChordError:
     """The chord errors of the sine, whose second derivative is its own negative."""
 
     n_knots = 0
+
+    def smoothness(
+        self, low: np.ndarray, high: np.ndarray, rounding: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones_like(low), rounding * (1 + np.maximum(-low, high))
 
     def __call__(
         self, low: np.ndarray, high: np.ndarray, rounding: float

@@ -1,0 +1,194 @@
+"""Branch and bound on the largest error of a model, against a formula.
+
+Both are enclosed over a tile in the same terms, so their difference is known as closely as each of
+them. The tiles with the highest bounds are cut, until all bounds are near the worst error found.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sknest._certify.model import EnclosedModel
+from sknest._formula.domain import cover, halve, relative_widths
+from sknest._formula.enclosure import FormulaEncloser
+from sknest._formula.graph import Formula
+from sknest._formula.trace import check_formula, trial_points
+from sknest._utils.affine_form import AffineForm
+from sknest._utils.progress import blocks
+
+_MIN_BATCH_TILES = 1024
+_BATCH_SHARE = 0.25  # Of the open tiles, so that sorting them takes little of the time.
+_BLOCK_VALUES = 2**19  # About the most numbers in the forms of the tiles that are enclosed at once.
+_MAX_OPEN_VALUES = 2**26  # The numbers that the open tiles may hold.
+_MAX_PRODUCTS = 2**39  # The multiplications that all the tiles together may take.
+_MIN_PRODUCTS_PER_TILE = 2**14  # A tile counts as this many at least, for its overhead.
+_PRODUCTS_PER_OPERATION = 40  # One operation of the formula takes as long as these, for each term.
+_TILES_PER_SAMPLE = 16  # The true error is computed in one of so many tiles.
+_REMAINDER_WEIGHT = 3.0  # A cut lowers a remainder by more than it lowers a slope.
+_ROUNDING = 2.0**-40  # Of a bound, as a share of the terms that it adds up.
+
+
+class _OpenTiles(NamedTuple):
+    low: np.ndarray  # (n_tiles, n_axes)
+    high: np.ndarray
+    bound: np.ndarray
+    axis: np.ndarray  # Across which the tile is best cut.
+
+    def select(self, rows: np.ndarray) -> "_OpenTiles":
+        return _OpenTiles(*(array[rows] for array in self))
+
+
+class FormulaSearch:
+    """``f`` returns the values at some points, with a column for each output."""
+
+    def __init__(
+        self,
+        model: EnclosedModel,
+        f: Callable[[np.ndarray], np.ndarray],
+        formula: Formula,
+        box: np.ndarray,
+        max_evaluations: int,
+    ) -> None:
+        self._model = model
+        self._f = f
+        self._box = box
+        self._basis = model.enclose.basis
+        self._enclose = FormulaEncloser(formula, self._basis)
+        self.n_evaluations = 0
+        self.worst_error = 0.0
+        self.worst_point = box[:, 0].copy()
+        self._closed_bound = 0.0  # The highest among the tiles that need no more cuts.
+
+        products = model.enclose.n_weights + _PRODUCTS_PER_OPERATION * len(formula.operations)
+        products *= self._basis.n_terms + len(formula.outputs) + 3
+        affordable = _MAX_PRODUCTS // max(products, _MIN_PRODUCTS_PER_TILE)
+        self._max_evaluations = min(max_evaluations, affordable)
+
+        low, high = cover(self._enclose, box)
+        points = trial_points(box)
+        check_formula(formula, points, self._sample(points))
+        self._tiles = self._assess(low, high, np.full(len(low), np.inf))
+
+    @property
+    def error_bound(self) -> float:
+        return float(self._tiles.bound.max(initial=self._closed_bound))
+
+    def run(self, tol: float | None, report: Callable[[float, float], None]) -> bool:
+        """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did."""
+        max_open_tiles = _MAX_OPEN_VALUES // (2 * len(self._box) + 2)
+        while True:
+            self._close_tiles(self.worst_error + max(self._allowed_gap(tol), self._least_gap()))
+            n_open = len(self._tiles.bound)
+            evaluations_left = self._max_evaluations - self.n_evaluations
+            batch_size = min(
+                max(int(_BATCH_SHARE * n_open), min(n_open, _MIN_BATCH_TILES)),
+                evaluations_left // 4,  # Two halves, and at most two samples.
+                max_open_tiles - n_open,
+            )
+            if batch_size <= 0:
+                break
+            order = np.argpartition(-self._tiles.bound, batch_size - 1)
+            chosen = self._tiles.select(order[:batch_size])
+            halves = self._assess(*self._cut(chosen), np.tile(chosen.bound, 2))
+            self._tiles = _join([self._tiles.select(order[batch_size:]), halves])
+            report(self.error_bound, self.worst_error)
+
+        if self.worst_error > self.error_bound:  # Only if f is not its formula after all.
+            point = self.worst_point[None]
+            check_formula(self._enclose.formula, point, self._f(point))
+        return bool(self.error_bound - self.worst_error <= self._allowed_gap(tol))
+
+    def _allowed_gap(self, tol: float | None) -> float:
+        return self.worst_error if tol is None else tol * (1 - 2.0**-20)
+
+    def _least_gap(self) -> float:
+        """Return a gap that the rounding, both of f and of the model, does not rule out."""
+        point = self.worst_point[None]
+        model = self._model.enclose(point, point)
+        size = np.nan_to_num(model.remainder + _ROUNDING * abs(model.centre)).max()
+        return 16 * float(size)
+
+    def _close_tiles(self, goal: float) -> None:
+        is_open = (self._tiles.bound > goal) & (self._tiles.axis >= 0)
+        self._closed_bound = self._tiles.bound[~is_open].max(initial=self._closed_bound)
+        self._tiles = self._tiles.select(is_open)
+
+    def _cut(self, tiles: _OpenTiles) -> tuple[np.ndarray, np.ndarray]:
+        """Cut each tile at a jump of the model if it has one, and else in the middle."""
+        low, high = halve(tiles.low, tiles.high, tiles.axis)
+        is_cut = np.zeros(len(tiles.low), dtype=bool)
+        for axis, jumps in self._model.jumps.items():
+            start = jumps.searchsorted(tiles.low[:, axis])
+            stop = jumps.searchsorted(tiles.high[:, axis])
+            (rows,) = np.nonzero((start < stop) & ~is_cut)
+            is_cut[rows] = True
+            second_halves = len(is_cut) + rows
+            high[rows] = tiles.high[rows]
+            low[second_halves] = tiles.low[rows]
+            high[rows, axis] = jumps[(start + stop - 1)[rows] // 2]
+            low[second_halves, axis] = np.nextafter(high[rows, axis], np.inf)
+        return low, high
+
+    def _assess(self, low: np.ndarray, high: np.ndarray, known_bound: np.ndarray) -> _OpenTiles:
+        """Bound the error on some tiles, and look in them for a worse error."""
+        values_per_tile = self._basis.n_terms * len(self._enclose.formula.outputs)
+        return _join(
+            [
+                self._assess_block(low[rows], high[rows], known_bound[rows])
+                for rows in blocks(len(low), _BLOCK_VALUES // values_per_tile)
+            ]
+        )
+
+    def _assess_block(self, low: np.ndarray, high: np.ndarray, known: np.ndarray) -> _OpenTiles:
+        self.n_evaluations += len(low)
+        model, model_causes = self._model.enclose.with_causes(low, high)
+        has_overflowed = ~np.isfinite(model.remainder).all(axis=0)
+        if has_overflowed.any():  # This raises if the model overflows too. Then no cut will help.
+            self._model.predict(low[has_overflowed])
+        target = self._enclose(low, high)
+        error = AffineForm(
+            model.centre - target.form.centre,
+            model.slopes - target.form.slopes,
+            model.remainder + target.form.remainder,
+        )
+        bounds = error.magnitude + _ROUNDING * (model.magnitude + target.form.magnitude)
+        bounds = np.nan_to_num(bounds, nan=np.inf, posinf=np.inf)
+
+        # The rest looks at each tile's worst output.
+        worst = ..., bounds.argmax(axis=0), np.arange(len(low))
+        slopes = error.slopes[worst]
+        self._sample_likeliest(low, high, error.centre[worst], slopes[: len(self._box)])
+        causes = _REMAINDER_WEIGHT * (model_causes + target.causes)[worst]
+        axes = self._best_axes(low, high, causes + self._basis.sizes_by_axis(slopes))
+        return _OpenTiles(low, high, np.minimum(bounds[worst], known), axes)
+
+    def _best_axes(self, low: np.ndarray, high: np.ndarray, causes: np.ndarray) -> np.ndarray:
+        """Return -1 for a tile that cannot be cut. Where no axis is to blame, take the widest."""
+        widths = relative_widths(low, high, self._box, slice(None))
+        causes = np.where(widths > 0, causes.T, 0)
+        is_known = np.isfinite(causes).all(axis=1) & causes.any(axis=1)
+        axes = np.where(is_known, causes.argmax(axis=1), widths.argmax(axis=1))
+        return np.where(widths.any(axis=1), axes, -1)
+
+    def _sample_likeliest(
+        self, low: np.ndarray, high: np.ndarray, centre: np.ndarray, slopes: np.ndarray
+    ) -> None:
+        """Try the middle and the worst corner of the tiles whose error seems the largest."""
+        likely_error = np.nan_to_num(abs(centre) + abs(slopes).sum(axis=0))
+        rows = np.argsort(-likely_error)[: max(len(low) // _TILES_PER_SAMPLE, 1)]
+        corners = np.where((slopes * centre).T[rows] > 0, high[rows], low[rows])
+        self._sample(np.vstack([corners, low[rows] / 2 + high[rows] / 2]).clip(*self._box.T))
+
+    def _sample(self, points: np.ndarray) -> np.ndarray:
+        values = self._f(points)
+        self.n_evaluations += len(points)
+        errors = abs(self._model.predict(points) - values).max(axis=1)
+        if errors.max() >= self.worst_error:
+            self.worst_error = float(errors.max())
+            self.worst_point = points[errors.argmax()].copy()
+        return values
+
+
+def _join(parts: list[_OpenTiles]) -> _OpenTiles:
+    return _OpenTiles(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,64 @@
+"""The scalar operations that a function applies to one row."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+MAX_OPERATIONS = 200_000
+
+
+class NotTraceableError(ValueError):
+    """The function did something that cannot be enclosed."""
+
+
+class Operation(NamedTuple):
+    name: str
+    arguments: tuple[int, ...] = ()  # The positions of earlier operations.
+    constant: float = 0.0  # A value, a factor, an exponent, or the column of an input.
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Each operation comes after its arguments, and some output depends on it."""
+
+    operations: tuple[Operation, ...]
+    outputs: tuple[int, ...]
+    n_inputs: int
+
+    @property
+    def used_inputs(self) -> list[int]:
+        return [int(each.constant) for each in self.operations if each.name == "input"]
+
+
+class Recorder:
+    """Collects operations. Equal ones get the same position, so equal rows can be recognised."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self.refusal: NotTraceableError | None = None
+        self._positions: dict[Operation, int] = {}
+
+    def record(self, operation: Operation) -> int:
+        if operation not in self._positions:
+            if len(self.operations) == MAX_OPERATIONS:
+                self.refuse(f"more than {MAX_OPERATIONS:,} operations for one row")
+            self._positions[operation] = len(self.operations)
+            self.operations.append(operation)
+        return self._positions[operation]
+
+    def refuse(self, what: str, remedy: str = "") -> NoReturn:
+        """The first refusal is kept, as the function or NumPy may catch it and go on."""
+        self.refusal = self.refusal or NotTraceableError(f"f uses {what}. {remedy}".strip())
+        raise self.refusal
+
+    def formula(self, outputs: list[int], n_inputs: int) -> Formula:
+        """Return the operations that these outputs need."""
+        needed = set(outputs)
+        for position in reversed(range(len(self.operations))):
+            if position in needed:
+                needed.update(self.operations[position].arguments)
+        new_position = {old: new for new, old in enumerate(sorted(needed))}
+        operations = []
+        for old in new_position:
+            name, arguments, constant = self.operations[old]
+            operations.append(Operation(name, tuple(new_position[a] for a in arguments), constant))
+        return Formula(tuple(operations), tuple(new_position[old] for old in outputs), n_inputs)

@@ -1,0 +1,158 @@
+"""Prove a Lipschitz constant of a formula, by enclosing its gradient over tiles."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from sknest._formula import ranges
+from sknest._formula.domain import cover, halve, relative_widths
+from sknest._formula.enclosure import FormulaEncloser
+from sknest._formula.functions import FUNCTIONS, elementary
+from sknest._formula.graph import Formula, NotTraceableError, Operation
+from sknest._formula.ranges import Range
+from sknest._formula.trace import check_formula, trace, trial_points
+from sknest._utils.affine_form import Basis
+from sknest._utils.intervals import Interval, hull
+from sknest._utils.progress import blocks
+from sknest.exact._domain import Target, sample_outputs
+
+_CLOSE_ENOUGH = 1.01  # The search ends within this factor of a slope that it has seen.
+_BATCH_TILES = 512
+_MAX_ROUNDS = 100
+_MAX_WORK = 2**25  # Tiles, times operations, times inputs.
+_BLOCK_VALUES = 2**21
+_MARGIN = 1 + 2.0**-40  # Covers the rounding in one operation's steepness.
+_MAX_ROUNDING = 2.0**-32  # As a share of f's largest value. The proof is of the exact formula.
+
+
+class _Slopes(NamedTuple):
+    """Of one value, over some tiles."""
+
+    gradient: Interval  # Its ends have the shape (n_axes, n_tiles).
+    # A bound on the gradient's length. At the tip of a cone, the interval alone would give more.
+    steepness: np.ndarray
+
+
+def prove_lipschitz(f: Target, box: np.ndarray) -> float:
+    """Return a constant for every output, in Euclidean distances. Raise NotTraceableError if f
+    cannot be enclosed, may jump, or may be infinitely steep."""
+    formula = trace(f, len(box))
+    enclose = FormulaEncloser(formula, Basis(len(box)))
+    low, high = cover(enclose, box)
+    points = trial_points(box)
+    values, _ = sample_outputs(f, points)
+    if (check_formula(formula, points, values) > _MAX_ROUNDING * abs(values).max(axis=0)).any():
+        raise NotTraceableError("f may lose too many digits to rounding.")
+
+    bounds = _steepness(enclose, low, high)
+    seen = 0.0
+    work_per_round = 3 * _BATCH_TILES * len(formula.operations) * len(box)
+    for _ in range(int(np.clip(_MAX_WORK // work_per_round, 1, _MAX_ROUNDS))):
+        steepest = np.argsort(-bounds)[:_BATCH_TILES]
+        middles = low[steepest] / 2 + high[steepest] / 2
+        at_middles = _steepness(enclose, middles, middles)
+        seen = at_middles[np.isfinite(at_middles)].max(initial=seen)
+        widths = relative_widths(low[steepest], high[steepest], box, formula.used_inputs)
+        is_cut = (bounds[steepest] > _CLOSE_ENOUGH * seen) & widths.any(axis=1)
+        if not is_cut.any():
+            break
+        cut = steepest[is_cut]
+        new_low, new_high = halve(low[cut], high[cut], widths[is_cut].argmax(axis=1))
+        new_bounds = np.minimum(_steepness(enclose, new_low, new_high), np.tile(bounds[cut], 2))
+        low = np.vstack([np.delete(low, cut, axis=0), new_low])
+        high = np.vstack([np.delete(high, cut, axis=0), new_high])
+        bounds = np.append(np.delete(bounds, cut), new_bounds)
+
+    if not np.isfinite(bounds).all():
+        point = [float(f"{x:.3g}") for x in low[bounds.argmax()] / 2 + high[bounds.argmax()] / 2]
+        raise NotTraceableError(f"f may jump, or be infinitely steep, near {point}.")
+    return float(bounds.max())
+
+
+def _steepness(enclose: FormulaEncloser, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return a Lipschitz constant on each tile, which is infinite if none is proved."""
+    formula: Formula = enclose.formula
+    block_tiles = _BLOCK_VALUES // (len(formula.operations) * (formula.n_inputs + 2))
+    bounds = []
+    for rows in blocks(len(low), min(block_tiles, enclose.block_tiles)):
+        values = [value.range for value in enclose.each_value(low[rows], high[rows])]
+        slopes: list[_Slopes] = []
+        with np.errstate(all="ignore"):
+            for operation, result in zip(formula.operations, values, strict=True):
+                arguments = [(values[a], slopes[a]) for a in operation.arguments]
+                gradient, steepness = _slopes_of(operation, result, arguments, formula.n_inputs)
+                length = np.hypot.reduce(gradient.magnitude, axis=0) * _MARGIN
+                slopes.append(_Slopes(gradient, np.fmin(steepness * _MARGIN, length)))
+        for_outputs = [
+            np.where(np.isnan(values[output].low), np.inf, slopes[output].steepness)
+            for output in formula.outputs
+        ]
+        bounds.append(np.nan_to_num(np.max(for_outputs, axis=0), nan=np.inf, posinf=np.inf))
+    return np.concatenate(bounds)
+
+
+def _slopes_of(
+    operation: Operation, result: Range, arguments: list[tuple[Range, _Slopes]], n_axes: int
+) -> _Slopes:
+    name, _, constant = operation
+    values = [value for value, _ in arguments]
+    slopes = [each for _, each in arguments]
+    zeros = np.zeros((n_axes, len(result.low)))
+    if name == "input":
+        zeros[int(constant)] = 1
+        return _Slopes(Interval.point(zeros), np.ones(len(result.low)))
+    flat = _Slopes(Interval.point(zeros), zeros[0])
+    unbounded = _Slopes(Interval(zeros - np.inf, zeros + np.inf), zeros[0] + np.inf)
+
+    if name == "constant":
+        return flat
+    if name == "less":
+        return _select(result.low == result.high, flat, unbounded)
+    if name == "where":
+        low, high = values[0]
+        return _select(low > 0, slopes[1], _select(high < 1, slopes[2], unbounded))
+    if name == "maximum":
+        a, b = slopes
+        either = _Slopes(hull([a.gradient, b.gradient]), np.maximum(a.steepness, b.steepness))
+        return _select(values[0].low >= values[1].high, a, _select(values[1].low >= values[0].high, b, either))
+
+    factors = _partial_derivatives(operation, result, values)
+    terms = [each.gradient * Interval(*factor) for each, factor in zip(slopes, factors, strict=True)]
+    steepness = sum(each.steepness * f.magnitude for each, f in zip(slopes, factors, strict=True))
+    if name == "norm":  # The largest singular value of the parts' Jacobian is at most this.
+        sizes = np.array([each.gradient.magnitude for each in slopes])
+        by_rows, by_columns = (sizes.sum(axis=axis).max(axis=0) for axis in (0, 1))
+        steepness = np.fmin(steepness, np.sqrt(by_rows) * np.sqrt(by_columns))
+    return _Slopes(reduce(Interval.__add__, terms), np.asarray(steepness) * _MARGIN ** len(terms))
+
+
+def _partial_derivatives(operation: Operation, result: Range, values: list[Range]) -> list[Range]:
+    """Enclose the derivative by each argument."""
+    name, _, constant = operation
+    ones = np.ones_like(result.low)
+    if name == "power" or name in FUNCTIONS:
+        return [elementary(name, constant).slopes(values[0])]
+    if name in ("add", "sum", "inexact"):
+        return [Range(ones, ones)] * len(values)
+    if name == "scale":
+        return [Range(constant * ones, constant * ones)]
+    if name == "multiply":
+        return values[::-1]
+    if name == "square":
+        return [ranges.scale(values[0], 2)]
+    if name == "divide":
+        by_divisor = ranges.scale(ranges.divide(result, values[1]), -1)
+        return [ranges.divide(Range(ones, ones), values[1]), by_divisor]
+    assert name in ("absolute", "norm")
+    if name == "absolute":
+        low, high = values[0]
+        return [Range(np.where(low >= 0, 1.0, -1.0), np.where((high > 0) | (low >= 0), 1.0, -1.0))]
+    cosines = [ranges.divide(value, result) for value in values]
+    return [Range(np.fmax(low, -1), np.fmin(high, 1)) for low, high in cosines]
+
+
+def _select(mask: np.ndarray, a: _Slopes, b: _Slopes) -> _Slopes:
+    low = np.where(mask, a.gradient.low, b.gradient.low)
+    high = np.where(mask, a.gradient.high, b.gradient.high)
+    return _Slopes(Interval(low, high), np.where(mask, a.steepness, b.steepness))
