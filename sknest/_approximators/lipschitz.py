@@ -45,12 +45,18 @@ class RoundingAllowance(NamedTuple):
     def of_black_box(cls, box: np.ndarray, largest: float, rounding: Rounding) -> Self:
         """Allow for a function that may lose `BLACK_BOX_ACCURACY`, or what its type loses."""
         relative = max(rounding.relative, BLACK_BOX_ACCURACY)
-        shift = relative * np.abs(box).max(axis=1) + rounding.absolute
+        shift = black_box_shifts(box, rounding)
         return cls.of(box, largest, rounding._replace(relative=relative), shift)
 
     def total(self, lipschitz: float) -> float:
         """Return the most by which a sample is off, for a function with this constant."""
         return self.value + lipschitz * self.point
+
+
+def black_box_shifts(box: np.ndarray, rounding: Rounding) -> np.ndarray:
+    """Return how far rounding can have moved a point of `box` along each axis."""
+    relative = max(rounding.relative, BLACK_BOX_ACCURACY)
+    return np.maximum(relative * np.abs(box).max(axis=1) + rounding.absolute, grid_rounding(box))
 
 
 class SamplePairs(NamedTuple):

@@ -1,8 +1,13 @@
 """The public function that proves how far a trained regressor can be from a function."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
+from sknest._certify.lipschitz import read_lipschitz
 from sknest._certify.model import EnclosedModel, certifiable_ensemble
 from sknest._certify.search import BranchAndBound
 from sknest._certify.target import SampledTarget
@@ -19,7 +24,7 @@ def certify(
     model: NestNetRegressor,
     f: Target,
     *,
-    lipschitz: float,
+    lipschitz: float | ArrayLike | Mapping[Any, float],
     bounds: Bounds,
     tol: float | None = None,
     max_evaluations: int = 100_000_000,
@@ -36,9 +41,11 @@ def certify(
     f : callable
         Maps an array of shape (n, n_features) to the values that `model` is meant to predict. It is
         called many times, and only within the box. It gets an array even if `model` had a frame.
-    lipschitz : float
+    lipschitz : float, or sequence or mapping of float
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)`` in the box, for each output.
-        Distances are Euclidean, in the features' own units.
+        Distances are Euclidean, in the features' own units. Or one constant for each feature, in
+        their order or by their names, with ``abs(f(x) - f(y)) <= sum(L * abs(x - y))``. Bounds on
+        the absolute partial derivatives are such constants, and 0 says that f ignores a feature.
     bounds : sequence or mapping of (low, high), or data frame
         The box, with one pair for each feature, in their order or by their names, as in pandas'
         ``X.agg(["min", "max"])``.
@@ -82,7 +89,6 @@ def certify(
     """
     rules.check_arguments(
         f=(f, rules.CALLABLE),
-        lipschitz=(lipschitz, rules.NON_NEGATIVE),
         tol=(tol, rules.POSITIVE | rules.NONE),
         max_evaluations=(max_evaluations, rules.COUNT),
     )
@@ -90,7 +96,8 @@ def certify(
     assert isinstance(ensemble.targets, Values)
     names = model._feature_names() or model._column_labels
     box = check_box(pairs_in_order(bounds, names), model.n_features_in_)
-    target = SampledTarget(f, float(lipschitz), box, output_shape=ensemble.targets.centre.shape)
+    constants = read_lipschitz(lipschitz, names, model.n_features_in_)
+    target = SampledTarget(f, constants, box, output_shape=ensemble.targets.centre.shape)
     budget = min(int(max_evaluations), _MAX_BUDGET)
     with np.errstate(all="ignore"):  # A bound that overflows is infinite.
         search = BranchAndBound(EnclosedModel(ensemble, box), target, budget)

@@ -5,13 +5,11 @@ is flat enough on each, which costs no sample, and then samples them finely enou
 bounds of the rounds before stay true, so the search can stop at any point.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from sknest._approximators.lipschitz import (
-    BLACK_BOX_ACCURACY,
-    contradiction_message,
-    neighbour_pairs,
-)
+from sknest._approximators.lipschitz import BLACK_BOX_ACCURACY
 from sknest._certify.model import EnclosedModel
 from sknest._certify.target import SampledTarget
 from sknest._certify.tiles import TileGrids, Tiles
@@ -47,8 +45,11 @@ class BranchAndBound:
         relative = max(self._f.rounding.relative, BLACK_BOX_ACCURACY)
         return float((self._tiles.bound.max() + self._rounding_error) * (1 + 4 * relative))
 
-    def run(self, tol: float | None) -> bool:
-        """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did."""
+    def run(self, tol: float | None, report: Callable[[float, float], None] | None = None) -> bool:
+        """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did.
+
+        After each round, `report` is called with `error_bound` and `worst_error`.
+        """
         n_axes = max(int(np.count_nonzero(np.diff(self._box))), 1)
         shrink = _GROWTH ** (1 / n_axes)  # How much a round narrows the gap to the worst error.
         while self.error_bound - self.worst_error > self._allowed_gap(tol):
@@ -61,18 +62,20 @@ class BranchAndBound:
 
             n_evaluations_before = self._f.n_evaluations
             was_affordable = self._run_round(goal, final_goal)
+            if report is not None:
+                report(self.error_bound, self.worst_error)
             if not was_affordable or self._f.n_evaluations == n_evaluations_before:
                 break
         self._search_near_worst_point()
         if self.worst_error > self.error_bound:
             evidence = f"the one at {self.worst_point.tolist()} is too far from the others"
-            raise ValueError(contradiction_message(self._f.modulus, evidence))
+            raise ValueError(self._f.lipschitz.contradiction_message(evidence))
         return bool(self.error_bound - self.worst_error <= self._allowed_gap(tol))
 
     @property
     def _rounding_error(self) -> float:
         """The error of two values of f together: one at a sample, and one anywhere else."""
-        return 2 * self._f.allowance.total(self._f.lipschitz)
+        return 2 * self._f.sample_error
 
     @property
     def _evaluations_left(self) -> int:
@@ -163,9 +166,12 @@ class BranchAndBound:
     def _halve(self, tiles: Tiles) -> Tiles:
         """Cut each tile at a jump of the model if it has one, and else across its longest side."""
         widths = tiles.high - tiles.low
+        lipschitz = self._f.lipschitz
         # Where the model bends, lengths are measured as the network sees them.
-        is_bent = tiles.remainder.max(axis=1) > self._f.lipschitz * widths.max(axis=1) / 100
-        lengths = np.where(is_bent[:, None], widths * self._model.input_scales, widths)
+        is_bent = tiles.remainder.max(axis=1) > lipschitz.largest_change_along_an_axis(widths) / 100
+        lengths = np.where(
+            is_bent[:, None], widths * self._model.input_scales, lipschitz.side_lengths(widths)
+        )
         axes = np.where(widths > 0, lengths, -1).argmax(axis=1)
         rows = np.arange(len(tiles))
         low = tiles.low[rows, axes]
@@ -216,7 +222,7 @@ class BranchAndBound:
         points = grids.points()
         n_tiles, n_samples, n_axes = points.shape
         values = self._f(points.reshape(-1, n_axes)).reshape(n_tiles, n_samples, -1)
-        self._f.check(neighbour_pairs(grids.axes, points, values))
+        self._f.check_grids(grids.axes, points, values)
 
         gaps = grids.gaps(values)
         plane_sizes = abs(tiles.centre) + abs(tiles.slopes).sum(axis=1)

@@ -1,17 +1,10 @@
 """The function that a model is compared with: its samples, and the check of its constant."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
-from sknest._approximators.lipschitz import (
-    RoundingAllowance,
-    SamplePairs,
-    all_pairs,
-    check_lipschitz,
-)
-from sknest._approximators.modulus import HolderModulus
+from sknest._certify.lipschitz import Lipschitz
 from sknest.exact._domain import FLOAT64, Target, sample_outputs
 from sknest.exact._smooth.samples import rounding_at_nodes
 
@@ -25,17 +18,16 @@ class SampledTarget:
     """
 
     def __init__(
-        self, f: Target, lipschitz: float, box: np.ndarray, output_shape: tuple[int, ...]
+        self, f: Target, lipschitz: Lipschitz, box: np.ndarray, output_shape: tuple[int, ...]
     ) -> None:
         self.lipschitz = lipschitz
-        self.modulus = HolderModulus(lipschitz)
         self.box = box
         self.n_evaluations = 0
         self.rounding = FLOAT64  # The coarsest so far.
         self._f = f
         self._output_shape = output_shape
         self._largest_value = 0.0
-        self.allowance = RoundingAllowance.of_black_box(box, self._largest_value, self.rounding)
+        self._allowance = lipschitz.allowance(box, self._largest_value, self.rounding)
         # The search ignores floating-point errors, but f runs under the caller's settings.
         self._error_settings = np.geterr()
         self._pool = np.empty((0, len(box) + math.prod(output_shape)))
@@ -47,14 +39,17 @@ class SampledTarget:
         self.n_evaluations += len(values)
         self.rounding = max(self.rounding, rounding_at_nodes(values, rounding))
         self._largest_value = max(self._largest_value, float(abs(values).max()))
-        self.allowance = RoundingAllowance.of_black_box(
-            self.box, self._largest_value, self.rounding
-        )
+        self._allowance = self.lipschitz.allowance(self.box, self._largest_value, self.rounding)
         return values
 
-    def check(self, pairs: Iterable[SamplePairs]) -> None:
-        """Raise ValueError if these pairs of samples contradict the constant."""
-        check_lipschitz(self.modulus, pairs, self.allowance)
+    @property
+    def sample_error(self) -> float:
+        """The most by which rounding can have changed a value of f."""
+        return self.lipschitz.sample_error(self._allowance)
+
+    def check_grids(self, axes: list[np.ndarray], points: np.ndarray, values: np.ndarray) -> None:
+        """Raise ValueError if neighbours contradict the constant. See `neighbour_pairs`."""
+        self.lipschitz.check_neighbours(axes, points, values, self._allowance)
 
     def check_pool(self, samples: list[np.ndarray]) -> None:
         """Add samples to a random pool, and check all its pairs. A row is a point and its values.
@@ -64,7 +59,7 @@ class SampledTarget:
         shuffled = np.random.default_rng(0).permutation(np.vstack([self._pool, *samples]))
         self._pool = shuffled[:_POOL_SIZE]
         points, values = np.hsplit(self._pool, [len(self.box)])
-        self.check([all_pairs(points, values)])
+        self.lipschitz.check_all_pairs(points, values, self._allowance)
 
     def _flat(self, points: np.ndarray) -> np.ndarray:
         """Call f. If it returns the model's shape, put the targets and quantiles on one axis."""

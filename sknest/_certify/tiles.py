@@ -4,6 +4,9 @@ On a tile the model is within `remainder` of a plane. A point is a weighted mean
 around it, on which the plane is exact, and its root mean square distance from them is at most half
 a cell's diagonal. So the error is at most the largest gap between the plane and the samples, plus
 `remainder`, plus the Lipschitz constant times that half diagonal.
+
+Along each axis, the point's mean distance from those grid points is at most half a cell's side. So
+with a constant for each input, the last term is the sum of each constant times its half side.
 """
 
 import math
@@ -11,6 +14,8 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
+
+from sknest._certify.lipschitz import Lipschitz
 
 
 @dataclass
@@ -63,17 +68,9 @@ class Tiles:
         halves.low[len(self) + rows, axes] = np.nextafter(last_floats, np.inf)
         return halves
 
-    def sample_counts(self, slack: np.ndarray, lipschitz: float) -> np.ndarray:
-        """Return the samples along each axis between which the error grows by at most `slack`.
-
-        A lone sample is at the centre, where the plane's slopes count too. More include the ends.
-        """
-        half_widths = (self.high - self.low) / 2
-        plane_change = abs(self.slopes).sum(axis=1).max(axis=1)
-        one_suffices = lipschitz * _norm(half_widths) + plane_change <= slack
-        density = lipschitz * np.sqrt((half_widths > 0).sum(axis=1)) / slack.clip(min=0)
-        n_cells = np.nan_to_num(np.ceil(half_widths * density[:, None]), nan=np.inf).clip(1, 2**30)
-        return np.where(one_suffices[:, None] | (half_widths == 0), 1, n_cells + 1)
+    def sample_counts(self, slack: np.ndarray, lipschitz: Lipschitz) -> np.ndarray:
+        """Return the samples along each axis between which the error grows by at most `slack`."""
+        return lipschitz.sample_counts((self.high - self.low) / 2, self.slopes, slack)
 
 
 class TileGrids:
@@ -109,7 +106,7 @@ class TileGrids:
             self._view_along(gaps, axis)[:] -= rise[:, None, :, None]
         return abs(gaps)
 
-    def growth_between_samples(self, lipschitz: float) -> np.ndarray:
+    def growth_between_samples(self, lipschitz: Lipschitz) -> np.ndarray:
         """Return how much a gap can exceed those at the samples: (n_tiles, n_outputs)."""
         tiles = self.tiles
         distances = np.empty(tiles.low.shape)  # The farthest from a sample, along each axis.
@@ -123,13 +120,9 @@ class TileGrids:
                 distances[:, axis] = np.maximum(coordinates[:, 0] - low, high - coordinates[:, 0])
                 share = 2 * distances[:, axis] / np.where(low < high, high - low, 1)
                 plane_change += abs(tiles.slopes[:, axis]) * share[:, None]
-        return lipschitz * _norm(distances)[:, None] + plane_change
+        return lipschitz.largest_change(distances)[:, None] + plane_change
 
     def _view_along(self, values: np.ndarray, axis: int) -> np.ndarray:
         """View the values at the points as (n_tiles, earlier axes, this one, later ones, ...)."""
         n_later = math.prod(self.counts[axis + 1 :])
         return values.reshape(len(self.tiles), -1, self.counts[axis], n_later, *values.shape[2:])
-
-
-def _norm(lengths: np.ndarray) -> np.ndarray:
-    return np.hypot.reduce(lengths, axis=1)  # Squares could underflow.
