@@ -51,6 +51,8 @@ class ChordError:
             merging_errors[row] = abs(slope_changes[row]) * (row_knots - self._group_starts[row])
         # Of shape (n_rows, 3, n_functions, n_knots + 1). Each sum starts at zero.
         self._running_sums = np.ascontiguousarray(amounts.cumsum(axis=3).swapaxes(0, 1))
+        # The other rows hold only straight lines, which need no search.
+        self._bent_rows = np.flatnonzero(slope_changes.any(axis=(1, 2)))
 
         # ``steepness * abs(z) + size`` bounds the sum of the sizes of a function's terms at z.
         self._steepness = (abs(slope_changes).sum(axis=2) + abs(slope))[..., None]
@@ -92,13 +94,15 @@ class ChordError:
         n_boxes = low.shape[1]
         low = low.reshape(n_rows, 1, -1)
         high = high.reshape(n_rows, 1, -1)
-        totals = []
-        for row, sums in enumerate(self._running_sums):
+        below = rounding * (self._steepness * np.maximum(-low, high) + self._size)
+        above = below.copy()
+        for row in self._bent_rows:
             start = self._group_ends[row].searchsorted(low[row, 0])
             stop = self._group_starts[row].searchsorted(high[row, 0], side="right")
-            totals.append(sums.take(stop, axis=2) - sums.take(start, axis=2))
-        rises, falls, errors = np.stack(totals, axis=1)
-        errors += rounding * (self._steepness * np.maximum(-low, high) + self._size)
-        below = rises * ((high - low) / 4) + errors
-        above = falls * ((high - low) / 4) + errors
+            sums = self._running_sums[row]
+            rises, falls, errors = sums.take(stop, axis=2) - sums.take(start, axis=2)
+            errors += below[row]
+            quarter_widths = (high[row] - low[row]) / 4
+            below[row] = rises * quarter_widths + errors
+            above[row] = falls * quarter_widths + errors
         return below.reshape(-1, n_boxes), above.reshape(-1, n_boxes)

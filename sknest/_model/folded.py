@@ -151,8 +151,15 @@ class Hinges(NamedTuple):
     knots: np.ndarray  # (n_functions, n_knots, 1)
     gains: np.ndarray  # (n_functions, 1, n_knots)
     offset: np.ndarray  # (n_functions, 1)
+    # The leading functions that are known to be the identity. The arrays describe them too, so
+    # this only saves time.
+    n_identities: int = 0
 
     def __call__(self, h: Any, x: Inputs) -> Any:
+        if self.n_identities:
+            n = self.n_identities
+            others = Hinges(self.width - n, self.knots[n:], self.gains[n:], self.offset[n:])
+            return x.xp.concatenate([h[:n], others(h[n:], x)], 0)
         # With one operand broadcast, NumPy clips three times as fast as it takes a maximum.
         hinges = h.reshape(len(self.knots), 1, -1).clip(self.knots, np.inf)
         y = (self.gains @ hinges).reshape(self.width, -1)

@@ -84,14 +84,16 @@ def _with_a_layer_for(terms: Terms, first_term: int, layers: list[Any]) -> list[
     )
     bias = np.vstack([first_layer.bias, np.zeros((n_terms, 1))])
 
-    _, knots, gains, offset = terms.activations
+    knots = terms.activations.knots
+    gains = terms.activations.gains
     identity_gains = np.zeros((width, *gains.shape[1:]))
     identity_gains[..., 0] = 1  # The linear term.
     activation = Hinges(
         width=width + n_terms,
         knots=np.concatenate([knots[:1].repeat(width, axis=0), knots]),
         gains=np.concatenate([identity_gains, gains]),
-        offset=np.vstack([np.zeros((width, 1)), offset]),
+        offset=np.vstack([np.zeros((width, 1)), terms.activations.offset]),
+        n_identities=width,
     )
 
     joining = np.hstack([np.eye(width), first_layer.weight[:, term_inputs]])
