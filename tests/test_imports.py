@@ -25,6 +25,7 @@ ORDER = [
     "datasets",
     "presets",
     "exact",
+    "_formula",
     "_kernels",
     "nn",
     "_data",

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from sknest._utils.affine_form import TINY, AffineForm, Basis, Chord, Parabola
 from sknest._certify.chord_error import ChordError
 from sknest._certify.smooth_chord_error import SineChordError, SplineChordError
 from sknest._data.columns.numbers import Numbers
@@ -22,6 +21,7 @@ from sknest._model.folded import Affine, EvenPieces, Inputs, Lookup, Ramps, Sine
 from sknest._model.losses import LogLink, Loss, Quantile
 from sknest._model.split_member import SplitMember
 from sknest._model.targets import Values
+from sknest._utils.affine_form import TINY, AffineForm, Basis, Chord, Parabola
 from sknest._utils.progress import blocks
 
 _BLOCK_VALUES = 2**18  # About the most numbers in one temporary array.
@@ -237,7 +237,9 @@ class Encloser:
             third_derivative, value_error = errors.smoothness(low, high, self._rounding)
             parabola = Parabola.through(evaluate, low, high, third_derivative, value_error)
             # Over a wide interval, the chord is better.
-            if (parabola.error <= abs(parabola.bend) + abs(parabola.rise)).mean() > _MIN_SHARE_OF_PARABOLAS:
+            if (
+                parabola.error <= abs(parabola.bend) + abs(parabola.rise)
+            ).mean() > _MIN_SHARE_OF_PARABOLAS:
                 return parabola.apply(form, self.basis, self._rounding)
         below, above = errors(low, high, self._rounding)
         chord = Chord.between(evaluate(low), evaluate(high), high - low, below, above)

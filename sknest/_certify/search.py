@@ -40,6 +40,10 @@ class BranchAndBound:
         self._update_bounds(self._tiles, counts=np.ones((1, len(f.box))))
 
     @property
+    def n_evaluations(self) -> int:
+        return self._f.n_evaluations
+
+    @property
     def error_bound(self) -> float:
         # Between the samples f may outgrow the largest one, and its rounding with it.
         relative = max(self._f.rounding.relative, BLACK_BOX_ACCURACY)

@@ -105,7 +105,9 @@ class SplineChordError:
         jumps = self._running_curvature_jumps
         curvature_jumps = jumps.take(starts + last) - jumps.take(starts + first)
         curvature_jumps += rounding * jumps[:, -1:]
-        errors = 2 * (self._height_jumps + self._slope_jumps * width) + curvature_jumps * width**2 / 2
+        errors = (
+            2 * (self._height_jumps + self._slope_jumps * width) + curvature_jumps * width**2 / 2
+        )
         errors += rounding * (self._steepness * np.maximum(-low, high) + self._size)
         return third_derivative * (1 + rounding), errors
 

@@ -215,7 +215,9 @@ def _summed(x: FormulaArray, addends: Any) -> FormulaArray:
     return x.new(_each(total, np.asarray(addends, dtype=object)))
 
 
-def _sum_of_products(x: FormulaArray, function: Any, a: Any, b: Any, *args: Any, **options: Any) -> Any:
+def _sum_of_products(
+    x: FormulaArray, function: Any, a: Any, b: Any, *args: Any, **options: Any
+) -> Any:
     return _summed(x, function(*_factors(x, a, b), *args, **options))
 
 
@@ -261,7 +263,9 @@ def _product(factors: list[Cell]) -> Cell:
     return reduce(lambda a, b: cells.inexact(cells.multiply(a, b)), map(Cell.as_number, factors))
 
 
-def _norm(x: FormulaArray, a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def _norm(
+    x: FormulaArray, a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False
+) -> Any:
     is_of_vectors = isinstance(axis, int) or (axis is None and a.ndim == 1)
     if ord is None or (ord == 2 and is_of_vectors):
         return _reduce(lambda terms: cells.apply("norm", *terms), x, a, axis, keepdims=keepdims)

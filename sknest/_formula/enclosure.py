@@ -63,7 +63,9 @@ class FormulaEncloser:
         values: dict[int, EnclosedValue] = {}
         for position, operation in enumerate(self.formula.operations):
             with np.errstate(all="ignore"):
-                values[position] = arithmetic.run(operation, [values[a] for a in operation.arguments])
+                values[position] = arithmetic.run(
+                    operation, [values[a] for a in operation.arguments]
+                )
             yield values[position]
             for expired in self._expiring[position]:
                 del values[expired]

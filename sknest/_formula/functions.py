@@ -35,7 +35,9 @@ class Elementary:
     def values(self, x: Range) -> Range:
         points = _candidates(x)
         values = self.evaluate(points)
-        margin = np.where(np.isin(points, self.exact_at), 0, 2 * LIBRARY_ACCURACY * abs(values) + TINY)
+        margin = np.where(
+            np.isin(points, self.exact_at), 0, 2 * LIBRARY_ACCURACY * abs(values) + TINY
+        )
         low = (values - margin).min(axis=0).clip(*self.limits)
         high = (values + margin).max(axis=0).clip(*self.limits)
         return Range(low, high).only_where(np.isfinite(values).all(axis=0))

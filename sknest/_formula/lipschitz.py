@@ -115,10 +115,14 @@ def _slopes_of(
     if name == "maximum":
         a, b = slopes
         either = _Slopes(hull([a.gradient, b.gradient]), np.maximum(a.steepness, b.steepness))
-        return _select(values[0].low >= values[1].high, a, _select(values[1].low >= values[0].high, b, either))
+        return _select(
+            values[0].low >= values[1].high, a, _select(values[1].low >= values[0].high, b, either)
+        )
 
     factors = _partial_derivatives(operation, result, values)
-    terms = [each.gradient * Interval(*factor) for each, factor in zip(slopes, factors, strict=True)]
+    terms = [
+        each.gradient * Interval(*factor) for each, factor in zip(slopes, factors, strict=True)
+    ]
     steepness = sum(each.steepness * f.magnitude for each, f in zip(slopes, factors, strict=True))
     if name == "norm":  # The largest singular value of the parts' Jacobian is at most this.
         sizes = np.array([each.gradient.magnitude for each in slopes])

@@ -17,12 +17,16 @@ def trace(f: Target, n_inputs: int) -> Formula:
     recorder = Recorder()
     n_rows = 3 if n_inputs == 2 else 2  # So that rows cannot pass for columns.
     positions = [recorder.record(Operation("input", constant=j)) for j in range(n_inputs)]
-    X = FormulaArray(recorder, [[Cell(recorder, p, row) for p in positions] for row in range(n_rows)])
+    X = FormulaArray(
+        recorder, [[Cell(recorder, p, row) for p in positions] for row in range(n_rows)]
+    )
     try:
         result = X.cells_of(f(X))
     except Exception as error:
         if recorder.refusal is None:
-            raise NotTraceableError(f"f raised {error!r:.200} on an array of enclosures.") from error
+            raise NotTraceableError(
+                f"f raised {error!r:.200} on an array of enclosures."
+            ) from error
         raise recorder.refusal from None
     if recorder.refusal is not None:
         raise recorder.refusal
@@ -50,7 +54,7 @@ def check_formula(formula: Formula, points: np.ndarray, values: np.ndarray) -> n
     Return how far rounding may move each of them.
     """
     low, high = FormulaEncloser(formula, Basis(formula.n_inputs))(points, points).range
-    if values.shape != low.T.shape or ((values.T < low) | (values.T > high)).any():
+    if values.shape != low.T.shape or ((low > values.T) | (high < values.T)).any():
         raise NotTraceableError(
             "f gives other values on numbers than on an array of enclosures. It may be random, or "
             "depend on the number of rows or on the array's type."

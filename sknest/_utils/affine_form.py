@@ -109,7 +109,9 @@ class Basis:
         sizes = abs(slopes[: self.n_axes])
         if self.degree == 2:
             sizes += 2 * abs(slopes[self.n_axes : 2 * self.n_axes])
-            for pair, size in zip(np.transpose(self.pairs), abs(slopes[2 * self.n_axes :]), strict=True):
+            for pair, size in zip(
+                np.transpose(self.pairs), abs(slopes[2 * self.n_axes :]), strict=True
+            ):
                 sizes[pair] += size
         return sizes
 
@@ -164,7 +166,9 @@ class Parabola(NamedTuple):
         """Return the function of x, the slope at which x's remainder enters it, and the further
         error that this step adds."""
         u = AffineForm(
-            (x.centre - self.middle) / self.radius, x.slopes / self.radius, x.remainder / self.radius
+            (x.centre - self.middle) / self.radius,
+            x.slopes / self.radius,
+            x.remainder / self.radius,
         )
         square = basis.product_of_deviations(u, u)
         rise = self.rise + 2 * self.bend * u.centre

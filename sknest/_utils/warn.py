@@ -20,8 +20,8 @@ def already_warned() -> Iterator[None]:
         _is_repeat.reset(token)
 
 
-def warn(message: str) -> None:
-    """Issue a UserWarning that points at the first caller outside this package."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the first caller outside this package."""
     if _is_repeat.get():
         return
     frame = inspect.currentframe()
@@ -29,4 +29,4 @@ def warn(message: str) -> None:
     while frame and f"{frame.f_globals.get('__name__')}.".startswith(_SKIPPED_PACKAGES):
         frame = frame.f_back
         stacklevel += 1
-    warnings.warn(message, stacklevel=stacklevel)
+    warnings.warn(message, category, stacklevel=stacklevel)

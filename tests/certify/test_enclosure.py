@@ -7,7 +7,9 @@ from sknest import presets
 from sknest._certify.chord_error import ChordError
 from sknest._certify.enclosure import Encloser
 from sknest._model.folded import EvenPieces
+from sknest._utils.affine_form import Basis
 from tests import members
+from tests.formula.oracle import terms_at
 from tests.small import regressor
 
 FUNCTION = presets.function_fitting(hidden_layer_sizes=(5, 4), max_iter=2)
@@ -47,29 +49,37 @@ def fitted(params):
     return model, np.nan_to_num(X)
 
 
+@pytest.mark.parametrize("degree", [1, 2])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_prediction_lies_between_the_planes(kind):
+def test_every_prediction_lies_between_the_surfaces(kind, degree):
     model, X = fitted(KINDS[kind])
     rng = np.random.default_rng(1)
     halves = X.std(axis=0).clip(min=1) * 10 ** rng.uniform(-17, 0, (150, 1))
     halves = np.where(rng.random(X.shape) < 0.4, 0, halves)
     halves[:100] = X.std(axis=0) * 10 ** rng.uniform(-3, 0, (100, 1)) * (rng.random((100, 5)) < 0.5)
     low, high = X - halves, X + halves
-    centre, slopes, remainder = Encloser(model._store.ensemble)(low, high)
+    centre, slopes, remainder = Encloser(model._store.ensemble, Basis(5, degree))(low, high)
     # Fifty points in each box, ten of them corners.
     shares = np.concatenate([rng.random((40, *X.shape)), rng.integers(2, size=(10, *X.shape))])
     points = (low + shares * (high - low)).clip(low, high)
     positions = 2 * (points - low) / np.where(low < high, high - low, 1) - 1
-    planes = centre.T + np.einsum("avb,nba->nbv", slopes, positions)
+    planes = centre.T + np.einsum("avb,nba->nbv", slopes, terms_at(positions, degree))
     predictions = model.predict(points.reshape(-1, X.shape[1])).reshape(planes.shape)
     shares_of_remainder = abs(predictions - planes) / remainder.T
     assert shares_of_remainder.max() <= 1
     assert shares_of_remainder.max() > 0.1  # So planes a tenth as far apart would fail.
 
 
+def test_with_quadratic_terms_a_spline_closes_in_as_the_cube_of_the_width():
+    model, X = fitted(KINDS["grid"])
+    encloser = Encloser(model._store.ensemble, Basis(5, degree=2))
+    wide, narrow = (np.median(encloser(X - h, X + h).remainder) for h in (0.02, 0.002))
+    assert narrow < wide / 500
+
+
 def test_the_planes_close_in_as_the_square_of_the_width():
     model, X = fitted(KINDS["grid"])
-    encloser = Encloser(model._store.ensemble)
+    encloser = Encloser(model._store.ensemble, Basis(5))
     wide, narrow = (np.median(encloser(X - h, X + h).remainder) for h in (0.2, 0.02))
     assert narrow < wide / 50
 
@@ -90,7 +100,7 @@ def test_a_table_bends_on_its_own_grid(radius):
 
 def test_a_jump_lies_between_two_neighbouring_floats():
     model, _ = fitted(KINDS["codes"])
-    encloser = Encloser(model._store.ensemble)
+    encloser = Encloser(model._store.ensemble, Basis(5))
     ((axis, jumps),) = encloser.jumps(np.tile([-1.0, 1.0], (5, 1))).items()
     points = np.ones((4, 5))
     points[:, axis] = np.sort([*jumps, *np.nextafter(jumps, 2)])

@@ -12,6 +12,7 @@ from sknest._explain.deeplift import contributions
 from sknest._model.compiled.choice import numpy_seconds_per_row
 from sknest._model.folded import Affine, EvenPieces, Inputs, Sine
 from sknest._model.parts.layers import Layers
+from sknest._utils.affine_form import Basis
 from sknest.plot import NestingDisplay
 from tests.export.compiled import CompiledModel
 from tests.members import disturbed
@@ -87,7 +88,9 @@ def test_the_contributions_behind_the_importances_add_up(model):
 def test_every_prediction_lies_between_the_planes(model):
     rng = np.random.default_rng(1)
     halves = 10 ** rng.uniform(-9, 0, (len(X), 1))
-    centre, slopes, remainder = Encloser(model._store.ensemble)(X / 2 - halves, X / 2 + halves)
+    centre, slopes, remainder = Encloser(model._store.ensemble, Basis(X.shape[1]))(
+        X / 2 - halves, X / 2 + halves
+    )
     positions = np.concatenate(
         [rng.uniform(-1, 1, (30, *X.shape)), rng.choice([-1, 1], (9, *X.shape))]
     )

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from sknest._approximators.constructive.sampling import sample_cells
 from sknest._approximators.lipschitz import contradiction_message
 from sknest._approximators.modulus import CallableModulus, HolderModulus, Modulus
 from sknest._approximators.training_points import TrainingPoints
+from sknest._formula.graph import NotTraceableError
+from sknest._formula.lipschitz import prove_lipschitz
 from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.progress import stage
@@ -48,11 +50,12 @@ class ConstructiveApproximator(Approximator[CellTable]):
     n : int, default=None
         The theorem's n. Each of the d axes is cut into ``floor(n**((height + 1) / d))`` cells.
     tol : float, default=None
-        The error to guarantee, in place of `n`. It needs `lipschitz` or `modulus`. With neither
+        The error to guarantee, in place of `n`. It needs a modulus, stated or proved. With neither
         `n` nor `tol`, `fit` chooses the grid from the data.
     lipschitz : float, default=None
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)**holder_exponent``. Distances are
-        Euclidean, in the features' own units.
+        Euclidean, in the features' own units. Without it or `modulus`, `fit_function` proves one
+        if f is written with NumPy's functions.
     holder_exponent : float, default=1.0
         That exponent, in (0, 1].
     modulus : callable, default=None
@@ -87,16 +90,16 @@ class ConstructiveApproximator(Approximator[CellTable]):
         The bits in all its weights.
     error_bound_ : float, or ndarray of shape (n_outputs,)
         A bound on ``abs(f(x) - network_(x))`` over the box, which covers `predict` too. It is an
-        estimate if no modulus was stated, and infinite if the samples contradict the one stated.
+        estimate if no modulus was stated or proved, and infinite if the samples contradict it.
     certified_ : bool
-        Whether `error_bound_` is proved from the stated modulus and noise, for every output.
+        Whether `error_bound_` is proved from a modulus and the noise, for every output.
     n_ : int or None
         The theorem's n: as given, or derived from the grid that `tol` needs. None otherwise.
     parameter_bound_ : int or None
         The size that the theorem promises for `n_`. For k outputs it is ``k**2`` times that of one,
         since each layer is k times as wide and counts as dense.
     theorem_error_bound_ : float or None
-        The error that the theorem promises for `n_`, if the modulus is stated and not contradicted.
+        The error that the theorem promises for `n_`, if a modulus is known and not contradicted.
         Unlike `error_bound_`, it assumes that the target is known everywhere and without noise.
     grid_shape_ : tuple of int
         The number of cells along each axis.
@@ -158,6 +161,8 @@ class ConstructiveApproximator(Approximator[CellTable]):
 
     def _fit_function(self, f: Target) -> None:
         request = self._request()
+        if request.modulus is None and self.holder_exponent == 1:
+            request = replace(request, modulus=self._proved_modulus(f))
         modulus = request.modulus
         noise = request.noise
         form = request.form_for_function(noise)
@@ -181,6 +186,20 @@ class ConstructiveApproximator(Approximator[CellTable]):
         else:
             limits = cell_values.limits_of_function(form, values, rounding, modulus, noise)
             self._build_certified(request, form, limits, modulus)
+
+    def _proved_modulus(self, f: Target) -> Modulus | None:
+        """Return None if the formula of f proves no Lipschitz constant, and none is needed."""
+        try:
+            with stage("Proving a Lipschitz constant", self.verbose):
+                return HolderModulus(prove_lipschitz(f, self.bounds_))
+        except NotTraceableError as error:
+            if self.tol is None:
+                return None
+            raise ValueError(
+                f"tol={self.tol} can be guaranteed only for a known modulus of continuity, and "
+                f"the formula of f proves none: {error} Pass lipschitz or modulus too, or pass n "
+                "instead."
+            ) from error.__cause__
 
     def _fit_samples(self, samples: TrainingPoints) -> None:
         request = self._request()
