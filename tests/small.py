@@ -33,6 +33,8 @@ LBFGS = {
 
 # For a test that predicts far beyond the training range on purpose.
 goes_far = pytest.mark.filterwarnings("ignore:.* far outside (its|their) training range")
+# For a test that gives certify too few evaluations on purpose.
+may_stop_early = pytest.mark.filterwarnings("ignore:certify stopped after")
 
 
 def _small(params):

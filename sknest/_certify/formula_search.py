@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sknest._certify.model import EnclosedModel
-from sknest._formula.domain import cover, halve, relative_widths
+from sknest._formula.domain import cover, halve
 from sknest._formula.enclosure import FormulaEncloser
-from sknest._formula.graph import Formula
+from sknest._formula.graph import TracedFormula
 from sknest._formula.trace import check_formula, trial_points
 from sknest._utils.affine_form import AffineForm
 from sknest._utils.progress import blocks
@@ -24,6 +24,10 @@ _MAX_OPEN_VALUES = 2**26  # The numbers that the open tiles may hold.
 _MAX_PRODUCTS = 2**39  # The multiplications that all the tiles together may take.
 _MIN_PRODUCTS_PER_TILE = 2**14  # A tile counts as this many at least, for its overhead.
 _PRODUCTS_PER_OPERATION = 40  # One operation of the formula takes as long as these, for each term.
+_FIRST_DIVE = 2**13  # After so many evaluations,
+_DIVE_SPACING = 4  # and then each time that they have grown by this factor.
+_DIVE_TILES = 16
+_MAX_DIVE_CUTS = 200
 _TILES_PER_SAMPLE = 16  # The true error is computed in one of so many tiles.
 _REMAINDER_WEIGHT = 3.0  # A cut lowers a remainder by more than it lowers a slope.
 _ROUNDING = 2.0**-40  # Of a bound, as a share of the terms that it adds up.
@@ -46,7 +50,7 @@ class FormulaSearch:
         self,
         model: EnclosedModel,
         f: Callable[[np.ndarray], np.ndarray],
-        formula: Formula,
+        formula: TracedFormula,
         box: np.ndarray,
         max_evaluations: int,
     ) -> None:
@@ -77,13 +81,16 @@ class FormulaSearch:
     def run(self, tol: float | None, report: Callable[[float, float], None]) -> bool:
         """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did."""
         max_open_tiles = _MAX_OPEN_VALUES // (2 * len(self._box) + 2)
+        next_dive = _FIRST_DIVE
         while True:
+            if self.n_evaluations >= next_dive:
+                self._dive(tol)
+                next_dive = _DIVE_SPACING * self.n_evaluations
             self._close_tiles(self.worst_error + max(self._allowed_gap(tol), self._least_gap()))
             n_open = len(self._tiles.bound)
-            evaluations_left = self._max_evaluations - self.n_evaluations
             batch_size = min(
                 max(int(_BATCH_SHARE * n_open), min(n_open, _MIN_BATCH_TILES)),
-                evaluations_left // 4,  # Two halves, and at most two samples.
+                self._affordable_cuts,
                 max_open_tiles - n_open,
             )
             if batch_size <= 0:
@@ -98,6 +105,25 @@ class FormulaSearch:
             point = self.worst_point[None]
             check_formula(self._enclose.formula, point, self._f(point))
         return bool(self.error_bound - self.worst_error <= self._allowed_gap(tol))
+
+    @property
+    def _affordable_cuts(self) -> int:
+        """A cut takes two tiles, and at most two samples."""
+        return (self._max_evaluations - self.n_evaluations) // 4
+
+    def _dive(self, tol: float | None) -> None:
+        """Follow a few of the highest bounds down, only to find a worse error.
+
+        Along a thin ridge all tiles have the same bound, and are too many to cut level by level.
+        """
+        tiles = self._tiles
+        for _ in range(_MAX_DIVE_CUTS):
+            is_open = (tiles.bound > self.worst_error + self._allowed_gap(tol)) & (tiles.axis >= 0)
+            tiles = tiles.select(is_open)
+            tiles = tiles.select(np.argsort(-tiles.bound)[:_DIVE_TILES])
+            if not 0 < len(tiles.bound) <= self._affordable_cuts:
+                return
+            tiles = self._assess(*self._cut(tiles), np.tile(tiles.bound, 2))
 
     def _allowed_gap(self, tol: float | None) -> float:
         return self.worst_error if tol is None else tol * (1 - 2.0**-20)
@@ -117,6 +143,13 @@ class FormulaSearch:
     def _cut(self, tiles: _OpenTiles) -> tuple[np.ndarray, np.ndarray]:
         """Cut each tile at a jump of the model if it has one, and else in the middle."""
         low, high = halve(tiles.low, tiles.high, tiles.axis)
+        # Only floats need covering, so a side of two of them is cut into those two.
+        along = np.arange(len(tiles.axis)), tiles.axis
+        (rows,) = np.nonzero(np.nextafter(tiles.low[along], np.inf) == tiles.high[along])
+        axes = tiles.axis[rows]
+        high[rows, axes] = tiles.low[rows, axes]
+        low[len(tiles.axis) + rows, axes] = tiles.high[rows, axes]
+
         is_cut = np.zeros(len(tiles.low), dtype=bool)
         for axis, jumps in self._model.jumps.items():
             start = jumps.searchsorted(tiles.low[:, axis])
@@ -165,7 +198,9 @@ class FormulaSearch:
 
     def _best_axes(self, low: np.ndarray, high: np.ndarray, causes: np.ndarray) -> np.ndarray:
         """Return -1 for a tile that cannot be cut. Where no axis is to blame, take the widest."""
-        widths = relative_widths(low, high, self._box, slice(None))
+        widths = np.divide(
+            high - low, np.ptp(self._box, axis=1), np.zeros(low.shape), where=low < high
+        )
         causes = np.where(widths > 0, causes.T, 0)
         is_known = np.isfinite(causes).all(axis=1) & causes.any(axis=1)
         axes = np.where(is_known, causes.argmax(axis=1), widths.argmax(axis=1))

@@ -23,6 +23,7 @@ from sknest._approximators.smooth.estimator import SmoothApproximator
 from sknest._certify.certify import certify
 from sknest._curves.problem import ApproximationProblem
 from sknest._estimators.regressor import NestNetRegressor
+from sknest._utils.warn import already_warned
 from sknest.exact import paper
 from sknest.exact._chebyshev import ChebyshevSeries, basis
 from sknest.exact._domain import sample
@@ -176,13 +177,14 @@ def _approximator_fit(model: ConstructiveApproximator | SmoothApproximator) -> M
 def _certified_bound(problem: ApproximationProblem, model: NestNetRegressor) -> tuple[float, bool]:
     if problem.modulus is None:
         return _no_bound()
-    certificate = certify(
-        model,
-        problem.f,
-        lipschitz=problem.modulus.constant,
-        bounds=problem.box.tolist(),
-        max_evaluations=problem.max_evaluations,
-    )
+    with already_warned():  # The curves show how loose a bound is.
+        certificate = certify(
+            model,
+            problem.f,
+            lipschitz=problem.modulus.constant,
+            bounds=problem.box.tolist(),
+            max_evaluations=problem.max_evaluations,
+        )
     return certificate.error_bound, True
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sknest._formula.functions import FUNCTIONS
-from sknest._formula.graph import Operation, Recorder
+from sknest._formula.graph import Recorder, ScalarOperation
 
 
 class Cell:
@@ -24,7 +24,7 @@ class Cell:
 
     @classmethod
     def of_number(cls, recorder: Recorder, number: Any) -> "Cell":
-        position = recorder.record(Operation("constant", constant=float(number)))
+        position = recorder.record(ScalarOperation("constant", constant=float(number)))
         return cls(recorder, position, None, isinstance(number, bool | np.bool_))
 
     @property
@@ -44,7 +44,7 @@ def apply(name: str, *cells: Cell, constant: float = 0.0, is_boolean: bool = Fal
     rows = {cell.row for cell in cells if cell.row is not None}
     if len(rows) > 1:
         recorder.refuse("several rows of X for one result", "Sum or multiply along axis=1.")
-    operation = Operation(name, tuple(cell.position for cell in cells), constant)
+    operation = ScalarOperation(name, tuple(cell.position for cell in cells), constant)
     return Cell(recorder, recorder.record(operation), max(rows, default=None), is_boolean)
 
 
@@ -126,6 +126,8 @@ def minimum(a: Cell, b: Cell) -> Cell:
 
 
 def less(a: Cell, b: Cell) -> Cell:
+    if a.position == b.position and a.row == b.row:  # No tile could decide it otherwise.
+        a = b = apply("scale", a, constant=0.0)
     return apply("less", a, b, is_boolean=True)
 
 
@@ -191,9 +193,10 @@ ELEMENTWISE: dict[str, Callable[..., Cell]] = {
     "invert": partial(_on_truth_values, logical_not),
     "bitwise_and": partial(_on_truth_values, minimum),
     "bitwise_or": partial(_on_truth_values, maximum),
-} | {name: partial(function, name) for name in FUNCTIONS}
+}
 """By the name of the ufunc."""
 
+ELEMENTWISE |= {name: partial(function, name) for name in FUNCTIONS}
 ELEMENTWISE |= {
     "deg2rad": ELEMENTWISE["radians"],
     "rad2deg": ELEMENTWISE["degrees"],

@@ -22,7 +22,7 @@ def halve(low: np.ndarray, high: np.ndarray, axes: np.ndarray) -> tuple[np.ndarr
 
 
 def relative_widths(
-    low: np.ndarray, high: np.ndarray, box: np.ndarray, axes: list[int] | slice
+    low: np.ndarray, high: np.ndarray, box: np.ndarray, axes: list[int]
 ) -> np.ndarray:
     """Return each side as a share of the box's, along these axes. It is 0 if it cannot be cut."""
     middle = low / 2 + high / 2
@@ -44,7 +44,7 @@ def cover(enclose: FormulaEncloser, box: np.ndarray) -> tuple[np.ndarray, np.nda
         open_low, open_high = np.array(batch)[:, is_open]
 
         widths = relative_widths(open_low, open_high, box, enclose.formula.used_inputs)
-        n_tiles += len(is_open)
+        n_tiles += len(batch[0])
         if len(widths) and (widths.max(axis=1).min() < _LEAST_SHARE or n_tiles > _MAX_TILES):
             smallest = widths.max(axis=1).argmin()
             raise _undefined(enclose, open_low[[smallest]], open_high[[smallest]])

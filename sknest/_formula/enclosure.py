@@ -13,7 +13,7 @@ import numpy as np
 
 from sknest._formula import ranges
 from sknest._formula.functions import FUNCTIONS, LIBRARY_ACCURACY, Elementary, elementary
-from sknest._formula.graph import Formula, Operation
+from sknest._formula.graph import ScalarOperation, TracedFormula
 from sknest._formula.ranges import Range
 from sknest._utils.affine_form import TINY, AffineForm, Basis, Parabola
 from sknest._utils.progress import blocks
@@ -33,7 +33,7 @@ class EnclosedValue(NamedTuple):
 class FormulaEncloser:
     """Tiles are given by their corners, of shape (n_tiles, n_axes)."""
 
-    def __init__(self, formula: Formula, basis: Basis) -> None:
+    def __init__(self, formula: TracedFormula, basis: Basis) -> None:
         self.formula = formula
         self.basis = basis
         # After each operation, the values that nothing later needs.
@@ -84,7 +84,7 @@ class _Arithmetic:
         self.high = high.T
         self.rounding = (basis.n_terms + 64) * 2.0**-52
 
-    def run(self, operation: Operation, arguments: list[EnclosedValue]) -> EnclosedValue:
+    def run(self, operation: ScalarOperation, arguments: list[EnclosedValue]) -> EnclosedValue:
         name, _, constant = operation
         if name in ("input", "constant", "scale"):
             return getattr(self, name)(*arguments, constant)
@@ -137,13 +137,16 @@ class _Arithmetic:
     def _weighted_sum(
         self, terms: list[tuple[np.ndarray | float, EnclosedValue]]
     ) -> tuple[AffineForm, np.ndarray]:
+        """Return the form, and the causes of its remainder."""
         rounding = self.rounding * len(terms)
-        form = AffineForm(
-            sum(weight * a.form.centre for weight, a in terms),
-            sum(weight * a.form.slopes for weight, a in terms),
-            sum(abs(w) * (a.form.remainder + rounding * a.form.magnitude) + TINY for w, a in terms),
-        )
-        return form, sum(abs(weight) * a.causes for weight, a in terms)
+        centre = slopes = remainder = causes = np.zeros(())
+        for weight, a in terms:
+            centre = centre + weight * a.form.centre
+            slopes = slopes + weight * a.form.slopes
+            error = a.form.remainder + rounding * a.form.magnitude
+            remainder = remainder + abs(weight) * error + TINY
+            causes = causes + abs(weight) * a.causes
+        return AffineForm(centre, slopes, remainder), causes
 
     # Arithmetic.
 
@@ -227,7 +230,7 @@ class _Arithmetic:
         return values.only_where(is_defined), self._origins(difference)
 
     def maximum(self, a: EnclosedValue, b: EnclosedValue) -> EnclosedValue:
-        """Across a kink, it lies above a weighted mean of the two, by at most the chord's height."""
+        """Across a kink, it exceeds a weighted mean of the two by at most the chord's height."""
         (low, high), origins = self._difference(a, b)
         share_of_a = high / (high - low)
         height = np.maximum(high * (1 - share_of_a), -low * share_of_a) * (1 + self.rounding)

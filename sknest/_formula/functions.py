@@ -102,6 +102,10 @@ def _one_less_square(x: np.ndarray) -> np.ndarray:
     return (1 - x) * (1 + x)
 
 
+def _falling_cube(x: np.ndarray) -> np.ndarray:
+    return 2 * np.hypot(1, x) ** -3
+
+
 def _third_of_arcsin(x: np.ndarray) -> np.ndarray:
     return (1 + 2 * x**2) / _one_less_square(x) ** 2.5
 
@@ -120,17 +124,17 @@ FUNCTIONS: dict[str, Elementary] = {
     "arccos": Elementary(
         np.arccos, lambda x: -(_one_less_square(x) ** -0.5), _third_of_arcsin, exact_at=(1.0,)
     ),
-    "arctan": Elementary(np.arctan, lambda x: np.hypot(1, x) ** -2, lambda x: 2 * np.hypot(1, x) ** -3),
+    "arctan": Elementary(np.arctan, lambda x: np.hypot(1, x) ** -2, _falling_cube),
     "sinh": Elementary(np.sinh, np.cosh, np.cosh),
     "cosh": Elementary(np.cosh, np.sinh, np.sinh, limits=(1.0, np.inf)),
     "tanh": Elementary(
         np.tanh, lambda x: np.cosh(x) ** -2, lambda x: 4 * np.cosh(x) ** -2, limits=(-1.0, 1.0)
     ),
-    "arcsinh": Elementary(np.arcsinh, lambda x: 1 / np.hypot(1, x), lambda x: 2 * np.hypot(1, x) ** -3),
+    "arcsinh": Elementary(np.arcsinh, lambda x: 1 / np.hypot(1, x), _falling_cube),
     "arccosh": Elementary(
         np.arccosh,
         lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),
-        lambda x: 3 * (np.sqrt(x + 1) / np.sqrt(x - 1)) ** 2 * (x - 1) ** -1.5 * (x + 1) ** -1.5,
+        lambda x: 3 * (x - 1) ** -2.5 * (x + 1) ** -0.5,
         exact_at=(1.0,),
     ),
     "arctanh": Elementary(

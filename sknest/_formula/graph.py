@@ -10,17 +10,17 @@ class NotTraceableError(ValueError):
     """The function did something that cannot be enclosed."""
 
 
-class Operation(NamedTuple):
+class ScalarOperation(NamedTuple):
     name: str
     arguments: tuple[int, ...] = ()  # The positions of earlier operations.
     constant: float = 0.0  # A value, a factor, an exponent, or the column of an input.
 
 
 @dataclass(frozen=True)
-class Formula:
+class TracedFormula:
     """Each operation comes after its arguments, and some output depends on it."""
 
-    operations: tuple[Operation, ...]
+    operations: tuple[ScalarOperation, ...]
     outputs: tuple[int, ...]
     n_inputs: int
 
@@ -33,11 +33,11 @@ class Recorder:
     """Collects operations. Equal ones get the same position, so equal rows can be recognised."""
 
     def __init__(self) -> None:
-        self.operations: list[Operation] = []
+        self.operations: list[ScalarOperation] = []
         self.refusal: NotTraceableError | None = None
-        self._positions: dict[Operation, int] = {}
+        self._positions: dict[ScalarOperation, int] = {}
 
-    def record(self, operation: Operation) -> int:
+    def record(self, operation: ScalarOperation) -> int:
         if operation not in self._positions:
             if len(self.operations) == MAX_OPERATIONS:
                 self.refuse(f"more than {MAX_OPERATIONS:,} operations for one row")
@@ -50,7 +50,7 @@ class Recorder:
         self.refusal = self.refusal or NotTraceableError(f"f uses {what}. {remedy}".strip())
         raise self.refusal
 
-    def formula(self, outputs: list[int], n_inputs: int) -> Formula:
+    def formula(self, outputs: list[int], n_inputs: int) -> TracedFormula:
         """Return the operations that these outputs need."""
         needed = set(outputs)
         for position in reversed(range(len(self.operations))):
@@ -60,5 +60,9 @@ class Recorder:
         operations = []
         for old in new_position:
             name, arguments, constant = self.operations[old]
-            operations.append(Operation(name, tuple(new_position[a] for a in arguments), constant))
-        return Formula(tuple(operations), tuple(new_position[old] for old in outputs), n_inputs)
+            operations.append(
+                ScalarOperation(name, tuple(new_position[a] for a in arguments), constant)
+            )
+        return TracedFormula(
+            tuple(operations), tuple(new_position[old] for old in outputs), n_inputs
+        )

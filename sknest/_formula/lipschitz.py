@@ -9,10 +9,10 @@ from sknest._formula import ranges
 from sknest._formula.domain import cover, halve, relative_widths
 from sknest._formula.enclosure import FormulaEncloser
 from sknest._formula.functions import FUNCTIONS, elementary
-from sknest._formula.graph import Formula, NotTraceableError, Operation
+from sknest._formula.graph import NotTraceableError, ScalarOperation, TracedFormula
 from sknest._formula.ranges import Range
 from sknest._formula.trace import check_formula, trace, trial_points
-from sknest._utils.affine_form import Basis
+from sknest._utils.affine_form import TINY, Basis
 from sknest._utils.intervals import Interval, hull
 from sknest._utils.progress import blocks
 from sknest.exact._domain import Target, sample_outputs
@@ -34,8 +34,8 @@ class _Slopes(NamedTuple):
     steepness: np.ndarray
 
 
-def prove_lipschitz(f: Target, box: np.ndarray) -> float:
-    """Return a constant for every output, in Euclidean distances. Raise NotTraceableError if f
+def prove_lipschitz(f: Target, box: np.ndarray) -> np.ndarray:
+    """Return a constant for each output, in Euclidean distances. Raise NotTraceableError if f
     cannot be enclosed, may jump, or may be infinitely steep."""
     formula = trace(f, len(box))
     enclose = FormulaEncloser(formula, Basis(len(box)))
@@ -46,33 +46,42 @@ def prove_lipschitz(f: Target, box: np.ndarray) -> float:
         raise NotTraceableError("f may lose too many digits to rounding.")
 
     bounds = _steepness(enclose, low, high)
-    seen = 0.0
+    seen = np.full(len(formula.outputs), TINY)
     work_per_round = 3 * _BATCH_TILES * len(formula.operations) * len(box)
     for _ in range(int(np.clip(_MAX_WORK // work_per_round, 1, _MAX_ROUNDS))):
-        steepest = np.argsort(-bounds)[:_BATCH_TILES]
+        steepest = np.argsort(-_excess(bounds, seen))[:_BATCH_TILES]
         middles = low[steepest] / 2 + high[steepest] / 2
         at_middles = _steepness(enclose, middles, middles)
-        seen = at_middles[np.isfinite(at_middles)].max(initial=seen)
+        seen = np.maximum(seen, np.nan_to_num(at_middles, posinf=0).max(axis=0))
         widths = relative_widths(low[steepest], high[steepest], box, formula.used_inputs)
-        is_cut = (bounds[steepest] > _CLOSE_ENOUGH * seen) & widths.any(axis=1)
+        is_cut = (_excess(bounds[steepest], seen) > _CLOSE_ENOUGH) & widths.any(axis=1)
         if not is_cut.any():
             break
         cut = steepest[is_cut]
         new_low, new_high = halve(low[cut], high[cut], widths[is_cut].argmax(axis=1))
-        new_bounds = np.minimum(_steepness(enclose, new_low, new_high), np.tile(bounds[cut], 2))
+        new_bounds = np.minimum(
+            _steepness(enclose, new_low, new_high), np.tile(bounds[cut], (2, 1))
+        )
         low = np.vstack([np.delete(low, cut, axis=0), new_low])
         high = np.vstack([np.delete(high, cut, axis=0), new_high])
-        bounds = np.append(np.delete(bounds, cut), new_bounds)
+        bounds = np.vstack([np.delete(bounds, cut, axis=0), new_bounds])
 
     if not np.isfinite(bounds).all():
-        point = [float(f"{x:.3g}") for x in low[bounds.argmax()] / 2 + high[bounds.argmax()] / 2]
+        tile = bounds.max(axis=1).argmax()
+        point = [float(f"{x:.3g}") for x in low[tile] / 2 + high[tile] / 2]
         raise NotTraceableError(f"f may jump, or be infinitely steep, near {point}.")
-    return float(bounds.max())
+    return bounds.max(axis=0)
+
+
+def _excess(bounds: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return the largest factor by which each tile's bounds exceed the slopes that were seen."""
+    with np.errstate(over="ignore"):
+        return (bounds / seen).max(axis=1)
 
 
 def _steepness(enclose: FormulaEncloser, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return a Lipschitz constant on each tile, which is infinite if none is proved."""
-    formula: Formula = enclose.formula
+    """Return a Lipschitz constant for each tile and output. It is infinite if none is proved."""
+    formula: TracedFormula = enclose.formula
     block_tiles = _BLOCK_VALUES // (len(formula.operations) * (formula.n_inputs + 2))
     bounds = []
     for rows in blocks(len(low), min(block_tiles, enclose.block_tiles)):
@@ -88,12 +97,12 @@ def _steepness(enclose: FormulaEncloser, low: np.ndarray, high: np.ndarray) -> n
             np.where(np.isnan(values[output].low), np.inf, slopes[output].steepness)
             for output in formula.outputs
         ]
-        bounds.append(np.nan_to_num(np.max(for_outputs, axis=0), nan=np.inf, posinf=np.inf))
+        bounds.append(np.nan_to_num(np.transpose(for_outputs), nan=np.inf, posinf=np.inf))
     return np.concatenate(bounds)
 
 
 def _slopes_of(
-    operation: Operation, result: Range, arguments: list[tuple[Range, _Slopes]], n_axes: int
+    operation: ScalarOperation, result: Range, arguments: list[tuple[Range, _Slopes]], n_axes: int
 ) -> _Slopes:
     name, _, constant = operation
     values = [value for value, _ in arguments]
@@ -131,7 +140,9 @@ def _slopes_of(
     return _Slopes(reduce(Interval.__add__, terms), np.asarray(steepness) * _MARGIN ** len(terms))
 
 
-def _partial_derivatives(operation: Operation, result: Range, values: list[Range]) -> list[Range]:
+def _partial_derivatives(
+    operation: ScalarOperation, result: Range, values: list[Range]
+) -> list[Range]:
     """Enclose the derivative by each argument."""
     name, _, constant = operation
     ones = np.ones_like(result.low)

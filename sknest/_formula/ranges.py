@@ -21,7 +21,7 @@ class Range(NamedTuple):
     def nearest_to_zero(self) -> np.ndarray:
         return np.clip(0.0, self.low, self.high)
 
-    def only_where(self, is_defined: np.ndarray) -> "Range":
+    def only_where(self, is_defined: np.ndarray | np.bool_) -> "Range":
         return Range(*(np.where(is_defined, end, np.nan) for end in self))
 
 

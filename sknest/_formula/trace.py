@@ -1,27 +1,29 @@
 """Record what a user's function does to one row, and check the record against the function."""
 
+from typing import cast
+
 import numpy as np
 
 from sknest._formula.array import FormulaArray
 from sknest._formula.cells import Cell
 from sknest._formula.enclosure import FormulaEncloser
-from sknest._formula.graph import Formula, NotTraceableError, Operation, Recorder
+from sknest._formula.graph import NotTraceableError, Recorder, ScalarOperation, TracedFormula
 from sknest._utils.affine_form import Basis
 from sknest.exact._domain import Target
 
 N_TRIAL_POINTS = 64
 
 
-def trace(f: Target, n_inputs: int) -> Formula:
+def trace(f: Target, n_inputs: int) -> TracedFormula:
     """Raise NotTraceableError unless f applies the same enclosable operations to each row."""
     recorder = Recorder()
     n_rows = 3 if n_inputs == 2 else 2  # So that rows cannot pass for columns.
-    positions = [recorder.record(Operation("input", constant=j)) for j in range(n_inputs)]
+    positions = [recorder.record(ScalarOperation("input", constant=j)) for j in range(n_inputs)]
     X = FormulaArray(
         recorder, [[Cell(recorder, p, row) for p in positions] for row in range(n_rows)]
     )
     try:
-        result = X.cells_of(f(X))
+        result = X.cells_of(f(cast(np.ndarray, X)))
     except Exception as error:
         if recorder.refusal is None:
             raise NotTraceableError(
@@ -48,7 +50,7 @@ def trial_points(box: np.ndarray) -> np.ndarray:
     return (low + shares * (high - low)).clip(low, high)
 
 
-def check_formula(formula: Formula, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+def check_formula(formula: TracedFormula, points: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Raise NotTraceableError unless f's values, of shape (n_points, n_outputs), are the formula's.
 
     Return how far rounding may move each of them.

@@ -12,7 +12,7 @@ _is_repeat = ContextVar("is_repeat", default=False)
 
 @contextmanager
 def already_warned() -> Iterator[None]:
-    """Silence `warn` in work that is done a second time. Other threads are not affected."""
+    """Silence `warn` in work whose findings the user sees anyway. Other threads are unaffected."""
     token = _is_repeat.set(True)
     try:
         yield

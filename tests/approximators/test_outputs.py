@@ -30,6 +30,7 @@ WAYS.remove(("paper", "samples"))
 
 
 def three(X):
+    X = np.asarray(X)  # A black box, so that a bound without a constant is an estimate.
     return np.column_stack([np.sin(X.sum(axis=1)), np.full(len(X), 2.5), X[:, 0] ** 2 / 100])
 
 
@@ -90,7 +91,7 @@ def test_the_chosen_grid_serves_a_small_output_too():
         SmoothApproximator(degree=200, bounds=BOX),
     ],
 )
-def test_too_many_outputs_are_refused_after_one_short_call(model):
+def test_too_many_outputs_are_refused_after_a_few_short_calls(model):
     calls = []
 
     def f(X):
@@ -99,8 +100,8 @@ def test_too_many_outputs_are_refused_after_one_short_call(model):
 
     with pytest.raises(ValueError, match=r"limit.*outputs"):
         model.fit_function(f)
-    assert len(calls) == 1
-    assert calls[0] <= 64
+    assert len(calls) <= 3  # The first two are for a proof of the constant.
+    assert max(calls) <= 64
     with pytest.raises(NotFittedError):
         model.predict(X)
 

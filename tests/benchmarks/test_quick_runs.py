@@ -14,6 +14,7 @@ COMMANDS = {
     "decisions": ["| mortgage", "| meddol", "| auto", "| Friedman 1", "| Time over it"],
     "extremes": ["| 30 rows, two classes"],
     "forecasts": ["| A timestamp", "| Least slope"],
+    "formulas": ["| Tyre"],
     "gpu": ["| Spiral, a stack of 6"],
     "gpu --device cpu --no-counts": ["| 200 rows"],
     "nesting": ["| concrete", "| Height 3", "| Spiral", "nesting.png"],

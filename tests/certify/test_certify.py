@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 import sknest
 from sknest import certify
-from tests.small import classifier, goes_far, regressor
+from tests.small import classifier, goes_far, may_stop_early, regressor
 
 
 def wave(X):
@@ -63,6 +63,7 @@ def test_tol_is_the_gap_to_the_worst_error(tol):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@may_stop_early
 def test_a_narrow_spike_is_never_missed(seed):
     """It is as steep as the constant allows, and it may be far too narrow for the budget."""
     rng = np.random.default_rng(seed)
@@ -84,6 +85,7 @@ def test_a_narrow_spike_is_never_missed(seed):
 
 @pytest.mark.parametrize("d", [1, 2, 5])
 @pytest.mark.parametrize("budget", [1, 30, 1000])
+@may_stop_early
 def test_the_worst_function_that_agrees_with_the_samples_is_within_the_bound(d, budget):
     """McShane's extensions are the highest and the lowest with this constant."""
     model = trained(d)
@@ -108,6 +110,7 @@ def test_a_spike_in_the_model_is_found():
     assert proof.worst_point[0] == pytest.approx(333_333 / 2**20, abs=1e-8)
 
 
+@may_stop_early
 def test_more_evaluations_give_a_tighter_bound():
     claim = {"lipschitz": 2, "bounds": [(0, 1)] * 2, "tol": 1e-9}
     proofs = [certify(trained(2), wave, **claim, max_evaluations=10**k) for k in (1, 3, 5)]
@@ -115,6 +118,7 @@ def test_more_evaluations_give_a_tighter_bound():
     assert gaps[0] > 3 * gaps[1] > 9 * gaps[2] > 0
 
 
+@may_stop_early
 def test_a_budget_that_is_too_short_goes_on_the_last_round():
     """One even grid of them all would leave lipschitz / sqrt(2 n)."""
     claim, budgets = {"lipschitz": 200, "bounds": [(0, 1)] * 2}, [14_000, 17_000, 20_000]
@@ -123,6 +127,7 @@ def test_a_budget_that_is_too_short_goes_on_the_last_round():
     assert (gaps < 1.5 * 200 / np.sqrt(2 * np.array(budgets))).all()
 
 
+@may_stop_early
 def test_bounds_with_labels_go_by_them():
     X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=["a", "b"])
     model, frame = regressor(max_iter=1).fit(X, wave(X.to_numpy())), X.agg(["min", "max"])
@@ -139,6 +144,7 @@ def test_bounds_with_labels_go_by_them():
         certify(trained(2), wave, lipschitz=2, bounds=pd.DataFrame([[0, 1], [0, 1]]))
 
 
+@may_stop_early
 def test_bounds_go_by_labels_that_are_not_strings():
     X = pd.DataFrame(np.random.default_rng(0).uniform([0, 5], [1, 6], (50, 2)), columns=[9, 7])
     model, bounds = regressor(max_iter=1).fit(X, wave(X.to_numpy())), {7: (5, 6), 9: (0, 1)}
@@ -160,6 +166,7 @@ def test_planes_that_overflow_are_cut_and_predictions_that_do_are_an_error():
         certify(model, lambda X: 0 * X[:, 0], **claim)
 
 
+@may_stop_early
 def test_an_exact_model_ends_the_search_at_the_rounding():
     model = regressor(max_iter=1).fit([[0.0], [1.0]], [0.0, 0.0])
     proof = certify(model, lambda X: 0 * X[:, 0], lipschitz=0, bounds=[(0, 1)])
@@ -181,6 +188,7 @@ def test_a_model_that_jumps_with_named_columns_two_targets_and_a_flat_axis():
     assert error <= proof.error_bound <= 2 * proof.worst_error
 
 
+@may_stop_early
 def test_the_rounding_of_an_f_in_float32_counts():
     def f(X):
         return np.float32(1e6 + X[:, 0] / 100)
@@ -190,6 +198,7 @@ def test_the_rounding_of_an_f_in_float32_counts():
     assert certify(model, f, lipschitz=0.01, bounds=[(0, 1)], tol=1e-4).error_bound >= 0.01
 
 
+@may_stop_early
 def test_float32_values_that_were_cast_to_float64_count_as_float32():
     def f(X):
         return np.float32(1e6 + X[:, 0]).astype(np.float64)
@@ -199,6 +208,7 @@ def test_float32_values_that_were_cast_to_float64_count_as_float32():
     assert abs(model.predict([[1.03]])[0] - (1e6 + 1.03)) <= proof.error_bound
 
 
+@may_stop_early
 def test_f_may_be_rounded_down_at_every_sample_and_up_between_them():
     def f(X):
         return np.float32(2e6 + np.where(X[:, 0] == 0.123, 0.375, -0.375))  # 2**-22 of it is 0.48.
@@ -220,6 +230,7 @@ def test_the_bound_holds_where_the_model_levels_off(d):
 
 @goes_far
 @pytest.mark.parametrize("bounds", [(0.3, 0.3), (0.3, np.nextafter(0.3, 1)), (-1e300, 1e300)])
+@may_stop_early
 def test_extreme_boxes(bounds):
     claim = {"lipschitz": 2, "bounds": [bounds], "max_evaluations": 10**4}
     proof, ends = certify(trained(1), wave, **claim), np.array(bounds)[:, None]

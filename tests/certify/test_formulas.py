@@ -39,7 +39,7 @@ def test_the_bound_on_a_random_formula_holds_and_is_within_twice_the_error(seed)
     f = RandomFormula(seed, n_inputs, n_steps=3)
     X = np.random.default_rng(seed).random((200, n_inputs))
     model = MODELS["splines" if seed % 3 else "hinges"]().fit(X, f(X))
-    proof = certify(model, f, bounds=[(0, 1)] * n_inputs)
+    proof = certify(model, f, bounds=[(0, 1)] * n_inputs, max_evaluations=10**6)
     assert proof.converged
     assert proof.error_bound <= 2 * proof.worst_error
     assert errors(model, f, proof.worst_point[None])[0] == pytest.approx(proof.worst_error)
@@ -69,6 +69,14 @@ def test_a_needle_a_billionth_wide_is_found_in_three_inputs(kind):
     assert proof.error_bound > 4.5
     assert proof.worst_error > 2
     assert proof.n_evaluations < 200_000
+
+
+def test_a_thin_slanting_ridge_is_found():
+    def with_ridge(X):
+        return smooth(X) + 5 * np.exp(-((1e7 * (X @ [0.9, 0.7, 0.31] - 1.01)) ** 2))
+
+    proof = certify(trained("splines", 3), with_ridge, bounds=[(0, 1)] * 3, max_evaluations=10**6)
+    assert 5 <= proof.error_bound <= 2 * proof.worst_error
 
 
 def test_five_inputs_take_few_evaluations():

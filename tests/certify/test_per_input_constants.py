@@ -12,7 +12,7 @@ from sknest._certify.lipschitz import read_lipschitz
 from sknest._certify.tiles import TileGrids, Tiles
 from sknest.exact._domain import FLOAT64
 from tests.certify.test_certify import Counted
-from tests.small import regressor
+from tests.small import may_stop_early, regressor
 
 UNITS = np.array([1e-3, 1e3, 1.0])  # The widths of the box.
 SLOPES = np.array([2.0, 1.0, 0.0]) / UNITS  # The constants of `wave`.
@@ -42,6 +42,7 @@ def test_the_bound_is_true_and_within_twice_the_error(d):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@may_stop_early
 def test_a_spike_as_steep_as_the_constants_allow_is_never_missed(seed):
     """It has its own width along each input, and is a ridge along those that it ignores."""
     rng = np.random.default_rng(seed)
@@ -61,6 +62,7 @@ def test_a_spike_as_steep_as_the_constants_allow_is_never_missed(seed):
 
 
 @pytest.mark.parametrize("seed", range(18))
+@may_stop_early
 def test_a_cone_with_exactly_these_constants_is_bounded_and_not_contradicted(seed):
     rng = np.random.default_rng(seed)
     d = 1 + seed % 3
@@ -78,6 +80,7 @@ def test_a_cone_with_exactly_these_constants_is_bounded_and_not_contradicted(see
 
 @pytest.mark.parametrize("d", [1, 2, 3])
 @pytest.mark.parametrize("budget", [1, 30, 1000])
+@may_stop_early
 def test_the_worst_function_that_agrees_with_the_samples_is_within_the_bound(d, budget):
     """McShane's extensions are the highest and the lowest with these constants."""
     constants = (SLOPES * [20, 3, 1])[:d]
@@ -106,6 +109,7 @@ def test_a_grid_keeps_the_growth_between_its_samples_within_the_slack(seed):
     assert counts[0] <= 2
 
 
+@may_stop_early
 def test_unlike_units_take_far_fewer_evaluations_than_with_one_constant():
     per_input = certify(trained(2), wave, lipschitz=SLOPES[:2], bounds=box(2))
     budget = 100 * per_input.n_evaluations
@@ -124,6 +128,7 @@ def test_samples_are_spent_along_the_input_with_the_large_constant():
     assert steep > 20 * max(gentle, ignored)
 
 
+@may_stop_early
 def test_the_rounding_of_each_input_counts_by_its_own_constant():
     """In float32, the second input loses up to 0.03, and the first hardly anything."""
 
@@ -138,6 +143,7 @@ def test_the_rounding_of_each_input_counts_by_its_own_constant():
     assert proof.worst_error < abs(model.predict(corner)[0] - 2.03) <= proof.error_bound < 4
 
 
+@may_stop_early
 def test_constants_with_labels_go_by_them():
     model = trained(3, tuple(NAMES))
     claim = {"bounds": box(3), "max_evaluations": 100}

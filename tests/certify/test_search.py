@@ -5,13 +5,13 @@ import numpy as np
 from sknest._certify.lipschitz import EuclideanConstant
 from sknest._certify.model import EnclosedModel
 from sknest._certify.search import BranchAndBound
-from sknest._certify.target import SampledTarget
+from sknest._certify.target import FunctionValues, SampledTarget
 from tests.certify.test_certify import trained, wave
 
 
 def test_each_round_reports_the_bound_and_the_worst_error():
     box = np.array([[0.0, 1.0]])
-    target = SampledTarget(wave, EuclideanConstant(2), box, output_shape=())
+    target = SampledTarget(FunctionValues(wave, ()), EuclideanConstant(2), box)
     reports = []
     with np.errstate(all="ignore"):
         search = BranchAndBound(EnclosedModel(trained(1)._store.ensemble, box), target, 10**5)

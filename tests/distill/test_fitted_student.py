@@ -94,7 +94,7 @@ def test_a_certificate_holds_also_if_a_column_was_dropped():
         return np.sin(2 * X[:, 0]) + X[:, 1] / 2
 
     bounds = [(-1, 1), (-1, 1), (-0.1, 0.1)]
-    certificate = sknest.certify(model, target, lipschitz=2.1, bounds=bounds, max_evaluations=10**5)
+    certificate = sknest.certify(model, target, bounds=bounds)
     points = np.random.default_rng(0).uniform(-1, 1, (20_000, 3)) * [1, 1, 0.1]
     error = np.abs(model.predict(points) - target(points)).max()
     assert error <= certificate.error_bound < error + 0.2

@@ -40,7 +40,7 @@ PRECISE = SimpleNamespace(
     where=lambda condition, a, b: a if condition else b,
 )
 
-# Each takes the namespace, a constant between 0.1 and 1, and two values. All are defined everywhere.
+# Each takes the namespace, a constant from 0.1 to 1, and two values. All are defined everywhere.
 SMOOTH = [
     lambda xp, c, a, b: a + c * b,
     lambda xp, c, a, b: a - b,
@@ -91,7 +91,7 @@ class RandomFormula:
         values = list(columns)
         for operation, constant, other in self.steps:
             values.append(operation(xp, float(constant), values[-1], values[other]))
-        return values[-1]
+        return values[-1] + values[0] ** 2  # So that it is never constant.
 
     def __call__(self, X):
         return self.run(np, X.T)

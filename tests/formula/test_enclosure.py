@@ -111,7 +111,8 @@ def test_intervals_hold_the_exact_results_and_widen_by_no_more_than_rounding(ope
     rng = np.random.default_rng(0)
     numbers = [1, -1, 3, 0.1, 0.5, 1e-200, 2**-60, np.float32(0.3), *rng.normal(size=12)]
     a, b = (np.ravel(grid) for grid in np.meshgrid(*[np.array(numbers, float)] * 2))
-    low, high = operation(Range(a, a), Range(b, b))
+    with np.errstate(over="ignore"):
+        low, high = operation(Range(a, a), Range(b, b))
     for first, second, least, most in zip(a, b, low, high, strict=True):
         assert Fraction(least) <= exact(Fraction(first), Fraction(second)) <= Fraction(most)
     assert (high - low <= 2 * np.spacing(np.maximum(-low, high))).all()

@@ -20,18 +20,19 @@ SQUARE = np.array([(0.0, 1.0)] * 2)
         (lambda X: np.linalg.norm(X - 0.5, axis=1), 1),
         (lambda X: abs(X - 0.3).max(axis=1), 1),
         (lambda X: np.exp(-((1e3 * (X[:, 0] - 0.3217)) ** 2)), 1e3 * (2 / np.e) ** 0.5),
-        (lambda X: np.column_stack([X[:, 0], 1 / (1 + X[:, 1]) ** 2]), 2),
+        (lambda X: np.column_stack([np.sin(3 * X[:, 0]) / 1e6, 1 / (1 + X[:, 1]) ** 2]), [3e-6, 2]),
         (lambda X: np.where(X[:, 0] > 2, 9.0, X[:, 1]), 1),
     ],
 )
 def test_the_constant_is_true_and_within_two_percent(f, constant):
-    assert constant <= prove_lipschitz(f, SQUARE) <= 1.02 * constant
+    ratios = prove_lipschitz(f, SQUARE) / constant
+    assert 1 <= ratios.min() <= ratios.max() <= 1.02
 
 
 @pytest.mark.parametrize("seed", range(25))
 def test_no_pair_of_points_is_steeper_than_the_constant_of_a_random_formula(seed):
     f = RandomFormula(seed, 2, SMOOTH + KINKS_AND_NEEDLES, n_steps=3)
-    constant = prove_lipschitz(f, SQUARE)
+    (constant,) = prove_lipschitz(f, SQUARE)
     rng = np.random.default_rng(seed)
     first = rng.random((50_000, 2))
     second = (first + 1e-5 * rng.normal(size=first.shape)).clip(0, 1)
@@ -65,6 +66,12 @@ def test_the_approximator_proves_its_own_constant_and_so_covers_a_needle(size):
     X = np.linspace(0, 1, 100_001)[:, None]
     assert model.certified_
     assert abs(model.predict(X) - needle(X)).max() <= model.error_bound_ <= size.get("tol", 10)
+
+
+def test_each_output_has_a_bound_from_its_own_constant():
+    model = ConstructiveApproximator(n=5, bounds=[(0, 1)])
+    first, second = model.fit_function(lambda X: np.hstack([X, X / 1000])).error_bound_
+    assert second == pytest.approx(first / 1000, rel=1e-6)
 
 
 @pytest.mark.parametrize("size", [{"n": 3}, {"tol": 0.05}])

@@ -144,8 +144,8 @@ def test_the_error_bars_are_stored_and_need_no_torch(model, tmp_path):
 
 def test_it_can_be_certified(model):
     box = [(0, 1)] * 3
-    certificate = sknest.certify(model, f, lipschitz=3.4, bounds=box, max_evaluations=10**5)
-    assert abs(model.predict(NEW) - f(NEW)).max() <= certificate.error_bound < 0.5
+    certificate = sknest.certify(model, f, bounds=box)
+    assert abs(model.predict(NEW) - f(NEW)).max() <= certificate.error_bound < 0.01
 
 
 def test_a_warm_start_or_a_callback_takes_the_same_steps(tiny_model):

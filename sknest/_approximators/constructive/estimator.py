@@ -161,8 +161,11 @@ class ConstructiveApproximator(Approximator[CellTable]):
 
     def _fit_function(self, f: Target) -> None:
         request = self._request()
+        proved = None
         if request.modulus is None and self.holder_exponent == 1:
-            request = replace(request, modulus=self._proved_modulus(f))
+            proved = self._proved_moduli(f)
+        if proved:
+            request = replace(request, modulus=max(proved, key=lambda each: each.constant))
         modulus = request.modulus
         noise = request.noise
         form = request.form_for_function(noise)
@@ -185,13 +188,13 @@ class ConstructiveApproximator(Approximator[CellTable]):
             self._build_estimated(request, form, estimates)
         else:
             limits = cell_values.limits_of_function(form, values, rounding, modulus, noise)
-            self._build_certified(request, form, limits, modulus)
+            self._build_certified(request, form, limits, modulus, proved)
 
-    def _proved_modulus(self, f: Target) -> Modulus | None:
-        """Return None if the formula of f proves no Lipschitz constant, and none is needed."""
+    def _proved_moduli(self, f: Target) -> list[HolderModulus] | None:
+        """Return one for each output, or None if the formula of f proves none and `n` is set."""
         try:
             with stage("Proving a Lipschitz constant", self.verbose):
-                return HolderModulus(prove_lipschitz(f, self.bounds_))
+                return list(map(HolderModulus, prove_lipschitz(f, self.bounds_).tolist()))
         except NotTraceableError as error:
             if self.tol is None:
                 return None
@@ -293,12 +296,15 @@ class ConstructiveApproximator(Approximator[CellTable]):
         form: TheoremForm,
         outputs: list[CellLimits],
         modulus: Modulus,
+        own_moduli: Sequence[Modulus] | None = None,
     ) -> None:
+        """`modulus` holds for all outputs. Each may also have a smaller one of its own."""
         networks = self._build(request, form, [limits.values for limits in outputs])
-        within_cell = float(modulus(form.grid.cell_radius(form.anchor)))
+        radius = form.grid.cell_radius(form.anchor)
         bounds = []
         contradictions = []
         for output, limits in enumerate(outputs):
+            within_cell = float((own_moduli[output] if own_moduli else modulus)(radius))
             bounds.append(limits.error_bound(self._decoder.values[:, output], within_cell))
             if limits.contradiction is not None:
                 contradictions.append((limits.contradiction, output))

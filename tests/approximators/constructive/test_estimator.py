@@ -208,8 +208,9 @@ class TestFitFunction:
         assert (model.certified_, model.error_bound_) == (False, math.inf)
         assert model.theorem_error_bound_ is None
 
-    def test_without_a_modulus_the_bound_is_an_estimate(self):
-        model = ConstructiveApproximator(n=10, bounds=SQUARE).fit_function(cone)
+    def test_for_a_black_box_without_a_modulus_the_bound_is_an_estimate(self):
+        model = ConstructiveApproximator(n=10, bounds=SQUARE)
+        model.fit_function(lambda X: cone(np.asarray(X)))
         assert not model.certified_
         assert model.error_bound_ == pytest.approx(worst_error(model, cone), rel=0.3)
 
