@@ -1,7 +1,8 @@
 """Proofs from a user's NumPy function, with no Lipschitz constant.
 
 The function is called once, on an array that records what is done to it. That gives a
-`TracedFormula`: a list of scalar operations on one row. The formula can then be enclosed over any tile.
+`TracedFormula`: a list of scalar operations on one row. The formula can then be enclosed over any
+tile.
 
 - trace.py: `trace`, which calls the function and checks the record. Start here.
 - array.py: `FormulaArray`, which stands in for X, and NumPy's functions on it.
