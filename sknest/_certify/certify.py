@@ -117,7 +117,11 @@ def certify(
     budget = min(int(max_evaluations), _MAX_BUDGET)
 
     # A bound that overflows is infinite.
-    with np.errstate(all="ignore"), _showing_progress(bool(verbose)) as report:
+    with (
+        np.errstate(all="ignore"),
+        _offering_a_black_box(),
+        _showing_progress(bool(verbose)) as report,
+    ):
         search: FormulaSearch | BranchAndBound
         if lipschitz is None:
             search = _formula_search(ensemble, values_of, box, budget)
@@ -143,9 +147,14 @@ def _formula_search(
 ) -> FormulaSearch:
     is_quadratic = has_smooth_steps(ensemble) and len(box) <= _MAX_QUADRATIC_FEATURES
     model = EnclosedModel(ensemble, box, degree=2 if is_quadratic else 1)
+    formula = trace(values_of.f, len(box))
+    return FormulaSearch(model, lambda points: values_of(points)[0], formula, box, budget)
+
+
+@contextmanager
+def _offering_a_black_box() -> Iterator[None]:
     try:
-        formula = trace(values_of.f, len(box))
-        return FormulaSearch(model, lambda points: values_of(points)[0], formula, box, budget)
+        yield
     except NotTraceableError as error:
         raise ValueError(
             f"certify cannot prove a bound from the formula of f: {error} To treat f as a black "

@@ -5,8 +5,10 @@ The function is called once, on an array that records what is done to it. That g
 tile.
 
 - trace.py: `trace`, which calls the function and checks the record. Start here.
-- array.py: `FormulaArray`, which stands in for X, and NumPy's functions on it.
+- array.py: `FormulaArray`, which stands in for X.
+- array_functions.py: NumPy's functions on it that are not ufuncs.
 - cells.py: NumPy's elementwise operations, on one cell of such an array.
+- branches.py: lets a branch of ``np.where`` rely on its condition.
 - graph.py: the recorded operations.
 - enclosure.py: the formula's values over tiles, each as an `AffineForm` and an interval.
 - ranges.py: interval arithmetic that keeps exact results exact.

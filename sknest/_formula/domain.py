@@ -8,7 +8,13 @@ from sknest._formula.graph import NotTraceableError
 _BATCH_TILES = 256
 _MAX_TILES = 2**18
 _LEAST_SHARE = 2.0**-44  # Of a side of the box. A tile is not cut finer.
-_NAMES = {"divide": "a division", "power": "a power", "constant": "a constant", "norm": "a norm"}
+_NAMES = {
+    "divide": "a division",
+    "power": "a power",
+    "constant": "a constant",
+    "norm": "a norm",
+    "log": "a logarithm or a variable exponent",
+}
 
 
 def halve(low: np.ndarray, high: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

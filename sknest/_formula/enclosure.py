@@ -86,6 +86,8 @@ class _Arithmetic:
 
     def run(self, operation: ScalarOperation, arguments: list[EnclosedValue]) -> EnclosedValue:
         name, _, constant = operation
+        if name == "not":
+            return self.add(self.constant(1.0), self.scale(arguments[0], -1))
         if name in ("input", "constant", "scale"):
             return getattr(self, name)(*arguments, constant)
         if name == "power" or name in FUNCTIONS:

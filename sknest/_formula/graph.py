@@ -50,13 +50,18 @@ class Recorder:
         self.refusal = self.refusal or NotTraceableError(f"f uses {what}. {remedy}".strip())
         raise self.refusal
 
+    def needed_for(self, results: list[int]) -> list[int]:
+        """Return the positions of these results and of all that they depend on, in order."""
+        needed = set(results)
+        unvisited = list(needed)
+        while unvisited:
+            new = set(self.operations[unvisited.pop()].arguments) - needed
+            needed |= new
+            unvisited += new
+        return sorted(needed)
+
     def formula(self, outputs: list[int], n_inputs: int) -> TracedFormula:
-        """Return the operations that these outputs need."""
-        needed = set(outputs)
-        for position in reversed(range(len(self.operations))):
-            if position in needed:
-                needed.update(self.operations[position].arguments)
-        new_position = {old: new for new, old in enumerate(sorted(needed))}
+        new_position = {old: new for new, old in enumerate(self.needed_for(outputs))}
         operations = []
         for old in new_position:
             name, arguments, constant = self.operations[old]

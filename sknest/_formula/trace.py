@@ -5,6 +5,7 @@ from typing import cast
 import numpy as np
 
 from sknest._formula.array import FormulaArray
+from sknest._formula.array_functions import ARRAY_FUNCTIONS
 from sknest._formula.cells import Cell
 from sknest._formula.enclosure import FormulaEncloser
 from sknest._formula.graph import NotTraceableError, Recorder, ScalarOperation, TracedFormula
@@ -19,11 +20,10 @@ def trace(f: Target, n_inputs: int) -> TracedFormula:
     recorder = Recorder()
     n_rows = 3 if n_inputs == 2 else 2  # So that rows cannot pass for columns.
     positions = [recorder.record(ScalarOperation("input", constant=j)) for j in range(n_inputs)]
-    X = FormulaArray(
-        recorder, [[Cell(recorder, p, row) for p in positions] for row in range(n_rows)]
-    )
+    rows = [[Cell(recorder, position, row) for position in positions] for row in range(n_rows)]
+    X = FormulaArray(recorder, ARRAY_FUNCTIONS, rows)
     try:
-        result = X.cells_of(f(cast(np.ndarray, X)))
+        result = X.read(f(cast(np.ndarray, X))).cells
     except Exception as error:
         if recorder.refusal is None:
             raise NotTraceableError(
@@ -50,15 +50,11 @@ def trial_points(box: np.ndarray) -> np.ndarray:
     return (low + shares * (high - low)).clip(low, high)
 
 
-def check_formula(formula: TracedFormula, points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Raise NotTraceableError unless f's values, of shape (n_points, n_outputs), are the formula's.
-
-    Return how far rounding may move each of them.
-    """
+def check_formula(formula: TracedFormula, points: np.ndarray, values: np.ndarray) -> None:
+    """Raise NotTraceableError unless f's values, with a row for each point, are the formula's."""
     low, high = FormulaEncloser(formula, Basis(formula.n_inputs))(points, points).range
     if values.shape != low.T.shape or ((low > values.T) | (high < values.T)).any():
         raise NotTraceableError(
             "f gives other values on numbers than on an array of enclosures. It may be random, or "
             "depend on the number of rows or on the array's type."
         )
-    return (high - low).T

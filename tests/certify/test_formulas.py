@@ -1,5 +1,6 @@
 """`certify` with no Lipschitz constant."""
 
+import warnings
 from functools import cache
 
 import numpy as np
@@ -77,6 +78,17 @@ def test_a_thin_slanting_ridge_is_found():
 
     proof = certify(trained("splines", 3), with_ridge, bounds=[(0, 1)] * 3, max_evaluations=10**6)
     assert 5 <= proof.error_bound <= 2 * proof.worst_error
+
+
+def test_two_ways_to_one_value_are_not_taken_to_round_alike():
+    def differs(X):
+        x = X[:, 0]
+        norm = np.linalg.norm(np.column_stack([x, x / 3]), axis=1)
+        return smooth(X) + 50 * ((abs(x - 0.4321) < 1e-4) & (np.hypot(x, x / 3) != norm))
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        proof = certify(trained("hinges", 1), differs, bounds=[(0, 1)], max_evaluations=2000)
+    assert proof.error_bound > 49
 
 
 def test_five_inputs_take_few_evaluations():

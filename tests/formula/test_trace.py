@@ -21,7 +21,7 @@ UNIT_CUBE = np.array([(0.0, 1.0)] * 3)
 
 
 def accumulating(X):
-    total = np.zeros(len(X))
+    total = np.zeros_like(X[:, 0])
     for j in range(X.shape[1]):
         total += X[:, j] ** (j + 1)
     return total
@@ -42,7 +42,20 @@ def changing_its_input(X):
     return a * b + c
 
 
+def changing_a_scalar(X):
+    results = []
+    for row in X:
+        first = second = row[0] * row[1]
+        second *= 0
+        results.append(first + second)
+    return np.stack(results)
+
+
 ALLOWED = {
+    "changing a scalar": changing_a_scalar,
+    "floats like a mask": lambda X: np.full_like(X > 0.5, 50, dtype=float) + np.ones_like(X > 0),
+    "integers": lambda X: (2 * (X > 0.5) - 1) * X + np.where(X > 0.3, 2, 1) / 3 + X / 10**20,
+    "guarded branches": lambda X: np.where(X <= 0.5, (1 - X) ** 0.5, np.log(X + 0.5)),
     "sums": lambda X: X.sum(axis=1) + np.mean(X, 1) + np.cumsum(X, axis=1)[:, 1] + sum(X.T),
     "products": lambda X: np.prod(X, axis=-1) + X.prod(1, keepdims=True)[:, 0],
     "norms": lambda X: sum(np.linalg.norm(X - 0.5, ord, axis=1) for ord in (None, 1, 2, np.inf)),
@@ -104,16 +117,32 @@ def masking(X):
     return y
 
 
+def accumulating_in_a_plain_array(X):
+    total = np.zeros(len(X))
+    total += X[:, 0]
+    return total
+
+
 REFUSED = [
+    (accumulating_in_a_plain_array, "total = total"),
+    (lambda X: np.clip(X, 0, 0.9, X), "np.clip with arguments"),
+    (lambda X: np.where(X > 0.5, 4_000_000_000, 0) * 4_000_000_000, "may overflow"),
+    (lambda X: np.reciprocal(np.where(X > 0.5, 2, 1)), "reciprocal on integers"),
+    (lambda X: (X > 0.5) ** 2, "power on integers"),
+    (lambda X: np.diff(X > 0.5, axis=1), "np.diff"),
+    (lambda X: np.full_like(np.where(X > 0.5, 2, 1), 0.5), "an array of integers"),
+    (lambda X: (X > 0.5) @ np.ones(3, bool), "products in bool"),
+    (lambda X: np.hypot(X > 0.5, X > 0.2), "arithmetic in float16"),
+    (lambda X: np.linalg.solve(MATRIX, X.T), "np.linalg.solve"),
     (branching, "`if`"),
     (catching_the_refusal, "np.floor"),
-    (filling_a_plain_array, "writes into a plain array"),
+    (filling_a_plain_array, "writing into a plain array"),
     (masking, "a mask that depends on X.*np.where"),
     (lambda X: [math.sin(x) for x in X[:, 0]], r"float\(\)"),
     (lambda X: [max(row) for row in X], "`max`"),
     (lambda X: np.asarray(X)[:, 0], "np.asarray"),
-    (lambda X: special.erf(X), "uses erf"),
-    (lambda X: special.expm1(X), "uses expm1"),
+    (lambda X: special.erf(X), "compiled routine erf"),
+    (lambda X: special.expm1(X), "compiled routine expm1"),
     (lambda X: np.sort(X, axis=1), "np.sort"),
     (lambda X: np.interp(X[:, 0], [0, 1], [1, 2]), "np.interp"),
     (lambda X: X % 0.5, "np.remainder"),
@@ -123,7 +152,7 @@ REFUSED = [
     (lambda X: X.sum(axis=1, dtype=np.float32), "dtype="),
     (lambda X: np.sin((X > 0.5) * np.float32(0.1)), "arithmetic in float32"),
     (lambda X: np.where(X > 0.5, np.float32(0.1), 2.0), "arithmetic in float32"),
-    (lambda X: np.exp(X > 0.5), "a truth value"),
+    (lambda X: np.exp(X > 0.5), "in float16"),
     (lambda X: np.exp(1j * X), "complex"),
     (lambda X: X * np.ma.array([1.0, 2, 3], mask=[0, 1, 0]), "MaskedArray"),
     (lambda X: np.add.reduce(X, axis=1), "add.reduce"),
@@ -143,22 +172,14 @@ def test_anything_else_is_refused_by_name(f, message):
         trace(f, 3)
 
 
-def aliasing(X):
-    total = np.zeros(len(X))
-    alias = total
-    total += X[:, 0]
-    return alias
-
-
 @pytest.mark.parametrize(
     "f",
     [
-        aliasing,
         lambda X: X[:, 0] / len(X),
         lambda X: X[:, 0] + rng.normal(),
         lambda X: X[:, 0] * (2 if isinstance(X, np.ndarray) else 1),
     ],
-    ids=["an alias", "the number of rows", "chance", "the type"],
+    ids=["the number of rows", "chance", "the type"],
 )
 def test_a_function_that_is_not_its_formula_is_found_out(f):
     def check():
@@ -188,10 +209,12 @@ def tiles_of(f):
         (lambda a, b, c: np.tanh(1 / a), "a division"),
         (lambda a, b, c: np.minimum((a - 0.3) ** -2, 5), "a power"),
         (lambda a, b, c: np.tan(2 * a), r"near \[0.785398"),
-        (lambda a, b, c: np.log(a * b), "from log"),
+        (lambda a, b, c: np.log(a * b), "from a logarithm"),
         (lambda a, b, c: np.sqrt(abs(a - 0.3) - 1e-9), "from sqrt"),
         (lambda a, b, c: np.arcsin(a + b), "from arcsin"),
         (lambda a, b, c: np.exp(1000 * a), "from exp"),
+        (lambda a, b, c: np.where(a > 0.3, np.sqrt(a - 0.31), 0), "from sqrt"),
+        (lambda a, b, c: np.where(a > 0.3, 0, np.sqrt(a - 0.3)), "from sqrt"),
         (lambda a, b, c: a + np.nan, "a constant"),
     ],
 )
@@ -210,6 +233,8 @@ def test_a_pole_or_a_gap_in_the_domain_is_refused_with_its_place(f, message):
         lambda a, b, c: 1 / (a * a - a + 0.2501),
         lambda a, b, c: np.where(a > 0.5, 1 / a, 2.0),
         lambda a, b, c: np.sqrt(np.maximum(a - b, 0)),
+        lambda a, b, c: np.where(a > 0.3, (a - 0.3) ** 1.5, 0),
+        lambda a, b, c: np.where(a <= b, 0, np.sqrt(a - b)) + np.where(c < 0.1, 10, 1 / c),
     ],
 )
 def test_a_formula_may_reach_the_edge_of_its_domain(f):

@@ -19,7 +19,7 @@ from sknest._approximators.lipschitz import contradiction_message
 from sknest._approximators.modulus import CallableModulus, HolderModulus, Modulus
 from sknest._approximators.training_points import TrainingPoints
 from sknest._formula.graph import NotTraceableError
-from sknest._formula.lipschitz import prove_lipschitz
+from sknest._formula.lipschitz import ProvedConstants, prove_lipschitz
 from sknest._migrations import State
 from sknest._utils import rules
 from sknest._utils.progress import stage
@@ -161,11 +161,15 @@ class ConstructiveApproximator(Approximator[CellTable]):
 
     def _fit_function(self, f: Target) -> None:
         request = self._request()
-        proved = None
-        if request.modulus is None and self.holder_exponent == 1:
-            proved = self._proved_moduli(f)
-        if proved:
-            request = replace(request, modulus=max(proved, key=lambda each: each.constant))
+        own_moduli = None
+        if request.modulus is None and (proved := self._proved_constants(f)):
+            own_moduli = list(map(HolderModulus, proved.lipschitz.tolist()))
+            # The rounding counts twice, so that the bound holds against the returned values too.
+            request = replace(
+                request,
+                modulus=HolderModulus(float(proved.lipschitz.max())),
+                noise=request.noise + 2 * proved.rounding,
+            )
         modulus = request.modulus
         noise = request.noise
         form = request.form_for_function(noise)
@@ -188,13 +192,15 @@ class ConstructiveApproximator(Approximator[CellTable]):
             self._build_estimated(request, form, estimates)
         else:
             limits = cell_values.limits_of_function(form, values, rounding, modulus, noise)
-            self._build_certified(request, form, limits, modulus, proved)
+            self._build_certified(request, form, limits, modulus, own_moduli)
 
-    def _proved_moduli(self, f: Target) -> list[HolderModulus] | None:
-        """Return one for each output, or None if the formula of f proves none and `n` is set."""
+    def _proved_constants(self, f: Target) -> ProvedConstants | None:
+        """Return None if the formula of f proves none, and no `tol` needs them."""
+        if self.holder_exponent != 1:
+            return None
         try:
             with stage("Proving a Lipschitz constant", self.verbose):
-                return list(map(HolderModulus, prove_lipschitz(f, self.bounds_).tolist()))
+                return prove_lipschitz(f, self.bounds_)
         except NotTraceableError as error:
             if self.tol is None:
                 return None
