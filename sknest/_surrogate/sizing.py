@@ -1,7 +1,7 @@
 """Set the sizes of the parts of the error bars.
 
 The constants were fitted for the log predictive density on test functions, with a penalty on any
-design that the 95% band covered too little. Those for hidden waves and for losers were set by hand.
+design that the 95% band covered too little. Those for hidden waves and losers rest on a few cases.
 """
 
 from dataclasses import replace

@@ -71,7 +71,7 @@ KINKS_AND_NEEDLES = [
 ]
 JUMPS_AND_CUSPS = [
     lambda xp, c, a, b: xp.where(a < c, b, a * a),
-    lambda xp, c, a, b: xp.where(a >= c * b, c + 0 * a, b),
+    lambda xp, c, a, b: xp.where(a >= b + c / 7, c + 0 * a, b),
     lambda xp, c, a, b: xp.where(a > c, xp.sqrt(abs(a - c)), xp.log1p((a * b) ** 2)),
     lambda xp, c, a, b: xp.where(a <= b, 1 / (c + a * a), abs(a - b) ** 1.5),
     lambda xp, c, a, b: xp.sqrt(abs(a - c)),
