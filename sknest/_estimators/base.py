@@ -132,11 +132,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
             if continues and self._store.committed.solver.has_error_bars:
                 earlier = self._store.model
                 auto.plan_more_training(params, earlier, one_pass=False)  # Checks the parameters.
-                sample = steps.usable_runs(earlier.ensemble.encoder, sample, params, budget)
-                continues = steps.has_usable_scale(earlier.ensemble.targets, sample)
-                params["is_small_update"] = continues and steps.is_small_update(
-                    earlier.ensemble, earlier.results.posterior, sample
-                )
+                sample, continues, params = steps.prepare_update(earlier, sample, params, budget)
             if continues:
                 store = self._store
                 store.begin_training(rollback)

@@ -31,7 +31,7 @@ _NEGLIGIBLE_VOTE = 1e-3  # With less than this, the processes are left out of th
 # A member's noise may be this multiple of the most that the process allows, plus a small misfit.
 _NOISE_LEEWAY = 3.0
 _MISFIT = 1e-5
-_TIMES_ROUNDING = 1e6
+_TIMES_ROUNDING = 1e6  # The least median variance of an exact process, over its rounding.
 _TIME_SHARE = 0.15  # Of max_time, for the processes that come before the members.
 
 

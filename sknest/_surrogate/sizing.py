@@ -16,12 +16,14 @@ from sknest._surrogate.votes import Ranking
 PROCESS_GAIN = 1.35
 _MEMBER_GAIN = 0.1
 _GAIN_BETWEEN_LEVELS = 17.0
-
-_POWER_BETWEEN_LEVELS = 0.43
 _HIDDEN_GAIN = 0.25
-_MAX_LEVELS_THAT_HIDE = 8
+
+# A weight falls as such a power of a predictor's error.
+_POWER_BETWEEN_LEVELS = 0.43
 _POWER_OF_LOSERS = 0.5
-_SHARE_OF_LOSERS = 0.4  # Of the variance.
+
+_MAX_LEVELS_THAT_HIDE = 8
+_SHARE_OF_LOSERS = 0.4  # Of the winner's own error.
 _MAX_SPARSITY_FOR_LOSERS = 0.03
 
 

@@ -3,7 +3,6 @@
 from sknest._utils.loading import heavy_imports
 
 with heavy_imports():
-    from sknest._surrogate.updates import has_usable_scale, is_small_update
     from sknest._training.calibration.calibrate import calibrate, combine_members
     from sknest._training.encoding import learn_encoding, share_rows
     from sknest._training.epochs.scoring import make_scorers
@@ -12,7 +11,7 @@ with heavy_imports():
     from sknest._training.members.growth import can_continue, grow_model
     from sknest._training.resources.devices import check_device, check_device_name, device_for
     from sknest._training.streaming import sample_blocks, train_on_blocks, train_one_pass
-    from sknest._training.surrogate_rows import usable_runs, with_scale_of
+    from sknest._training.surrogate_rows import prepare_update, usable_runs, with_scale_of
     from sknest._training.trainer import train_members
 
 __all__ = [  # noqa: RUF022
@@ -25,8 +24,7 @@ __all__ = [  # noqa: RUF022
     "grow_model",
     "usable_runs",
     "with_scale_of",
-    "has_usable_scale",
-    "is_small_update",
+    "prepare_update",
     "share_rows",
     "make_scorers",
     "train_members",

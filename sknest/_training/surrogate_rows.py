@@ -13,8 +13,10 @@ from sknest._solvers.base import Params
 from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.failed_runs import find_failed_runs
 from sknest._surrogate.noise import check_points
+from sknest._surrogate.updates import has_usable_scale, is_small_update
 from sknest._training.encoding import Subsample
 from sknest._training.resources.budget import Budget
+from sknest._training.trained_model import TrainedModel
 from sknest._utils.warn import warn
 
 _MAX_LISTED_ROWS = 100
@@ -54,6 +56,19 @@ def usable_runs(encoder: Encoder, sample: Sample, params: Params, budget: Budget
         given_weight=given_weight,
         groups=None if sample.groups is None else sample.groups[is_kept],
     )
+
+
+def prepare_update(
+    earlier: TrainedModel, sample: Sample, params: Params, budget: Budget
+) -> tuple[Sample, bool, Params]:
+    """Return a warm start's usable runs, whether the members can go on with them, and the
+    parameters with ``is_small_update``."""
+    ensemble = earlier.ensemble
+    sample = usable_runs(ensemble.encoder, sample, params, budget)
+    if not has_usable_scale(ensemble.targets, sample):
+        return sample, False, params
+    is_small = is_small_update(ensemble, earlier.results.posterior, sample)
+    return sample, True, params | {"is_small_update": is_small}
 
 
 def with_scale_of(ensemble: Ensemble, sample: Sample) -> tuple[Ensemble, Subsample]:
