@@ -114,6 +114,7 @@ def dette(a, b, *x):
     return curved + 16 * sqrt(x[0] + 1) * (2 * x[0] - 1) ** 2 + tail
 
 
+@np.errstate(divide="ignore")  # At b = 0, the limit is right.
 def currin(a, b):
     return (
         (1 - exp(-0.5 / b))
