@@ -1,9 +1,11 @@
-"""How tight and how quick `certify` is, for three kinds of model in one to three dimensions."""
+"""How tight and how quick `certify` is for a black box, in one to three dimensions."""
 
+import warnings
 from time import process_time
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from benchmarks._shared.report import command_line, print_table
@@ -39,7 +41,10 @@ def measure(target: Target, params: dict[str, Any], n_rows: int, max_evaluations
     model = NestNetRegressor(**params, random_state=0).fit(X, target(X))
     sampled_error = np.abs(model.predict(X_test) - target(X_test)).max()
 
-    with threadpool_limits(1):
+    with (
+        threadpool_limits(1),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         start = process_time()
         certificate = certify(
             model,

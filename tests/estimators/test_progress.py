@@ -121,6 +121,7 @@ def test_every_auto_shows_what_it_became(kind):
     automatic = {name for name, value in kind().get_params().items() if value == "auto"}
     model.fit(X, y > 0)
     assert len(model.estimator_params_) == model.n_estimators_ == 36
+    automatic -= {"noise"}  # A surrogate shows it as noise_.
     for chosen in model.estimator_params_:
         assert automatic - set(chosen) == {"n_estimators", "device", "engine", "text_features"}
         assert "auto" not in chosen.values()
