@@ -119,29 +119,29 @@ class PiecewiseDecoder:
     """What a smooth network computes. Each output has a list of pieces, on the same boxes."""
 
     def __init__(self, outputs: list[list[PieceDecoder]]) -> None:
-        self._outputs = outputs
-        self._boxes = [piece.box for piece in outputs[0]]
+        self.outputs = outputs
+        self.boxes = [piece.box for piece in outputs[0]]
 
     @property
     def all_pieces(self) -> list[PieceDecoder]:
-        return [piece for pieces in self._outputs for piece in pieces]
+        return [piece for pieces in self.outputs for piece in pieces]
 
     @property
     def breakpoints(self) -> np.ndarray:
-        return np.array([box[0, 0] for box in self._boxes[1:]], dtype=np.float64)
+        return np.array([box[0, 0] for box in self.boxes[1:]], dtype=np.float64)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        values = np.empty((len(X), len(self._outputs)))
-        for piece, rows in rows_by_piece(self._boxes, X):
-            for output, pieces in enumerate(self._outputs):
+        values = np.empty((len(X), len(self.outputs)))
+        for piece, rows in rows_by_piece(self.boxes, X):
+            for output, pieces in enumerate(self.outputs):
                 values[rows, output] = pieces[piece](X[rows])
         return values
 
     def gradient(self, X: np.ndarray) -> np.ndarray:
         """Return an array of shape (n_samples, n_outputs, n_features)."""
-        gradient = np.empty((len(X), len(self._outputs), X.shape[1]))
-        for piece, rows in rows_by_piece(self._boxes, X):
-            for output, pieces in enumerate(self._outputs):
+        gradient = np.empty((len(X), len(self.outputs), X.shape[1]))
+        for piece, rows in rows_by_piece(self.boxes, X):
+            for output, pieces in enumerate(self.outputs):
                 gradient[rows, output] = pieces[piece].gradient(X[rows])
         return gradient
 
@@ -163,12 +163,12 @@ class PiecewiseDecoder:
         table = np.zeros((len(pieces), len(degrees)))
         coefficients = np.concatenate([piece.coefficients for piece in pieces])
         np.add.at(table, (rows, columns.ravel()[: len(used)]), coefficients)
-        return degrees, np.moveaxis(table.reshape(len(self._outputs), -1, len(degrees)), 0, -1)
+        return degrees, np.moveaxis(table.reshape(len(self.outputs), -1, len(degrees)), 0, -1)
 
     def to_state(self) -> State:
         return {
             "breakpoints": self.breakpoints,
-            "pieces": [[piece.to_state() for piece in pieces] for pieces in self._outputs],
+            "pieces": [[piece.to_state() for piece in pieces] for pieces in self.outputs],
         }
 
     @classmethod
