@@ -1,5 +1,7 @@
 """A trained model in forms that run without Python.
 
-`c` and `onnx` each have a stand-in for NumPy, on which they run the code of ``predict``. The other
-modules are what they share.
+`c` and `onnx` each have a stand-in for NumPy, on which they run the code of a NestNet's
+``predict``. An approximator is written from its own tables, with a bound on its error: `box` has
+what any approximator needs for that, and `smooth` the tables of a `SmoothApproximator`. The other
+modules are what the two formats share.
 """

@@ -35,7 +35,8 @@ class CompiledModel:
         self.dtype = dtype
         sknest.to_c(model, self.folder / "model.c", dtype=dtype)
         self.source = (self.folder / "model.c").read_text(encoding="utf-8")
-        gcc(optimization, "-shared", "-fPIC", "model.c", "-o", "model.so", folder=self.folder)
+        flags = optimization.split()
+        gcc(*flags, "-shared", "-fPIC", "model.c", "-o", "model.so", folder=self.folder)
         self._library = ctypes.CDLL(str(self.folder / "model.so"))
         self.n_outputs = int(self.source.partition("into out[")[2].partition("]")[0])
         lines = self.source.partition("*/")[0].replace("\n *         ", " ")

@@ -1,3 +1,4 @@
+from tests.export.approximators import export_approximator
 from tests.export.compiled import compile_c
 from tests.export.networks import mixture
 from tests.export.sessions import export
@@ -8,6 +9,7 @@ __all__ = [
     "compile_c",
     "constructive",
     "export",
+    "export_approximator",
     "fitted",
     "mixture",
     "regressor",

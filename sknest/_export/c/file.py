@@ -46,12 +46,16 @@ class CFile:
         """Return the name of a flat array with these values. Equal arrays are written once."""
         key = values.dtype.str, values.tobytes()
         if key not in self._constant_names:
-            name = f"{self.name}_c{len(self._constants)}"
-            element = self.real if values.dtype.kind == "f" else "long"
-            content = initializer(self.literals(values))
-            self._constants.append(f"static const {element} {name}[{values.size}] = {content};")
-            self._constant_names[key] = name
+            self._constant_names[key] = self.named_constant(f"c{len(self._constants)}", values)
         return self._constant_names[key]
+
+    def named_constant(self, suffix: str, values: np.ndarray) -> str:
+        """Add a flat array with these values, and return its name, which is NAME_suffix."""
+        name = f"{self.name}_{suffix}"
+        element = self.real if values.dtype.kind == "f" else "long"
+        content = initializer(self.literals(values))
+        self._constants.append(f"static const {element} {name}[{values.size}] = {content};")
+        return name
 
     @np.errstate(over="ignore")  # A bound beyond the range of float32 is no bound.
     def literals(self, values: np.ndarray) -> list[str]:

@@ -14,13 +14,15 @@ from sknest._model.targets import Classes, Targets
 
 _MAX_LISTED_LEVELS = 12  # Of one column.
 
-_PREAMBLE = """
+_INCLUDES = """
 #include <math.h>
 
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #error "A gap is NaN. Compile without -ffast-math, or add -fno-finite-math-only after it."
 #endif
+"""
 
+_DECLARATIONS = """\
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -32,6 +34,11 @@ extern "C" {{
 
 def signature(file: CFile) -> str:
     return f"void {file.name}(const {file.real} *x, {file.real} *out)"
+
+
+def declarations(prototypes: list[str]) -> str:
+    """Declare the public functions, with C's linkage also if the file is compiled as C++."""
+    return _DECLARATIONS.format(prototypes="\n".join(prototypes))
 
 
 def head_of_file(
@@ -78,7 +85,7 @@ def head_of_file(
             "valid input. A null pointer is a gap. For a column that is no category, they return "
             "NAN.",
         ]
-    return comment(paragraphs) + "\n" + _PREAMBLE.format(prototypes="\n".join(prototypes))
+    return "\n".join([comment(paragraphs), _INCLUDES, declarations(prototypes)])
 
 
 def _describe_inputs(

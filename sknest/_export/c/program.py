@@ -10,6 +10,7 @@ from sknest._export.c.file import CFile
 from sknest._export.c.function import CFunction
 from sknest._export.c.levels import CategoricalInput, categorical_inputs
 from sknest._export.c.spellings import write_code_functions
+from sknest._export.c.stack import checked_stack_bytes
 from sknest._export.c.steps import apply_step
 from sknest._export.float32.check import check_float32
 from sknest._export.float32.codes import append_codes
@@ -26,8 +27,6 @@ from sknest._model.losses import Softmax
 from sknest._model.targets import Classes, Targets
 
 _MAX_WEIGHTS = 25_000_000  # The file then has 300 to 600 MB, and gcc needs some gigabytes.
-_MAX_STACK_BYTES = 2**22  # Half of what a program on Linux has by default.
-_FRAME_BYTES = 1024  # Allowed for the variables and the calls, beside the arrays.
 
 
 def write_program(ensemble: Ensemble, names: list[str], name: str, float_type: FloatType) -> str:
@@ -58,8 +57,7 @@ def write_program(ensemble: Ensemble, names: list[str], name: str, float_type: F
     if categorical:
         write_code_functions(file, categorical)
 
-    stack_bytes = (function.work_size + max(member_sizes)) * file.real_bytes + _FRAME_BYTES
-    _check_stack(stack_bytes)
+    stack_bytes = checked_stack_bytes(file, function.work_size + max(member_sizes))
     head = header.head_of_file(file, ensemble, names, categorical, stack_bytes)
     return "\n\n".join([head, *file.definitions()]) + "\n"
 
@@ -73,14 +71,6 @@ def _check_weights(ensemble: Ensemble) -> None:
         raise ValueError(
             f"A C file may hold {_MAX_WEIGHTS:,} weights, but this model needs {n_weights:,}. "
             "Fit it with max_parameters, or use sknest.to_onnx."
-        )
-
-
-def _check_stack(n_bytes: int) -> None:
-    if n_bytes > _MAX_STACK_BYTES:
-        raise ValueError(
-            f"The C function may use {_MAX_STACK_BYTES:,} bytes of stack, but this model needs "
-            f"{n_bytes:,}. Fit it on fewer columns, or use sknest.to_onnx."
         )
 
 

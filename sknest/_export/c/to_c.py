@@ -1,29 +1,34 @@
 """The public function that writes a C file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from sknest._approximators.smooth.estimator import SmoothApproximator
+from sknest._export.c.chebyshev import write_smooth_program
 from sknest._export.c.names import check_name
 from sknest._export.c.program import write_program
-from sknest._export.tracing import read_dtype
+from sknest._export.refusals import check_no_own_predict, unsupported_model
+from sknest._export.tracing import FloatType, read_dtype
 from sknest._model.estimator_interface import EnsembleEstimator
 from sknest._utils.atomic_write import FilePath, write_atomically
 
 
 def to_c(model: Any, path: FilePath, *, name: str = "predict", dtype: str = "float32") -> None:
-    """Write a fitted classifier or regressor, with its preprocessing, as one C99 file.
+    """Write a fitted model, with its preprocessing, as one C99 file.
 
     The file defines ``void name(const float *x, float *out)``, which predicts one row. ``x`` has
     an entry for each column of X, in order. ``out`` gets what ``predict_proba`` gives for a
     classifier, and ``predict`` for a regressor. If there are categorical columns,
     ``name_code(column, level)`` turns a level's string into the entry of ``x``. The code allocates
-    nothing, and needs only ``math.h``. A comment at its head lists the inputs and the outputs. See
-    :doc:`/c`.
+    nothing, and needs only ``math.h``. A comment at its head lists the inputs and the outputs. For
+    an approximator it also states the box, and an error bound that includes the rounding of the
+    code. See :doc:`/c`.
 
     Parameters
     ----------
-    model : NestNetClassifier or NestNetRegressor
+    model : NestNetClassifier, NestNetRegressor or SmoothApproximator
         A fitted model, with at most 25 million weights.
     path : str or path-like
         The file to write or replace. If writing fails, an earlier file stays as it was.
@@ -31,7 +36,8 @@ def to_c(model: Any, path: FilePath, *, name: str = "predict", dtype: str = "flo
         The function's name, with which every other name in the file begins.
     dtype : {"float32", "float64"}, default="float32"
         Whether the code takes, computes and gives floats or doubles. A model that needs more
-        digits than float32 has, such as one that reads times, is refused without ``"float64"``.
+        digits than float32 has, such as one that reads times or an approximator with a small
+        ``tol``, is refused without ``"float64"``.
 
     Examples
     --------
@@ -45,27 +51,27 @@ def to_c(model: Any, path: FilePath, *, name: str = "predict", dtype: str = "flo
     >>> "void price(const float *x, float *out)" in source
     True
     """
-    _check_model(model)
+    write = _choose_writer(model)
+    check_no_own_predict(model, "to_c")
+    check_is_fitted(model)
     check_name(name)
-    float_type = read_dtype(dtype)
-    source = write_program(model._current_ensemble(), model._column_names(), name, float_type)
+    source = write(model, name, read_dtype(dtype))
     write_atomically(path, source.encode("utf-8"))
 
 
-def _check_model(model: Any) -> None:
-    kind = type(model).__name__
-    if not isinstance(model, EnsembleEstimator):
-        raise TypeError(
-            f"to_c takes a NestNetClassifier or a NestNetRegressor, and then a path; got a {kind}. "
-            "Of a search, export best_estimator_. Of a Pipeline, export the last step and compute "
-            "the others yourself, or let sknest.distill make one NestNet of the whole. For an "
-            "approximator, use sknest.save."
-        )
-    for method in "predict", "predict_proba", "predict_log_proba":
-        owner = next((cls for cls in type(model).__mro__ if method in vars(cls)), None)
-        if owner is not None and owner.__module__.partition(".")[0] != "sknest":
-            raise TypeError(
-                f"to_c cannot translate the {method} that {kind} defines for itself. Export a "
-                "model of sknest's own class, and write the difference in C."
-            )
-    check_is_fitted(model)
+def _choose_writer(model: Any) -> Callable[[Any, str, FloatType], str]:
+    """Return the function that gives the source for a model of this kind."""
+    if isinstance(model, EnsembleEstimator):
+        return _write_nestnet
+    if isinstance(model, SmoothApproximator):
+        return write_smooth_program
+    raise unsupported_model(
+        model,
+        "to_c",
+        "Of a Pipeline, export the last step and compute the others yourself, or let "
+        "sknest.distill make one NestNet of the whole.",
+    )
+
+
+def _write_nestnet(model: EnsembleEstimator, name: str, float_type: FloatType) -> str:
+    return write_program(model._current_ensemble(), model._column_names(), name, float_type)

@@ -8,7 +8,7 @@ from sknest._export.onnx.graph import GraphBuilder, TracedArray
 from sknest._model.ensemble import Ensemble
 from sknest._model.folded import cells_per_row
 
-_BLOCK_CELLS = 2**18  # In the widest array of one block.
+BLOCK_CELLS = 2**18  # In the widest array of one block.
 _MIN_BLOCK_ROWS = 32  # Each block reads all the weights, which fewer rows would not repay.
 
 # As arrays, because the graph takes Python's integers for floats.
@@ -18,7 +18,7 @@ _ONE = np.array(1)
 
 def rows_per_block(ensemble: Ensemble) -> int:
     widths = [cells_per_row(steps) for steps, _ in ensemble.networks]
-    n_rows = _BLOCK_CELLS // max(ensemble.encoder.width, *widths)
+    n_rows = BLOCK_CELLS // max(ensemble.encoder.width, *widths)
     return min(max(n_rows, _MIN_BLOCK_ROWS), ensemble.chunk_rows)
 
 

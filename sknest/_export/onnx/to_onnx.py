@@ -1,28 +1,35 @@
 """The public function that writes an ONNX file."""
 
 import importlib.util
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sklearn.utils.validation import check_is_fitted
 
 import sknest
-from sknest._export.tracing import read_dtype
+from sknest._approximators.smooth.estimator import SmoothApproximator
+from sknest._export.refusals import check_no_own_predict, unsupported_model
+from sknest._export.tracing import FloatType, read_dtype
 from sknest._model.estimator_interface import EnsembleEstimator
 from sknest._utils.atomic_write import FilePath, write_atomically
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 def to_onnx(
     model: Any, path: FilePath, *, missing_string: str = "", dtype: str = "float64"
 ) -> None:
-    """Write a fitted classifier or regressor, with its preprocessing, as an ONNX file.
+    """Write a fitted model, with its preprocessing, as an ONNX file.
 
     The graph takes any number of rows. If every column is used and holds numbers, its one input
     is the matrix ``X``. Otherwise each column in use is an input of its own, of strings or of
-    floats. The outputs are ``label`` and ``probabilities``, or ``prediction``. See :doc:`/onnx`.
+    floats. The outputs are ``label`` and ``probabilities``, or ``prediction``. An approximator
+    always takes ``X``. Its ``doc_string`` states the box, and an error bound that includes the
+    rounding of the graph. See :doc:`/onnx`.
 
     Parameters
     ----------
-    model : NestNetClassifier or NestNetRegressor
+    model : NestNetClassifier, NestNetRegressor or SmoothApproximator
         A fitted model, with at most 250 million weights.
     path : str or path-like
         The file to write or replace. If writing fails, an earlier file stays as it was.
@@ -31,7 +38,8 @@ def to_onnx(
         number is NaN.
     dtype : {"float64", "float32"}, default="float64"
         The type of the graph's inputs, arithmetic and outputs. ``"float32"`` is refused for a
-        model that needs more digits than that, such as one that reads times.
+        model that needs more digits than that, such as one that reads times or an approximator
+        with a small ``tol``.
 
     Examples
     --------
@@ -46,21 +54,32 @@ def to_onnx(
     >>> session.run(["label"], {"X": np.array([[1.0], [0.0]])})[0].tolist()
     ['yes', 'no']
     """
-    if not isinstance(model, EnsembleEstimator):
-        raise TypeError(
-            f"to_onnx takes a NestNetClassifier or a NestNetRegressor, and then a path; got a "
-            f"{type(model).__name__}. Export the best_estimator_ of a search, and use sknest.save "
-            "for an approximator, whose weights do not fit in floats."
-        )
+    _check_kind(model)
     if not isinstance(missing_string, str):
         raise TypeError(f"missing_string must be a string; got {missing_string!r}.")
     float_type = read_dtype(dtype)
     check_is_fitted(model)
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("to_onnx needs the onnx package. Run: pip install onnx")
+    write_atomically(path, _build_model(model, missing_string, float_type).SerializeToString())
+
+
+def _check_kind(model: Any) -> None:
+    if isinstance(model, SmoothApproximator):
+        check_no_own_predict(model, "to_onnx")
+    elif not isinstance(model, EnsembleEstimator):
+        raise unsupported_model(
+            model, "to_onnx", "A Pipeline that holds a NestNet converts with skl2onnx."
+        )
+
+
+def _build_model(model: Any, missing_string: str, float_type: FloatType) -> "ModelProto":
+    # These modules import onnx, which is optional.
+    from sknest._export.onnx.chebyshev import build_smooth_model
     from sknest._export.onnx.trace import trace
 
+    if isinstance(model, SmoothApproximator):
+        return build_smooth_model(model, float_type)
     ensemble = model._current_ensemble()
     graph = trace(ensemble, model._column_names(), missing_string, float_type=float_type)
-    content = graph.model(type(model).__name__, sknest.__version__)
-    write_atomically(path, content.SerializeToString())
+    return graph.model(type(model).__name__, sknest.__version__)

@@ -220,7 +220,7 @@ def test_an_edited_or_broken_member_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "limit", ["program._MAX_WEIGHTS", "program._MAX_STACK_BYTES", "spellings._MAX_BYTES"]
+    "limit", ["program._MAX_WEIGHTS", "stack._MAX_STACK_BYTES", "spellings._MAX_BYTES"]
 )
 def test_a_model_over_a_limit_leaves_the_earlier_file(limit, mixture, tmp_path, monkeypatch):
     monkeypatch.setattr(f"sknest._export.c.{limit}", 10)
