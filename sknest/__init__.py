@@ -7,10 +7,11 @@ from sknest._utils.loading import heavy_imports
 
 if TYPE_CHECKING:
     from sknest import datasets, exact, nn, plot, presets
+    from sknest._approximators.certified.estimator import CertifiedApproximator
     from sknest._approximators.constructive.estimator import ConstructiveApproximator
     from sknest._approximators.smooth.estimator import SmoothApproximator
-    from sknest._certify.certify import certify
     from sknest._curves.curves import approximation_curves
+    from sknest._estimators.certify import certify
     from sknest._estimators.classifier import NestNetClassifier
     from sknest._estimators.distill import distill
     from sknest._estimators.regressor import NestNetRegressor
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0.dev0"
 
 __all__ = [
+    "CertifiedApproximator",
     "ConstructiveApproximator",
     "NestNetClassifier",
     "NestNetRegressor",
@@ -43,12 +45,13 @@ __all__ = [
 
 # Names load on first use, so that the exact estimators never pay for importing torch.
 _HOMES = {
+    "CertifiedApproximator": "_approximators.certified.estimator",
     "ConstructiveApproximator": "_approximators.constructive.estimator",
     "NestNetClassifier": "_estimators.classifier",
     "NestNetRegressor": "_estimators.regressor",
     "SmoothApproximator": "_approximators.smooth.estimator",
     "approximation_curves": "_curves.curves",
-    "certify": "_certify.certify",
+    "certify": "_estimators.certify",
     "distill": "_estimators.distill",
     "explain": "_explain.explain",
     "load": "_io.save_load",

@@ -5,7 +5,9 @@ from numbers import Integral
 
 with warnings.catch_warnings():  # Some dependencies add warning filters as they load.
     import numpy as np
-    from sklearn.utils import check_random_state, check_scalar
+    from sklearn.utils import check_scalar
+
+    from sknest._utils.seeds import local_random_state
 
 __all__ = ["make_spiral"]
 
@@ -47,7 +49,7 @@ def make_spiral(
     """
     check_scalar(n_samples, "n_samples", Integral, min_val=1, max_val=_MAX_SAMPLES)
     check_scalar(half_turns, "half_turns", Integral, min_val=1, max_val=47)
-    rng = np.random.RandomState() if random_state is None else check_random_state(random_state)
+    rng = local_random_state(random_state)
     y = rng.permutation(n_samples) % 2
     angles = np.linspace(0, half_turns * np.pi, 100_000)
     points = np.empty(n_samples, dtype=complex)  # The point (a, b) is the number a + bi.

@@ -4,7 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sknest import ConstructiveApproximator, NestNetClassifier, NestNetRegressor, SmoothApproximator
+from sknest import (
+    CertifiedApproximator,
+    ConstructiveApproximator,
+    NestNetClassifier,
+    NestNetRegressor,
+    SmoothApproximator,
+)
 
 SMALL = {"hidden_layer_sizes": (6, 5), "max_iter": 2, "n_estimators": 2, "random_state": 0}
 
@@ -51,7 +57,14 @@ def smooth():
     return model.fit_function(lambda X: np.exp(X[:, 0])), np.random.default_rng(0).random((20, 1))
 
 
-@pytest.fixture(params=["classifier", "regressor", "constructive", "smooth"])
+@pytest.fixture(scope="session")
+def certified():
+    model = CertifiedApproximator(tol=[0.05, 0.01], bounds=[(0, 1), (-1, 1)], random_state=0)
+    model.fit_function(lambda X: np.column_stack([X[:, 0] * X[:, 1], np.exp(X[:, 1])]))
+    return model, np.random.default_rng(0).random((20, 2))
+
+
+@pytest.fixture(params=["classifier", "regressor", "constructive", "smooth", "certified"])
 def fitted(request):
-    """Each of the four estimators, with rows that it can predict."""
+    """Each of the estimators, with rows that it can predict."""
     return request.getfixturevalue(request.param)

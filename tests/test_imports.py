@@ -41,10 +41,10 @@ ORDER = [
     "_training",
     "_distill",
     "_io",
+    "_certify",
     "_approximators",
     "_export",
     "_estimators",
-    "_certify",
     "_curves",
     "plot",
 ]

@@ -1,7 +1,6 @@
 """The base class of the approximators: their public methods, and the state around the network."""
 
 from collections.abc import Sequence
-from numbers import Integral, Rational
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -22,13 +21,10 @@ from sknest._data.column_labels import check_labels, column_labels
 from sknest._io.state import StorableEstimator
 from sknest._migrations import State
 from sknest._utils.progress import blocks
-from sknest._utils.records import array, entry, list_of
-from sknest._utils.rules import BOOLEAN, NON_NEGATIVE, NONE, check_parameters, instance, require
-from sknest.exact import Network
+from sknest._utils.records import array, entry
+from sknest._utils.rules import BOOLEAN, check_parameters
 from sknest.exact._bounds import are_positions, pairs_in_order, read_bounds
-from sknest.exact._builder import Builder, apply
 from sknest.exact._domain import MAX_VALUE, Target, check_box
-from sknest.exact._storage import network_from_arrays, network_to_arrays
 
 _ROWS_AT_A_TIME = 2**17  # Keeps a decoder's temporary arrays small enough to stay in cache.
 
@@ -42,9 +38,9 @@ _Decoder = TypeVar("_Decoder", bound=Decoder)
 
 
 class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[_Decoder]):
-    """A regressor whose network is written down from a proof, and not trained.
+    """A regressor for a function on a box, with a bound on its error.
 
-    A subclass builds the exact network, and a decoder that gives its outputs quickly in float64.
+    A subclass makes a network, and a decoder that gives its outputs quickly in float64.
     """
 
     _fitted_attributes = StorableEstimator._fitted_attributes | {
@@ -54,9 +50,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         "bounds_",
         "certified_",
         "error_bound_",
-        "n_bits_",
         "n_outputs_",
-        "network_",
     }
     bounds: Any
     verbose: Any
@@ -130,7 +124,7 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Compute the network's output in float64, without running its layers.
+        """Compute the network's output in float64.
 
         Parameters
         ----------
@@ -151,26 +145,6 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         batches = blocks(len(points), _ROWS_AT_A_TIME)
         values = np.concatenate([self._decoder(points[rows]) for rows in batches])
         return values[:, 0] if self.n_outputs_ == 1 else values
-
-    def predict_exact(self, X: ArrayLike) -> list[Any]:
-        """Run the layers of `network_` in rational arithmetic. This is slow.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            The points. A float is taken at its binary value, and a `Fraction` as it is. Those
-            outside the box are clipped or refused, as in `predict`.
-
-        Returns
-        -------
-        list of Fraction, or of tuple of Fraction
-            For each point its output, or its outputs if there are several.
-        """
-        points = self._check_points(X).astype(object)
-        for position, value in np.ndenumerate(np.asarray(X, dtype=object)):
-            if isinstance(value, Rational) and not isinstance(value, Integral):
-                points[position] = value
-        return [self.network_(point) for point in points]
 
     def _validate_samples(self, X: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Return X and y as float64, with a column of y for each output."""
@@ -213,27 +187,18 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     def _output_name(self, output: int) -> str:
         return "the target" if self.n_outputs_ == 1 else f"output {output}"
 
-    def _set_network(
-        self, networks: Sequence[Network], error_bounds: Sequence[float], certified: bool
-    ) -> None:
-        """Take the networks that give the outputs between them, and a bound for each output."""
-        self.network_ = _side_by_side(networks)
+    def _set_bounds(self, error_bounds: Sequence[float], certified: bool) -> None:
+        """Take a bound for each output."""
         bounds = np.array(error_bounds, dtype=np.float64)
         self.error_bound_: Any = float(bounds[0]) if len(bounds) == 1 else bounds
         self.certified_ = bool(certified)
-        self.n_bits_ = self.network_.n_bits
-        self.n_parameters_ = self.network_.n_parameters
 
     def _export_fitted(self) -> State:
-        bounds = np.ravel(self.error_bound_).tolist()
         return {
             **self._export_column_names(),
             "bounds": self.bounds_,
             "refuses_far_points": self._refuses_far_points,
-            "network": network_to_arrays(self.network_),
-            "error_bounds": [bound if bound < np.inf else None for bound in bounds],
             "certified": self.certified_,
-            **self._export_decoder(),
         }
 
     def _import_checked(self, fitted: State) -> None:
@@ -241,38 +206,12 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         self.n_features_in_ = len(self.bounds_)
         self._import_column_names(fitted)
         self._refuses_far_points = entry(fitted, "refuses_far_points", BOOLEAN)
-        stored_bounds = entry(fitted, "error_bounds", list_of(NON_NEGATIVE | NONE))
-        bounds = [np.inf if bound is None else bound for bound in stored_bounds]
-        self.n_outputs_ = len(bounds)
-        require(bounds, "'error_bounds' is empty")
-        self._import_decoder(fitted)
-        network = network_from_arrays(entry(fitted, "network", instance(dict, "a dict")))
-        if (network.n_inputs, network.n_outputs) != (self.n_features_in_, self.n_outputs_):
-            raise ValueError("the network does not map the features to an output for each bound")
-        certified = entry(fitted, "certified", BOOLEAN)
-        self._set_network([network], bounds, certified)
+        self.certified_ = entry(fitted, "certified", BOOLEAN)
 
     def _fit_samples(self, samples: TrainingPoints) -> None:
-        """Set `_decoder` and call `_set_network`, for the box in `bounds_`."""
+        """Set `_decoder` and the other fitted attributes, for the box in `bounds_`."""
         raise NotImplementedError
 
     def _fit_function(self, f: Target) -> None:
-        """Set `n_outputs_` and `_decoder`, and call `_set_network`, for the box in `bounds_`."""
+        """Do as `_fit_samples` does, and also set `n_outputs_`."""
         raise NotImplementedError
-
-    def _export_decoder(self) -> State:
-        """Return the rest of the state: the decoder, and the subclass's own attributes."""
-        raise NotImplementedError
-
-    def _import_decoder(self, fitted: State) -> None:
-        """Undo `_export_decoder`, raising ValueError for anything inconsistent."""
-        raise NotImplementedError
-
-
-def _side_by_side(networks: Sequence[Network]) -> Network:
-    """Return one network that runs these on the same inputs, and lists their outputs in order."""
-    if len(networks) == 1:
-        return networks[0]
-    builder = Builder(networks[0].n_inputs)
-    calls = [apply(network, *builder.inputs) for network in networks]
-    return builder.build(*builder.inline(*calls))

@@ -22,13 +22,6 @@ def unit_positions(X: np.ndarray, box: np.ndarray) -> np.ndarray:
     return np.column_stack([unit_position(x, low, high) for x, (low, high) in columns])
 
 
-def grid_rounding(box: np.ndarray) -> np.ndarray:
-    """Return how far along each axis a grid point, computed in floats, can be from its place."""
-    widths = box[:, 1] - box[:, 0]
-    error = widths * 2.0**-51 + np.spacing(np.abs(box).max(axis=1) / 2) * 2
-    return np.where(widths > 0, error, 0)
-
-
 def cell_index(x: np.ndarray, low: float, high: float, n_cells: int) -> np.ndarray:
     """Return ``floor(n_cells * (x - low) / (high - low))``, clipped to the cells, without error."""
     position = unit_position(x, low, high) * n_cells

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sknest._certify.goal import Goal
 from sknest._certify.model import EnclosedModel
 from sknest._formula.domain import cover, halve
 from sknest._formula.enclosure import FormulaEncloser
@@ -30,6 +31,7 @@ _DIVE_TILES = 16
 _MAX_DIVE_CUTS = 200
 _TILES_PER_SAMPLE = 16  # The true error is computed in one of so many tiles.
 _REMAINDER_WEIGHT = 3.0  # A cut lowers a remainder by more than it lowers a slope.
+_JUST_UNDER_ONE = 1 - 2.0**-20  # Keeps rounding from lifting a bound over its goal.
 _ROUNDING = 2.0**-40  # Of a bound, as a share of the terms that it adds up.
 
 
@@ -52,11 +54,13 @@ class FormulaSearch:
         f: Callable[[np.ndarray], np.ndarray],
         formula: TracedFormula,
         box: np.ndarray,
+        goal: Goal,
         max_evaluations: int,
     ) -> None:
         self._model = model
         self._f = f
         self._box = box
+        self._goal = goal
         self._basis = model.enclose.basis
         self._enclose = FormulaEncloser(formula, self._basis)
         self.n_evaluations = 0
@@ -78,15 +82,16 @@ class FormulaSearch:
     def error_bound(self) -> float:
         return float(self._tiles.bound.max(initial=self._closed_bound))
 
-    def run(self, tol: float | None, report: Callable[[float, float], None]) -> bool:
-        """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did."""
+    def run(self) -> bool:
+        """Lower the bound as far as the goal asks. Tell if it did."""
         max_open_tiles = _MAX_OPEN_VALUES // (2 * len(self._box) + 2)
         next_dive = _FIRST_DIVE
-        while True:
+        while not self._is_abandoned:
             if self.n_evaluations >= next_dive:
-                self._dive(tol)
+                self._dive()
                 next_dive = _DIVE_SPACING * self.n_evaluations
-            self._close_tiles(self.worst_error + max(self._allowed_gap(tol), self._least_gap()))
+            gap = max(self._allowed_gap * _JUST_UNDER_ONE, self._least_gap())
+            self._close_tiles(self.worst_error + gap)
             n_open = len(self._tiles.bound)
             batch_size = min(
                 max(int(_BATCH_SHARE * n_open), min(n_open, _MIN_BATCH_TILES)),
@@ -99,34 +104,39 @@ class FormulaSearch:
             chosen = self._tiles.select(order[:batch_size])
             halves = self._assess(*self._cut(chosen), np.tile(chosen.bound, 2))
             self._tiles = _join([self._tiles.select(order[batch_size:]), halves])
-            report(self.error_bound, self.worst_error)
+            self._goal.report(self.error_bound, self.worst_error)
 
         if self.worst_error > self.error_bound:  # Only if f is not its formula after all.
             point = self.worst_point[None]
             check_formula(self._enclose.formula, point, self._f(point))
-        return bool(self.error_bound - self.worst_error <= self._allowed_gap(tol))
+        return bool(self.error_bound - self.worst_error <= self._allowed_gap)
 
     @property
     def _affordable_cuts(self) -> int:
         """A cut takes two tiles, and at most two samples."""
         return (self._max_evaluations - self.n_evaluations) // 4
 
-    def _dive(self, tol: float | None) -> None:
+    def _dive(self) -> None:
         """Follow a few of the highest bounds down, only to find a worse error.
 
         Along a thin ridge all tiles have the same bound, and are too many to cut level by level.
         """
         tiles = self._tiles
         for _ in range(_MAX_DIVE_CUTS):
-            is_open = (tiles.bound > self.worst_error + self._allowed_gap(tol)) & (tiles.axis >= 0)
+            is_open = (tiles.bound > self.worst_error + self._allowed_gap) & (tiles.axis >= 0)
             tiles = tiles.select(is_open)
             tiles = tiles.select(np.argsort(-tiles.bound)[:_DIVE_TILES])
-            if not 0 < len(tiles.bound) <= self._affordable_cuts:
+            if not 0 < len(tiles.bound) <= self._affordable_cuts or self._is_abandoned:
                 return
             tiles = self._assess(*self._cut(tiles), np.tile(tiles.bound, 2))
 
-    def _allowed_gap(self, tol: float | None) -> float:
-        return self.worst_error if tol is None else tol * (1 - 2.0**-20)
+    @property
+    def _allowed_gap(self) -> float:
+        return self._goal.allowed_gap(self.worst_error)
+
+    @property
+    def _is_abandoned(self) -> bool:
+        return self._goal.is_abandoned(self.worst_error)
 
     def _least_gap(self) -> float:
         """Return a gap that the rounding, both of f and of the model, does not rule out."""
@@ -135,8 +145,8 @@ class FormulaSearch:
         size = np.nan_to_num(model.remainder + _ROUNDING * abs(model.centre)).max()
         return 16 * float(size)
 
-    def _close_tiles(self, goal: float) -> None:
-        is_open = (self._tiles.bound > goal) & (self._tiles.axis >= 0)
+    def _close_tiles(self, level: float) -> None:
+        is_open = (self._tiles.bound > level) & (self._tiles.axis >= 0)
         self._closed_bound = self._tiles.bound[~is_open].max(initial=self._closed_bound)
         self._tiles = self._tiles.select(is_open)
 
@@ -174,6 +184,8 @@ class FormulaSearch:
         )
 
     def _assess_block(self, low: np.ndarray, high: np.ndarray, known: np.ndarray) -> _OpenTiles:
+        if self._is_abandoned and np.isfinite(known).all():  # The tiles keep their parents' bounds.
+            return _OpenTiles(low, high, known, np.full(len(low), -1))
         self.n_evaluations += len(low)
         model, model_causes = self._model.enclose.with_causes(low, high)
         has_overflowed = ~np.isfinite(model.remainder).all(axis=0)
@@ -219,6 +231,7 @@ class FormulaSearch:
         values = self._f(points)
         self.n_evaluations += len(points)
         errors = abs(self._model.predict(points) - values).max(axis=1)
+        self._goal.observe(points, errors)
         if errors.max() >= self.worst_error:
             self.worst_error = float(errors.max())
             self.worst_point = points[errors.argmax()].copy()

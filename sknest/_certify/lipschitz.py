@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from sknest._approximators.lipschitz import (
+from sknest._certify.contradictions import (
     RoundingAllowance,
     all_pairs,
     black_box_shifts,
@@ -19,7 +19,7 @@ from sknest._approximators.lipschitz import (
     contradiction_message,
     neighbour_pairs,
 )
-from sknest._approximators.modulus import MARGIN, HolderModulus
+from sknest._certify.modulus import MARGIN, HolderModulus
 from sknest._utils import rules
 from sknest._utils.labels import are_positions
 from sknest.exact._domain import Rounding

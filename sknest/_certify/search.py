@@ -1,18 +1,18 @@
 """Branch and bound on the largest error of a model, against a function with a Lipschitz constant.
 
-Each round sets a lower goal for the bound. It cuts the tiles that exceed the goal until the model
+Each round sets a lower level for the bound. It cuts the tiles that exceed the level until the model
 is flat enough on each, which costs no sample, and then samples them finely enough to meet it. The
 bounds of the rounds before stay true, so the search can stop at any point.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from sknest._approximators.lipschitz import BLACK_BOX_ACCURACY
+from sknest._certify.contradictions import BLACK_BOX_ACCURACY
+from sknest._certify.goal import Goal
 from sknest._certify.model import EnclosedModel
 from sknest._certify.target import SampledTarget
 from sknest._certify.tiles import TileGrids, Tiles
+from sknest._utils.progress import blocks
 
 _MAX_TILE_SAMPLES = 2**13  # A tile that needs more is cut, while the limits allow it.
 _MAX_CALL_SAMPLES = 2**18  # For one call of f.
@@ -27,7 +27,10 @@ _HUGE = 1e300  # Stands in for infinity, where that would give NaN.
 class BranchAndBound:
     """The tiles that cover the box, and the worst error that has been found in it."""
 
-    def __init__(self, model: EnclosedModel, f: SampledTarget, max_evaluations: int) -> None:
+    def __init__(
+        self, model: EnclosedModel, f: SampledTarget, goal: Goal, max_evaluations: int
+    ) -> None:
+        self._goal = goal
         self._model = model
         self._f = f
         self._box = f.box
@@ -49,32 +52,28 @@ class BranchAndBound:
         relative = max(self._f.rounding.relative, BLACK_BOX_ACCURACY)
         return float((self._tiles.bound.max() + self._rounding_error) * (1 + 4 * relative))
 
-    def run(self, tol: float | None, report: Callable[[float, float], None] | None = None) -> bool:
-        """Bring the bound within `tol` of the worst error, or to twice that. Tell if it did.
-
-        After each round, `report` is called with `error_bound` and `worst_error`.
-        """
+    def run(self) -> bool:
+        """Lower the bound as far as the goal asks. Tell if it did."""
         n_axes = max(int(np.count_nonzero(np.diff(self._box))), 1)
         shrink = _GROWTH ** (1 / n_axes)  # How much a round narrows the gap to the worst error.
-        while self.error_bound - self.worst_error > self._allowed_gap(tol):
+        while self.error_bound - self.worst_error > self._allowed_gap and not self._is_abandoned:
             # Aim a little lower, so that the last round clears the allowed gap.
-            final_gap = max(0.8 * self._allowed_gap(tol), self._least_gap())
+            final_gap = max(0.8 * self._allowed_gap, self._least_gap())
             ratio = min(min(self.error_bound - self.worst_error, _HUGE) / final_gap, _HUGE)
             n_later_rounds = np.floor(np.log(ratio) / np.log(shrink) - 0.5).clip(min=0)
-            final_goal = self.worst_error + final_gap - self._rounding_error
-            goal = final_goal + final_gap * (shrink**n_later_rounds - 1)
+            final_level = self.worst_error + final_gap - self._rounding_error
+            level = final_level + final_gap * (shrink**n_later_rounds - 1)
 
             n_evaluations_before = self._f.n_evaluations
-            was_affordable = self._run_round(goal, final_goal)
-            if report is not None:
-                report(self.error_bound, self.worst_error)
+            was_affordable = self._run_round(level, final_level)
+            self._goal.report(self.error_bound, self.worst_error)
             if not was_affordable or self._f.n_evaluations == n_evaluations_before:
                 break
         self._search_near_worst_point()
         if self.worst_error > self.error_bound:
             evidence = f"the one at {self.worst_point.tolist()} is too far from the others"
             raise ValueError(self._f.lipschitz.contradiction_message(evidence))
-        return bool(self.error_bound - self.worst_error <= self._allowed_gap(tol))
+        return bool(self.error_bound - self.worst_error <= self._allowed_gap)
 
     @property
     def _rounding_error(self) -> float:
@@ -85,8 +84,13 @@ class BranchAndBound:
     def _evaluations_left(self) -> int:
         return self._max_evaluations - self._f.n_evaluations
 
-    def _allowed_gap(self, tol: float | None) -> float:
-        return self.worst_error if tol is None else tol
+    @property
+    def _allowed_gap(self) -> float:
+        return self._goal.allowed_gap(self.worst_error)
+
+    @property
+    def _is_abandoned(self) -> bool:
+        return self._goal.is_abandoned(self.worst_error)
 
     def _least_gap(self) -> float:
         """Return a gap that the rounding, both of f and of the planes, does not rule out."""
@@ -94,50 +98,50 @@ class BranchAndBound:
         remainder = np.nan_to_num(self._model.enclose(point, point).remainder).max()
         return 2 * self._rounding_error + 8 * remainder
 
-    def _run_round(self, goal: float, final_goal: float) -> bool:
-        """Bring every tile's bound down to the goal, or as far as the budget allows.
+    def _run_round(self, level: float, final_level: float) -> bool:
+        """Bring every tile's bound down to the level, or as far as the budget allows.
 
         Returns whether the budget sufficed.
         """
-        is_open = self._tiles.bound > goal
-        flat_tiles = self._cut_until_flat(self._tiles[is_open], goal)
+        is_open = self._tiles.bound > level
+        flat_tiles = self._cut_until_flat(self._tiles[is_open], level)
         tiles = Tiles.concatenate([self._tiles[~is_open], flat_tiles])
-        if _GROWTH * self._grid_sizes(tiles, goal).sum() > self._evaluations_left:
-            goal = final_goal  # What this round would leave could not pay for another.
-        affordable_goal = self._affordable_goal(tiles, goal)
-        is_open = tiles.bound > affordable_goal
+        if _GROWTH * self._grid_sizes(tiles, level).sum() > self._evaluations_left:
+            level = final_level  # What this round would leave could not pay for another.
+        affordable_level = self._affordable_level(tiles, level)
+        is_open = tiles.bound > affordable_level
         open_tiles = tiles[is_open]
         if len(open_tiles):
-            self._update_bounds(open_tiles, self._sample_counts(open_tiles, affordable_goal))
+            self._update_bounds(open_tiles, self._sample_counts(open_tiles, affordable_level))
         self._tiles = Tiles.concatenate([tiles[~is_open], open_tiles])
-        return affordable_goal == goal
+        return affordable_level == level
 
-    def _slack(self, tiles: Tiles, goal: float) -> np.ndarray:
-        """Return how far the goal lies above each tile's likely error."""
+    def _slack(self, tiles: Tiles, level: float) -> np.ndarray:
+        """Return how far the level lies above each tile's likely error."""
         # A plane that overflows gives a gap of NaN, which fmin ignores.
-        return goal - np.fmin(tiles.largest_gap, self.worst_error)
+        return level - np.fmin(tiles.largest_gap, self.worst_error)
 
-    def _sample_counts(self, tiles: Tiles, goal: float) -> np.ndarray:
-        """Return the samples along each axis that should bring each tile down to the goal."""
+    def _sample_counts(self, tiles: Tiles, level: float) -> np.ndarray:
+        """Return the samples along each axis that should bring each tile down to the level."""
         # A gap may exceed the error by the remainder, though it seldom does by much.
-        slack = self._slack(tiles, goal) - 1.25 * tiles.remainder.max(axis=1)
+        slack = self._slack(tiles, level) - 1.25 * tiles.remainder.max(axis=1)
         return tiles.sample_counts(slack, self._f.lipschitz)
 
-    def _grid_sizes(self, tiles: Tiles, goal: float) -> np.ndarray:
-        """Return the number of samples for each of the tiles that exceed the goal."""
-        return self._sample_counts(tiles[tiles.bound > goal], goal).prod(axis=1)
+    def _grid_sizes(self, tiles: Tiles, level: float) -> np.ndarray:
+        """Return the number of samples for each of the tiles that exceed the level."""
+        return self._sample_counts(tiles[tiles.bound > level], level).prod(axis=1)
 
-    def _affordable_goal(self, tiles: Tiles, goal: float) -> float:
-        """Return the lowest goal, from this one up, that the evaluations that are left can meet."""
+    def _affordable_level(self, tiles: Tiles, level: float) -> float:
+        """Return the lowest level, from this one up, that the remaining evaluations can meet."""
 
         def is_affordable(candidate: float) -> bool:
             sizes = self._grid_sizes(tiles, candidate)
             fits_one_call = sizes.max(initial=0) <= _MAX_CALL_SAMPLES
             return fits_one_call and sizes.sum() <= self._evaluations_left
 
-        if is_affordable(goal):
-            return goal
-        low = goal
+        if is_affordable(level):
+            return level
+        low = level
         high = tiles.bound.max(initial=0)
         worst = self.worst_error
         for _ in range(12):  # Bisect the logarithm of the gap.
@@ -148,7 +152,7 @@ class BranchAndBound:
                 low = middle
         return high
 
-    def _cut_until_flat(self, tiles: Tiles, goal: float) -> Tiles:
+    def _cut_until_flat(self, tiles: Tiles, level: float) -> Tiles:
         """Cut each tile once, and again while the model bends or the samples are too many."""
         finished = []
         is_finished = np.zeros(len(tiles), dtype=bool)
@@ -159,12 +163,13 @@ class BranchAndBound:
             tiles_left = self._model.max_tiles - self._n_enclosed
             # Each tile will take at least one evaluation.
             evaluations_left = self._evaluations_left - sum(map(len, finished))
-            if len(tiles) == 0 or 2 * len(tiles) > min(tiles_left, evaluations_left):
+            is_affordable = 2 * len(tiles) <= min(tiles_left, evaluations_left)
+            if len(tiles) == 0 or not is_affordable or self._is_abandoned:
                 return Tiles.concatenate([*finished, tiles])
             tiles = self._halve(tiles)
             self._update_planes(tiles)
-            is_flat = tiles.remainder.max(axis=1) <= _REMAINDER_SHARE * self._slack(tiles, goal)
-            is_small = self._sample_counts(tiles, goal).prod(axis=1) <= _MAX_TILE_SAMPLES
+            is_flat = tiles.remainder.max(axis=1) <= _REMAINDER_SHARE * self._slack(tiles, level)
+            is_small = self._sample_counts(tiles, level).prod(axis=1) <= _MAX_TILE_SAMPLES
             is_finished = is_flat & is_small
 
     def _halve(self, tiles: Tiles) -> Tiles:
@@ -206,18 +211,22 @@ class BranchAndBound:
         shapes, shape_of_tile = np.unique(counts.astype(np.int64), axis=0, return_inverse=True)
         order = np.argsort(shape_of_tile.ravel(), kind="stable")
         groups = np.split(order, np.cumsum(np.bincount(shape_of_tile.ravel()))[:-1])
+        calls = (
+            (group[block], shape.tolist())
+            for shape, group in zip(shapes, groups, strict=True)
+            for block in blocks(len(group), _MAX_CALL_SAMPLES // int(shape.prod()))
+        )
         worst_samples = []
-        for shape, group in zip(shapes, groups, strict=True):
-            tiles_per_call = max(_MAX_CALL_SAMPLES // int(shape.prod()), 1)
-            for start in range(0, len(group), tiles_per_call):
-                rows = group[start : start + tiles_per_call]
-                grids = TileGrids(tiles[rows], shape.tolist())
-                bound, largest_gap, samples = self._sample_grids(grids)
-                tiles.bound[rows] = np.fmin(tiles.bound[rows], bound)
-                tiles.largest_gap[rows] = largest_gap
-                worst_samples.append(samples)
-        most_promising = np.argsort(-tiles.largest_gap[order])[:_MAX_PREDICTED]
-        self._update_worst(np.vstack(worst_samples)[most_promising])
+        for rows, shape in calls:
+            bound, largest_gap, samples = self._sample_grids(TileGrids(tiles[rows], shape))
+            tiles.bound[rows] = np.fmin(tiles.bound[rows], bound)
+            tiles.largest_gap[rows] = largest_gap
+            worst_samples.append(samples)
+            if self._is_abandoned:  # The other tiles keep their bounds.
+                break
+        samples = np.vstack(worst_samples)
+        most_promising = np.argsort(-tiles.largest_gap[order[: len(samples)]])[:_MAX_PREDICTED]
+        self._update_worst(samples[most_promising])
         self._f.check_pool(worst_samples)
 
     def _sample_grids(self, grids: TileGrids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -262,6 +271,7 @@ class BranchAndBound:
         """Compare the model with some samples, each of which is a point and its values."""
         points, values = np.hsplit(samples, [len(self._box)])
         errors = abs(self._model.predict(points) - values).max(axis=1)
+        self._goal.observe(points, errors)
         if errors.max() >= self.worst_error:
             self.worst_error = float(errors.max())
             self.worst_point = points[errors.argmax()].copy()

@@ -34,6 +34,19 @@ class FunctionValues:
         return values
 
 
+class OneOutput(FunctionValues):
+    """One column of a function's values."""
+
+    def __init__(self, whole: FunctionValues, output: int) -> None:
+        super().__init__(whole.f, output_shape=())
+        self._whole = whole
+        self._output = output
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, Rounding]:
+        values, rounding = self._whole(points)
+        return values[:, [self._output]], rounding
+
+
 class SampledTarget:
     """Evaluates f, counts the evaluations, and tracks how far rounding may have moved them."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sknest._approximators.lipschitz import contradiction_message
+from sknest._certify.contradictions import contradiction_message
 from sknest._curves.methods import METHODS
 from sknest._curves.problem import ApproximationProblem
 from sknest._utils import rules
@@ -47,15 +47,17 @@ def approximation_curves(
         The box, with one pair for each of up to 32 features. f gets them in this order.
     lipschitz : float, default=None
         A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)``. With it, all methods but the two
-        polynomials have a proved bound.
+        polynomials have a proved bound. "certified NestNet" needs it only if f is not written with
+        NumPy's functions.
     methods : sequence of str, default=None
         Some of ``"constructed, height 1"``, ``"constructed, height 2"``, ``"constructed, height
-        3"``, ``"Liang-Srikant"``, ``"shallow network"``, ``"trained NestNet"``, ``"trained ReLU
-        network"``, ``"linear interpolation"`` and ``"Chebyshev interpolation"``. None takes all
-        that suit the number of features.
+        3"``, ``"Liang-Srikant"``, ``"shallow network"``, ``"certified NestNet"``, ``"trained
+        NestNet"``, ``"trained ReLU network"``, ``"linear interpolation"`` and ``"Chebyshev
+        interpolation"``. None takes all that suit the function.
     max_evaluations : int, default=100_000
         The most values of f for one fit, for one proof, or for the test; from 16 to 4,194,304. It
         sets how far the curves go. "Liang-Srikant" also takes thousands to estimate each error.
+        "certified NestNet" takes as many as it can use in ten seconds for each fit.
     verbose : bool, default=False
         Whether to show progress.
 
@@ -105,9 +107,12 @@ def approximation_curves(
     for name in tqdm(names, desc="Approximating", unit="method") if verbose else names:
         method_rows = list(_measure(name, problem))
         if methods is not None and not method_rows:
+            advice = "Leave it out of methods."
+            if name == "certified NestNet":
+                advice = "It needs an f that sknest.certify can enclose, or else lipschitz."
             raise ValueError(
                 f"{name!r} has no fit for {len(box)} features within max_evaluations="
-                f"{max_evaluations:,}. Leave it out of methods."
+                f"{max_evaluations:,}. {advice}"
             )
         rows += method_rows
     return {

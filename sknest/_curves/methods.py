@@ -16,13 +16,16 @@ from scipy.stats import qmc
 
 from sknest import presets
 from sknest._approximators.cells import unit_positions
+from sknest._approximators.certified.estimator import CertifiedApproximator
 from sknest._approximators.constructive.estimator import ConstructiveApproximator
-from sknest._approximators.lipschitz import check_lipschitz, contradiction_message, neighbour_pairs
-from sknest._approximators.modulus import MARGIN
 from sknest._approximators.smooth.estimator import SmoothApproximator
-from sknest._certify.certify import certify
+from sknest._certify.contradictions import check_lipschitz, contradiction_message, neighbour_pairs
+from sknest._certify.modulus import MARGIN
 from sknest._curves.problem import ApproximationProblem
+from sknest._estimators.certify import certify
 from sknest._estimators.regressor import NestNetRegressor
+from sknest._formula.graph import NotTraceableError
+from sknest._formula.trace import formula_on_box
 from sknest._utils.warn import already_warned
 from sknest.exact import paper
 from sknest.exact._chebyshev import ChebyshevSeries, basis
@@ -33,6 +36,8 @@ _MAX_DEGREES = {1: 512, 2: 128, 3: 32}  # By the number of features.
 _MAX_DEGREE_BEYOND = 8  # With more features than that.
 _MAX_KNOTS = 10_000  # Of the shallow network.
 _MAX_TRAINING_POINTS = 2048
+_MAX_INVERSE_TOL = 10_000  # The finest tol of a certified network is the range over this.
+_CERTIFIED_SECONDS = 10  # For each fit.
 _FLOAT_BITS = 64
 
 
@@ -106,6 +111,32 @@ def trained(problem: ApproximationProblem, height: int) -> Iterator[MethodFit]:
         yield MethodFit(model.predict, size, _FLOAT_BITS * size, bound)
 
 
+def certified(problem: ApproximationProblem) -> Iterator[MethodFit]:
+    """`CertifiedApproximator`, at a tenth of the range, a hundredth, and so on until it misses."""
+    try:
+        formula_on_box(problem.f, problem.box)
+        lipschitz = None
+    except NotTraceableError:
+        if problem.modulus is None:
+            return
+        lipschitz = problem.modulus.constant
+    largest = np.clip(problem.max_evaluations / 10, 10, _MAX_INVERSE_TOL)
+    for inverse_share in _log_spaced_sizes(largest):
+        tol = problem.spread / inverse_share
+        model = CertifiedApproximator(
+            tol=tol,
+            bounds=problem.box.tolist(),
+            lipschitz=lipschitz,
+            max_time=_CERTIFIED_SECONDS,
+            random_state=0,
+        )
+        with already_warned():  # The curves show how far it got.
+            model.fit_function(problem.f)
+        yield _certified_fit(model)
+        if model.error_bound_ > tol:
+            return
+
+
 def linear_interpolation(problem: ApproximationProblem) -> Iterator[MethodFit]:
     """SciPy's multilinear interpolation on an even grid."""
     # On a finer grid, the test points would miss the few cells that hold a kink.
@@ -147,6 +178,7 @@ METHODS: dict[str, Callable[[ApproximationProblem], Iterator[MethodFit]]] = {
     "constructed, height 3": partial(constructed, height=3),
     "Liang-Srikant": smooth,
     "shallow network": shallow,
+    "certified NestNet": certified,
     "trained NestNet": partial(trained, height=2),
     "trained ReLU network": partial(trained, height=1),
     "linear interpolation": linear_interpolation,
@@ -172,6 +204,12 @@ def _degrees(problem: ApproximationProblem) -> Iterator[int]:
 def _approximator_fit(model: ConstructiveApproximator | SmoothApproximator) -> MethodFit:
     bound = model.error_bound_, model.certified_
     return MethodFit(model.predict, model.n_parameters_, model.n_bits_, lambda: bound)
+
+
+def _certified_fit(model: CertifiedApproximator) -> MethodFit:
+    bound = model.error_bound_, model.certified_
+    size = model.n_parameters_
+    return MethodFit(model.predict, size, _FLOAT_BITS * size, lambda: bound)
 
 
 def _certified_bound(problem: ApproximationProblem, model: NestNetRegressor) -> tuple[float, bool]:

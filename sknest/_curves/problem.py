@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from sknest._approximators.lipschitz import RoundingAllowance, all_pairs, check_lipschitz
-from sknest._approximators.modulus import HolderModulus
+from sknest._certify.contradictions import RoundingAllowance, all_pairs, check_lipschitz
+from sknest._certify.modulus import HolderModulus
 from sknest.exact._domain import Target, sample_with_rounding
 from sknest.exact._smooth.samples import rounding_at_nodes
 

@@ -26,7 +26,6 @@ from sknest._model.parts.statistics import predicted_means
 from sknest._registry import COLUMNS
 from sknest._rows.encoded_data import EncodedData
 from sknest._solvers.base import Params
-from sknest._training.encoding import draw_seed
 from sknest._training.members.build import fixed_parameters
 from sknest._training.plan import RunOptions
 from sknest._training.resources.budget import Budget
@@ -34,6 +33,7 @@ from sknest._training.text.learn import learn_text, max_text_weights, with_text
 from sknest._training.text.rows import TextColumn, TextRows
 from sknest._training.trained_model import TrainedModel
 from sknest._utils.progress import blocks
+from sknest._utils.seeds import draw_seed
 
 _MAX_FIRST_ROWS = 200  # Given to ``predict``, to see what kind of teacher it is.
 _MAX_REAL_SHARE = 0.5  # Of the queries. The rest are for synthetic rows.
@@ -44,7 +44,7 @@ def distill_estimator(
 ) -> TrainedModel:
     """Distil an estimator that is not sknest's own."""
     table = raw.table
-    seed = draw_seed(params)
+    seed = draw_seed(params["random_state"])
     n_first_rows = min(table.shape[0], _MAX_FIRST_ROWS, max_queries // 10)
     answers = Answers(estimator, estimator.predict(raw.take(np.arange(n_first_rows))))
     rows = _choose_rows(table, max_queries, n_first_rows, seed)
@@ -88,7 +88,7 @@ def distill_ensemble(
     ensemble: Ensemble, raw: RawRows, params: Params, options: RunOptions, max_queries: int
 ) -> TrainedModel:
     """Distil one of sknest's own models. The student keeps its loss, columns and constraints."""
-    seed = draw_seed(params)
+    seed = draw_seed(params["random_state"])
     rows = _choose_rows(raw.table, max_queries, 0, seed)
     ensemble = replace(ensemble, problem=replace(ensemble.problem, seed=seed))
     params = params | {"monotonic_cst": ensemble.problem.fixed.get("monotonic_cst")}

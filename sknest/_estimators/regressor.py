@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from scipy import special
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -38,6 +38,7 @@ from sknest._utils.rules import (
     one_of,
     parameter,
 )
+from sknest._utils.seeds import local_random_state
 
 
 def _loss_names() -> Rule:
@@ -213,8 +214,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         check_arguments(n_samples=(n_samples, COUNT), random_state=(random_state, RANDOM_STATE))
         model = self._fitted_model()
         table = self._fitted_table(X)
-        # Fresh entropy leaves NumPy's global generator as it was.
-        rng = np.random.RandomState() if random_state is None else check_random_state(random_state)
+        rng = local_random_state(random_state)
         samples = self._error_bars(model, "sample_y").sample(table, int(n_samples), rng)
         samples += model.ensemble.predict(table, model.ensemble.targets.decode)[..., None]
         return samples

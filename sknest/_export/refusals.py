@@ -11,13 +11,13 @@ def unsupported_model(model: Any, function: str, pipeline_advice: str) -> TypeEr
         return TypeError(
             f"{function} cannot export a ConstructiveApproximator: its network packs the values "
             "of many cells into each weight, which can take more digits than a float has, and its "
-            "predict is only a lookup table. For a smooth target fit a SmoothApproximator, and "
-            "otherwise use sknest.save."
+            "predict is only a lookup table. Fit a CertifiedApproximator or a SmoothApproximator, "
+            "or use sknest.save."
         )
     return TypeError(
-        f"{function} takes a NestNetClassifier, a NestNetRegressor or a SmoothApproximator, and "
-        f"then a path; got a {type(model).__name__}. Of a search, export best_estimator_. "
-        f"{pipeline_advice}"
+        f"{function} takes a NestNetClassifier, a NestNetRegressor, a CertifiedApproximator or a "
+        f"SmoothApproximator, and then a path; got a {type(model).__name__}. Of a search, export "
+        f"best_estimator_. {pipeline_advice}"
     )
 
 

@@ -28,6 +28,12 @@ class TracedFormula:
     def used_inputs(self) -> list[int]:
         return [int(each.constant) for each in self.operations if each.name == "input"]
 
+    def of_output(self, output: int) -> "TracedFormula":
+        """Return the formula of one output alone."""
+        recorder = Recorder()
+        recorder.operations = list(self.operations)
+        return recorder.formula([self.outputs[output]], self.n_inputs)
+
 
 class Recorder:
     """Collects operations. Equal ones get the same position, so equal rows can be recognised."""

@@ -7,10 +7,11 @@ import numpy as np
 from sknest._formula.array import FormulaArray
 from sknest._formula.array_functions import ARRAY_FUNCTIONS
 from sknest._formula.cells import Cell
+from sknest._formula.domain import cover
 from sknest._formula.enclosure import FormulaEncloser
 from sknest._formula.graph import NotTraceableError, Recorder, ScalarOperation, TracedFormula
 from sknest._utils.affine_form import Basis
-from sknest.exact._domain import Target
+from sknest.exact._domain import Target, sample_outputs
 
 N_TRIAL_POINTS = 64
 
@@ -42,6 +43,16 @@ def trace(f: Target, n_inputs: int) -> TracedFormula:
         if not is_own or [cell.position for cell in cells] != outputs:
             raise NotTraceableError("f does not treat each row alike and on its own.")
     return recorder.formula(outputs, n_inputs)
+
+
+def formula_on_box(f: Target, box: np.ndarray) -> TracedFormula:
+    """Trace f. Raise NotTraceableError unless the formula is f's, and is finite on the box."""
+    points = trial_points(box)
+    with np.errstate(all="ignore"):
+        formula = trace(f, len(box))
+        cover(FormulaEncloser(formula, Basis(len(box))), box)
+        check_formula(formula, points, sample_outputs(f, points)[0])
+    return formula
 
 
 def trial_points(box: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ def save(model: BaseEstimator, path: FilePath) -> None:
     Parameters
     ----------
     model : estimator
-        A fitted instance of one of sknest's four estimators.
+        A fitted instance of one of sknest's estimators.
     path : str or path-like
         The file to write or replace. The usual ending is ``.safetensors``.
 
@@ -78,7 +78,7 @@ def _storable_params(params: State) -> State:
     storable = {}
     for name, value in params.items():
         # A Series or a data frame would be stored as an array, and lose its labels.
-        if name == "monotonic_cst" and hasattr(value, "items"):
+        if name in ("lipschitz", "monotonic_cst") and hasattr(value, "items"):
             value = dict(value.items())
         elif name == "bounds":
             value = as_builtins(value)

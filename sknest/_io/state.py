@@ -19,6 +19,7 @@ from sknest._utils.rollback import Rollback, rolling_back_on_failure
 from sknest._utils.rules import NONE, instance, is_torch_device, require
 
 PUBLIC_ESTIMATORS = (
+    "CertifiedApproximator",
     "ConstructiveApproximator",
     "NestNetClassifier",
     "NestNetRegressor",

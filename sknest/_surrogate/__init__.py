@@ -16,7 +16,6 @@ A fit:
 - votes.py: each predictor's estimated error and its vote.
 - residuals.py: a last process, for what the mean misses at the points.
 - sizing.py: the constants of the error bars.
-- blas_threads.py: keeps BLAS to one thread during training.
 
 A member:
 

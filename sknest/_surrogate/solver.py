@@ -18,13 +18,13 @@ from sknest._model.parts.layers import Layers
 from sknest._model.parts.modes import OutputModes
 from sknest._model.settings import Settings
 from sknest._solvers.base import FullBatchSolver, OptimizerSpec, Params, ProblemSize
-from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.designs import DESIGNS, GRID, N_KNOTS, Design
 from sknest._surrogate.evidence import EvidenceMaximizer
 from sknest._surrogate.fit import SurrogateFit
 from sknest._surrogate.initial_weights import draw_initial_weights
 from sknest._surrogate.posterior import Posterior
 from sknest._surrogate.prior import INITIAL_VALUES, Prior
+from sknest._utils.blas_threads import one_blas_thread
 
 if TYPE_CHECKING:
     from skorch import NeuralNet

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from sknest._data.columns.base import ColumnContext
 from sknest._data.copies import find_copies, without_copies
@@ -24,6 +23,7 @@ from sknest._training.members.store import MemberStore
 from sknest._training.plan import Plan
 from sknest._training.text.learn import with_text
 from sknest._training.text.rows import TextRows
+from sknest._utils.seeds import draw_seed
 
 _MAX_SUBSAMPLE_ROWS = 20_000
 _MAX_SUBSAMPLE_CELLS = 2**22
@@ -96,21 +96,15 @@ def learn_encoding(
         if has_feature_activations and has_trends:
             subsample = _keep_straight_columns_linear(subsample, targets)
 
-    problem = Problem(n_rows, streamed, _mean(sample.weight), draw_seed(params), fixed={})
+    problem = Problem(
+        n_rows, streamed, _mean(sample.weight), draw_seed(params["random_state"]), fixed={}
+    )
     return Ensemble(subsample.encoder, targets, problem), subsample
 
 
 def _mean(weight: np.ndarray) -> float:
     """Take the mean of weights whose sum may overflow."""
     return float((weight / weight.max()).mean() * weight.max())
-
-
-def draw_seed(params: Params) -> int:
-    if params["random_state"] is None:  # Fresh entropy leaves NumPy's global generator as it was.
-        rng = np.random.RandomState()
-    else:
-        rng = check_random_state(params["random_state"])
-    return int(rng.randint(2**31 - 1))
 
 
 def _keep_straight_columns_linear(subsample: Subsample, targets: Values) -> Subsample:

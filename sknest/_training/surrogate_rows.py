@@ -10,13 +10,13 @@ from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
 from sknest._model.waves import wave_inputs
 from sknest._solvers.base import Params
-from sknest._surrogate.blas_threads import one_blas_thread
 from sknest._surrogate.failed_runs import find_failed_runs
 from sknest._surrogate.noise import check_points
 from sknest._surrogate.updates import has_usable_scale, is_small_update
 from sknest._training.encoding import Subsample
 from sknest._training.resources.budget import Budget
 from sknest._training.trained_model import TrainedModel
+from sknest._utils.blas_threads import one_blas_thread
 from sknest._utils.warn import warn
 
 _MAX_LISTED_ROWS = 100

@@ -1,6 +1,6 @@
 """Loops over blocks of rows, with a progress bar on request."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
@@ -22,6 +22,21 @@ def with_progress(slices: Iterable[slice], total: int, label: str | None) -> Ite
         for block in slices:
             yield block
             bar.update(block.stop - block.start)
+
+
+@contextmanager
+def status_line(label: str, verbose: bool) -> Iterator[Callable[[str], None]]:
+    """Yield a function that counts a round of unknown many, and shows how the work stands."""
+    if not verbose:  # Even a disabled bar starts a thread.
+        yield lambda status: None
+        return
+    with tqdm(desc=label, bar_format="{desc}: round {n} [{elapsed}]{postfix}") as bar:
+
+        def show(status: str) -> None:
+            bar.set_postfix_str(status, refresh=False)
+            bar.update()
+
+        yield show
 
 
 @contextmanager

@@ -131,6 +131,13 @@ FLOAT64 = Rounding.of(np.zeros(0, np.float64))
 FLOAT32 = Rounding.of(np.zeros(0, np.float32))
 
 
+def grid_rounding(box: np.ndarray) -> np.ndarray:
+    """Return how far along each axis a grid point, computed in floats, can be from its place."""
+    widths = box[:, 1] - box[:, 0]
+    error = widths * 2.0**-51 + np.spacing(np.abs(box).max(axis=1) / 2) * 2
+    return np.where(widths > 0, error, 0)
+
+
 def sample(f: Target, points: np.ndarray) -> np.ndarray:
     """Return ``f(points)`` as one finite float64 for each row."""
     return sample_with_rounding(f, points)[0]

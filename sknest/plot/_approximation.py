@@ -1,4 +1,4 @@
-"""A constructed network beside its target."""
+"""An approximator beside its target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ class ApproximationDisplay:
 
         Parameters
         ----------
-        estimator : ConstructiveApproximator or SmoothApproximator
+        estimator : CertifiedApproximator, ConstructiveApproximator or SmoothApproximator
             A fitted model.
         f : callable, default=None
             The target, as for ``fit_function``. None draws the network and its band alone.
@@ -98,7 +98,7 @@ class ApproximationDisplay:
         """
         if not isinstance(estimator, Approximator):
             raise TypeError(
-                "This display takes a ConstructiveApproximator or a SmoothApproximator; got a "
+                "This display takes one of sknest's three approximators; got a "
                 f"{type(estimator).__name__}. For others, use PartialDependenceDisplay."
             )
         check_is_fitted(estimator)

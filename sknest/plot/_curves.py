@@ -17,6 +17,7 @@ _COLOURS_AND_MARKERS = {
     "constructed, height 3": ("#08306b", "o"),
     "Liang-Srikant": ("#009e73", "s"),
     "shallow network": ("#cc79a7", "s"),
+    "certified NestNet": ("#8b1a1a", "*"),
     "trained NestNet": ("#d55e00", "D"),
     "trained ReLU network": ("#e69f00", "D"),
     "linear interpolation": ("0.55", "^"),

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sknest._approximators.base import Approximator
+from sknest._approximators.certified.estimator import CertifiedApproximator
+from sknest._approximators.exact_base import ExactApproximator
 from sknest.exact import Network
 from sknest.plot._axes import one_panel
-from sknest.plot._outline import outline_exact, outline_trained
+from sknest.plot._outline import outline_certified, outline_exact, outline_trained
 from sknest.plot._text import AS_WRITTEN
 
 _MAX_NETWORKS = 6
@@ -61,7 +62,7 @@ class NestingDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw any of the four estimators. A model's members all have the same diagram.
+        """Draw any of sknest's estimators. A model's members all have the same diagram.
 
         Parameters
         ----------
@@ -74,7 +75,11 @@ class NestingDisplay:
         -------
         NestingDisplay
         """
-        if isinstance(estimator, Approximator):
+        if isinstance(estimator, CertifiedApproximator):
+            check_is_fitted(estimator)
+            networks = [each.scaled.network for each in estimator._decoder.outputs]
+            return cls(networks=outline_certified(networks)).plot(ax)
+        if isinstance(estimator, ExactApproximator):
             check_is_fitted(estimator)
             return cls.from_network(estimator.network_, ax=ax)
         from sknest.plot._trained import check_trained

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sknest._approximators.certified.network import SplineNetwork
 from sknest._model.architecture import Architecture
 from sknest._model.parts.inputs import FeatureActivations
 from sknest.exact import Network
@@ -27,6 +28,20 @@ def outline_exact(network: Network) -> Outline:
             activations = [neuron.activation for neuron in layer]
             layers.append([names.get(activation, str(activation)) for activation in activations])
         outline[name] = layers
+    return outline
+
+
+def outline_certified(networks: Sequence[SplineNetwork]) -> Outline:
+    """Outline the network of each output, each followed by its layers' activations."""
+    outline = {}
+    for output, network in enumerate(networks):
+        owner = f" of output {output}" if len(networks) > 1 else ""
+        names = [f"Activation {i + 1}{owner}\nheight 1" for i in range(len(network.layers))]
+        hidden = [[name] * layer.width for name, layer in zip(names, network.layers, strict=True)]
+        inputs = ["identity"] * max(network.n_inputs, 1)
+        outline[f"Network{owner}\nheight {2 if names else 1}"] = [inputs, *hidden, ["identity"]]
+        for name, layer in zip(names, network.layers, strict=True):
+            outline[name] = _perceptron(["identity"], [len(layer.coefficients)], "cubed relu", 1)
     return outline
 
 

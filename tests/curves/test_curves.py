@@ -11,7 +11,7 @@ from sknest import ConstructiveApproximator, approximation_curves, presets
 from sknest._curves.methods import METHODS
 from sknest.plot import ApproximationCurvesDisplay
 
-QUICK = [name for name in METHODS if "trained" not in name]
+QUICK = [name for name in METHODS if "trained" not in name and "certified" not in name]
 POLYNOMIALS = ["Liang-Srikant", "Chebyshev interpolation"]
 
 
@@ -51,6 +51,16 @@ def test_interpolation_has_its_known_errors():
     assert curves["max_error"][~is_linear].max() < 1e-10
     assert np.isnan(curves["error_bound"]).all()
     assert not curves["certified"].any()
+
+
+def test_a_certified_network_needs_a_formula_or_a_constant():
+    options = {"methods": "certified NestNet", "max_evaluations": 1000}
+    curves = approximation_curves(np.exp, [(0, 1)], **options)
+    assert curves["certified"].all()
+    assert (curves["max_error"] <= curves["error_bound"]).all()
+    assert (curves["error_bound"] <= (np.e - 1) * np.array([0.1, 0.01])).all()
+    with pytest.raises(ValueError, match=r"certify can enclose, or else lipschitz"):
+        approximation_curves(arch, [(-2, 5)], **options)
 
 
 def test_the_zero_function_is_fitted_exactly():

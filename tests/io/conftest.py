@@ -1,3 +1,11 @@
-from tests.fitted_models import classifier, constructive, fitted, regressor, smooth, table
+from tests.fitted_models import (
+    certified,
+    classifier,
+    constructive,
+    fitted,
+    regressor,
+    smooth,
+    table,
+)
 
-__all__ = ["classifier", "constructive", "fitted", "regressor", "smooth", "table"]
+__all__ = ["certified", "classifier", "constructive", "fitted", "regressor", "smooth", "table"]

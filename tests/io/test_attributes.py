@@ -17,16 +17,18 @@ from sknest.exact._storage import network_to_arrays
 POINTS = pd.DataFrame({"angle": np.linspace(0, 1, 30)})
 VALUES = np.column_stack([np.sin(POINTS["angle"]), POINTS["angle"] ** 2])
 
-# Beside the four of `fitted_models`, fits that take other paths and so could set other attributes.
+# Beside those of `fitted_models`, fits that take other paths and so could set other attributes.
 OTHER_ESTIMATORS = {
     "constructive_on_samples": sknest.ConstructiveApproximator(n=3),
+    "certified_on_samples": sknest.CertifiedApproximator(tol=0.2),
     "smooth_on_samples": sknest.SmoothApproximator(tol=1e-2),
     "surrogate": sknest.NestNetRegressor(**sknest.presets.surrogate(n_estimators=2, max_iter=1)),
 }
 
 
 @pytest.fixture(
-    scope="module", params=["classifier", "regressor", "constructive", "smooth", *OTHER_ESTIMATORS]
+    scope="module",
+    params=["classifier", "regressor", "constructive", "smooth", "certified", *OTHER_ESTIMATORS],
 )
 def model(request):
     if request.param in OTHER_ESTIMATORS:

@@ -16,7 +16,8 @@ from sknest._approximators.constructive.grid import CellGrid
 from sknest._approximators.constructive.jumps import Jump, jump_in_function, jump_in_samples
 from sknest._approximators.constructive.neighbours import NeighbourSearch
 from sknest._approximators.constructive.pairs import grid_pairs, scattered_pairs, steepest_slope
-from sknest._approximators.lipschitz import (
+from sknest._approximators.training_points import TrainingPoints
+from sknest._certify.contradictions import (
     ABSOLUTE_FLOOR,
     RELATIVE_FLOOR,
     Contradiction,
@@ -24,8 +25,7 @@ from sknest._approximators.lipschitz import (
     SamplePairs,
     find_contradiction,
 )
-from sknest._approximators.modulus import MARGIN, HolderModulus, Modulus
-from sknest._approximators.training_points import TrainingPoints
+from sknest._certify.modulus import MARGIN, HolderModulus, Modulus
 from sknest._utils.progress import blocks
 from sknest.exact._domain import Rounding, Target, sample_outputs
 

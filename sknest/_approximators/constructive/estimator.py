@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from sknest._approximators.base import Approximator
 from sknest._approximators.constructive import cell_values
 from sknest._approximators.constructive.cell_values import CellEstimate, CellLimits
 from sknest._approximators.constructive.forms import TheoremForm, theorem_error_bound
 from sknest._approximators.constructive.grid import CellGrid, CellTable
 from sknest._approximators.constructive.request import MAX_N, NetworkRequest
 from sknest._approximators.constructive.sampling import sample_cells
-from sknest._approximators.lipschitz import contradiction_message
-from sknest._approximators.modulus import CallableModulus, HolderModulus, Modulus
+from sknest._approximators.exact_base import ExactApproximator
 from sknest._approximators.training_points import TrainingPoints
+from sknest._certify.contradictions import contradiction_message
+from sknest._certify.modulus import CallableModulus, HolderModulus, Modulus
 from sknest._formula.graph import NotTraceableError
 from sknest._formula.lipschitz import ProvedConstants, prove_lipschitz
 from sknest._migrations import State
@@ -35,7 +35,7 @@ _FEW_SAMPLES = 100
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ConstructiveApproximator(Approximator[CellTable]):
+class ConstructiveApproximator(ExactApproximator[CellTable]):
     """The NestNet of Shen, Yang and Zhang's Theorem 2.1, with exact weights and a proved error.
 
     The network is constant on each cell of a grid, and holds the ``n**(height + 1)`` cell values
@@ -141,7 +141,7 @@ class ConstructiveApproximator(Approximator[CellTable]):
     max_cells: int = parameter(4_194_304, rules.COUNT)
     verbose: bool = parameter(False, rules.VERBOSE)
 
-    _fitted_attributes = Approximator._fitted_attributes | {
+    _fitted_attributes = ExactApproximator._fitted_attributes | {
         "_has_median",
         "n_",
         "theorem_error_bound_",

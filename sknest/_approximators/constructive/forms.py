@@ -11,7 +11,7 @@ from gmpy2 import iroot
 
 from sknest._approximators.cells import MAX_CELLS_PER_AXIS
 from sknest._approximators.constructive.grid import CellGrid, near_cubic_shape
-from sknest._approximators.modulus import Modulus
+from sknest._certify.modulus import Modulus
 from sknest.exact import Network, paper
 from sknest.exact._compact import CompactLayout, compact_network, quantise
 from sknest.exact._domain import onto_box

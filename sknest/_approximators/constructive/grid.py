@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sknest._approximators.cells import cell_index, grid_rounding
+from sknest._approximators.cells import cell_index
+from sknest.exact._domain import grid_rounding
 from sknest.exact._numbers import Rational, ceil_log2, power_of_two, rational, to_float
 
 # Keeps the shifts of the median far inside `MARGIN`.

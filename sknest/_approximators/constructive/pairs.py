@@ -12,7 +12,7 @@ from sknest._approximators.constructive.neighbours import (
     evenly_spaced_rows,
     pair_budget,
 )
-from sknest._approximators.lipschitz import SamplePairs
+from sknest._certify.contradictions import SamplePairs
 from sknest._utils.progress import blocks
 
 _SUBSET_SIZE = 1000  # Of the samples or cells among which all pairs are compared.

@@ -7,8 +7,8 @@ import numpy as np
 from sknest._approximators.constructive import automatic_grid, forms
 from sknest._approximators.constructive.forms import CompactForm, PaperForm, TheoremForm
 from sknest._approximators.constructive.grid import CellGrid
-from sknest._approximators.modulus import Modulus
 from sknest._approximators.training_points import TrainingPoints
+from sknest._certify.modulus import Modulus
 from sknest.exact import Network
 from sknest.exact._checks import check_size
 from sknest.exact._domain import FLOAT64, Rounding

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from sknest._approximators.base import Approximator
+from sknest._approximators.exact_base import ExactApproximator
 from sknest._approximators.smooth import interpolate, least_squares
 from sknest._approximators.smooth.breakpoints.of_function import breakpoints_of_function
 from sknest._approximators.smooth.breakpoints.of_samples import breakpoints_of_samples
@@ -36,7 +36,7 @@ from sknest.exact._smooth.interpolation import SeriesPiece
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SmoothApproximator(Approximator[PiecewiseDecoder]):
+class SmoothApproximator(ExactApproximator[PiecewiseDecoder]):
     """Liang and Srikant's network of ReLU and step units, whose size is polylog(1 / tol).
 
     The network reads the leading binary digits of its inputs, and evaluates a polynomial at the

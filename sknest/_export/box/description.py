@@ -22,7 +22,7 @@ class BoxDescription:
     names: list[str]
     box: np.ndarray  # Of shape (n_features, 2), in float64.
     float_type: FloatType
-    error_bounds: list[float]  # The model's own, for each output.
+    error_bounds: list[float]  # For each output, in exact arithmetic.
     rounding_bounds: list[float]  # What the exported code may add to each. Always proved.
     certified: bool  # Whether `error_bounds` are proved.
     notes: Sequence[str] = ()  # Paragraphs for the end, with no text from the user.
@@ -65,8 +65,8 @@ class BoxDescription:
             paragraphs.append(f"    {input_label.format(j)}  {quoted(name)}: {low!r} to {high!r}")
         paragraphs += [
             "",
-            "Outputs, with their absolute errors against the target function. Each figure is the "
-            f"model's error_bound_ plus a proved bound on the rounding of this code in {dtype}. "
+            "Outputs, with their absolute errors against the target function. Each figure "
+            f"includes a proved bound on the rounding of this code in {dtype}. "
             f"It is for any real inputs in their ranges, rounded to {dtype} on the way in.",
         ]
         for output in range(self.n_outputs):

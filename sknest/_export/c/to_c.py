@@ -5,10 +5,12 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from sknest._approximators.certified.estimator import CertifiedApproximator
 from sknest._approximators.smooth.estimator import SmoothApproximator
 from sknest._export.c.chebyshev import write_smooth_program
 from sknest._export.c.names import check_name
 from sknest._export.c.program import write_program
+from sknest._export.c.spline_network import write_certified_program
 from sknest._export.refusals import check_no_own_predict, unsupported_model
 from sknest._export.tracing import FloatType, read_dtype
 from sknest._model.estimator_interface import EnsembleEstimator
@@ -65,6 +67,8 @@ def _choose_writer(model: Any) -> Callable[[Any, str, FloatType], str]:
         return _write_nestnet
     if isinstance(model, SmoothApproximator):
         return write_smooth_program
+    if isinstance(model, CertifiedApproximator):
+        return write_certified_program
     raise unsupported_model(
         model,
         "to_c",

@@ -46,6 +46,22 @@ def build_box_model(
     return model
 
 
+def padded_length(n_terms: int) -> int:
+    """Return a power of two with room for the terms of a sum. Zeros, which add exactly, fill it.
+
+    It is at least 2, as onnxruntime drops a product with a single number that is 1 in float32.
+    """
+    return 1 << (max(n_terms, 2) - 1).bit_length()
+
+
+def pairwise_sum(terms: TracedArray, n_rows: int) -> TracedArray:
+    """Add up the rows. ReduceSum would leave the order, and so the rounding, to the runtime."""
+    while n_rows > 1:
+        n_rows //= 2
+        terms = terms[:n_rows] + terms[n_rows:]
+    return terms
+
+
 def _doc_string(description: BoxDescription) -> str:
     output_label = "prediction" if description.n_outputs == 1 else "prediction[:, {}]"
     title = f"A {escaped(description.kind)}, written by sknest {sknest.__version__}."

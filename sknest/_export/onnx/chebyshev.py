@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto
 
 from sknest._approximators.smooth.estimator import SmoothApproximator
-from sknest._export.onnx.box import build_box_model
+from sknest._export.onnx.box import build_box_model, padded_length, pairwise_sum
 from sknest._export.onnx.graph import GraphBuilder, TracedArray
 from sknest._export.smooth.prepare import prepare_smooth
 from sknest._export.smooth.tables import ChebyshevTables, SeriesTable
@@ -21,7 +21,7 @@ def build_smooth_model(model: SmoothApproximator, float_type: FloatType) -> Mode
     widths = [description.n_outputs]
     for pieces in tables.outputs:
         widths.append((_highest_degree(pieces) + 1) * description.n_features)
-        widths.append(_padded_length(pieces))
+        widths.append(_length_for(pieces))
     return build_box_model(description, partial(_evaluate, tables), max(widths))
 
 
@@ -43,7 +43,7 @@ def _evaluate(tables: ChebyshevTables, graph: GraphBuilder, X: TracedArray) -> T
         else:
             terms = _terms_by_piece(graph, basis, pieces, piece)
         constant = graph.take(np.array([series.constant for series in pieces]), piece)
-        outputs.append(_pairwise_sum(terms, _padded_length(pieces)) + constant)
+        outputs.append(pairwise_sum(terms, _length_for(pieces)) + constant)
     return graph.concatenate(outputs, axis=0).T
 
 
@@ -51,13 +51,8 @@ def _highest_degree(pieces: list[SeriesTable]) -> int:
     return max(series.degree for series in pieces)
 
 
-def _padded_length(pieces: list[SeriesTable]) -> int:
-    """Return a power of two with room for any piece's terms. Zeros, which add exactly, fill it.
-
-    It is at least 2, as onnxruntime drops a product with a single number that is 1 in float32.
-    """
-    n_terms = max(2, *(len(series.coefficients) for series in pieces))
-    return 1 << (n_terms - 1).bit_length()
+def _length_for(pieces: list[SeriesTable]) -> int:
+    return padded_length(max(len(series.coefficients) for series in pieces))
 
 
 def _basis(graph: GraphBuilder, t: TracedArray, degree: int) -> TracedArray:
@@ -73,7 +68,7 @@ def _terms_of_one_piece(
     graph: GraphBuilder, basis: TracedArray, series: SeriesTable
 ) -> TracedArray:
     """Return a row for each term. All the points have the same terms, which makes this quick."""
-    padding = (0, _padded_length([series]) - len(series.coefficients))
+    padding = (0, _length_for([series]) - len(series.coefficients))
     terms = graph.constant(np.pad(series.coefficients, padding)[:, None])
     for factor in series.factors.T:
         terms = terms * graph.node("Gather", basis, np.pad(factor, padding), axis=0)
@@ -89,7 +84,7 @@ def _terms_by_piece(
     factors = np.pad(np.concatenate([series.factors for series in pieces]), [(0, 1), (0, 0)])
     starts = np.cumsum([0, *(len(series.coefficients) for series in pieces)], dtype=np.int64)
 
-    offsets = np.arange(_padded_length(pieces), dtype=np.int64)[:, None]
+    offsets = np.arange(_length_for(pieces), dtype=np.int64)[:, None]
     index = graph.take(starts[:-1], piece) + offsets
     is_in_piece = index < graph.take(starts[1:], piece)
     index = graph.where(is_in_piece, index, starts[-1:])
@@ -97,12 +92,4 @@ def _terms_by_piece(
     terms = graph.take(coefficients, index)
     for factor in factors.T:
         terms = terms * graph.node("GatherElements", basis, graph.take(factor, index), axis=0)
-    return terms
-
-
-def _pairwise_sum(terms: TracedArray, n_rows: int) -> TracedArray:
-    """Add up the rows. ReduceSum would leave the order, and so the rounding, to the runtime."""
-    while n_rows > 1:
-        n_rows //= 2
-        terms = terms[:n_rows] + terms[n_rows:]
     return terms

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sklearn.utils.validation import check_is_fitted
 
 import sknest
+from sknest._approximators.certified.estimator import CertifiedApproximator
 from sknest._approximators.smooth.estimator import SmoothApproximator
 from sknest._export.refusals import check_no_own_predict, unsupported_model
 from sknest._export.tracing import FloatType, read_dtype
@@ -65,7 +66,7 @@ def to_onnx(
 
 
 def _check_kind(model: Any) -> None:
-    if isinstance(model, SmoothApproximator):
+    if isinstance(model, CertifiedApproximator | SmoothApproximator):
         check_no_own_predict(model, "to_onnx")
     elif not isinstance(model, EnsembleEstimator):
         raise unsupported_model(
@@ -76,8 +77,11 @@ def _check_kind(model: Any) -> None:
 def _build_model(model: Any, missing_string: str, float_type: FloatType) -> "ModelProto":
     # These modules import onnx, which is optional.
     from sknest._export.onnx.chebyshev import build_smooth_model
+    from sknest._export.onnx.spline_network import build_certified_model
     from sknest._export.onnx.trace import trace
 
+    if isinstance(model, CertifiedApproximator):
+        return build_certified_model(model, float_type)
     if isinstance(model, SmoothApproximator):
         return build_smooth_model(model, float_type)
     ensemble = model._current_ensemble()

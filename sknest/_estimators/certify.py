@@ -1,6 +1,6 @@
 """The public function that proves how far a trained regressor can be from a function."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,26 +8,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Bunch
-from tqdm import tqdm
+from sklearn.utils.validation import check_is_fitted
 
-from sknest._certify.enclosure import has_smooth_steps
+from sknest._certify.enclosure import has_smooth_steps, unsupported_component
+from sknest._certify.ensemble import EnclosedEnsemble
 from sknest._certify.formula_search import FormulaSearch
+from sknest._certify.goal import Goal
 from sknest._certify.lipschitz import read_lipschitz
-from sknest._certify.model import EnclosedModel, certifiable_ensemble
+from sknest._certify.model import MAX_QUADRATIC_FEATURES
 from sknest._certify.search import BranchAndBound
 from sknest._certify.target import FunctionValues, SampledTarget
+from sknest._data.columns.numbers import Numbers
 from sknest._estimators.regressor import NestNetRegressor
 from sknest._formula.graph import NotTraceableError
 from sknest._formula.trace import trace
 from sknest._model.ensemble import Ensemble
 from sknest._model.targets import Values
 from sknest._utils import rules
+from sknest._utils.progress import status_line
 from sknest._utils.warn import warn
 from sknest.exact._bounds import pairs_in_order
 from sknest.exact._domain import Bounds, Target, check_box
 
 _MAX_BUDGET = 2**62  # NumPy's integers can hold it, and no search gets that far.
-_MAX_QUADRATIC_FEATURES = 12  # The quadratic terms grow as their square.
+_MAX_FEATURES = 1000
 
 
 def certify(
@@ -109,7 +113,7 @@ def certify(
         max_evaluations=(max_evaluations, rules.COUNT),
         verbose=(verbose, rules.VERBOSE),
     )
-    ensemble = certifiable_ensemble(model)
+    ensemble = _certifiable_ensemble(model)
     names = model._feature_names() or model._column_labels
     box = check_box(pairs_in_order(bounds, names), model.n_features_in_)
     assert isinstance(ensemble.targets, Values)
@@ -120,16 +124,21 @@ def certify(
     with (
         np.errstate(all="ignore"),
         _offering_a_black_box(),
-        _showing_progress(bool(verbose)) as report,
+        status_line("Certifying", bool(verbose)) as show,
     ):
+
+        def report(bound: float, worst_error: float) -> None:
+            show(f"error from {worst_error:.3g} to {bound:.3g}")
+
+        goal = Goal(None if tol is None else float(tol), report)
         search: FormulaSearch | BranchAndBound
         if lipschitz is None:
-            search = _formula_search(ensemble, values_of, box, budget)
+            search = _formula_search(ensemble, values_of, box, goal, budget)
         else:
             constants = read_lipschitz(lipschitz, names, model.n_features_in_)
             target = SampledTarget(values_of, constants, box)
-            search = BranchAndBound(EnclosedModel(ensemble, box), target, budget)
-        converged = search.run(None if tol is None else float(tol), report)
+            search = BranchAndBound(EnclosedEnsemble(ensemble, box), target, goal, budget)
+        converged = search.run()
         proof = Bunch(
             error_bound=search.error_bound,
             worst_error=search.worst_error,
@@ -142,13 +151,47 @@ def certify(
     return proof
 
 
+def _certifiable_ensemble(model: Any) -> Ensemble:
+    """Return the ensemble of a fitted regressor, or say why it cannot be certified."""
+    if (
+        not isinstance(model, NestNetRegressor)
+        or type(model).predict is not NestNetRegressor.predict
+    ):
+        raise TypeError(
+            f"certify takes a NestNetRegressor with its own predict; got {type(model).__name__}. "
+            "Of a search, pass best_estimator_. Of a Pipeline, pass the last step, and state f, "
+            "lipschitz and bounds for that step's inputs. An approximator has its bound in "
+            "error_bound_."
+        )
+    check_is_fitted(model)
+    ensemble = model._store.ensemble
+    ensemble.check_unchanged("certify")
+    if model.n_features_in_ > _MAX_FEATURES:
+        raise ValueError(
+            f"certify takes at most {_MAX_FEATURES:,} features; got {model.n_features_in_:,}. Its "
+            "cost grows exponentially with them, so fit on a few."
+        )
+    for group in ensemble.encoder.in_use:
+        if type(group) is not Numbers:
+            column = model.columns_[group.positions[0]]
+            raise ValueError(
+                f"certify needs a model of numbers alone, but column {column['name']!r} has the "
+                f"kind {column['kind']!r}. Give it as a number, leave it out, or fit one model for "
+                "each of its values."
+            )
+    unsupported = unsupported_component(ensemble)
+    if unsupported is not None:
+        raise ValueError(f"certify knows only sknest's own parts and losses; got {unsupported}.")
+    return ensemble
+
+
 def _formula_search(
-    ensemble: Ensemble, values_of: FunctionValues, box: np.ndarray, budget: int
+    ensemble: Ensemble, values_of: FunctionValues, box: np.ndarray, goal: Goal, budget: int
 ) -> FormulaSearch:
-    is_quadratic = has_smooth_steps(ensemble) and len(box) <= _MAX_QUADRATIC_FEATURES
-    model = EnclosedModel(ensemble, box, degree=2 if is_quadratic else 1)
+    is_quadratic = has_smooth_steps(ensemble) and len(box) <= MAX_QUADRATIC_FEATURES
+    model = EnclosedEnsemble(ensemble, box, degree=2 if is_quadratic else 1)
     formula = trace(values_of.f, len(box))
-    return FormulaSearch(model, lambda points: values_of(points)[0], formula, box, budget)
+    return FormulaSearch(model, lambda points: values_of(points)[0], formula, box, goal, budget)
 
 
 @contextmanager
@@ -160,21 +203,6 @@ def _offering_a_black_box() -> Iterator[None]:
             f"certify cannot prove a bound from the formula of f: {error} To treat f as a black "
             "box, state its lipschitz constant."
         ) from error.__cause__
-
-
-@contextmanager
-def _showing_progress(verbose: bool) -> Iterator[Callable[[float, float], None]]:
-    """Yield a function that takes the bound and the worst error so far."""
-    if not verbose:  # Even a disabled bar starts a thread.
-        yield lambda bound, worst_error: None
-        return
-    with tqdm(bar_format="Certifying: round {n} [{elapsed}]{postfix}") as bar:
-
-        def report(bound: float, worst_error: float) -> None:
-            bar.set_postfix_str(f"error from {worst_error:.3g} to {bound:.3g}", refresh=False)
-            bar.update()
-
-        yield report
 
 
 def _warn_of_loose_bound(proof: Bunch, is_black_box: bool) -> None:

@@ -1,4 +1,4 @@
-"""Limit BLAS to one thread while a surrogate trains.
+"""Limit BLAS to one thread while a small network trains.
 
 NumPy and SciPy each have a pool of BLAS threads, and the two compete over small matrices.
 """

@@ -13,9 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from sknest._approximators.cells import grid_rounding
-from sknest._approximators.modulus import Modulus
-from sknest.exact._domain import FLOAT64, Rounding
+from sknest._certify.modulus import Modulus
+from sknest.exact._domain import FLOAT64, Rounding, grid_rounding
 
 # No float64 value is taken to be more accurate than this share of the largest, plus this amount.
 RELATIVE_FLOOR = 2.0**-48

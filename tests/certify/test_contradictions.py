@@ -5,13 +5,13 @@ import pytest
 
 from sknest._approximators.constructive.grid import CellGrid
 from sknest._approximators.constructive.pairs import grid_pairs, scattered_pairs
-from sknest._approximators.lipschitz import (
+from sknest._certify.contradictions import (
     RoundingAllowance,
     all_pairs,
     find_contradiction,
     neighbour_pairs,
 )
-from sknest._approximators.modulus import HolderModulus
+from sknest._certify.modulus import HolderModulus
 from sknest.exact._domain import FLOAT32, FLOAT64
 
 GRID = CellGrid(np.array([[0.0, 3.0], [0.0, 4.0], [0.0, 5.0]]), (3, 4, 5))

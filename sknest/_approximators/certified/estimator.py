@@ -1,0 +1,185 @@
+"""A small trained network with a proved error, as a scikit-learn regressor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from sknest._approximators.base import Approximator
+from sknest._approximators.certified.decoder import STORED_OUTPUTS, BoundedNetwork, NetworkDecoder
+from sknest._approximators.certified.schedule import find_networks
+from sknest._approximators.certified.tasks import OutputTask, tasks_of_function, tasks_of_samples
+from sknest._approximators.training_points import TrainingPoints
+from sknest._certify.lipschitz import read_lipschitz
+from sknest._migrations import State
+from sknest._training.resources.budget import Budget
+from sknest._utils import rules
+from sknest._utils.records import entry
+from sknest._utils.rules import parameter
+from sknest._utils.seeds import draw_seed
+from sknest._utils.warn import warn
+from sknest.exact._domain import Bounds, Target
+
+_MAX_FEATURES = 64
+
+
+def _are_tols(value: Any) -> bool:
+    """A mapping or a series is refused: outputs have no names, so its labels would be ignored."""
+    is_sequence = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and value.ndim == 1
+    )
+    return is_sequence and all(map(rules.POSITIVE.accepts, value))
+
+
+_TOLS = rules.POSITIVE | rules.Rule("a list of such numbers, one for each output", _are_tols)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CertifiedApproximator(Approximator[NetworkDecoder]):
+    """A small NestNet whose error against a function is proved to be within `tol` on a box.
+
+    `fit_function` trains toward the least worst error, and adds the points at which the proof
+    fails. The network grows until it is proved, and is then pruned for as long as it stays so.
+    :func:`to_c` and :func:`to_onnx` export it, and the bound covers their code. See
+    :doc:`/certified`.
+
+    Parameters
+    ----------
+    tol : float or sequence of float, default=1e-3
+        The largest absolute error to allow, in the output's own units. Several outputs may have one
+        each.
+    bounds : sequence or mapping of (low, high), or data frame, default=None
+        The box, with one pair for each of up to 64 features, in their order or by their names, as
+        in pandas' ``X.agg(["min", "max"])``. `predict` refuses points that lie more than a tenth of
+        a side outside the box. `fit` defaults to the range of the data, and then no point is
+        refused.
+    lipschitz : float, or sequence or mapping of float, default=None
+        Only for an f that is not written with NumPy's functions, such as a compiled routine: one
+        Lipschitz constant, or one for each feature, as for :func:`certify`. It makes the proof much
+        slower. `fit` does not use it.
+    max_time : float or None, default=120
+        The seconds that a fit may take. Most end sooner. If no network has kept `tol` by then, you
+        get the most accurate one with its true bound, and a ``ConvergenceWarning``.
+    random_state : int, RandomState or None, default=None
+        Seeds the starting weights and the training points. On one machine, the same integer gives
+        the same network, unless `max_time` cuts the search short.
+    verbose : bool, default=False
+        Whether to show progress.
+
+    Attributes
+    ----------
+    error_bound_ : float, or ndarray of shape (n_outputs,)
+        If `certified_`, a bound on ``abs(f(x) - predict(x))`` over the box. It also holds for the
+        exported code, in float64 and in `dtype_`. **After** `fit` **it is an estimate**: the
+        largest error on the samples, plus the bound on rounding.
+    certified_ : bool
+        Whether `error_bound_` is proved. After `fit_function` it is, even if it is above `tol`.
+    dtype_ : {"float32", "float64"}
+        The narrowest type in which the network can be exported. It is ``"float64"`` if the rounding
+        of float32 would take most of `tol`.
+    n_parameters_ : int
+        The weights, the biases and the activations' coefficients, for all outputs.
+    bounds_ : ndarray of shape (n_features, 2)
+        The box.
+    n_features_in_ : int
+        The number of features.
+    n_outputs_ : int
+        The number of outputs, up to 256. Each has its own network.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if `X` had them and all were strings.
+
+    See Also
+    --------
+    certify : Proves the error of a regressor that you have trained yourself.
+    SmoothApproximator : Reaches far smaller errors, for a smooth function of up to three features.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sknest import CertifiedApproximator
+    >>> model = CertifiedApproximator(tol=1e-3, bounds=[(0, 3), (1, 2)], random_state=0)
+    >>> model = model.fit_function(lambda X: np.sin(X[:, 0]) / X[:, 1])
+    >>> model.certified_, model.error_bound_ <= 1e-3, model.n_parameters_ < 100, model.dtype_
+    (True, True, True, 'float32')
+    >>> model.predict([[np.pi / 2, 2]]).round(2)
+    array([0.5])
+    """
+
+    tol: float | Sequence[float] = parameter(1e-3, _TOLS)
+    bounds: Bounds | None = parameter(None, rules.ARRAY_LIKE | rules.NONE)
+    lipschitz: float | Sequence[float] | Mapping[Any, float] | None = parameter(
+        None, rules.NON_NEGATIVE | rules.ARRAY_LIKE | rules.NONE
+    )
+    max_time: float | None = parameter(120, rules.POSITIVE | rules.NONE)
+    random_state: int | np.random.RandomState | None = parameter(None, rules.RANDOM_STATE)
+    verbose: bool = parameter(False, rules.VERBOSE)
+
+    @property
+    def dtype_(self) -> str:
+        covers_float32 = all(each.float32_rounding is not None for each in self._decoder.outputs)
+        return "float32" if covers_float32 else "float64"
+
+    def _fit_function(self, f: Target) -> None:
+        budget = Budget(self.max_time)
+        self._check_n_features()
+        lipschitz = None
+        if self.lipschitz is not None:
+            lipschitz = read_lipschitz(self.lipschitz, self._column_labels, self.n_features_in_)
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        tasks = tasks_of_function(f, self.bounds_, self.tol, lipschitz, budget, rng)
+        outputs = find_networks(tasks, budget, rng, bool(self.verbose))
+        self._set_outputs(outputs, certified=all(each.error_bound < np.inf for each in outputs))
+
+        remedy = "Raise tol or max_time, or narrow the bounds. No network can follow a jump."
+        if lipschitz is not None:
+            remedy += " If f is written in NumPy, leave lipschitz out."
+        self._warn_if_missed(tasks, "is proved only within", remedy)
+
+    def _fit_samples(self, samples: TrainingPoints) -> None:
+        budget = Budget(self.max_time)
+        self._check_n_features()
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        tasks = tasks_of_samples(samples.X, samples.Y, self.bounds_, self.tol, rng)
+        self._set_outputs(find_networks(tasks, budget, rng, bool(self.verbose)), certified=False)
+        remedy = "Raise tol above the noise, give more samples, or raise max_time."
+        self._warn_if_missed(tasks, "follows the samples only within", remedy)
+
+    def _check_n_features(self) -> None:
+        if self.n_features_in_ > _MAX_FEATURES:
+            raise ValueError(
+                f"CertifiedApproximator takes at most {_MAX_FEATURES} features; got "
+                f"{self.n_features_in_:,}. Fix those that matter least, or use NestNetRegressor."
+            )
+
+    def _set_outputs(self, outputs: Sequence[BoundedNetwork], certified: bool) -> None:
+        self._decoder = NetworkDecoder(self.bounds_, tuple(outputs))
+        self._set_bounds([each.error_bound for each in outputs], certified)
+        self.n_outputs_ = len(outputs)
+        self.n_parameters_ = sum(each.scaled.network.n_parameters for each in outputs)
+
+    def _warn_if_missed(self, tasks: list[OutputTask], finding: str, remedy: str) -> None:
+        bounds = np.ravel(self.error_bound_)
+        tols = np.array([task.tol for task in tasks])
+        if (bounds <= tols).all():
+            return
+        with np.errstate(over="ignore"):
+            worst = int((bounds / tols).argmax())
+        warn(
+            f"No network kept tol={tols[worst]:g} for {self._output_name(worst)}, with max_time="
+            f"{self.max_time}. The best, which you get, {finding} {bounds[worst]:.3g}. {remedy}",
+            ConvergenceWarning,
+        )
+
+    def _export_fitted(self) -> State:
+        return super()._export_fitted() | {"outputs": STORED_OUTPUTS.write(self._decoder.outputs)}
+
+    def _import_checked(self, fitted: State) -> None:
+        super()._import_checked(fitted)
+        outputs = entry(fitted, "outputs", STORED_OUTPUTS)
+        rules.require(outputs, "'outputs' is empty")
+        for each in outputs:
+            is_known = each.scaled.scaling.columns < self.n_features_in_
+            rules.require(is_known.all(), "a network reads a feature that the box lacks")
+        self._set_outputs(outputs, self.certified_)

@@ -1,0 +1,153 @@
+"""Turn a function, or samples, into a task for each output."""
+
+import math
+from functools import partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from sknest._approximators.certified.checkers import (
+    BlackBoxChecker,
+    Checker,
+    FormulaChecker,
+    SampleChecker,
+)
+from sknest._approximators.certified.examples import ExamplePool
+from sknest._approximators.certified.scaled import InputScaling
+from sknest._approximators.certified.training import Examples
+from sknest._approximators.certified.units import TrainingUnits
+from sknest._certify.lipschitz import Lipschitz
+from sknest._certify.target import FunctionValues, OneOutput
+from sknest._formula.graph import NotTraceableError, TracedFormula
+from sknest._formula.trace import formula_on_box, trial_points
+from sknest._training.resources.budget import Budget
+from sknest._utils import rules
+from sknest.exact._domain import Target, sample_outputs
+
+MAX_OUTPUTS = 256
+_POINTS_PER_FEATURE = 2**12  # The evenly spread examples, before rounding up to a power of two,
+_POINT_LIMITS = (2**13, 2**15)  # and the fewest and the most of them.
+_SAMPLING_TIME_SHARE = 0.1  # A slow f gets fewer.
+# The points are drawn this far beyond each end, in sides, and moved onto the faces of the box.
+# Errors tend to peak there.
+_OVERHANG = 0.075
+
+
+class OutputTask(NamedTuple):
+    box: np.ndarray
+    tol: float
+    units: TrainingUnits
+    pool: ExamplePool
+    checker: Checker
+
+
+def tasks_of_function(
+    f: Target,
+    box: np.ndarray,
+    tol: Any,
+    lipschitz: Lipschitz | None,
+    budget: Budget,
+    rng: np.random.Generator,
+) -> list[OutputTask]:
+    """Without `lipschitz`, f must have a formula."""
+    trial_values, _ = sample_outputs(f, trial_points(box))
+    n_outputs = trial_values.shape[1]
+    tols = _tol_of_each_output(tol, n_outputs)
+    formula = _formula(f, box) if lipschitz is None else None
+
+    values_of = FunctionValues(f, output_shape=(n_outputs,))
+    start = perf_counter()
+    X, Y = _even_samples(values_of, box, budget.share(_SAMPLING_TIME_SHARE), rng)
+    seconds_per_sample = max(perf_counter() - start, 1e-9) / len(X)
+
+    tasks = []
+    for output, y in enumerate(Y.T):
+        one_output = OneOutput(values_of, output)
+        checker: Checker
+        if formula is not None:
+            own_formula = formula.of_output(output)
+            checker = FormulaChecker(one_output, own_formula, box)
+            is_used = np.isin(np.arange(len(box)), own_formula.used_inputs)
+        else:
+            assert lipschitz is not None
+            checker = BlackBoxChecker(one_output, lipschitz, box, seconds_per_sample)
+            is_used = lipschitz.largest_change(np.eye(len(box))) > 0
+        units = TrainingUnits.of(InputScaling.of_box(box, is_used), y, tols[output])
+        even = _without_repeats(units.examples(X, y))
+        pool = ExamplePool(even, partial(_sample, one_output, units, box), rng)
+        tasks.append(OutputTask(box, tols[output], units, pool, checker))
+    return tasks
+
+
+def tasks_of_samples(
+    X: np.ndarray, Y: np.ndarray, box: np.ndarray, tol: Any, rng: np.random.Generator
+) -> list[OutputTask]:
+    # Neither the order of the rows nor their repeats should matter.
+    distinct_rows = rng.permutation(np.unique(np.hstack([X, Y]), axis=0))
+    X, Y = np.hsplit(distinct_rows, [X.shape[1]])
+    n_distinct = len(np.unique(X, axis=0))
+    scaling = InputScaling.of_box(box, is_used=np.ptp(X, axis=0) > 0)
+    tasks = []
+    for y, own_tol in zip(Y.T, _tol_of_each_output(tol, Y.shape[1]), strict=True):
+        units = TrainingUnits.of(scaling, y, own_tol)
+        pool = ExamplePool(units.examples(X, y), None, rng)
+        tasks.append(OutputTask(box, own_tol, units, pool, SampleChecker(X, y, n_distinct)))
+    return tasks
+
+
+def _tol_of_each_output(tol: Any, n_outputs: int) -> list[float]:
+    if n_outputs > MAX_OUTPUTS:
+        raise ValueError(
+            f"CertifiedApproximator takes at most {MAX_OUTPUTS} outputs, since each gets its own "
+            f"network; got {n_outputs:,}. Fit them in several parts."
+        )
+    if rules.POSITIVE.accepts(tol):
+        return [float(tol)] * n_outputs
+    if len(tol) != n_outputs:
+        raise rules.ParameterError(
+            f"tol must hold one number for each of the {n_outputs} outputs, but has {len(tol)}: "
+            f"{tol!r:.200}. Give a single number, not in a list, for all outputs alike."
+        )
+    return [float(each) for each in tol]
+
+
+def _formula(f: Target, box: np.ndarray) -> TracedFormula:
+    try:
+        return formula_on_box(f, box)
+    except NotTraceableError as error:
+        raise ValueError(
+            f"CertifiedApproximator cannot prove a bound from the formula of f: {error} To treat "
+            "f as a black box, state its lipschitz constant."
+        ) from error.__cause__
+
+
+def _even_samples(
+    f: FunctionValues, box: np.ndarray, budget: Budget, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return Sobol points and the values there. Each call of f doubles their number."""
+    exponent = math.ceil(math.log2(np.clip(_POINTS_PER_FEATURE * len(box), *_POINT_LIMITS)))
+    positions = qmc.Sobol(len(box), seed=rng).random_base2(exponent)
+    positions = (positions * (1 + 2 * _OVERHANG) - _OVERHANG).clip(0, 1)
+    low, high = box.T
+    X = np.where(positions == 1, high, low + positions * (high - low)).clip(low, high)
+
+    Y, _ = f(X[:64])
+    while len(Y) < len(X) and not budget.is_spent:
+        more, _ = f(X[len(Y) : 2 * len(Y)])
+        Y = np.vstack([Y, more])
+    return X[: len(Y)], Y
+
+
+def _without_repeats(examples: Examples) -> Examples:
+    _, firsts = np.unique(np.vstack(examples), axis=1, return_index=True)
+    return examples.select(np.sort(firsts))
+
+
+def _sample(
+    f: FunctionValues, units: TrainingUnits, box: np.ndarray, inputs: np.ndarray
+) -> Examples:
+    X = units.scaling.points(inputs, box)
+    values, _ = f(X)
+    return units.examples(X, values[:, 0])
