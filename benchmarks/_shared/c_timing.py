@@ -2,7 +2,8 @@
 
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,16 @@ def time_c_row(
     """
     rows = c_inputs(model, X).astype(dtype)
     n_outputs = model._current_ensemble().targets.n_outputs
-    real = "float" if dtype == "float32" else "double"
+    return time_c_function(partial(sknest.to_c, model, dtype=dtype), rows, n_outputs, flags)
+
+
+def time_c_function(
+    write: Callable[[Path], Any], rows: np.ndarray, n_outputs: int, flags: Sequence[str] = ("-O2",)
+) -> float:
+    """Time the function ``predict`` of the file that `write` makes, in the type of the rows."""
+    real = "float" if rows.dtype == np.float32 else "double"
     with tempfile.TemporaryDirectory() as folder:
-        sknest.to_c(model, Path(folder, "model.c"), dtype=dtype)
+        write(Path(folder, "model.c"))
         Path(folder, "timer.c").write_text(_TIMER.replace("REAL", real))
         build = ["gcc", *flags, "model.c", "timer.c", "-o", "timer", "-lm"]
         subprocess.run(build, cwd=folder, check=True)

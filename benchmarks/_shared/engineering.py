@@ -86,3 +86,32 @@ FORMULAS = {
     "Borehole": Simulator(borehole_of_six, [_BOREHOLE[0], *_BOREHOLE[3:]]),
     "OTL circuit": SIMULATORS["OTL circuit"],
 }
+
+
+def resonance(frequency_ratio, damping):
+    """The gain of a driven oscillator, which has a sharp peak."""
+    return 1 / sqrt((1 - frequency_ratio**2) ** 2 + (2 * damping * frequency_ratio) ** 2)
+
+
+def orifice_flow(drop, density, diameter_ratio):
+    """The mass flux through an orifice plate. It is infinitely steep at no drop."""
+    return 0.6 * diameter_ratio**2 / sqrt(1 - diameter_ratio**4) * sqrt(2 * drop * density)
+
+
+def saturated_control(error, rate, gain):
+    """A PD controller with a limited output. It has kinks on two curved surfaces."""
+    return np.clip(gain * error - 0.5 * rate, -1, 1)
+
+
+def free_ringing(damping, frequency, time):
+    """Up to two and a half periods of a damped oscillation."""
+    return exp(-damping * frequency * time) * cos(frequency * time * sqrt(1 - damping**2))
+
+
+# Chosen to be hard for a smooth network.
+HARD_FORMULAS = {
+    "Resonance": Simulator(resonance, [(0, 3), (0.05, 1)]),
+    "Orifice": Simulator(orifice_flow, [(0, 1e5), (1, 20), (0.2, 0.75)]),
+    "Saturation": Simulator(saturated_control, [(-2, 2), (-2, 2), (0.5, 3)]),
+    "Ringing": Simulator(free_ringing, [(0.05, 0.7), (1, 4), (0, 4)]),
+}

@@ -17,9 +17,9 @@ MAX_ENTRIES = 30_000_000
 _N_TEST_POINTS = 40_000
 
 
-def unit_test_points(n_inputs: int, n_points: int = _N_TEST_POINTS) -> np.ndarray:
+def unit_test_points(n_inputs: int, n_points: int = _N_TEST_POINTS, seed: int = 0) -> np.ndarray:
     """Return random points of the unit cube. Many lie on its faces, where errors tend to peak."""
-    return np.random.default_rng(0).uniform(-0.15, 1.15, (n_points, n_inputs)).clip(0, 1)
+    return np.random.default_rng(seed).uniform(-0.15, 1.15, (n_points, n_inputs)).clip(0, 1)
 
 
 def values_at(formula: Simulator, unit: np.ndarray) -> np.ndarray:

@@ -35,14 +35,14 @@ _JUST_UNDER_ONE = 1 - 2.0**-20  # Keeps rounding from lifting a bound over its g
 _ROUNDING = 2.0**-40  # Of a bound, as a share of the terms that it adds up.
 
 
-class _OpenTiles(NamedTuple):
+class OpenTiles(NamedTuple):
     low: np.ndarray  # (n_tiles, n_axes)
     high: np.ndarray
     bound: np.ndarray
     axis: np.ndarray  # Across which the tile is best cut.
 
-    def select(self, rows: np.ndarray) -> "_OpenTiles":
-        return _OpenTiles(*(array[rows] for array in self))
+    def select(self, rows: np.ndarray) -> "OpenTiles":
+        return OpenTiles(*(array[rows] for array in self))
 
 
 class FormulaSearch:
@@ -90,8 +90,7 @@ class FormulaSearch:
             if self.n_evaluations >= next_dive:
                 self._dive()
                 next_dive = _DIVE_SPACING * self.n_evaluations
-            gap = max(self._allowed_gap * _JUST_UNDER_ONE, self._least_gap())
-            self._close_tiles(self.worst_error + gap)
+            self._close_tiles(self._closing_level())
             n_open = len(self._tiles.bound)
             batch_size = min(
                 max(int(_BATCH_SHARE * n_open), min(n_open, _MIN_BATCH_TILES)),
@@ -138,6 +137,10 @@ class FormulaSearch:
     def _is_abandoned(self) -> bool:
         return self._goal.is_abandoned(self.worst_error)
 
+    def _closing_level(self) -> float:
+        """Return the bound at which a tile needs no more cuts."""
+        return self.worst_error + max(self._allowed_gap * _JUST_UNDER_ONE, self._least_gap())
+
     def _least_gap(self) -> float:
         """Return a gap that the rounding, both of f and of the model, does not rule out."""
         point = self.worst_point[None]
@@ -150,7 +153,7 @@ class FormulaSearch:
         self._closed_bound = self._tiles.bound[~is_open].max(initial=self._closed_bound)
         self._tiles = self._tiles.select(is_open)
 
-    def _cut(self, tiles: _OpenTiles) -> tuple[np.ndarray, np.ndarray]:
+    def _cut(self, tiles: OpenTiles) -> tuple[np.ndarray, np.ndarray]:
         """Cut each tile at a jump of the model if it has one, and else in the middle."""
         low, high = halve(tiles.low, tiles.high, tiles.axis)
         # Only floats need covering, so a side of two of them is cut into those two.
@@ -173,7 +176,7 @@ class FormulaSearch:
             low[second_halves, axis] = np.nextafter(high[rows, axis], np.inf)
         return low, high
 
-    def _assess(self, low: np.ndarray, high: np.ndarray, known_bound: np.ndarray) -> _OpenTiles:
+    def _assess(self, low: np.ndarray, high: np.ndarray, known_bound: np.ndarray) -> OpenTiles:
         """Bound the error on some tiles, and look in them for a worse error."""
         values_per_tile = self._basis.n_terms * len(self._enclose.formula.outputs)
         return _join(
@@ -183,30 +186,25 @@ class FormulaSearch:
             ]
         )
 
-    def _assess_block(self, low: np.ndarray, high: np.ndarray, known: np.ndarray) -> _OpenTiles:
+    def _assess_block(self, low: np.ndarray, high: np.ndarray, known: np.ndarray) -> OpenTiles:
         if self._is_abandoned and np.isfinite(known).all():  # The tiles keep their parents' bounds.
-            return _OpenTiles(low, high, known, np.full(len(low), -1))
+            return OpenTiles(low, high, known, np.full(len(low), -1))
         self.n_evaluations += len(low)
         model, model_causes = self._model.enclose.with_causes(low, high)
         has_overflowed = ~np.isfinite(model.remainder).all(axis=0)
         if has_overflowed.any():  # This raises if the model overflows too. Then no cut will help.
             self._model.predict(low[has_overflowed])
         target = self._enclose(low, high)
-        error = AffineForm(
-            model.centre - target.form.centre,
-            model.slopes - target.form.slopes,
-            model.remainder + target.form.remainder,
-        )
-        bounds = error.magnitude + _ROUNDING * (model.magnitude + target.form.magnitude)
-        bounds = np.nan_to_num(bounds, nan=np.inf, posinf=np.inf)
+        bounds = error_bounds(model, target.form)
 
         # The rest looks at each tile's worst output.
         worst = ..., bounds.argmax(axis=0), np.arange(len(low))
-        slopes = error.slopes[worst]
-        self._sample_likeliest(low, high, error.centre[worst], slopes[: len(self._box)])
+        centre = model.centre[worst] - target.form.centre[worst]
+        slopes = model.slopes[worst] - target.form.slopes[worst]
+        self._sample_likeliest(low, high, centre, slopes[: len(self._box)])
         causes = _REMAINDER_WEIGHT * (model_causes + target.causes)[worst]
         axes = self._best_axes(low, high, causes + self._basis.sizes_by_axis(slopes))
-        return _OpenTiles(low, high, np.minimum(bounds[worst], known), axes)
+        return OpenTiles(low, high, np.minimum(bounds[worst], known), axes)
 
     def _best_axes(self, low: np.ndarray, high: np.ndarray, causes: np.ndarray) -> np.ndarray:
         """Return -1 for a tile that cannot be cut. Where no axis is to blame, take the widest."""
@@ -238,5 +236,16 @@ class FormulaSearch:
         return values
 
 
-def _join(parts: list[_OpenTiles]) -> _OpenTiles:
-    return _OpenTiles(*map(np.concatenate, zip(*parts, strict=True)))
+def error_bounds(model: AffineForm, target: AffineForm) -> np.ndarray:
+    """Bound the difference of two forms in the same terms."""
+    error = AffineForm(
+        model.centre - target.centre,
+        model.slopes - target.slopes,
+        model.remainder + target.remainder,
+    )
+    bounds = error.magnitude + _ROUNDING * (model.magnitude + target.magnitude)
+    return np.nan_to_num(bounds, nan=np.inf, posinf=np.inf)
+
+
+def _join(parts: list[OpenTiles]) -> OpenTiles:
+    return OpenTiles(*map(np.concatenate, zip(*parts, strict=True)))

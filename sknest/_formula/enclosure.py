@@ -20,6 +20,7 @@ from sknest._utils.progress import blocks
 
 _BLOCK_VALUES = 2**22  # About the most numbers that are held at once.
 _MAX_BLOCK_TILES = 4096
+_KINKS = ("absolute", "less", "maximum")
 
 
 class EnclosedValue(NamedTuple):
@@ -45,11 +46,21 @@ class FormulaEncloser:
         values_per_tile = n_alive * (basis.n_terms + basis.n_axes + 4)
         self.block_tiles = int(np.clip(_BLOCK_VALUES // values_per_tile, 1, _MAX_BLOCK_TILES))
 
-    def __call__(self, low: np.ndarray, high: np.ndarray) -> EnclosedValue:
-        """Enclose the outputs. Their causes have the shape (n_axes, n_outputs, n_tiles)."""
+    @property
+    def has_kinks(self) -> bool:
+        return any(each.name in _KINKS for each in self.formula.operations)
+
+    def __call__(
+        self, low: np.ndarray, high: np.ndarray, features: AffineForm | None = None
+    ) -> EnclosedValue:
+        """Enclose the outputs. Their causes have the shape (n_axes, n_outputs, n_tiles).
+
+        With `features`, the result is in their terms, and for the part of each tile that they hold.
+        """
         parts = []
         for rows in blocks(len(low), self.block_tiles):
-            values = enumerate(self.each_value(low[rows], high[rows]))
+            own_features = None if features is None else features.of_boxes(rows)
+            values = enumerate(self.each_value(low[rows], high[rows], own_features))
             wanted = set(self.formula.outputs)
             by_position = {position: value for position, value in values if position in wanted}
             outputs = [_arrays(by_position[position]) for position in self.formula.outputs]
@@ -57,9 +68,45 @@ class FormulaEncloser:
         *form, least, most, causes = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
         return EnclosedValue(AffineForm(*form), Range(least, most), causes)
 
-    def each_value(self, low: np.ndarray, high: np.ndarray) -> Iterator[EnclosedValue]:
+    def kinks(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the normal of a kink or a jump in each tile, and how far it is from flat.
+
+        The normal is in the tile's coordinates, and its largest entry is 1. The second result is
+        the kink's thickness in that direction, as a share of the tile's. Without a kink it is inf.
+        """
+        normals = np.zeros(low.shape)
+        curvatures = np.full(len(low), np.inf)
+        for rows in blocks(len(low), self.block_tiles):
+            for gap in self._gaps_at_choices(low[rows], high[rows]):
+                slopes = gap.slopes[: self.basis.n_axes].T
+                thickness = abs(slopes).sum(axis=1)
+                largest = np.take_along_axis(slopes, abs(slopes).argmax(axis=1)[:, None], axis=1)
+                is_crossed = (abs(gap.centre) < gap.radius) & (thickness > 0)
+                normals[rows][is_crossed] = (slopes / largest)[is_crossed]
+                curvatures[rows][is_crossed] = (gap.radius / thickness - 1)[is_crossed]
+        return normals, curvatures
+
+    def _gaps_at_choices(self, low: np.ndarray, high: np.ndarray) -> Iterator[AffineForm]:
+        """Yield about the value whose sign decides each choice."""
+        forms: dict[int, AffineForm] = {}
+        for position, value in enumerate(self.each_value(low, high)):
+            name, arguments, _ = self.formula.operations[position]
+            if name == "absolute":
+                yield forms[arguments[0]]
+            elif name in _KINKS:
+                a, b = (forms[argument] for argument in arguments)
+                yield AffineForm(
+                    a.centre - b.centre, a.slopes - b.slopes, a.remainder + b.remainder
+                )
+            forms[position] = value.form
+            for expired in self._expiring[position]:
+                del forms[expired]
+
+    def each_value(
+        self, low: np.ndarray, high: np.ndarray, features: AffineForm | None = None
+    ) -> Iterator[EnclosedValue]:
         """Yield the result of each operation in turn."""
-        arithmetic = _Arithmetic(self.basis, low, high)
+        arithmetic = _Arithmetic(self.basis, low, high, features)
         values: dict[int, EnclosedValue] = {}
         for position, operation in enumerate(self.formula.operations):
             with np.errstate(all="ignore"):
@@ -78,8 +125,11 @@ def _arrays(value: EnclosedValue) -> list[np.ndarray]:
 class _Arithmetic:
     """The operations, on one block of tiles."""
 
-    def __init__(self, basis: Basis, low: np.ndarray, high: np.ndarray) -> None:
+    def __init__(
+        self, basis: Basis, low: np.ndarray, high: np.ndarray, features: AffineForm | None
+    ) -> None:
         self.basis = basis
+        self.features = features
         self.low = low.T
         self.high = high.T
         self.rounding = (basis.n_terms + 64) * 2.0**-52
@@ -99,6 +149,8 @@ class _Arithmetic:
     def input(self, column: float) -> EnclosedValue:
         axis = int(column)
         values = Range(self.low[axis], self.high[axis])
+        if self.features is not None:
+            return EnclosedValue(self.features.select(axis), values, np.zeros_like(self.low))
         slopes = np.zeros((self.basis.n_terms, len(values.low)))
         slopes[axis] = values.high / 2 - values.low / 2
         remainder = 2.0**-50 * values.magnitude + TINY

@@ -42,8 +42,11 @@ class AffineForm(NamedTuple):
         radius = self.radius * (1 + rounding) + rounding * abs(self.centre) + TINY
         return self.centre - radius, self.centre + radius
 
-    def select(self, values: np.ndarray | slice) -> "AffineForm":
+    def select(self, values: np.ndarray | slice | int) -> "AffineForm":
         return AffineForm(self.centre[values], self.slopes[:, values], self.remainder[values])
+
+    def of_boxes(self, boxes: slice) -> "AffineForm":
+        return AffineForm(*(array[..., boxes] for array in self))
 
     def through(self, chord: "Chord") -> "AffineForm":
         """Apply a function of one variable, given its chord over this form's `interval`."""

@@ -11,6 +11,7 @@ from tests.processes import ROOT, run_module
 COMMANDS = {
     "approximation": ["| error at 3,500 parameters", "| exp(-x)", "approximation_bits.png"],
     "certificates": ["| abs(sin 7x) | 1 "],
+    "certified": ["| Tyre", "| Geometric mean"],
     "decisions": ["| mortgage", "| meddol", "| auto", "| Friedman 1", "| Time over it"],
     "extremes": ["| 30 rows, two classes"],
     "forecasts": ["| A timestamp", "| Least slope"],

@@ -13,6 +13,7 @@ import numpy as np
 from sknest._approximators.certified.enclosure import EnclosedNetwork
 from sknest._approximators.certified.scaled import ScaledNetwork
 from sknest._approximators.certified.sizes import MAX_PARAMETERS
+from sknest._approximators.certified.slabs import SlabSearch
 from sknest._certify.formula_search import FormulaSearch
 from sknest._certify.goal import Goal
 from sknest._certify.lipschitz import Lipschitz
@@ -24,7 +25,7 @@ from sknest._training.resources.budget import Budget
 from sknest._utils.affine_form import Basis
 
 _MAX_FAILURES = 64  # The points that one proof returns.
-_MAX_TILES = 2**24  # Of one proof from a formula.
+_FIRST_MAX_TILES = 2**21  # Of one proof from a formula. It doubles whenever it has not sufficed.
 _MAX_SAMPLES = 2**30  # Of one proof for a black box,
 _MIN_SAMPLES = 64  # even if time is up.
 _CLOSE_GAP = 0.05  # Above the worst error, for a bound that only has to be close.
@@ -75,11 +76,20 @@ class FormulaChecker(Checker):
         self._f = f
         self._formula = formula
         self._box = box
+        self._max_tiles = _FIRST_MAX_TILES
+
+    def prove(
+        self, network: ScaledNetwork, limit: float, max_error: float, budget: Budget
+    ) -> ProofResult:
+        proof = super().prove(network, limit, max_error, budget)
+        if proof.bound > limit and len(proof.failures) == 0:
+            self._max_tiles *= 2
+        return proof
 
     def _search(self, network: ScaledNetwork, goal: Goal, budget: Budget) -> FormulaSearch:
         degree = 2 if len(self._box) <= MAX_QUADRATIC_FEATURES else 1
         model = EnclosedNetwork(network, Basis(len(self._box), degree))
-        return FormulaSearch(model, self._values, self._formula, self._box, goal, _MAX_TILES)
+        return SlabSearch(model, self._values, self._formula, self._box, goal, self._max_tiles)
 
     def _values(self, points: np.ndarray) -> np.ndarray:
         values, _ = self._f(points)

@@ -52,30 +52,47 @@ class NetworkEncloser:
         return form
 
     def with_causes(self, low: np.ndarray, high: np.ndarray) -> tuple[AffineForm, np.ndarray]:
-        parts = [
-            self._output(low[rows], high[rows]) for rows in blocks(len(low), self._block_tiles)
-        ]
-        forms, causes = zip(*parts, strict=True)
+        return self._outputs(self.inputs_of_tiles(low, high))
+
+    def of_features(self, features: AffineForm) -> AffineForm:
+        """Enclose the output, in the terms in which the features are given."""
+        columns, centre, scale = self._scaling
+        used = features.select(columns)
+        inputs = AffineForm(
+            (used.centre - centre) * scale, used.slopes * scale, used.remainder * scale
+        )
+        remainder = inputs.remainder + self._rounding * inputs.magnitude + TINY
+        form, _ = self._outputs(inputs._replace(remainder=remainder))
+        return form
+
+    def _outputs(self, inputs: AffineForm) -> tuple[AffineForm, np.ndarray]:
+        each_block = blocks(inputs.centre.shape[1], self._block_tiles)
+        forms, causes = zip(
+            *(self._output(inputs.of_boxes(rows)) for rows in each_block), strict=True
+        )
         return AffineForm.concatenate(forms, axis=-1), np.concatenate(causes, axis=-1)
 
-    def forward(self, low: np.ndarray, high: np.ndarray) -> tuple[AffineForm, list[EnclosedLayer]]:
-        """Enclose the inputs and all the neurons."""
-        values = self._inputs(low, high)
+    def forward(self, inputs: AffineForm) -> tuple[AffineForm, list[EnclosedLayer]]:
+        """Return the inputs with all the neurons after them."""
+        values = inputs
         magnitudes = values.magnitude
+        causes = np.zeros((self.basis.n_axes, *magnitudes.shape))  # Of the values' remainders.
         layers = []
         for layer, activation in zip(self._network.layers, self._activations, strict=True):
             z, affine_error = self._affine(layer.weight, layer.bias, values, magnitudes)
             least, greatest = z.interval(self._rounding)
             parabola = activation.parabola(least, greatest, self.basis.degree, self._rounding)
             neurons, slope, error = parabola.apply(z, self.basis, self._rounding)
-            sizes = abs(z.slopes[: self.basis.n_axes])
+            inherited = abs(layer.weight) @ causes
+            sizes = self.basis.sizes_by_axis(z.slopes) + inherited
             shares = sizes / (sizes.sum(axis=0) + TINY)
+            causes = np.hstack([causes, abs(slope) * inherited + error * shares])
             layers.append(EnclosedLayer(least, greatest, affine_error, slope, error, shares))
             values = AffineForm.concatenate([values, neurons], axis=-2)
             magnitudes = np.vstack([magnitudes, neurons.magnitude])
         return values, layers
 
-    def _inputs(self, low: np.ndarray, high: np.ndarray) -> AffineForm:
+    def inputs_of_tiles(self, low: np.ndarray, high: np.ndarray) -> AffineForm:
         first, last = self._scaling(low), self._scaling(high)
         slopes = np.zeros((self.basis.n_terms, *first.shape))
         slopes[self._scaling.columns, np.arange(len(first))] = (last - first) / 2
@@ -90,9 +107,9 @@ class NetworkEncloser:
         remainder = abs(weight) @ values.remainder + error
         return AffineForm(weight @ values.centre + bias, weight @ values.slopes, remainder), error
 
-    def _output(self, low: np.ndarray, high: np.ndarray) -> tuple[AffineForm, np.ndarray]:
+    def _output(self, inputs: AffineForm) -> tuple[AffineForm, np.ndarray]:
         network = self._network
-        values, layers = self.forward(low, high)
+        values, layers = self.forward(inputs)
         output, remainder = self._affine(network.weight, network.bias, values, values.magnitude)
         # The forward pass's remainder is larger, and covers the rounding of the backward pass.
         remainder += self._rounding * 2 * (len(layers) + 1) * output.remainder
@@ -107,7 +124,7 @@ class NetworkEncloser:
             remainder += (arriving + abs(of_arguments) * enclosed.affine_error).sum(axis=0)
             causes += (arriving * enclosed.shares).sum(axis=1)
             gradient = gradient + layer.weight.T @ of_arguments
-        remainder += (abs(gradient) * values.remainder[: network.n_inputs]).sum(axis=0)
+        remainder += (abs(gradient) * inputs.remainder).sum(axis=0)
         causes *= remainder / causes.sum(axis=0)
         return output._replace(remainder=remainder), causes[:, None]
 
@@ -148,7 +165,9 @@ class EnclosedNetwork(EnclosedModel):
         self._scaled = scaled
         input_scales = np.zeros(basis.n_axes)
         input_scales[scaled.scaling.columns] = scaled.scaling.scale[:, 0]
-        super().__init__(NetworkEncloser(scaled, basis), 1, input_scales, jumps={})
+        enclose = NetworkEncloser(scaled, basis)
+        self.enclose_features = enclose.of_features
+        super().__init__(enclose, 1, input_scales, jumps={})
 
     def predict(self, points: np.ndarray) -> np.ndarray:
         return self._scaled(points)[:, None]

@@ -13,7 +13,7 @@ _HARD_PER_PARAMETER = 6
 _MAX_HARD = 2**14  # Older ones are forgotten.
 _N_NEIGHBOURS = 12  # Tried around each peak, in each round.
 _N_ROUNDS = 3
-_LOG_DISTANCES = (-4, -0.5)  # From a peak to its neighbours, where the box runs from -1 to 1.
+_LOG_DISTANCES = (-5, -0.5)  # From a peak to a neighbour, along each axis of the scaled box.
 
 
 class ExamplePool:
@@ -80,7 +80,7 @@ class ExamplePool:
         """Return a random neighbour of each point, then another of each, and so on."""
         assert self._sample is not None
         inputs = np.tile(inputs, count)
-        distances = 10 ** self._rng.uniform(*_LOG_DISTANCES, inputs.shape[1])
+        distances = 10 ** self._rng.uniform(*_LOG_DISTANCES, inputs.shape)
         return self._sample(inputs + distances * self._rng.normal(size=inputs.shape))
 
     def _climbed(self, network: SplineNetwork, examples: Examples) -> Examples:

@@ -1,7 +1,7 @@
 """Decide whether an output's error bound covers float32, and how much of `tol` rounding takes.
 
-A search begins in float32. It turns to float64 once the rounding of several networks in a row has
-left too little of `tol`.
+A search begins in float32. It turns to float64 once the rounding of several networks has left
+ too little of `tol`.
 """
 
 import numpy as np
@@ -12,8 +12,9 @@ from sknest._approximators.certified.scaled import ScaledNetwork
 
 _MAX_SHARE = 0.6  # Of tol, that rounding may take.
 _EXCESS = 1.25  # About how much the proved rounding exceeds that at the points which are tried.
-_PROOF_GAP = 0.01  # Of tol. The rounding is proved this closely.
-_MAX_FAILURES = 4
+_PROOF_GAP = 0.02  # Of tol. The rounding is proved this closely.
+_MAX_HIGH_ESTIMATES = 4  # In a row.
+_MAX_LOSSES = 3
 _MAX_FLOAT32_INPUT = 1e37
 
 
@@ -22,7 +23,8 @@ class Precision:
         self._box = box
         self._tol = tol
         self.is_float32 = bool(abs(box).max() < _MAX_FLOAT32_INPUT)
-        self._n_failures = 0
+        self._n_high_estimates = 0
+        self._n_losses = 0
 
     def allowed_error(self, network: ScaledNetwork, points: np.ndarray) -> float:
         """Estimate from some points how much of `tol` the network's rounding leaves."""
@@ -36,15 +38,17 @@ class Precision:
         if not self.is_float32:
             return
         if self.is_affordable(self._estimate(network, points)):
-            self._n_failures = 0
-        elif network.network.layers:
-            self.count_failure()
-        else:  # No network rounds less than a linear one.
+            self._n_high_estimates = 0
+            return
+        self._n_high_estimates += 1
+        is_linear = not network.network.layers  # Then no other network will round less.
+        if is_linear or self._n_high_estimates >= _MAX_HIGH_ESTIMATES:
             self.is_float32 = False
 
-    def count_failure(self) -> None:
-        self._n_failures += 1
-        if self._n_failures >= _MAX_FAILURES:
+    def count_loss(self) -> None:
+        """Take note of a network that was accurate enough, but whose proved rounding was not."""
+        self._n_losses += 1
+        if self._n_losses >= _MAX_LOSSES:
             self.is_float32 = False
 
     def with_rounding(self, network: ScaledNetwork) -> BoundedNetwork:

@@ -19,7 +19,7 @@ from sknest._approximators.certified import spline
 from sknest._approximators.certified.enclosure import NetworkEncloser
 from sknest._approximators.certified.network import SplineLayer
 from sknest._approximators.certified.scaled import ScaledNetwork, as_float32
-from sknest._utils.affine_form import Basis
+from sknest._utils.affine_form import TINY, Basis
 from sknest._utils.branch_and_bound import BoxBounds, maximize
 from sknest._utils.intervals import Interval
 
@@ -27,12 +27,14 @@ _MARGIN = 1.01  # Covers products of errors, and the rounding of this analysis.
 _MAX_OPERATIONS = 64  # Of one activation, any of which may underflow.
 _HEADROOM = 2.0**-16  # Values must stay under this share of the largest float.
 _SLOPE_ROUNDING = 2.0**-30  # Covers the backward pass's own rounding.
-_MAX_TILE_VALUES = 2**22  # The tiles of one proof, times the numbers that each takes.
+_LEAST_SHARE = 0.01
+_MAX_TILE_VALUES = 2**24  # The tiles of one proof, times the numbers that each takes.
 
 
 class _LayerErrors(NamedTuple):
     of_argument: np.ndarray  # What the layer itself adds to its activation's argument,
     of_value: np.ndarray  # and then to its value.
+    whole_of_argument: np.ndarray  # With the errors of the earlier layers.
     slope: np.ndarray  # The middle and the radius of the activation's slopes.
     slope_radius: np.ndarray
 
@@ -49,7 +51,8 @@ class RoundingAnalysis:
         self._largest = _HEADROOM * float(limits.max)
 
     def at_points(self, X: np.ndarray) -> np.ndarray:
-        return self._on_tiles(X, X)
+        bounds, _ = self._on_tiles(X, X)
+        return bounds
 
     def bound(self, tolerance: float) -> float:
         """Return a bound for the whole box. Stop once it is this near to that of some point."""
@@ -65,18 +68,25 @@ class RoundingAnalysis:
         widths = np.zeros(tiles.low.shape)
         widths[:, scaling.columns] = (scaling(tiles.high) - scaling(tiles.low)).T
         points = tiles.clip(tiles.middle)
-        upper = self._on_tiles(tiles.low, tiles.high)
-        return BoxBounds(upper, points, self.at_points(points), widths.argmax(axis=1))
+        upper, causes = self._on_tiles(tiles.low, tiles.high)
+        # A wide side also widens the enclosures in ways that the causes do not show.
+        shares = causes / (causes.sum(axis=0) + TINY) + _LEAST_SHARE
+        axes = (shares.T * np.sqrt(widths)).argmax(axis=1)
+        return BoxBounds(upper, points, self.at_points(points), axes)
 
     @np.errstate(all="ignore")
-    def _on_tiles(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """The bound is infinite where a value may overflow, or if the type lacks a constant."""
+    def _on_tiles(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds, and about how much of each is owed to the width along each axis.
+
+        A bound is infinite where a value may overflow, or if the type lacks a constant.
+        """
+        causes = np.zeros(low.T.shape)
         network = self._scaled.network
         constants = self._scaled.constants()
         if self._is_float32 and (as_float32(constants) != constants).any():
-            return np.full(len(low), np.inf)
+            return np.full(len(low), np.inf), causes
 
-        values, enclosed_layers = self._enclose.forward(low, high)
+        values, enclosed_layers = self._enclose.forward(self._enclose.inputs_of_tiles(low, high))
         magnitudes = values.magnitude
         input_errors = self._input_errors(low, high, magnitudes[: network.n_inputs])
         errors = input_errors  # How far each computed value can be from the exact one.
@@ -93,18 +103,22 @@ class RoundingAnalysis:
         bound += self._unit * self._finite(abs(network.weight) @ sizes + abs(network.bias))
         gradient = network.weight.T
         radius = np.zeros_like(gradient)
-        for layer, own in zip(reversed(network.layers), reversed(layer_errors), strict=True):
+        layers = zip(network.layers, enclosed_layers, layer_errors, strict=True)
+        for layer, enclosed, own in reversed(list(layers)):
             gradient, of_values = np.vsplit(gradient, [layer.weight.shape[1]])
             radius, values_radius = np.vsplit(radius, [layer.weight.shape[1]])
             of_arguments = of_values * own.slope
             arguments_radius = abs(of_values) * own.slope_radius
             arguments_radius += values_radius * (abs(own.slope) + own.slope_radius)
-            bound += ((abs(of_values) + values_radius) * own.of_value).sum(axis=0)
-            bound += ((abs(of_arguments) + arguments_radius) * own.of_argument).sum(axis=0)
+            arriving = (abs(of_values) + values_radius) * own.of_value
+            arriving += (abs(of_arguments) + arguments_radius) * own.of_argument
+            bound += arriving.sum(axis=0)
+            doubt = abs(of_values) * own.slope_radius * own.whole_of_argument
+            causes += np.nan_to_num(doubt * enclosed.shares).sum(axis=1)
             gradient = gradient + layer.weight.T @ of_arguments
             radius = radius + abs(layer.weight.T) @ arguments_radius
         bound += ((abs(gradient) + radius) * input_errors).sum(axis=0)
-        return np.where(np.isnan(bound[0]), np.inf, _MARGIN * bound[0])
+        return np.where(np.isnan(bound[0]), np.inf, _MARGIN * bound[0]), causes
 
     def _finite(self, sizes: np.ndarray) -> np.ndarray:
         """Make infinite the sizes that are near to an overflow."""
@@ -171,7 +185,9 @@ class RoundingAnalysis:
         )
         of_value = self._unit * self._finite(magnitudes + passed_on + sizes)
         of_value += _MAX_OPERATIONS * self._underflow * (1 + spans_beyond)
-        return _LayerErrors(of_argument, of_value, slope, slope_radius), passed_on + of_value
+        return _LayerErrors(
+            of_argument, of_value, argument_error, slope, slope_radius
+        ), passed_on + of_value
 
 
 def _largest_between(values: np.ndarray, first: np.ndarray, last: np.ndarray) -> np.ndarray:

@@ -4,9 +4,7 @@ The network grows until one is proved. It then loses a neuron or some spans at a
 as training restores its accuracy. The work is counted in steps, so the clock only cuts it short.
 """
 
-import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -33,6 +31,7 @@ _NEAR_MISS = 1.1  # An error within this factor of the limit is no new peak, so 
 _AIM_AFTER_NEAR_MISS = 0.97
 _AIM_AFTER_SLOW_PROOF = 0.75  # For a proof that reaches its limits, and finds no failure.
 _JUST_UNDER_ONE = 1 - 2.0**-40
+_MIN_BOUND_SECONDS = 0.02
 
 _LEAST_ERROR = 1e-11  # In the units of training. A proof's own rounding is not far below.
 
@@ -54,6 +53,7 @@ class NetworkSearch:
         self._zero = zero_network(len(task.units.scaling.columns))
         self._shapes = list(growing_shapes(self._zero.n_inputs, task.checker.max_parameters))
         self._best = self._zero  # The most accurate so far, and later the smallest that is proved.
+        self._linear = self._zero
         self._n_sizes_without_gain = 0
         self._results: list[BoundedNetwork] = []  # Of all proofs, also those that missed tol.
         self.is_proved = False
@@ -97,11 +97,18 @@ class NetworkSearch:
 
     def bound_most_accurate(self, budget: Budget) -> None:
         """Give a result to a search in which no network kept `tol`."""
-        network = self._task.units.restore(self._best)
-        result = self._precision.with_rounding(network)
-        if math.isinf(result.rounding):
+        self._add_close_bound(self._best, budget)
+        # If time was too short for a large network's bound, a linear one's may be lower.
+        errors = self._task.pool.all.errors(self._linear)
+        if self.result.exact_error > _NEAR_MISS * abs(errors).max() * self._task.units.spread:
+            self._add_close_bound(self._linear, budget.share(1, _MIN_BOUND_SECONDS))
+
+    def _add_close_bound(self, network: SplineNetwork, budget: Budget) -> None:
+        scaled = self._task.units.restore(network)
+        result = self._precision.with_rounding(scaled)
+        if self._precision.is_float32 and not self._precision.is_affordable(result.rounding):
             self._precision.is_float32 = False
-            result = self._precision.with_rounding(network)
+            result = self._precision.with_rounding(scaled)
         bound = self._task.checker.close_bound(result.scaled, budget)
         self._results.append(result._replace(exact_error=bound))
 
@@ -111,20 +118,30 @@ class NetworkSearch:
         """Train, and train further on the points at which the proof fails, until it holds."""
         task = self._task
         aim = self._aim
-        network, worst_error = self._trainer.train(network, partial(self._goal, aim), budget)
+        limit = task.tol  # On the exact error. It falls once the rounding is proved.
+
+        def goal_for(network: SplineNetwork) -> TrainingGoal:
+            scaled = task.units.restore(network)
+            allowed = self._precision.allowed_error(scaled, self._rounding_points())
+            return self._goal(aim * min(allowed, limit))
+
+        network, worst_error = self._trainer.train(network, goal_for, budget)
         for _ in range(_MAX_PROOFS):
             self._take_note(network, worst_error)
-            if not worst_error <= self._goal(aim, network).error or proof_budget.is_spent:
+            if not worst_error <= goal_for(network).error or proof_budget.is_spent:
                 return False
             result = self._precision.with_rounding(task.units.restore(network))
             if not self._precision.is_affordable(result.rounding):
-                if not self.is_proved:
-                    self._precision.count_failure()
-                return False
+                if self.is_proved or not self._precision.is_float32:
+                    return False
+                self._precision.count_loss()
+                if self._precision.is_float32:
+                    return False
+                continue
 
             limit = (task.tol - result.rounding) * _JUST_UNDER_ONE
             # An error between the aim and the limit is accepted, unless it leaves too little room.
-            max_error = limit * (2 + aim) / 3
+            max_error = limit * (2 + self._aim) / 3
             proof = task.checker.prove(result.scaled, limit, max_error, proof_budget)
             if proof.bound <= limit or not self.is_proved:
                 self._results.append(result._replace(exact_error=proof.bound))
@@ -139,7 +156,6 @@ class NetworkSearch:
                 task.pool.add_failures(network, task.units.scaling(proof.failures))
                 if proof.worst_error < _NEAR_MISS * limit:
                     aim *= _AIM_AFTER_NEAR_MISS
-            goal_for = partial(self._goal, aim)
             network, worst_error = self._trainer.level_peaks(network, goal_for, budget)
         return False
 
@@ -147,6 +163,8 @@ class NetworkSearch:
         self._report(network.n_parameters, worst_error * self._task.units.spread)
         if self.is_proved:
             return
+        if not network.layers:
+            self._linear = network
         # The best network is scored anew, since later examples may show errors that it has.
         if self._best is self._zero or self._score(network) < self._score(self._best):
             self._best = network
@@ -159,14 +177,9 @@ class NetworkSearch:
     @property
     def _plain_goal(self) -> TrainingGoal:
         """The goal before any rounding."""
-        return self._goal_of_error(self._aim * self._task.tol)
+        return self._goal(self._aim * self._task.tol)
 
-    def _goal(self, aim: float, network: SplineNetwork) -> TrainingGoal:
-        scaled = self._task.units.restore(network)
-        allowed = self._precision.allowed_error(scaled, self._rounding_points())
-        return self._goal_of_error(aim * allowed)
-
-    def _goal_of_error(self, error: float) -> TrainingGoal:
+    def _goal(self, error: float) -> TrainingGoal:
         in_training_units = max(error / self._task.units.spread, _LEAST_ERROR)
         return TrainingGoal(in_training_units, self._precision.is_float32)
 

@@ -30,9 +30,10 @@ MAX_OUTPUTS = 256
 _POINTS_PER_FEATURE = 2**12  # The evenly spread examples, before rounding up to a power of two,
 _POINT_LIMITS = (2**13, 2**15)  # and the fewest and the most of them.
 _SAMPLING_TIME_SHARE = 0.1  # A slow f gets fewer.
-# The points are drawn this far beyond each end, in sides, and moved onto the faces of the box.
-# Errors tend to peak there.
-_OVERHANG = 0.075
+# Errors tend to peak on the faces of the box, and a root or a logarithm is steepest just inside.
+_ON_FACE = 0.06  # The share of each coordinate's values that lie on one of its ends,
+_NEAR_FACE = 0.08  # and of those whose distance from that end is even in its logarithm,
+_LOG_DISTANCES = (-6, -1.5)  # between these shares of the side.
 
 
 class OutputTask(NamedTuple):
@@ -128,16 +129,25 @@ def _even_samples(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Sobol points and the values there. Each call of f doubles their number."""
     exponent = math.ceil(math.log2(np.clip(_POINTS_PER_FEATURE * len(box), *_POINT_LIMITS)))
-    positions = qmc.Sobol(len(box), seed=rng).random_base2(exponent)
-    positions = (positions * (1 + 2 * _OVERHANG) - _OVERHANG).clip(0, 1)
-    low, high = box.T
-    X = np.where(positions == 1, high, low + positions * (high - low)).clip(low, high)
+    X = _crowded_at_faces(qmc.Sobol(len(box), seed=rng).random_base2(exponent), box)
 
     Y, _ = f(X[:64])
     while len(Y) < len(X) and not budget.is_spent:
         more, _ = f(X[len(Y) : 2 * len(Y)])
         Y = np.vstack([Y, more])
     return X[: len(Y)], Y
+
+
+def _crowded_at_faces(uniform: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Map points of the unit cube into the box."""
+    from_end = np.minimum(uniform, 1 - uniform)
+    inner_start = _ON_FACE + _NEAR_FACE
+    near = 10 ** np.interp(from_end, [_ON_FACE, inner_start], _LOG_DISTANCES)
+    inner = np.interp(from_end, [inner_start, 0.5], [0, 0.5])
+    shares = np.select([from_end < _ON_FACE, from_end < inner_start], [0, near], inner)
+    low, high = box.T
+    distances = shares * (high - low)
+    return np.where(uniform < 0.5, low + distances, high - distances).clip(low, high)
 
 
 def _without_repeats(examples: Examples) -> Examples:
