@@ -6,6 +6,7 @@ import numpy as np
 
 from sknest._approximators.certified.estimator import CertifiedApproximator
 from sknest._export.box.description import BoxDescription, format_bound
+from sknest._export.box.floats import nearest_floats
 from sknest._export.tracing import FloatType
 
 
@@ -23,5 +24,10 @@ def describe_certified(model: CertifiedApproximator, float_type: FloatType) -> B
                 "out of the inputs and the outputs."
             )
         rounding_bounds.append(rounding)
-    description = BoxDescription.of(model, float_type, rounding_bounds)
-    return replace(description, error_bounds=[output.exact_error for output in outputs])
+    return replace(
+        BoxDescription.of(model, float_type, rounding_bounds),
+        # `error_bound_` has the rounding in it already.
+        error_bounds=[output.exact_error for output in outputs],
+        # A clipped input is then a rounded point of the box, which the proof covers.
+        limits=nearest_floats(model.bounds_, float_type),
+    )

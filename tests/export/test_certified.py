@@ -49,6 +49,12 @@ def test_far_inputs_are_clipped_and_nan_gives_nan(model, export_approximator):
     assert np.isnan(found[2]).all()
 
 
+def test_a_clipped_input_keeps_the_bound_of_the_nearest_end(export_approximator):
+    model = fit(lambda X: X[:, 0] - 1e4, tol=2e-3, bounds=[(10_000, 10_001.0001)])
+    exported = export_approximator(model, "float32")
+    assert abs(exported([[10_001.01]]) - 1.0001) <= exported.bounds[0]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_float32_rounds_by_less_than_its_bound_at_each_point(seed, export_approximator):
     scaled, box = random_scaled_network(seed)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sknest._approximators.certified.enclosure import EnclosedNetwork
+from sknest._approximators.certified.minimax import RIDGE
 from sknest._approximators.certified.scaled import ScaledNetwork
 from sknest._approximators.certified.sizes import MAX_PARAMETERS
 from sknest._approximators.certified.slabs import SlabSearch
@@ -27,9 +28,10 @@ from sknest._utils.affine_form import Basis
 _MAX_FAILURES = 64  # The points that one proof returns.
 _FIRST_MAX_TILES = 2**21  # Of one proof from a formula. It doubles whenever it has not sufficed.
 _MAX_SAMPLES = 2**30  # Of one proof for a black box,
-_MIN_SAMPLES = 64  # even if time is up.
+_MIN_SAMPLES = 8  # even if time is up.
 _CLOSE_GAP = 0.05  # Above the worst error, for a bound that only has to be close.
-_SAMPLES_PER_PARAMETER = 3
+_SAMPLES_PER_PARAMETER = 2
+_ALWAYS_ALLOWED = 20  # Parameters, however few the samples. That is one neuron on four features.
 
 
 class ProofResult(NamedTuple):
@@ -40,7 +42,7 @@ class ProofResult(NamedTuple):
 
 class Checker:
     aim: float  # The share of the allowed error that training should aim at.
-    ridge = 1e-5  # On the parameters, as a share of the squared error.
+    ridge = RIDGE
     max_parameters = MAX_PARAMETERS
     patience: float = math.inf  # The sizes in a row that may bring no better score.
 
@@ -100,12 +102,39 @@ class BlackBoxChecker(Checker):
     aim = 0.5  # The samples of a proof grow as a power of one over the room that is left.
 
     def __init__(
-        self, f: FunctionValues, lipschitz: Lipschitz, box: np.ndarray, seconds_per_sample: float
+        self,
+        f: FunctionValues,
+        lipschitz: Lipschitz,
+        box: np.ndarray,
+        samples: tuple[np.ndarray, np.ndarray],
+        seconds_per_sample: float,
     ) -> None:
+        """`samples` are points and the values there, which could contradict the constant."""
         self._f = f
         self._lipschitz = lipschitz
         self._box = box
+        self._samples = samples
         self._seconds_per_sample = seconds_per_sample
+
+    def prove(
+        self, network: ScaledNetwork, limit: float, max_error: float, budget: Budget
+    ) -> ProofResult:
+        proof = super().prove(network, limit, max_error, budget)
+        self._check_against_samples(network, proof.bound)
+        return proof
+
+    def close_bound(self, network: ScaledNetwork, budget: Budget) -> float:
+        bound = super().close_bound(network, budget)
+        self._check_against_samples(network, bound)
+        return bound
+
+    def _check_against_samples(self, network: ScaledNetwork, bound: float) -> None:
+        """A proof may take very few samples of its own, if the constant is far too small."""
+        X, y = self._samples
+        errors = abs(network(X) - y)
+        if errors.max() > bound:
+            evidence = f"the one at {X[errors.argmax()].tolist()} is too far from the others"
+            raise ValueError(self._lipschitz.contradiction_message(evidence))
 
     def _search(self, network: ScaledNetwork, goal: Goal, budget: Budget) -> BranchAndBound:
         # A call of f cannot be cut short, so no more samples are planned than there is time for.
@@ -126,8 +155,9 @@ class SampleChecker(Checker):
         self._X = X
         self._y = y
         self._n_distinct = n_distinct
-        self.ridge = max(1 / n_distinct, Checker.ridge)  # As for a standard normal prior.
-        self.max_parameters = min(n_distinct // _SAMPLES_PER_PARAMETER, MAX_PARAMETERS)
+        self.ridge = max(1 / n_distinct, RIDGE)  # As for a standard normal prior.
+        affordable = n_distinct // _SAMPLES_PER_PARAMETER
+        self.max_parameters = min(max(affordable, _ALWAYS_ALLOWED), MAX_PARAMETERS)
 
     def prove(
         self, network: ScaledNetwork, limit: float, max_error: float, budget: Budget

@@ -20,7 +20,7 @@ from sknest._utils.records import entry
 from sknest._utils.rules import parameter
 from sknest._utils.seeds import draw_seed
 from sknest._utils.warn import warn
-from sknest.exact._domain import Bounds, Target
+from sknest.exact._domain import MAX_VALUE, Bounds, Target
 
 _MAX_FEATURES = 64
 
@@ -75,7 +75,7 @@ class CertifiedApproximator(Approximator[NetworkDecoder]):
         exported code, in float64 and in `dtype_`. **After** `fit` **it is an estimate**: the
         largest error on the samples, plus the bound on rounding.
     certified_ : bool
-        Whether `error_bound_` is proved. After `fit_function` it is, even if it is above `tol`.
+        Whether `error_bound_` is proved. After `fit_function` a finite one is, even above `tol`.
     dtype_ : {"float32", "float64"}
         The narrowest type in which the network can be exported. It is ``"float64"`` if the rounding
         of float32 would take most of `tol`.
@@ -123,7 +123,7 @@ class CertifiedApproximator(Approximator[NetworkDecoder]):
 
     def _fit_function(self, f: Target) -> None:
         budget = Budget(self.max_time)
-        self._check_n_features()
+        self._check_box()
         lipschitz = None
         if self.lipschitz is not None:
             lipschitz = read_lipschitz(self.lipschitz, self._column_labels, self.n_features_in_)
@@ -131,26 +131,27 @@ class CertifiedApproximator(Approximator[NetworkDecoder]):
         tasks = tasks_of_function(f, self.bounds_, self.tol, lipschitz, budget, rng)
         outputs = find_networks(tasks, budget, rng, bool(self.verbose))
         self._set_outputs(outputs, certified=all(each.error_bound < np.inf for each in outputs))
-
-        remedy = "Raise tol or max_time, or narrow the bounds. No network can follow a jump."
-        if lipschitz is not None:
-            remedy += " If f is written in NumPy, leave lipschitz out."
-        self._warn_if_missed(tasks, "is proved only within", remedy)
+        self._warn_if_missed(tasks, budget, has_function=True)
 
     def _fit_samples(self, samples: TrainingPoints) -> None:
         budget = Budget(self.max_time)
-        self._check_n_features()
+        self._check_box()
         rng = np.random.default_rng(draw_seed(self.random_state))
         tasks = tasks_of_samples(samples.X, samples.Y, self.bounds_, self.tol, rng)
         self._set_outputs(find_networks(tasks, budget, rng, bool(self.verbose)), certified=False)
-        remedy = "Raise tol above the noise, give more samples, or raise max_time."
-        self._warn_if_missed(tasks, "follows the samples only within", remedy)
+        self._warn_if_missed(tasks, budget, has_function=False)
 
-    def _check_n_features(self) -> None:
+    def _check_box(self) -> None:
         if self.n_features_in_ > _MAX_FEATURES:
             raise ValueError(
                 f"CertifiedApproximator takes at most {_MAX_FEATURES} features; got "
                 f"{self.n_features_in_:,}. Fix those that matter least, or use NestNetRegressor."
+            )
+        largest = abs(self.bounds_).max()
+        if largest > MAX_VALUE:
+            raise ValueError(
+                f"The box must lie within {MAX_VALUE:g} of zero, but reaches {largest:g}. Rescale "
+                "the features."
             )
 
     def _set_outputs(self, outputs: Sequence[BoundedNetwork], certified: bool) -> None:
@@ -159,16 +160,37 @@ class CertifiedApproximator(Approximator[NetworkDecoder]):
         self.n_outputs_ = len(outputs)
         self.n_parameters_ = sum(each.scaled.network.n_parameters for each in outputs)
 
-    def _warn_if_missed(self, tasks: list[OutputTask], finding: str, remedy: str) -> None:
+    def _warn_if_missed(self, tasks: list[OutputTask], budget: Budget, has_function: bool) -> None:
         bounds = np.ravel(self.error_bound_)
-        tols = np.array([task.tol for task in tasks])
+        tols = np.array([task.asked_tol for task in tasks])
         if (bounds <= tols).all():
             return
         with np.errstate(over="ignore"):
             worst = int((bounds / tols).argmax())
+        task = tasks[worst]
+
+        if task.tol > task.asked_tol:
+            advice = (
+                f"For values of this size, no proof gets below about {task.tol:.1g}. Raise tol, or "
+                "subtract any large offset from f."
+            )
+        elif budget.is_short:
+            advice = f"It ran out of max_time={self.max_time}. Raise that or tol."
+        elif has_function:
+            advice = "It has tried the largest network. Raise tol."
+        else:
+            advice = (
+                "Raise tol above any noise, or give more samples, which allow a larger network."
+            )
+        if has_function and task.tol == task.asked_tol:
+            advice += " A narrower box helps too, and no network can follow a jump."
+            if self.lipschitz is not None:
+                advice += " If f is written in NumPy, leave lipschitz out."
+
+        finding = "is proved only within" if has_function else "follows the samples only within"
         warn(
-            f"No network kept tol={tols[worst]:g} for {self._output_name(worst)}, with max_time="
-            f"{self.max_time}. The best, which you get, {finding} {bounds[worst]:.3g}. {remedy}",
+            f"No network kept tol={task.asked_tol:g} for {self._output_name(worst)}. The best, "
+            f"which you get, {finding} {bounds[worst]:.3g}. {advice}",
             ConvergenceWarning,
         )
 

@@ -20,6 +20,7 @@ class ExamplePool:
     """`even` has examples from all over the box, in an order in which any first few are spread out.
 
     `sample` gives the examples at any inputs. It is None if only `even` is known of the target.
+    `is_slow` says that it takes too long for a search among the neighbours of an example.
     """
 
     def __init__(
@@ -27,11 +28,13 @@ class ExamplePool:
         even: Examples,
         sample: Callable[[np.ndarray], Examples] | None,
         rng: np.random.Generator,
+        is_slow: bool = False,
     ) -> None:
         self.even = even
         self._hard = even.select(slice(0))
         self._sample = sample
         self._rng = rng
+        self._tries_neighbours = sample is not None and not is_slow
 
     @property
     def all(self) -> Examples:
@@ -70,7 +73,8 @@ class ExamplePool:
         """
         assert self._sample is not None
         failures = self._sample(inputs)
-        self._add(self._neighbours(inputs[:, :1], 8 * _N_NEIGHBOURS))
+        if self._tries_neighbours:
+            self._add(self._neighbours(inputs[:, :1], 8 * _N_NEIGHBOURS))
         self._add(self._climbed(network, failures))
 
     def _add(self, examples: Examples) -> None:
@@ -86,7 +90,7 @@ class ExamplePool:
     def _climbed(self, network: SplineNetwork, examples: Examples) -> Examples:
         """Move each example to a neighbour with a larger error, a few times."""
         n_examples = len(examples.targets)
-        if self._sample is None or n_examples == 0:
+        if not self._tries_neighbours or n_examples == 0:
             return examples
         for _ in range(_N_ROUNDS):
             rivals = examples.joined(self._neighbours(examples.inputs, _N_NEIGHBOURS))

@@ -15,6 +15,8 @@ from sknest._approximators.certified.network import SplineNetwork
 from sknest._approximators.certified.training import NormDescent, Penalty
 from sknest._training.resources.budget import Budget
 
+RIDGE = 1e-5  # For a target without noise, as a share of the squared error.
+
 _STEPS_PER_CHECK = 10
 _MAX_CHECKS = 60
 _MIN_RATE = 0.002  # The share of its norm that a run must gain between two checks,
@@ -111,7 +113,8 @@ class MinimaxTrainer:
     ) -> NormDescent:
         """The examples are those for a network with `size` parameters."""
         examples = self._pool.training_set(size, stage.examples_per_parameter)
-        penalty = Penalty(self._ridge, goal.error, _FLOAT32_JITTER if goal.is_float32 else 0.0)
+        jitter = _FLOAT32_JITTER if goal.is_float32 else 0.0
+        penalty = Penalty(self._ridge, RIDGE * goal.error**2, jitter)
         return NormDescent(network, examples, stage.power, penalty)
 
 

@@ -30,7 +30,9 @@ _MAX_PROOFS = 10  # Of one network.
 _NEAR_MISS = 1.1  # An error within this factor of the limit is no new peak, so the aim is lowered:
 _AIM_AFTER_NEAR_MISS = 0.97
 _AIM_AFTER_SLOW_PROOF = 0.75  # For a proof that reaches its limits, and finds no failure.
-_JUST_UNDER_ONE = 1 - 2.0**-40
+_SUM_ROUNDING = 2.0**-40  # Keeps the sum of the limit and the rounding from passing tol.
+# An error above the aim is a failure once it has used up this share of the room below the limit.
+_ROOM_SHARE = 2 / 3
 _MIN_BOUND_SECONDS = 0.02
 
 _LEAST_ERROR = 1e-11  # In the units of training. A proof's own rounding is not far below.
@@ -99,18 +101,19 @@ class NetworkSearch:
         """Give a result to a search in which no network kept `tol`."""
         self._add_close_bound(self._best, budget)
         # If time was too short for a large network's bound, a linear one's may be lower.
-        errors = self._task.pool.all.errors(self._linear)
-        if self.result.exact_error > _NEAR_MISS * abs(errors).max() * self._task.units.spread:
+        if self.result.exact_error > _NEAR_MISS * self._worst_error(self._linear):
             self._add_close_bound(self._linear, budget.share(1, _MIN_BOUND_SECONDS))
 
     def _add_close_bound(self, network: SplineNetwork, budget: Budget) -> None:
-        scaled = self._task.units.restore(network)
-        result = self._precision.with_rounding(scaled)
-        if self._precision.is_float32 and not self._precision.is_affordable(result.rounding):
-            self._precision.is_float32 = False
-            result = self._precision.with_rounding(scaled)
+        result = self._precision.with_loose_rounding(
+            self._task.units.restore(network), self._rounding_points(), self._worst_error(network)
+        )
         bound = self._task.checker.close_bound(result.scaled, budget)
         self._results.append(result._replace(exact_error=bound))
+
+    def _worst_error(self, network: SplineNetwork) -> float:
+        """Return the worst error on the examples, in the user's units."""
+        return float(abs(self._task.pool.all.errors(network)).max() * self._task.units.spread)
 
     def _train_and_prove(
         self, network: SplineNetwork, budget: Budget, proof_budget: Budget
@@ -127,21 +130,17 @@ class NetworkSearch:
 
         network, worst_error = self._trainer.train(network, goal_for, budget)
         for _ in range(_MAX_PROOFS):
-            self._take_note(network, worst_error)
+            self._record(network, worst_error)
             if not worst_error <= goal_for(network).error or proof_budget.is_spent:
                 return False
             result = self._precision.with_rounding(task.units.restore(network))
             if not self._precision.is_affordable(result.rounding):
-                if self.is_proved or not self._precision.is_float32:
-                    return False
-                self._precision.count_loss()
-                if self._precision.is_float32:
-                    return False
-                continue
+                if not self.is_proved and self._precision.turn_to_float64_after_loss():
+                    continue  # The same network gets another try.
+                return False
 
-            limit = (task.tol - result.rounding) * _JUST_UNDER_ONE
-            # An error between the aim and the limit is accepted, unless it leaves too little room.
-            max_error = limit * (2 + self._aim) / 3
+            limit = (task.tol - result.rounding) * (1 - _SUM_ROUNDING)
+            max_error = limit * (self._aim + _ROOM_SHARE * (1 - self._aim))
             proof = task.checker.prove(result.scaled, limit, max_error, proof_budget)
             if proof.bound <= limit or not self.is_proved:
                 self._results.append(result._replace(exact_error=proof.bound))
@@ -159,7 +158,8 @@ class NetworkSearch:
             network, worst_error = self._trainer.level_peaks(network, goal_for, budget)
         return False
 
-    def _take_note(self, network: SplineNetwork, worst_error: float) -> None:
+    def _record(self, network: SplineNetwork, worst_error: float) -> None:
+        """Report a trained network. Until one is proved, keep it if it is the most accurate."""
         self._report(network.n_parameters, worst_error * self._task.units.spread)
         if self.is_proved:
             return

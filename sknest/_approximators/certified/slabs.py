@@ -22,6 +22,7 @@ _MIN_SLANTED_AXES = 3
 _PROMISING = 4
 _MAX_HALVINGS = 12
 _SPARE_SLABS = 2  # A tile is given up once it has more open slabs than these and its halvings.
+_N_SAMPLES = 4  # The slabs of each batch in which the true error is computed.
 _BLOCK_TILES = 1024
 _OVERLAP = 1 + 2.0**-30  # Makes the slabs cover their tile in spite of rounding.
 
@@ -113,6 +114,6 @@ class SlabSearch(FormulaSearch):
         model = self._model.enclose_features(features)
         target = self._enclose(slabs.low, slabs.high, features).form
 
-        likeliest = np.argsort(-abs(model.centre - target.centre)[0])[:4]
+        likeliest = np.argsort(-abs(model.centre - target.centre)[0])[:_N_SAMPLES]
         self._sample(features.centre.T.clip(slabs.low, slabs.high)[likeliest])
         return error_bounds(model, target)[0]

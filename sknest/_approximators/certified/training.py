@@ -43,8 +43,8 @@ def p_norm(errors: np.ndarray, power: int) -> float:
 class Penalty(NamedTuple):
     """What each parameter's square adds to the cost."""
 
-    ridge: float  # Times the square of the norm, or of `least_norm` if that is larger.
-    least_norm: float
+    ridge: float  # Times the square of the norm,
+    least: float  # but no less than this.
     # Each parameter counts as if it could be off by this share of itself. That steers away from
     # large terms that cancel, whose rounding is large too.
     jitter: float
@@ -86,8 +86,8 @@ class NormDescent:
         jacobian = self.network.jacobian(forward, factors)
         curvature = jacobian @ jacobian.T
         gradient = jacobian @ (factors * self.errors[points]) / (self._power - 1)
-        ridge, least_norm, jitter = self._penalty
-        penalties = ridge * max(norm, least_norm) ** 2
+        ridge, least, jitter = self._penalty
+        penalties = max(ridge * norm * norm, least)
         penalties += jitter**2 * np.diag(curvature) / (self._power - 1)
         gradient += penalties * parameters
 

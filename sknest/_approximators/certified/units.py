@@ -10,7 +10,7 @@ from sknest._approximators.certified.training import Examples
 
 
 class TrainingUnits(NamedTuple):
-    """The inputs run from -1 to 1, and the targets from about -2 to 2."""
+    """The inputs run from -1 to 1, and the targets from about -2 to 2, or less if tol is wide."""
 
     scaling: InputScaling
     centre: float
@@ -18,10 +18,13 @@ class TrainingUnits(NamedTuple):
 
     @classmethod
     def of(cls, scaling: InputScaling, y: np.ndarray, tol: float) -> Self:
-        return cls(scaling, float(y.min() / 2 + y.max() / 2), float(np.ptp(y)) / 4 or tol)
+        return cls(scaling, float(y.min() / 2 + y.max() / 2), max(float(np.ptp(y)) / 4, tol))
 
     def examples(self, X: np.ndarray, y: np.ndarray) -> Examples:
-        return Examples(self.scaling(X), (y - self.centre) / self.spread)
+        return Examples(self.scaling(X), self.targets(y))
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.centre) / self.spread
 
     def restore(self, network: SplineNetwork) -> ScaledNetwork:
         """Return the network in the user's units."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from sknest._approximators.base import Approximator
+from sknest._export.box.floats import enclosing_box
 from sknest._export.c.text import quoted
 from sknest._export.tracing import FloatType
 from sknest.exact._numbers import float_above, rational
@@ -22,6 +23,7 @@ class BoxDescription:
     names: list[str]
     box: np.ndarray  # Of shape (n_features, 2), in float64.
     float_type: FloatType
+    limits: np.ndarray  # The box in that type. The code clips its inputs to it.
     error_bounds: list[float]  # For each output, in exact arithmetic.
     rounding_bounds: list[float]  # What the exported code may add to each. Always proved.
     certified: bool  # Whether `error_bounds` are proved.
@@ -40,6 +42,7 @@ class BoxDescription:
             names=model._column_names(),
             box=model.bounds_,
             float_type=float_type,
+            limits=enclosing_box(model.bounds_, float_type),
             error_bounds=np.ravel(model.error_bound_).tolist(),
             rounding_bounds=rounding_bounds,
             certified=model.certified_,
@@ -79,7 +82,7 @@ class BoxDescription:
         own = self.error_bounds[output]
         rounding = self.rounding_bounds[output]
         share = f"rounding: at most {format_bound(rounding)}"
-        if math.isinf(own):
+        if math.isinf(own + rounding):
             return f"error unknown, as error_bound_ is infinite ({share})"
         total = format_bound(float_above(rational(own) + rational(rounding)))
         if self.certified:
@@ -89,7 +92,7 @@ class BoxDescription:
 
 def format_bound(bound: float) -> str:
     """Write a bound with three digits, rounded up so that it still holds."""
-    if bound == 0:
-        return "0"
+    if bound == 0 or math.isinf(bound):
+        return f"{bound:g}"
     rounded = Context(prec=3, rounding=ROUND_CEILING).create_decimal_from_float(bound)
     return f"{rounded:.2e}"

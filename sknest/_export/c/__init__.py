@@ -4,5 +4,6 @@
 `function`, which write it down as loops. `steps` has faster forms of two folded steps. A `CFile`
 collects the functions, the constants and the `helpers` that they call.
 
-`box` writes what is the same for every approximator, and `chebyshev` a `SmoothApproximator`.
+`box` writes what is the same for every approximator, `chebyshev` a `SmoothApproximator`, and
+`spline_network` a `CertifiedApproximator`.
 """

@@ -2,7 +2,6 @@
 
 import sknest
 from sknest._export.box.description import BoxDescription
-from sknest._export.box.floats import enclosing_box
 from sknest._export.c.file import CFile
 from sknest._export.c.header import declarations, signature
 from sknest._export.c.stack import checked_stack_bytes
@@ -40,10 +39,10 @@ def write_box_program(file: CFile, description: BoxDescription, work_size: int) 
     """Return the whole source, given a file that computes the approximator inside its box.
 
     The file must define ``static void NAME_evaluate(const REAL *x, REAL *out)``, whose local arrays
-    hold `work_size` numbers. It is called with a point of `enclosing_box`, and never with NaN.
+    hold `work_size` numbers. It is called with a point within the limits, and never with NaN.
     """
     stack_bytes = checked_stack_bytes(file, description.n_features + work_size)
-    low, high = enclosing_box(description.box, file.float_type).T
+    low, high = description.limits.T
     file.named_constant("box_low", low)
     file.named_constant("box_high", high)
     body = _BODY.format(n_features=description.n_features, n_outputs=description.n_outputs)

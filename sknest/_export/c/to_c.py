@@ -30,7 +30,7 @@ def to_c(model: Any, path: FilePath, *, name: str = "predict", dtype: str = "flo
 
     Parameters
     ----------
-    model : NestNetClassifier, NestNetRegressor or SmoothApproximator
+    model : NestNetClassifier, NestNetRegressor, CertifiedApproximator or SmoothApproximator
         A fitted model, with at most 25 million weights.
     path : str or path-like
         The file to write or replace. If writing fails, an earlier file stays as it was.

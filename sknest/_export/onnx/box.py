@@ -7,7 +7,6 @@ from onnx import ModelProto
 
 import sknest
 from sknest._export.box.description import BoxDescription
-from sknest._export.box.floats import enclosing_box
 from sknest._export.c.text import escaped
 from sknest._export.onnx.graph import GraphBuilder, TracedArray
 from sknest._export.onnx.row_blocks import BLOCK_CELLS, loop_over_blocks
@@ -20,7 +19,7 @@ def build_box_model(
 ) -> ModelProto:
     """Return the whole model, given a function that traces the approximator inside its box.
 
-    `evaluate` maps points of `enclosing_box`, of shape (n, n_features), to values of shape
+    `evaluate` maps points within the limits, of shape (n, n_features), to values of shape
     (n, n_outputs). For a row with NaN it may give anything, but must not fail. `cells_per_row` is
     the width of its widest array, and sets how many rows it gets at a time.
     """
@@ -29,7 +28,7 @@ def build_box_model(
     graph = GraphBuilder({"prediction"}, float_type)
     X = graph.input("X", float_type, description.n_features)
 
-    low, high = enclosing_box(description.box, float_type).T
+    low, high = description.limits.T
     values = evaluate(graph, X.clip(low, high))
     # Runtimes differ in what Min and Max make of NaN, and an output may not read every input.
     n_missing = graph.sum(graph.isnan(X), axis=1, keepdims=True)

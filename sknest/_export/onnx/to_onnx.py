@@ -30,7 +30,7 @@ def to_onnx(
 
     Parameters
     ----------
-    model : NestNetClassifier, NestNetRegressor or SmoothApproximator
+    model : NestNetClassifier, NestNetRegressor, CertifiedApproximator or SmoothApproximator
         A fitted model, with at most 250 million weights.
     path : str or path-like
         The file to write or replace. If writing fails, an earlier file stays as it was.

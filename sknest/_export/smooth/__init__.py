@@ -1,5 +1,6 @@
 """A `SmoothApproximator` as tables of floats, which `c.chebyshev` and `onnx.chebyshev` write out.
 
 `tables` says how both evaluate them, `error_analysis` bounds the rounding of those steps, and
-`prepare` makes the tables and their description from a fitted model.
+`precision` refuses a dtype that is too coarse. `prepare` makes the tables and their description
+from a fitted model.
 """

@@ -3,8 +3,8 @@
 from sknest._approximators.smooth.estimator import SmoothApproximator
 from sknest._approximators.smooth.pieces import PiecewiseDecoder
 from sknest._export.box.description import BoxDescription
-from sknest._export.box.precision import check_box_range, check_float32_rounding, check_range
 from sknest._export.smooth.error_analysis import magnitude_bound, rounding_bound
+from sknest._export.smooth.precision import check_box_range, check_float32_rounding, check_range
 from sknest._export.smooth.tables import ChebyshevTables, count_factors
 from sknest._export.tracing import FloatType
 from sknest._utils.rules import check_parameters

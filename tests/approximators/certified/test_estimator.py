@@ -157,6 +157,38 @@ def test_a_black_box_is_proved_from_its_constants():
         fit(f, tol=0.02, bounds=bounds, lipschitz=0.5)
 
 
+@pytest.mark.parametrize(
+    ("f", "lipschitz"),
+    [
+        (lambda X: (X[:, 0] - 0.5) ** 3, 0),
+        (lambda X: X.sum(axis=1), [0, 0]),
+        (lambda X: X[:, 0] + 0.05 * (X[:, 1] > 0.9999), [100, 0]),
+    ],
+)
+def test_a_constant_that_the_training_points_contradict_is_an_error(f, lipschitz):
+    with pytest.raises(ValueError, match="contradict lipschitz"):
+        fit(f, tol=0.04, bounds=UNIT * 2, lipschitz=lipschitz, max_time=5)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e200])
+def test_an_output_may_be_negligible_beside_tol(tol):
+    model = fit(lambda X: np.exp(-(X[:, 0] ** 2)), tol=tol, bounds=[(20, 21)])
+    assert model.n_parameters_ == 2
+    assert abs(model.predict([[20]])) <= model.error_bound_ <= tol
+
+
+def test_a_tol_that_no_proof_resolves_ends_the_search_and_names_the_offset():
+    with pytest.warns(ConvergenceWarning, match="no proof gets below about 0.03.*large offset"):
+        model = fit(lambda X: wave(X) + 1e9)
+    assert abs(model.predict(LINE) - 1e9 - wave(LINE)).max() <= model.error_bound_ < 0.03
+
+
+def test_a_small_table_gets_a_curve():
+    X = np.linspace(0, 1, 12)[:, None]
+    model = CertifiedApproximator(random_state=0).fit(X, wave(X))
+    assert worst_error(model, wave, LINE) < 2e-3
+
+
 def test_a_series_of_constants_keeps_its_labels_in_a_file(tmp_path):
     model = fit(wave, tol=0.6, bounds={"x": (0, 1)}, lipschitz=pd.Series({"x": 3}))
     sknest.save(model, tmp_path / "model")
@@ -184,7 +216,7 @@ def test_out_of_time_it_warns_and_gives_a_true_bound(f, params, max_time):
 def test_after_the_largest_size_it_returns_the_most_accurate(monkeypatch):
     sizes = search.growing_shapes
     monkeypatch.setattr(search, "growing_shapes", lambda n_inputs, _: sizes(n_inputs, 40))
-    with pytest.warns(ConvergenceWarning):
+    with pytest.warns(ConvergenceWarning, match="tried the largest network"):
         model = fit(wave, tol=1e-9)
     error = worst_error(model, wave, LINE)
     assert error <= model.error_bound_ < min(1.1 * error, 1e-3)
@@ -219,6 +251,7 @@ def test_predict_goes_by_names_clips_near_points_and_refuses_far_ones(named):
         ({"max_time": 0}, "'max_time' parameter"),
         ({"bounds": None}, "fit_function needs bounds"),
         ({"bounds": UNIT * 65}, "at most 64 features; got 65"),
+        ({"bounds": [(0, 1e305)]}, "must lie within 1e.290"),
         ({"lipschitz": [1, 2]}, "one constant for each of the 1 features"),
         ({"f": lambda X: 1 / (X[:, 0] - 0.3)}, r"may have a pole.* near \[0.3\]"),
         ({"f": lambda X: np.tile(X, 257)}, "at most 256 outputs"),
@@ -285,7 +318,7 @@ def test_noise_is_not_followed_and_repeated_rows_change_nothing():
     X = rng.random((300, 1))
     y = wave(X) + 0.1 * rng.normal(size=300)
     model = CertifiedApproximator(random_state=0)
-    with pytest.warns(ConvergenceWarning, match="follows the samples only within.*above the noise"):
+    with pytest.warns(ConvergenceWarning, match="follows the samples only within.*above any noise"):
         once, twice = (
             model.fit(np.tile(X, (n, 1)), np.tile(y, n)).predict(LINE[::100]) for n in (1, 2)
         )

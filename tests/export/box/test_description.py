@@ -14,6 +14,7 @@ DESCRIPTION = BoxDescription(
     kind="Model",
     names=["speed"],
     box=np.array([[0.1, 2.0]]),
+    limits=np.array([[0.1, 2.0]]),
     float_type=np.float32,
     error_bounds=[0.5],
     rounding_bounds=[1e-30],
