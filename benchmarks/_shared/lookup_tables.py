@@ -13,7 +13,9 @@ from scipy.interpolate import RegularGridInterpolator
 from benchmarks._shared.simulators import Simulator
 from sknest.exact._chebyshev import ChebyshevSeries, basis
 
-MAX_ENTRIES = 30_000_000
+MAX_TABLE_ENTRIES = 30_000_000
+MAX_COEFFICIENTS = 1_000_000
+_MAX_DEGREE = 1000
 _N_TEST_POINTS = 40_000
 
 
@@ -56,7 +58,7 @@ def smallest_table(formula: Simulator, tol: float) -> np.ndarray | None:
         axes = [np.linspace(0, 1, count) for count in counts]
         return abs(RegularGridInterpolator(axes, table(formula, counts))(unit) - expected).max()
 
-    counts = _fewest_nodes(error, len(formula.bounds), tol, max_count=100_000)
+    counts = _fewest_nodes(error, len(formula.bounds), tol, MAX_TABLE_ENTRIES, max_count=100_000)
     return None if counts is None else table(formula, counts)
 
 
@@ -67,12 +69,12 @@ def smallest_series(formula: Simulator, tol: float) -> np.ndarray | None:
     def error(counts: list[int]) -> float:
         return abs(ChebyshevSeries.from_dense(series(formula, counts))(unit) - expected).max()
 
-    counts = _fewest_nodes(error, len(formula.bounds), tol, max_count=1000)
+    counts = _fewest_nodes(error, len(formula.bounds), tol, MAX_COEFFICIENTS, max_count=_MAX_DEGREE)
     return None if counts is None else series(formula, counts)
 
 
 def _fewest_nodes(
-    error: Callable[[list[int]], float], n_axes: int, tol: float, max_count: int
+    error: Callable[[list[int]], float], n_axes: int, tol: float, max_entries: int, max_count: int
 ) -> list[int] | None:
     """Grow the axis that helps most until `tol` is met, and then shrink each while it still is."""
     counts = [2] * n_axes
@@ -84,7 +86,7 @@ def _fewest_nodes(
             counts = [trial[axis] for axis, trial in enumerate(trials)]
         else:
             counts = trials[int(np.argmin(errors))]
-        if math.prod(counts) > MAX_ENTRIES or max(counts) > max_count:
+        if math.prod(counts) > max_entries or max(counts) > max_count:
             return None
         current = error(counts)
 
