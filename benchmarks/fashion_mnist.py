@@ -1,11 +1,12 @@
 """Table 4 of the NestNet paper: CNN1 (ReLU) against CNN2 (a NestNet) on Fashion-MNIST.
 
 By default it runs the first epochs of the paper's schedule with three seeds. The full protocol is
---epochs 500 --seeds 18. Each finished run is kept in results/, so the script can be stopped and
-started again; delete a run's row to repeat it.
+--epochs 500 --seeds 18. The script can be stopped and started again: a finished run is kept in
+results/, and an unfinished one in build/ after each epoch. Delete a run's row to repeat it.
 """
 
 import gzip
+import io
 import math
 import time
 from pathlib import Path
@@ -15,7 +16,6 @@ import numpy as np
 import pandas as pd
 import torch
 from skorch import NeuralNetClassifier
-from skorch.callbacks import LRScheduler
 from skorch.dataset import Dataset
 from skorch.helper import predefined_split
 from threadpoolctl import threadpool_limits
@@ -23,9 +23,11 @@ from torch import nn
 
 from benchmarks._shared.cache import append_row, has_row
 from benchmarks._shared.report import RESULTS, command_line, destination, print_table
+from sknest._utils.atomic_write import write_atomically
 from sknest.nn import NestActivation
 
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
+CHECKPOINTS = Path(__file__).parents[1] / "build" / "fashion_mnist"
 HEIGHTS = {"CNN1": 1, "CNN2": 2}
 PAPER = {"CNN1": (0.925290, 0.924796, 0.924447), "CNN2": (0.926620, 0.926287, 0.926032)}
 RATE = 0.002
@@ -112,36 +114,71 @@ def cnn(height: int) -> nn.Module:
     return layers.to(memory_format=torch.channels_last)
 
 
-def train(height: int, seed: int, epochs: int, data: tuple[Images, Images]) -> NeuralNetClassifier:
-    torch.manual_seed(seed)
-    net = NeuralNetClassifier(
+def new_net(height: int, test: Images) -> NeuralNetClassifier:
+    return NeuralNetClassifier(
         cnn(height),
         criterion=nn.CrossEntropyLoss,
         optimizer=torch.optim.RAdam,
-        lr=RATE,
         optimizer__weight_decay=1e-4,
-        optimizer__param_groups=[("*.levels.*", {"lr": 0.2 * RATE})],
-        callbacks=[LRScheduler("StepLR", step_size=5, gamma=0.9)],
-        max_epochs=epochs,
+        optimizer__param_groups=[("*.levels.*", {"share": 0.2})],  # Of the learning rate.
         batch_size=128,
         iterator_train__shuffle=True,
-        train_split=predefined_split(Dataset(*data[1])),  # Only recorded: nothing stops early.
+        train_split=predefined_split(Dataset(*test)),  # Only recorded: nothing stops early.
         verbose=0,
-    ).fit(*data[0])
-    if len(net.history[:, "valid_acc"]) < epochs:  # skorch swallows Ctrl-C.
-        raise KeyboardInterrupt
-    return net
+    ).initialize()
 
 
-def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], cache: Path) -> TrainingRun:
+def train_epoch(net: NeuralNetClassifier, epoch: int, training: Images) -> float:
+    """Return the accuracy on the test set after this epoch, which is counted from 0."""
+    for group in net.optimizer_.param_groups:
+        group["lr"] = group.get("share", 1) * RATE * 0.9 ** (epoch // 5)
+    net.fit_loop(*training, epochs=1)
+    return net.history[-1, "valid_acc"]
+
+
+def train(
+    height: int, seed: int, epochs: int, data: tuple[Images, Images], checkpoint: Path
+) -> TrainingRun:
+    """Go on from the checkpoint if there is one, and write it after each epoch."""
+    torch.manual_seed(seed)
+    net = new_net(height, data[1])
+    accuracy: list[float] = []
+    seconds = 0.0
+    if checkpoint.exists():
+        state = torch.load(checkpoint)
+        net.module_.load_state_dict(state["module"])
+        net.optimizer_.load_state_dict(state["optimizer"])
+        torch.set_rng_state(state["generator"])
+        accuracy, seconds = state["accuracy"], state["seconds"]
+
+    while len(accuracy) < epochs:
+        start = time.process_time()
+        accuracy.append(float(train_epoch(net, len(accuracy), data[0])))
+        seconds += time.process_time() - start
+        state = {
+            "module": net.module_.state_dict(),
+            "optimizer": net.optimizer_.state_dict(),
+            "generator": torch.get_rng_state(),
+            "accuracy": accuracy,
+            "seconds": seconds,
+        }
+        content = io.BytesIO()
+        torch.save(state, content)
+        write_atomically(checkpoint, content.getvalue())
+    return TrainingRun(round(seconds), np.array(accuracy))
+
+
+def run(name: str, seed: int, epochs: int, data: tuple[Images, Images], quick: bool) -> TrainingRun:
+    cache = destination(RESULTS, "fashion_mnist.csv", quick)
     key = {"name": name, "epochs": epochs, "seed": seed}
     if not has_row(cache, key):
+        checkpoint = destination(CHECKPOINTS, f"{name}-{epochs}-{seed}.pt", quick)
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
         with threadpool_limits(1):
-            start = time.process_time()
-            history = train(HEIGHTS[name], seed, epochs, data).history
-            seconds = round(time.process_time() - start)
-        accuracy = " ".join(f"{score:.4f}" for score in history[:, "valid_acc"])
-        append_row(cache, key | {"seconds": seconds, "accuracy": accuracy})
+            result = train(HEIGHTS[name], seed, epochs, data, checkpoint)
+        accuracy = " ".join(f"{score:.4f}" for score in result.accuracy)
+        append_row(cache, key | {"seconds": result.seconds, "accuracy": accuracy})
+        checkpoint.unlink()
     row = pd.read_csv(cache, index_col=list(key), dtype={"accuracy": str}).loc[name, epochs, seed]
     return TrainingRun(row.seconds, np.array(row.accuracy.split(), dtype=float))
 
@@ -170,12 +207,15 @@ def report(runs: dict[str, list[TrainingRun]]) -> None:
         rows.append([f"{name}, paper", *(f"{a:.4f}" for a in PAPER[name]), ""])
     print_table(["Network", "Largest", "Best fifth", "Last fifth", "CPU seconds"], rows)
 
+    difference = finals["CNN2"].mean() - finals["CNN1"].mean()
+    if len(finals["CNN1"]) == 1:
+        print(f"CNN2 - CNN1 = {difference:+.4f}. One seed shows no spread.")
+        return
     spreads = {name: final.std(ddof=1) for name, final in finals.items()}
     rows = []
     for name, final in finals.items():
         rows.append([name, ", ".join(f"{score:.4f}" for score in final), f"{spreads[name]:.4f}"])
     print_table(["Network", "Last fifth, by seed", "Standard deviation"], rows)
-    difference = finals["CNN2"].mean() - finals["CNN1"].mean()
     spread = max(spreads.values())
     verdict = "exceeds" if abs(difference) > spread else "does not exceed"
     print(f"CNN2 - CNN1 = {difference:+.4f}, which {verdict} the larger spread, {spread:.4f}.")
@@ -189,15 +229,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--epochs", type=int, default=15, help="the paper has 500")
     parser.add_argument("--seeds", type=int, default=3, help="the paper has 18")
     args = parser.parse_args(argv)
-    if args.epochs < 1 or args.seeds < 2:
-        parser.error(f"it takes at least 1 epoch and 2 seeds; got {args.epochs} and {args.seeds}.")
+    if args.epochs < 1 or args.seeds < 1:
+        parser.error(f"it takes at least 1 epoch and 1 seed; got {args.epochs} and {args.seeds}.")
     try:
         data = load(args.folder, 256 if args.quick else None)
     except (OSError, EOFError, ValueError) as error:
         parser.error(str(error))
-    cache = destination(RESULTS, "fashion_mnist.csv", args.quick)
     seeds = range(args.seeds)
-    report({name: [run(name, s, args.epochs, data, cache) for s in seeds] for name in HEIGHTS})
+    report({name: [run(name, s, args.epochs, data, args.quick) for s in seeds] for name in HEIGHTS})
 
 
 if __name__ == "__main__":

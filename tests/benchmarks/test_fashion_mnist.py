@@ -83,9 +83,22 @@ def test_cnn2_is_cnn1_with_ten_more_parameters():
 
 
 def test_rates_follow_the_paper(folder):
-    groups = fashion_mnist.train(2, 0, 6, fashion_mnist.load(folder)).optimizer_.param_groups
+    training, test = fashion_mnist.load(folder)
+    net = fashion_mnist.new_net(2, test)
+    fashion_mnist.train_epoch(net, 5, training)
+    groups = net.optimizer_.param_groups
     assert [group["lr"] for group in groups] == pytest.approx([0.2 * 0.002 * 0.9, 0.002 * 0.9])
     assert sum(weight.numel() for weight in groups[0]["params"]) == 10
+
+
+def test_a_run_that_is_resumed_ends_as_one_that_was_not(folder):
+    data = fashion_mnist.load(folder)
+    for name, stops in {"whole": [3], "resumed": [1, 3]}.items():
+        for epochs in stops:
+            result = fashion_mnist.train(2, 0, epochs, data, folder / name)
+        assert len(result.accuracy) == 3
+    whole, resumed = (torch.load(folder / name)["module"] for name in ("whole", "resumed"))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
 
 def test_full_protocol_keeps_the_middle_twelve_runs_and_a_hundred_epochs():
@@ -96,8 +109,9 @@ def test_full_protocol_keeps_the_middle_twelve_runs_and_a_hundred_epochs():
     assert len(finals) == 12
 
 
-def test_quick_run_on_small_files(folder, capsys):
-    fashion_mnist.main([str(folder), "--quick", "--epochs", "1"])
+@pytest.mark.parametrize("n_seeds", ["1", "2"])
+def test_quick_run_on_small_files(folder, capsys, n_seeds):
+    fashion_mnist.main([str(folder), "--quick", "--epochs", "1", "--seeds", n_seeds])
     printed = capsys.readouterr().out
     assert "CNN2, paper" in printed
     assert "CNN2 - CNN1 = " in printed
