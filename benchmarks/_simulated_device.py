@@ -38,15 +38,19 @@ _WAITING = {
     "_cholesky_solve_helper",
 }
 _INDEXING = {"index", "_index_put_impl_"}  # They take indices from the host.
+# CUDA adds what these put in one place atomically, in an order that differs between runs.
+_SCATTERED_SUMS = {"scatter_add", "scatter_reduce", "index_add", "embedding_dense_backward", "put"}
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"}
 
 
 @dataclass
 class Counts:
-    """By name: the operations that are neither views nor allocations, and the host's waits."""
+    """Operations by name: all but views and allocations, those that make the host wait, and the
+    sums that CUDA would not round in the same way twice."""
 
     operations: Counter[str] = field(default_factory=Counter)
     waits: Counter[str] = field(default_factory=Counter)
+    unordered_sums: Counter[str] = field(default_factory=Counter)
 
 
 _COUNTS: list[Counts] = []
@@ -184,6 +188,18 @@ def _check(name: str, device: torch.device, named: dict[str, Any], written: set[
             raise RuntimeError("A fused optimiser counts its steps in float32.")
 
 
+def _is_unordered_sum(name: str, named: dict[str, Any]) -> bool:
+    """Follows the list in the documentation of ``torch.use_deterministic_algorithms``."""
+    if name.rstrip("_") == "cumsum":
+        return named["self"].is_floating_point()
+    if name.rstrip("_") not in _SCATTERED_SUMS:
+        return False
+    index = _on_host(named["index"] if "index" in named else named["indices"])
+    if name.startswith("scatter"):  # Only the entries along one axis can meet.
+        return bool((index.sort(named["dim"]).values.diff(dim=named["dim"]) == 0).any())
+    return index.unique().numel() < index.numel()
+
+
 def _layout(tensor: Tensor) -> tuple[Any, ...]:
     strides = (step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
     return tensor.dtype, tensor.shape, *strides
@@ -205,6 +221,10 @@ def _run(op: Any, *args: Any, **kwargs: Any) -> Any:
     if not name.startswith("empty"):
         indices = _tensors(named["indices"]) if name in _INDEXING else []
         _count(name, name in _WAITING or any(i.is_cpu or i.dtype == torch.bool for i in indices))
+
+    if _is_unordered_sum(name, named):
+        for counts in _COUNTS:
+            counts.unordered_sums[name] += 1
 
     on_host = {id(tensor): _on_host(tensor) for tensor in inputs}
     out = named.get("out")

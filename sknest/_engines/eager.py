@@ -112,7 +112,9 @@ def shrink(optimizer: torch.optim.Optimizer) -> None:
     for group in optimizer.param_groups:
         if not group.get("shrink"):
             continue
-        threshold = group["lr"] * group["shrink"]
         for tensor in group["params"]:
             if tensor.grad is not None:
-                tensor.copy_(torch.nn.functional.softshrink(tensor, threshold))
+                # This is softshrink, with the threshold as a tensor. The rate changes at each
+                # step, and MPS would build a new graph for each new number.
+                threshold = tensor.new_ones(()) * (group["lr"] * group["shrink"])
+                tensor.sub_(tensor.clamp(-threshold, threshold))

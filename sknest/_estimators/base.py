@@ -1,6 +1,6 @@
 """What NestNetClassifier and NestNetRegressor share: ``fit`` and ``partial_fit``."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -113,7 +113,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         if distills and self.warm_start:
             raise ValueError(f"warm_start=True {_KEEPS_NO_MIXTURE}")
 
-        with self._all_or_nothing() as rollback, explaining_shortage():
+        with self._use_of_device(), self._all_or_nothing() as rollback, explaining_shortage():
             budget = Budget(self.max_time)
             is_warm = self.warm_start and self.__sklearn_is_fitted__()
 
@@ -190,7 +190,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         from sknest._training import steps
 
         self._check_params()
-        with self._all_or_nothing() as rollback, explaining_shortage():
+        with self._use_of_device(), self._all_or_nothing() as rollback, explaining_shortage():
             is_first_call = not self.__sklearn_is_fitted__()
 
             # Read. Of data in blocks, a sample is drawn only if something is to be learned from it.
@@ -299,11 +299,21 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         directions = read_monotonic_cst(self.monotonic_cst, n_columns, names)
         return self._all_params() | listed | {"monotonic_cst": directions}
 
-    def _run_options(self, store: MemberStore) -> RunOptions:
-        # A model that `to` has moved stays there, until the parameter is changed.
+    def _training_device(self, store: MemberStore) -> Any:
+        """A model that `to` has moved stays there, until the parameter is changed."""
         was_moved = store.device_param_when_moved == str(self.device)
+        return store.device if was_moved else self.device
+
+    def _use_of_device(self) -> AbstractContextManager[Any]:
+        from sknest._training import steps
+
+        is_fitted = self.__sklearn_is_fitted__()
+        moved_to = self._training_device(self._store) if is_fitted else self.device
+        return steps.exclusive_use_by_caller([self.device, moved_to], self.n_jobs)
+
+    def _run_options(self, store: MemberStore) -> RunOptions:
         return RunOptions(
-            device=store.device if was_moved else self.device,
+            device=self._training_device(store),
             engine=self.engine,
             n_jobs=self.n_jobs,
             callbacks=list(self.skorch_callbacks or ()),

@@ -83,8 +83,8 @@ class Architecture:
         return sum(math.prod(slot.shape) for slot in counted)
 
     @cached_property
-    def chunk_rows(self) -> int:
-        """How many rows torch evaluates at once, so that the widest step takes a few megabytes."""
+    def cells_per_row(self) -> int:
+        """How many values one row takes in torch's widest step, with the activations' units."""
         layers = self.layers
         if layers.is_lookup:
             cells_per_neuron = _CELLS_PER_LOOKUP
@@ -94,7 +94,12 @@ class Architecture:
         features = self.find(FeatureActivations)
         if features:
             widths.append(features.knots.size)
-        return max(1, CHUNK_CELLS // max(widths))
+        return max(widths)
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows torch evaluates at once, so that the widest step takes a few megabytes."""
+        return max(1, CHUNK_CELLS // self.cells_per_row)
 
     def signs(self) -> dict[str, np.ndarray]:
         """Return the signs that make a member monotone, by the name of their tensor."""

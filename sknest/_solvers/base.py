@@ -178,6 +178,11 @@ class FullBatchSolver(Solver):
     dtype = "float64"
     part_options = PartOptions()
 
+    operations_per_iteration: ClassVar[int] = 380
+    """About how many operations an iteration launches on a GPU. The default is that of L-BFGS."""
+    waits_per_iteration: ClassVar[int] = 55
+    """About how often the host then waits for a value. ``device="auto"`` prices both."""
+
     converged = False
     """Set by `iterate` when it can make no more progress, to end the member's training."""
     _n_stalls = 0

@@ -15,6 +15,7 @@ from sknest._model.member import Member
 from sknest._model.parts.inputs import Embeddings, FeatureActivations
 from sknest._model.parts.layers import Layers
 from sknest.nn import FeatureActivation, NestActivation, NestNet, _functional
+from sknest.nn._indexing import add_at_rows
 from sknest.nn._maps import GridMap
 from sknest.nn._spline import Spline
 
@@ -117,7 +118,7 @@ def _grid_blocks(grid: GridMap | Spline, inputs: Tensor, gradient: Tensor) -> _B
     first, shares = grid.shares(inputs)
     block = inputs.new_zeros(n_functions, grid.values.shape[-1], n_rows)
     for offset, share in enumerate(shares.unbind(dim=-1)):
-        block[:, offset:].scatter_add_(1, first, gradient * share)
+        add_at_rows(block[:, offset:], first, gradient * share)
     yield grid.values, block[:, None]
 
 

@@ -25,6 +25,8 @@ class LevenbergMarquardtSolver(FullBatchSolver):
 
     name = "lm"
     needs_squared_error = True
+    operations_per_iteration = 270
+    waits_per_iteration = 6
 
     _has_started = False
 

@@ -17,11 +17,14 @@ from sknest._training.epochs.member_progress import MemberProgress
 from sknest._training.epochs.scoring import ValidationScorer
 from sknest._training.interactions.terms import choose_terms
 from sknest._training.members.net import Net
+from sknest._training.members.snapshots import keep_training_state
 from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
 from sknest._training.resources.budget import Allowance, Clock
 from sknest._training.resources.cost import Workload
 from sknest._training.select_engine import EngineChoice, select_engine
+from sknest._utils.rollback import rolling_back_on_failure
+from sknest._utils.warn import warn
 
 
 class DeviceRequest(NamedTuple):
@@ -39,6 +42,16 @@ class JobSpec(NamedTuple):
     allowance: Allowance
     monitor: Monitor
     device_request: DeviceRequest | None
+    may_leave_gpu: bool  # Whether the device is "auto".
+
+
+class _Task(NamedTuple):
+    """One member's part of a job."""
+
+    net: Net
+    engine: EngineChoice
+    fold: Fold
+    scorer: ValidationScorer | None
 
 
 class MemberResult(NamedTuple):
@@ -67,7 +80,11 @@ def _join_folds(arguments: Sequence[Any]) -> list[Fold]:
 
 
 def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
-    with spec.monitor.running(), ordinary_torch():
+    use_of_device = devices.exclusive_use(spec.nets[0].device)
+    if spec.device_request:
+        use_of_device = devices.exclusive_use(spec.device_request.device)
+
+    with spec.monitor.running(), use_of_device, ordinary_torch():
         clock = Clock(spec.allowance)
         engines = spec.engines
         if spec.device_request:
@@ -76,26 +93,63 @@ def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
                 net.move(device)
             engines = [select_engine(net, engines[0].requested) for net in spec.nets]
 
-        members = []
-        for index, fold in enumerate(_join_folds(fold_arguments)):
-            net = spec.nets[index]
-            choose_terms(net, train=fold[0])
-            train, valid = with_statistics(net, *fold)
-            members.append(MemberProgress(net, engines[index], train, valid, spec.scorers[index]))
-
-        engine_names: dict[MemberProgress, str] = {}
-        groups = _group_by_step(members)
-        for index, group in enumerate(groups):
-            loop = EpochLoop(group, spec.monitor, clock.share(len(groups) - index), _stacks(group))
-            engine_names |= dict.fromkeys(group, loop.run())
+        folds = _join_folds(fold_arguments)
+        tasks = [_Task(*each) for each in zip(spec.nets, engines, folds, spec.scorers, strict=True)]
+        if _is_on_cpu(spec.nets[0]):
+            results = _train(tasks, spec.monitor, clock)
+        else:
+            results = _train_on_gpu(tasks, spec, clock)
 
         if spec.device_request:
             for net in spec.nets:
                 net.move("cpu")  # The caller's machine may have no GPU.
-        return [
-            MemberResult(member.net, engine_names[member], member.held_out_outputs())
-            for member in members
-        ]
+        return results
+
+
+def _train_on_gpu(tasks: list[_Task], spec: JobSpec, clock: Clock) -> list[MemberResult]:
+    """If the memory runs out, start again with half of the stack, and at last on the CPU."""
+    try:
+        with rolling_back_on_failure() as rollback:
+            keep_training_state([task.net for task in tasks], rollback)
+            return _train(tasks, spec.monitor, clock)
+    except RuntimeError as error:
+        has_way_out = len(tasks) > 1 or spec.may_leave_gpu
+        if not (devices.is_out_of_memory(error) and has_way_out):
+            raise
+
+    # This stands outside the handler, whose traceback holds on to the attempt's tensors.
+    if len(tasks) > 1:
+        warn(
+            "The GPU ran out of memory, so fewer members train at once. That is slower, and "
+            "changes the model's rounding. To avoid it, lower batch_size or hidden_layer_sizes."
+        )
+        middle = len(tasks) // 2
+        first_results = _train_on_gpu(tasks[:middle], spec, clock.share(2))
+        return first_results + _train_on_gpu(tasks[middle:], spec, clock)
+
+    devices.warn_of_move_to_cpu()
+    (task,) = tasks
+    task.net.move("cpu")
+    engine = select_engine(task.net, task.engine.requested)
+    return _train([task._replace(engine=engine)], spec.monitor, clock)
+
+
+def _train(tasks: list[_Task], monitor: Monitor, clock: Clock) -> list[MemberResult]:
+    members = []
+    for net, engine, fold, scorer in tasks:
+        choose_terms(net, train=fold[0])
+        train, valid = with_statistics(net, *fold)
+        members.append(MemberProgress(net, engine, train, valid, scorer))
+
+    engine_names: dict[MemberProgress, str] = {}
+    groups = _group_by_step(members)
+    for index, group in enumerate(groups):
+        loop = EpochLoop(group, monitor, clock.share(len(groups) - index), _stacks(group))
+        engine_names |= dict.fromkeys(group, loop.run())
+    return [
+        MemberResult(member.net, engine_names[member], member.held_out_outputs())
+        for member in members
+    ]
 
 
 def _group_by_step(members: Sequence[MemberProgress]) -> list[list[MemberProgress]]:
@@ -114,5 +168,8 @@ def _group_by_step(members: Sequence[MemberProgress]) -> list[list[MemberProgres
 
 def _stacks(group: Sequence[MemberProgress]) -> bool:
     """One member alone on the CPU gains nothing from a stack."""
-    is_on_cpu = torch.device(group[0].net.device).type == "cpu"
-    return group[0].engine.can_stack and (len(group) > 1 or not is_on_cpu)
+    return group[0].engine.can_stack and (len(group) > 1 or not _is_on_cpu(group[0].net))
+
+
+def _is_on_cpu(net: Net) -> bool:
+    return torch.device(net.device).type == "cpu"

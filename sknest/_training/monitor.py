@@ -30,6 +30,7 @@ class Monitor:
         self.cancelled = False
         # A scorer may not be made for threads. scikit-learn's own swap the warning filters.
         self.scoring_lock = threading.Lock()
+        self._is_in_epoch = False
         self._threads: set[int] = set()
         self._change = threading.Condition()
         self._bar = tqdm(total=n_epochs, desc="Training", unit="epoch") if verbose else None
@@ -53,6 +54,16 @@ class Monitor:
     def check(self) -> None:
         if self.cancelled:
             raise InterruptedError("The fit was cancelled.")
+
+    def begin_epoch(self) -> None:
+        if not self._is_in_epoch:  # After a lack of memory, a member starts again in mid-epoch.
+            self.before_epoch()
+        self._is_in_epoch = True
+
+    def end_epoch(self) -> bool:
+        """Return True to end the member's epochs."""
+        self._is_in_epoch = False
+        return self.after_epoch()
 
     def advance(self, n_epochs: int, **figures: float) -> None:
         if self._bar is not None:

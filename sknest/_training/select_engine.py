@@ -10,7 +10,7 @@ from sknest._engines.stacked.engine import StackedEngine
 from sknest._training.members.net import Net
 
 _MAX_STACKED_MEMBERS = 32
-_MAX_STACKED_CELLS = 2**24  # A stack's weights, or the values of one of its layers for a batch.
+_MAX_STACKED_CELLS = 2**24  # A stack's weights, or the values of its widest step for a batch.
 
 
 class EngineChoice(NamedTuple):
@@ -62,7 +62,7 @@ def group_into_jobs(nets: Sequence[Net], engines: Sequence[EngineChoice]) -> lis
     open_jobs: dict[str, list[int]] = {}  # By recipe.
     for index, net in enumerate(nets):
         architecture = net.architecture
-        n_cells = max(architecture.n_parameters, net.batch_size * max(architecture.layers.sizes))
+        n_cells = max(architecture.n_parameters, net.batch_size * architecture.cells_per_row)
         max_members = min(_MAX_STACKED_MEMBERS, _MAX_STACKED_CELLS // n_cells)
         recipe = net.settings.recipe
         if recipe not in open_jobs or len(open_jobs[recipe]) >= max_members:

@@ -9,13 +9,19 @@ with heavy_imports():
     from sknest._training.members.build import build_members
     from sknest._training.members.callbacks import check_callbacks
     from sknest._training.members.growth import can_continue, grow_model
-    from sknest._training.resources.devices import check_device, check_device_name, device_for
+    from sknest._training.resources.devices import (
+        check_device,
+        check_device_name,
+        device_for,
+        exclusive_use_by_caller,
+    )
     from sknest._training.streaming import sample_blocks, train_on_blocks, train_one_pass
     from sknest._training.surrogate_rows import prepare_update, usable_runs, with_scale_of
     from sknest._training.trainer import train_members
 
 __all__ = [  # noqa: RUF022
     "check_device_name",
+    "exclusive_use_by_caller",
     "check_device",
     "check_callbacks",
     "can_continue",

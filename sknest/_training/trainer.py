@@ -1,5 +1,6 @@
 """Train the members: choose their device, engines and workers, and share out the time."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -47,6 +48,7 @@ class _Placement(NamedTuple):
     workers: Workers
     engines: list[EngineChoice]
     device_request: DeviceRequest | None
+    may_leave_gpu: bool
 
 
 def train_members(
@@ -79,6 +81,9 @@ def train_members(
     n_epochs = sum(settings.max_iter for settings in plan.settings)
     with Monitor(n_epochs, options.verbose and options.shows_epochs) as monitor:
         results = _run_jobs(store, folds, scorers, placement, budget, monitor, observer)
+
+    if any(torch.device(net.device).type == "cpu" for net in store.nets):
+        store.move("cpu")  # Some members may have run out of GPU memory, and the others follow.
 
     all_compiled = all(result.engine_name == "compiled" for result in results.values())
     store.engine = "compiled" if all_compiled else "torch"
@@ -127,11 +132,23 @@ def _place_members(
     else:
         workers = workers.at_most(1)  # torch has threads of its own.
 
+    may_leave_gpu = options.device == "auto"
     if workers.are_remote:
         store.move("cpu")
-        return _Placement(workers, engines, DeviceRequest(options.device, workload, workers.size))
-    store.move(device)
-    return _Placement(workers, engines, None)
+        request = DeviceRequest(options.device, workload, workers.size)
+        return _Placement(workers, engines, request, may_leave_gpu)
+
+    if not devices.allows_threads(device):
+        workers = Workers(1)  # Even if the user has asked for more.
+    try:
+        store.move(device)
+    except RuntimeError as error:
+        if not (may_leave_gpu and devices.is_out_of_memory(error)):
+            raise
+        devices.warn_of_move_to_cpu()
+        store.move("cpu")
+        return _place_members(store, plan, replace(options, device="cpu"), data)
+    return _Placement(workers, engines, None, may_leave_gpu)
 
 
 def _run_jobs(
@@ -179,6 +196,7 @@ def _run_jobs(
                 allowance=allowance,
                 monitor=monitor,
                 device_request=placement.device_request,
+                may_leave_gpu=placement.may_leave_gpu,
             )
             calls.append(job_arguments(spec, [folds[index] for index in job]))
         job_results = placement.workers.run(run_job, calls)

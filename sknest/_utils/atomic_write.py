@@ -3,6 +3,8 @@
 import os
 import secrets
 import shutil
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 FilePath = str | os.PathLike[str]
@@ -26,5 +28,13 @@ def write_atomically(path: FilePath, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    except BaseException:
+        _remove(temporary)
+        raise
+
+
+def _remove(path: Path) -> None:
+    """Windows does not delete a read-only file, and this one may have the target's mode."""
+    with suppress(OSError):  # It may not exist, or its file system may have no modes.
+        path.chmod(stat.S_IRUSR | stat.S_IWUSR)
+    path.unlink(missing_ok=True)

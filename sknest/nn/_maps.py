@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest._utils.shapes import KnotGrid, grid_heights, grid_hinges
+from sknest.nn._indexing import gather_columns
 
 
 def _pack(weight: Tensor, bias: Tensor) -> Tensor:
@@ -111,7 +112,9 @@ class GridMap(nn.Module):
         # Half precision cannot count the knots.
         knot, past = self.locate(x.to(torch.promote_types(x.dtype, torch.float32)))
         heights = self.heights(self.values[:, 0].to(past.dtype))
-        return torch.addcmul(heights.gather(1, knot), past, heights.diff().gather(1, knot))
+        start = gather_columns(heights, knot)
+        rise = gather_columns(heights.diff(), knot)
+        return torch.addcmul(start, past, rise)
 
     def end_lines(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Return the slopes and intercepts of `look_up` far to the left and far to the right."""

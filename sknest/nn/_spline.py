@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sknest._utils.shapes import KnotGrid, spline_pieces
+from sknest.nn._indexing import gather_columns
 from sknest.nn._maps import cubic_b_splines
 
 
@@ -34,7 +35,7 @@ class Spline(nn.Module):
         x = x.to(torch.promote_types(x.dtype, torch.float32))  # Half precision loses the curvature.
         piece = self._span(x, lowest=-1, highest=self.n_spans) + 1
         constant, linear, quadratic, cubic = (
-            table.gather(1, piece) for table in self._pieces(x.dtype).unbind()
+            gather_columns(table, piece) for table in self._pieces(x.dtype).unbind()
         )
         distance = x - self._piece_start(piece.to(x.dtype))
         # The clamp acts only on the straight ends, where the two highest coefficients are zero.

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import pickle
+import stat
 import subprocess
 import sys
 from fractions import Fraction
@@ -194,6 +195,27 @@ class TestSaving:
             save(regressor[0], path)
         assert [(p, p.read_bytes()) for p in path.parent.iterdir()] == [(path, b"old")]
 
+    def test_a_read_only_file_under_the_rules_of_windows_leaves_no_other(
+        self, regressor, path, monkeypatch
+    ):
+        def refusing_read_only_files(operation):
+            def refuse(*paths):
+                if not os.stat(paths[-1]).st_mode & stat.S_IWUSR:
+                    raise PermissionError("Access is denied")
+                operation(*paths)
+
+            return refuse
+
+        path.write_bytes(b"old")
+        path.chmod(0o444)
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", refusing_read_only_files(os.replace))
+            patch.setattr(os, "unlink", refusing_read_only_files(os.unlink))
+            with pytest.raises(PermissionError):
+                save(regressor[0], path)
+        assert [(p, p.read_bytes()) for p in path.parent.iterdir()] == [(path, b"old")]
+
+    @pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes and links")
     def test_replacing_a_file_keeps_its_mode_and_its_links(self, regressor, path):
         path.touch(mode=0o600)
         link = path.with_name("latest")

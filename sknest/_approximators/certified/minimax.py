@@ -26,7 +26,7 @@ _HIGH_PEAK = 1.5  # A stage is run again if the examples missed an error this ma
 _FLOAT32_JITTER = 5e-6  # About 80 roundings.
 
 
-class _Stage(NamedTuple):
+class _NormStage(NamedTuple):
     power: int
     examples_per_parameter: int
     max_runs: int
@@ -36,11 +36,11 @@ class _Stage(NamedTuple):
 
 
 _STAGES = [
-    _Stage(power=2, examples_per_parameter=8, max_runs=2, sufficient=0.38, hopeless=0.59),
-    _Stage(power=8, examples_per_parameter=16, max_runs=3, sufficient=0.64, hopeless=0.77),
+    _NormStage(power=2, examples_per_parameter=8, max_runs=2, sufficient=0.38, hopeless=0.59),
+    _NormStage(power=8, examples_per_parameter=16, max_runs=3, sufficient=0.64, hopeless=0.77),
 ]
 # It is judged by its worst error, and not by its norm.
-_LAST_STAGE = _Stage(power=32, examples_per_parameter=16, max_runs=12, sufficient=0.96, hopeless=1)
+_LAST_STAGE = _NormStage(power=32, examples_per_parameter=16, max_runs=12, sufficient=0.96, hopeless=1)
 
 
 class TrainingGoal(NamedTuple):
@@ -109,7 +109,7 @@ class MinimaxTrainer:
         return min(trained, key=lambda each: each.worst_error)
 
     def _start(
-        self, network: SplineNetwork, size: int, stage: _Stage, goal: TrainingGoal
+        self, network: SplineNetwork, size: int, stage: _NormStage, goal: TrainingGoal
     ) -> NormDescent:
         """The examples are those for a network with `size` parameters."""
         examples = self._pool.training_set(size, stage.examples_per_parameter)

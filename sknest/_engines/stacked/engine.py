@@ -16,7 +16,8 @@ from sknest._engines.parts import unknown_part
 from sknest._engines.stacked.members import StackedMembers
 from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.pruned_features import PrunedFeatureActivations
-from sknest._rows.batches import Batches, send, take_rows
+from sknest._rows.batches import Batches
+from sknest._rows.device_data import send, take_rows
 from sknest._rows.encoded_data import EncodedData
 
 _BLOCK_CELLS = 2**22  # The batches of several steps are gathered at once.

@@ -18,6 +18,7 @@ from sknest._model.parts.inputs import Embeddings
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.terms import term_channels
 from sknest.nn import _functional
+from sknest.nn._indexing import select_rows
 
 # A tensor whose name contains one of these is not stacked.
 _LEFT_WITH_MEMBERS = "vote.", "statistics.", ".blend", ".num_batches_tracked"
@@ -148,7 +149,7 @@ class StackedMembers:
         # An unknown level has code 0, and reads the zero that is put before the tables.
         positions = torch.addcmul(starts, codes, widths).mul_(codes.sign())
         tables = functional.pad(self.tensors["embeddings"], (1, 0))
-        return tables.index_select(0, positions.view(-1)).view_as(positions)
+        return select_rows(tables, positions)
 
     def _linear(self, layer: int, h: Tensor) -> Tensor:
         weight = self.tensors[f"network.linears.{layer}.weight"]

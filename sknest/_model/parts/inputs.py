@@ -161,12 +161,14 @@ class Embeddings(Part):
 
     def forward(self, built: Any, h: "torch.Tensor", x: "torch.Tensor") -> "torch.Tensor":
         import torch
-        from torch.nn.functional import embedding, pad
+        from torch.nn.functional import pad
+
+        from sknest.nn._indexing import select_rows
 
         vectors = []
         for column, table in zip(self.columns, built, strict=True):
             with_unknown_level = pad(table, (0, 0, 1, 0))
-            vectors.append(embedding(x[:, column].long(), with_unknown_level))
+            vectors.append(select_rows(with_unknown_level, x[:, column].long()))
         return torch.cat([h, *vectors], dim=1)
 
     def with_more_levels(self, encoder: Encoder) -> Self:

@@ -75,7 +75,7 @@ class EpochLoop:
         self._notify("on_train_begin")
         while self._has_another_epoch():
             self._drop_stopped_members()
-            self.monitor.before_epoch()
+            self.monitor.begin_epoch()
             self._notify("on_epoch_begin")
             self._run_epoch()
             self._notify("on_epoch_end")
@@ -83,7 +83,7 @@ class EpochLoop:
                 member.trim_batch_records()
                 member.n_epochs += 1
                 self.monitor.advance(1, loss=member.net.history[-1]["train_loss"])
-            if self.monitor.after_epoch():
+            if self.monitor.end_epoch():
                 break
 
     def _has_another_epoch(self) -> bool:

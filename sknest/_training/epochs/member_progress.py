@@ -11,7 +11,7 @@ from skorch.callbacks import EarlyStopping
 from sknest._model.ensemble import MemberState
 from sknest._model.function_loss import FunctionLoss
 from sknest._model.member import Criterion, tensors
-from sknest._rows.batches import send
+from sknest._rows.device_data import send
 from sknest._rows.held_out import HeldOutOutputs
 from sknest._rows.subset import RowSubset
 from sknest._training.epochs.scoring import ValidationScorer

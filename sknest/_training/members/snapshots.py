@@ -86,9 +86,25 @@ def keep_nets(nets: list[Net], rollback: Rollback) -> None:
                 rollback.add(partial(_restore_tensor, tensor, values, tensor.requires_grad))
             # A call renews the solver's optimiser, but changes the state of a user's in place.
             if not net.owns_optimizer:
-                for state in net.optimizer_.state.values():
-                    rollback.add(partial(state.update, deepcopy(state)))
-                    rollback.keep_dict(state)
+                _keep_optimizer_state(net, rollback)
+
+
+def keep_training_state(nets: list[Net], rollback: Rollback) -> None:
+    """Register nets that are about to take steps with the optimisers and callbacks they have."""
+    keep_nets(nets, rollback)
+    for net in nets:
+        for _, callback in net.callbacks_:
+            rollback.keep_attributes(callback)
+        for group in net.optimizer_.param_groups:
+            rollback.keep_dict(group)
+        if net.owns_optimizer:
+            _keep_optimizer_state(net, rollback)
+
+
+def _keep_optimizer_state(net: Net, rollback: Rollback) -> None:
+    for state in net.optimizer_.state.values():
+        rollback.add(partial(state.update, deepcopy(state)))
+        rollback.keep_dict(state)
 
 
 def _cut_history(history: History, n_epochs: int) -> None:

@@ -11,13 +11,16 @@ from typing import NamedTuple, Self
 from sknest._model.architecture import Architecture
 from sknest._model.settings import Settings
 from sknest._registry import make_solver
+from sknest._solvers.base import FullBatchSolver
 from sknest._utils.shapes import count_weights
 
 _SECONDS_PER_PRODUCT = 1e-10  # For one core to train one weight on one row.
 _PRODUCTS_PER_STEP = 10**6  # The fixed cost of a step on the CPU.
 _SAFETY_FACTOR = 2  # A fit with a time limit assumes that it is this much slower.
 _GPU_START_SECONDS = 3.0
-_GPU_STEP_SECONDS = 2e-3  # To launch one step.
+_GPU_OPERATION_SECONDS = 15e-6  # For torch to launch one operation.
+_GPU_WAIT_SECONDS = 50e-6  # For the host to wait until the device is idle, and read a value.
+_OPERATIONS_PER_BATCH = 135  # A step, or a full-batch solver's pass over one more chunk of rows.
 
 
 def cautious_epoch_seconds(n_parameters: int, n_rows: int, batch_size: int) -> float:
@@ -30,7 +33,7 @@ class Workload(NamedTuple):
     """The size of all members' work in one call."""
 
     seconds: float  # For the layers' products on one core: what threads or a GPU could share.
-    n_steps: int  # On a GPU, where the members of a stack take each step together.
+    launch_seconds: float  # For the host to drive a GPU, however fast that computes.
     full_batch_solver: str | None  # The solver's name, if it is a full-batch one.
 
     @classmethod
@@ -46,14 +49,26 @@ class Workload(NamedTuple):
 
         runs = [settings for _, settings in members]
         solver = make_solver(runs[0].solver)
-        if solver.is_full_batch:
-            return cls(seconds, sum(run.max_iter for run in runs), solver.name)
-        if stacks and solver.can_stack:
+        if isinstance(solver, FullBatchSolver):
+            launch_seconds = sum(
+                settings.max_iter * _iteration_seconds(solver, architecture, n_rows)
+                for architecture, settings in members
+            )
+            return cls(seconds, launch_seconds, solver.name)
+
+        if stacks and solver.can_stack:  # The members of a stack take each step together.
             runs = list(set(runs))
         n_steps = sum(run.max_iter * math.ceil(n_rows / run.batch_size) for run in runs)
-        return cls(seconds, n_steps, None)
+        return cls(seconds, n_steps * _OPERATIONS_PER_BATCH * _GPU_OPERATION_SECONDS, None)
 
     def repays_a_gpu(self, n_threads: int, min_speedup: float) -> bool:
         """Tell whether a GPU promises to be so many times as fast as ``n_threads`` cores."""
-        gpu_seconds = _GPU_START_SECONDS + _GPU_STEP_SECONDS * self.n_steps
+        gpu_seconds = _GPU_START_SECONDS + self.launch_seconds
         return self.seconds / n_threads > min_speedup * gpu_seconds
+
+
+def _iteration_seconds(solver: FullBatchSolver, architecture: Architecture, n_rows: int) -> float:
+    """Return the time that the host takes to drive a GPU through one iteration."""
+    n_more_chunks = math.ceil(n_rows / architecture.chunk_rows) - 1
+    n_operations = solver.operations_per_iteration + _OPERATIONS_PER_BATCH * n_more_chunks
+    return n_operations * _GPU_OPERATION_SECONDS + solver.waits_per_iteration * _GPU_WAIT_SECONDS

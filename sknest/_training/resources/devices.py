@@ -1,5 +1,7 @@
 """Check the ``device`` parameter, and choose the device that a fit runs on."""
 
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from sknest._utils.warn import warn
 _GPU = "cuda"  # The one kind of GPU that "auto" may take.
 _KINDS = ("cpu", "cuda", "mps")  # The kinds that a user may ask for.
 _MIN_GPU_SPEEDUP = 2  # A GPU's time is only an estimate, so it has to promise this much.
+_SINGLE_THREADED = "mps"  # Two threads on it can kill the process: PyTorch's issue 197805.
+_SINGLE_THREAD_LOCK = threading.RLock()
 
 
 def check_device_name(device: Any) -> None:
@@ -98,6 +102,39 @@ def choose(device: Any, workload: Workload, n_threads: int) -> str:
         )
         return "cpu"
     return name
+
+
+def allows_threads(device: Any) -> bool:
+    return device == "auto" or torch.device(device).type != _SINGLE_THREADED
+
+
+def exclusive_use(device: Any) -> AbstractContextManager[Any]:
+    """Make the jobs of all threads take turns, if this device cannot bear two at once."""
+    return nullcontext() if allows_threads(device) else _SINGLE_THREAD_LOCK
+
+
+def exclusive_use_by_caller(used: list[Any], n_jobs: int | None) -> AbstractContextManager[Any]:
+    """Like `exclusive_use`, for a whole call that may use any of these devices.
+
+    Remote workers lock their own device. Dask's may be threads of this process, and would wait
+    for ever for a lock that the caller holds.
+    """
+    if all(map(allows_threads, used)) or Workers.of(n_jobs, n_members=2).are_remote:
+        return nullcontext()
+    return _SINGLE_THREAD_LOCK
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """torch's allocator, CUDA's driver, cuBLAS and MPS each have their own way to say so."""
+    message = str(error)
+    return "out of memory" in message or "ALLOC_FAILED" in message
+
+
+def warn_of_move_to_cpu() -> None:
+    warn(
+        'device="auto" ran out of GPU memory, and goes on with the CPU. To stay on the GPU, '
+        'lower batch_size or hidden_layer_sizes. To skip the attempt, set device="cpu".'
+    )
 
 
 def _try_out(device: str) -> None:

@@ -1,8 +1,7 @@
 """Refuse a model that the memory cannot hold, before any of it is allocated."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -10,10 +9,10 @@ import psutil
 from sknest._model.architecture import Architecture
 from sknest._model.parts.statistics import LevelStatistics
 from sknest._model.parts.terms import TermActivations
+from sknest._training.resources import cgroups
 
 _NEGLIGIBLE_BYTES = 2**28  # For less, the system is not asked what is free.
 _TRAINING_BYTES_PER_PARAMETER = 6 * 4  # Six copies in float32.
-_CGROUP = Path("/sys/fs/cgroup/memory.max")
 _WAY_OUT = "Lower hidden_layer_sizes, feature_channels or n_estimators, or free some memory."
 
 
@@ -46,12 +45,13 @@ def max_concurrent_members(architectures: list[Architecture], data_bytes: int) -
 
 
 def _free_bytes() -> int:
-    """Return the least of what the machine, a container and ``ulimit -v`` leave."""
+    """Return the least of what the machine, a container or a batch job, and ``ulimit -v`` leave."""
     process = psutil.Process()
     used = process.memory_info()
     free = [psutil.virtual_memory().available]
-    with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-        free.append(int(_CGROUP.read_text()) - used.rss)
+    group_limit = cgroups.memory_limit()
+    if group_limit is not None:
+        free.append(group_limit - used.rss)
     if psutil.LINUX:
         limit, _ = process.rlimit(psutil.RLIMIT_AS)
         if limit != psutil.RLIM_INFINITY:

@@ -87,6 +87,20 @@ def test_auto_takes_cuda_alone_and_only_for_large_work(
     assert tried == [expected] * (expected != "cpu")
 
 
+def test_an_iteration_of_lbfgs_must_repay_more_than_a_step():
+    """The products take 8 ms in each: over twice the launches of a step, but not of L-BFGS."""
+    repays = {}
+    for name, params in {
+        "step": {"batch_size": 4096, "feature_channels": 0},
+        "iteration": LBFGS,
+    }.items():
+        model = regressor(hidden_layer_sizes=(140, 140), max_iter=1, **params)
+        net = model.fit(X, y).nets_[0]
+        members = [(net.architecture, replace(net.settings, max_iter=10_000))]
+        repays[name] = devices.Workload.of(members, n_rows=4000).repays_a_gpu(1, min_speedup=2)
+    assert repays == {"step": True, "iteration": False}
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch whose CUDA fails")
 def test_auto_warns_of_a_gpu_that_is_listed_but_fails(hardware, monkeypatch):
     expected = regressor(max_iter=1).fit(X, y).predict(X)

@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from torch.testing import assert_close
 import sknest
 from sknest import NestNetClassifier, NestNetRegressor
 from sknest._engines.stacked import engine
-from sknest._rows import batches
+from sknest._rows import device_data
 from sknest._training.resources import devices
 from tests.small import LBFGS, RaiseAt, classifier, halves, plane, regressor
 
@@ -158,17 +160,17 @@ def test_sparse_input_trains_as_on_the_cpu(params, gpu):
 @pytest.mark.parametrize("callbacks", [None, [Callback()]], ids=["stacked", "alone"])
 def test_data_too_large_for_the_device_is_streamed_to_the_same_result(callbacks, gpu, monkeypatch):
     model = regressor(device=gpu, early_stopping=True, max_iter=2, skorch_callbacks=callbacks)
-    lengths, send = [], batches.send
+    lengths, send = [], device_data.send
 
     def record(array, *args, **kwargs):
         lengths.append(len(array) if array.ndim == 2 else 0)
         return send(array, *args, **kwargs)
 
-    monkeypatch.setattr(batches, "send", record)
+    monkeypatch.setattr(device_data, "send", record)
     expected = model.fit(X, y).predict(X)
     assert max(lengths) == len(X)
     lengths.clear()
-    monkeypatch.setattr(batches, "_room", lambda device: 0)
+    monkeypatch.setattr(device_data, "_free_bytes", lambda device: 0)
     monkeypatch.setattr(engine, "_BLOCK_CELLS", 1)
     assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-5)
     assert max(lengths) <= model.batch_size
@@ -278,7 +280,88 @@ def test_a_step_never_waits_and_costs_the_same_for_any_number_of_members(params,
 
 @pytest.mark.parametrize("params", [{"n_estimators": 2}, {"skorch_callbacks": [Callback()]}])
 def test_a_step_never_waits_for_streamed_data(params, simulator, monkeypatch):
-    monkeypatch.setattr(batches, "_room", lambda device: 0)
+    monkeypatch.setattr(device_data, "_free_bytes", lambda device: 0)
     monkeypatch.setattr(engine, "_BLOCK_CELLS", 1)
     operations, waits = count(simulator, 4, **params) - count(simulator, 2, **params)
     assert waits == 0 < operations
+
+
+FULL_BATCH_OPTIONS = [
+    solver | {"hidden_layer_sizes": 4, "activation_init": "grid", "activation_layer_sizes": n_units}
+    for solver in (LBFGS, LM)
+    for n_units in (8, 40)
+]
+
+
+@pytest.mark.parametrize("callbacks", [None, [Callback()]], ids=["stacked", "alone"])
+@pytest.mark.parametrize("params", [{"dropout": 0.1}, *OPTIONS, *FULL_BATCH_OPTIONS], ids=str)
+def test_no_sum_of_a_regressor_depends_on_the_order_of_threads(params, callbacks, simulator):
+    model = regressor(**params, device="sim", max_iter=1, skorch_callbacks=callbacks)
+    with simulator.counting() as counts:
+        model.fit(TABLE, np.exp(y / 2))
+    assert not counts.unordered_sums
+
+
+def test_no_sum_of_a_default_classifier_depends_on_the_order_of_threads(simulator):
+    model = NestNetClassifier(8, effort="thorough", n_estimators=10, max_iter=1, device="sim")
+    with simulator.counting() as counts:
+        model.fit(TABLE, np.digitize(y, [0, 1]))
+    assert not counts.unordered_sums
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda table, index: table.index_select(0, index),
+        lambda table, index: table.gather(0, index[:, None]),
+        lambda table, index: torch.nn.functional.embedding(index, table),
+    ],
+)
+def test_the_simulator_notices_a_sum_that_depends_on_the_order_of_threads(read, simulator):
+    table = torch.ones(3, 1, device="sim", requires_grad=True)
+    for index, n_expected in ([0, 1, 2], 0), ([0, 1, 1], 1):
+        with simulator.counting() as counts:
+            read(table, torch.tensor(index, device="sim")).sum().backward()
+        assert counts.unordered_sums.total() == n_expected
+
+
+@pytest.mark.parametrize(("params", "n_iterations"), [(LBFGS, (22, 32)), (LM, (2, 5))], ids=str)
+def test_an_iteration_is_priced_by_what_it_asks_of_the_device(params, n_iterations, simulator):
+    totals = []
+    for max_iter in n_iterations:  # The history of L-BFGS is full after twenty.
+        model = regressor(**params, hidden_layer_sizes=(16, 16), max_iter=max_iter, device="sim")
+        with simulator.counting() as counts:
+            model.fit(X, np.sin(X).sum(axis=1))
+        totals.append([counts.operations.total(), counts.waits.total(), model.n_iter_])
+    n_operations, n_waits, n_more_iterations = np.diff(totals, axis=0)[0]
+    solver = model.nets_[0].solver
+    # How many points an iteration tries depends on the problem.
+    assert 0.6 < n_operations / n_more_iterations / solver.operations_per_iteration < 1.6
+    assert 0.6 < n_waits / n_more_iterations / solver.waits_per_iteration < 1.6
+
+
+def test_the_changing_threshold_of_the_sparsity_is_no_argument_of_an_operation(simulator):
+    model = regressor(device="sim", solver="radam", input_sparsity=0.9, max_iter=30)
+    with simulator.counting() as counts:
+        model.fit(np.column_stack([X, np.cos(np.arange(len(X)))]), y)
+    assert not counts.operations["softshrink"]
+    assert (model.nets_[0].read_tensors()["gain"] == 0).any()
+
+
+def test_one_thread_at_a_time_trains_on_a_device_like_mps(simulator, monkeypatch):
+    monkeypatch.setattr(devices, "_SINGLE_THREADED", "sim")
+    threads, count_operation = [], simulator._count
+
+    def record(*args, **kwargs):
+        threads.append(threading.get_ident())
+        count_operation(*args, **kwargs)
+
+    monkeypatch.setattr(simulator, "_count", record)
+    model = NestNetRegressor(4, n_estimators=4, max_iter=2, n_jobs=2, device="sim")
+    model.fit(X, y)
+    assert set(threads) == {threading.get_ident()}
+
+    threads.clear()
+    with ThreadPoolExecutor(2) as search:
+        list(search.map(lambda each: each.fit(X, y), [clone(model), clone(model)]))
+    assert len(list(groupby(threads))) <= 2  # One whole fit, and then the other.
