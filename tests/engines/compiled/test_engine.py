@@ -15,6 +15,7 @@ from sknest._model.monotone import Directions
 from sknest._training.epochs.loop import EpochLoop
 from sknest._training.monitor import Monitor
 from sknest._utils.shapes import GRID, KnotGrid
+from tests.processes import ROOT
 from tests.twins import NAMED_LOSSES, assert_twins, pairwise_cases, prepare, progress, train
 
 
@@ -46,7 +47,9 @@ def test_the_options_of_a_loss(loss):
 def test_weights_that_keep_their_signs(solver):
     directions = Directions.choose(np.array([1, 0, -1]), (7, 12), np.ones(3), all_constrained=False)
     shape = {"activation_init": "relu", "batch_norm": True, "directions": directions}
-    assert_engines_agree(solver=solver, learning_rate_init=0.1, **shape)
+    options = {"solver": solver, "learning_rate_init": 0.1, **shape}
+    # At this rate, the bias before batch norm drifts by 1e-7; see the test of height 3 below.
+    assert_twins(train("compiled", **options), train("torch", **options), tolerance=1e-5)
 
 
 @pytest.mark.parametrize("logit", [0.0, 100.0])
@@ -189,6 +192,25 @@ def test_dropout_matches_torch_given_the_same_masks(monkeypatch, batch_norm):
 def test_float32_stays_close_to_torch():
     options = {"dtype": "float32", "solver": "radam", "batch_norm": True, "loss": "softmax"}
     assert_twins(train("compiled", **options), train("torch", **options), tolerance=1e-4)
+
+
+HEIGHT_3_WITH_BATCH_NORM = """
+from tests.twins import assert_twins, train
+
+options = {"height": 3, "batch_norm": True}
+assert_twins(train("compiled", **options), train("torch", **options))
+"""
+
+
+def test_height_3_with_batch_norm_agrees_in_float64_on_a_generic_processor(tmp_path):
+    """In float32 the engines can differ by 0.02 here, on any processor, and that is rounding.
+
+    Batch norm cancels the activation's last bias, so its gradient is nothing but rounding. Adam
+    divides by the gradient's size, and turns that into steps as large as any other.
+    """
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", HEIGHT_3_WITH_BATCH_NORM]
+    subprocess.run(command, env=environment, cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("gains", [False, True])
