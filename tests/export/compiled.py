@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,7 +16,13 @@ import sknest
 WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 
-def run(*command, folder):
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs ELF files or sanitizers")
+
+
+def run(program, *arguments, folder):
+    if program.startswith("./"):  # Windows would look for it in this process's folder.
+        program = Path(folder, program)
+    command = [program, *arguments]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stderr[:4000]
     return result.stdout

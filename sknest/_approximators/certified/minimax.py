@@ -40,7 +40,9 @@ _STAGES = [
     _NormStage(power=8, examples_per_parameter=16, max_runs=3, sufficient=0.64, hopeless=0.77),
 ]
 # It is judged by its worst error, and not by its norm.
-_LAST_STAGE = _NormStage(power=32, examples_per_parameter=16, max_runs=12, sufficient=0.96, hopeless=1)
+_LAST_STAGE = _NormStage(
+    power=32, examples_per_parameter=16, max_runs=12, sufficient=0.96, hopeless=1
+)
 
 
 class TrainingGoal(NamedTuple):

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks._shared.c_timing import c_inputs, time_c_row
 from sknest import NestNetRegressor, presets, to_c
-from tests.export.compiled import WARNINGS, gcc, run
+from tests.export.compiled import WARNINGS, gcc, needs_linux, run
 from tests.export.networks import TINY, X, y
 
 TWO_MODELS = r"""
@@ -75,10 +75,11 @@ def test_two_models_make_one_program(mixture, plain, tmp_path):
     run("g++", "-std=c++11", *WARNINGS, "-fsyntax-only", "one.cpp", folder=tmp_path)
 
 
+@needs_linux
 @pytest.mark.parametrize("optimization", ["-O0", "-O2"])
 def test_it_needs_only_math_h_constants_and_the_stated_stack(optimization, mixture, tmp_path):
     to_c(mixture[0], tmp_path / "model.c")
-    source = (tmp_path / "model.c").read_text()
+    source = (tmp_path / "model.c").read_text(encoding="utf-8")
     assert re.findall(r"#include.*", source) == ["#include <math.h>"]
     options = "-Wdouble-promotion", "-Wshadow", "-fstack-usage", "-fno-pie", "-fno-stack-protector"
     gcc(optimization, *options, "-c", "model.c", folder=tmp_path)
@@ -103,6 +104,7 @@ def test_it_needs_only_math_h_constants_and_the_stated_stack(optimization, mixtu
     assert frames["predict"] + member + helper <= int(stated.replace(",", ""))
 
 
+@needs_linux
 @pytest.mark.parametrize(
     "params",
     [{"height": 4, "activation_init": "zigzag"}, presets.function_fitting(feature_channels=2)],

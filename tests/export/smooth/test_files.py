@@ -8,7 +8,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from sknest import SmoothApproximator, to_c, to_onnx
-from tests.export.compiled import WARNINGS, gcc, run
+from tests.export.compiled import WARNINGS, gcc, needs_linux, run
 
 ODD_NAME = 'a */ #error "x" /* ??/\n{0} NAME_ REAL \\'
 
@@ -59,6 +59,7 @@ def test_a_refuted_model_states_no_bound(export_approximator):
     assert exported.bounds == []
 
 
+@needs_linux
 def test_models_share_a_program_that_stays_in_bounds(two_outputs, pieces, zero, tmp_path):
     models = {"x": two_outputs, "REAL": pieces, "basis": zero}
     for name, model in models.items():
