@@ -166,20 +166,20 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
 
     @property
     def estimator_weights_(self) -> np.ndarray:
-        """Each member's share of the prediction. A surrogate's Gaussian process has the rest."""
+        """The weight of each member in the average."""
         check_is_fitted(self)
         ensemble = self._store.ensemble
         return ensemble.members_share * ensemble.votes / ensemble.votes.sum()
 
     @property
     def n_estimators_(self) -> int:
-        """The members that it has."""
+        """The number of members."""
         check_is_fitted(self)
         return len(self._store.ensemble.members)
 
     @property
     def estimator_params_(self) -> list[dict[str, Any]]:
-        """What each parameter that can be "auto" became, for each member."""
+        """For each member, the values that it used for the parameters of its recipe."""
         check_is_fitted(self)
         model = self._store.model
         shared = {"validation_fraction": model.results.validation_fraction}
@@ -188,13 +188,13 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
 
     @property
     def best_epochs_(self) -> np.ndarray:
-        """The epoch whose weights each member has, counted from 1."""
+        """The epoch whose weights each member kept, counted from 1."""
         check_is_fitted(self)
         return np.array([best_epoch(member.history) for member in self._store.ensemble.members])
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each column's share in the differences between the training rows' outputs."""
+        """The fraction of the variation in the training outputs that is due to each column."""
         check_is_fitted(self)
         importances = self._store.model.results.importances
         if importances is None:
@@ -224,7 +224,7 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
 
     @property
     def module_(self) -> torch.nn.Module:
-        """One torch module for the whole model, from raw numbers to its predictions."""
+        """The whole model as one PyTorch module, from unscaled rows to predictions."""
         check_is_fitted(self)
         self._store.committed.ensemble.encoder.refuse_text("module_", self._column_names())
         members = [net.module_ for net in self.nets_]
@@ -233,18 +233,20 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         return WholeModel(self._store.committed.ensemble, members, self._store.device)
 
     def to(self, device: str | torch.device) -> Self:
-        """Move the fitted model and set ``device_``. The ``device`` parameter stays as it is.
+        """Move the fitted members to another device.
 
-        ``partial_fit`` and a warm start keep the model there, until that parameter is changed.
+        This sets ``device_``, and leaves the ``device`` parameter unchanged. ``partial_fit`` and
+        warm starts then train on the new device, until you change that parameter.
 
         Parameters
         ----------
         device : str or torch.device
-            ``"auto"`` applies the rule that ``fit`` does.
+            ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"mps"``. ``"auto"`` chooses as ``fit`` does.
 
         Returns
         -------
-        self
+        self : object
+            The estimator.
         """
         check_is_fitted(self)
         with self._all_or_nothing():
@@ -262,7 +264,13 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     # skl2onnx looks for these three, so importing sknest need not register anything with it.
 
     def onnx_parser(self) -> Callable[..., Any]:
-        """Return what declares this model's outputs to skl2onnx; see :doc:`/onnx`."""
+        """Return the parser that skl2onnx calls when it converts this model.
+
+        Returns
+        -------
+        parser : callable
+            A function that declares the model's outputs.
+        """
         from sknest._export.onnx.skl2onnx_step import declare_outputs, register
 
         check_is_fitted(self)
@@ -270,13 +278,25 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
         return partial(declare_outputs, self)
 
     def onnx_shape_calculator(self) -> Callable[..., Any]:
-        """Return what gives skl2onnx the shapes of the outputs."""
+        """Return the shape calculator that skl2onnx calls when it converts this model.
+
+        Returns
+        -------
+        shape_calculator : callable
+            A function that sets the shapes of the model's outputs.
+        """
         from sknest._export.onnx.skl2onnx_step import shapes
 
         return shapes
 
     def onnx_converter(self) -> Callable[..., Any]:
-        """Return what adds this model's nodes to skl2onnx's graph."""
+        """Return the converter that skl2onnx calls when it converts this model.
+
+        Returns
+        -------
+        converter : callable
+            A function that adds the model's nodes to the ONNX graph.
+        """
         from sknest._export.onnx.skl2onnx_step import convert
 
         return convert

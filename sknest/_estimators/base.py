@@ -82,26 +82,38 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         sample_weight_val: Any = None,
         groups: Any = None,
     ) -> Self:
-        """Train the model. If the call fails or is interrupted, the model stays as it was.
+        """Train the model on X and y.
+
+        If the call fails or is interrupted, the estimator is left as it was before.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            Numbers, booleans, strings, categories and times, with or without missing values.
+            The training rows. Columns may hold numbers, booleans, strings, categories, dates or
+            durations, and may have missing values. A list of dicts is accepted too.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The targets, without missing values. A classifier takes class labels, or a matrix of 0
+            and 1 for multilabel classification. A regressor takes numbers.
         sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative. A row of weight zero is ignored altogether.
-        X_val, y_val, sample_weight_val : optional
-            Validation data. With it, every member trains on all of X, and the validation curves
-            are recorded even without early stopping. A Pipeline must transform it as it does X,
-            through ``transform_input``; one that is plainly on another scale is refused.
+            A non-negative weight for each row. Rows of weight zero are ignored. None weights all
+            rows equally.
+        X_val : array-like, sparse matrix or data frame of shape (n_val, n_features), default=None
+            A validation set. If it is given, no rows of X are held out, and the validation curves
+            are recorded even without early stopping. In a Pipeline, list ``"X_val"`` in
+            ``transform_input`` so that it is transformed as X is. It is refused if its scale
+            clearly differs from that of X.
+        y_val : array-like of shape (n_val,) or (n_val, n_outputs), default=None
+            The targets of the validation set. It is required with ``X_val``.
+        sample_weight_val : array-like of shape (n_val,), default=None
+            The weights of the validation set.
         groups : array-like of shape (n_samples,), default=None
-            A label for rows that belong together, such as a person's. Each member holds out whole
-            groups, and no row reads the target statistics of its own group.
+            A group label for each row, such as the person that it describes. Each member then holds
+            out whole groups, and a row's target encoding does not use its own group.
 
         Returns
         -------
-        self
+        self : object
+            The fitted estimator.
         """
         from sknest._distill import steps as distillation
         from sknest._training import steps

@@ -11,34 +11,67 @@ from sklearn.utils.metaestimators import available_if
 
 from sknest._data.sample import Sample, class_weights, read_labels
 from sknest._estimators.base import NestNetEstimator, has_partial_fit
-from sknest._estimators.docstrings import documented
+from sknest._estimators.docstrings import FOR_CLASSIFIER, documented
 from sknest._estimators.parameters import solver_rule
 from sknest._model.targets import Classes
 from sknest._training.members.store import MemberStore
 from sknest._utils.rules import NONE, instance, one_of, parameter
 
 
-@documented
+@documented(FOR_CLASSIFIER)
 @dataclass(eq=False, repr=False, kw_only=True)
 class NestNetClassifier(ClassifierMixin, NestNetEstimator):
-    """A NestNet for binary, multiclass and multilabel classification.
+    """An ensemble of NestNets for binary, multiclass and multilabel classification.
 
-    It takes tables as they are: strings, categories, missing values and wild scales need no
-    preprocessing. The parameters left at ``"auto"`` follow the size of the data, by the rules in
-    :doc:`/tuning`.
+    Most people need only these parameters:
+
+    - ``effort`` trades time for accuracy.
+    - ``max_time`` limits the seconds that ``fit`` takes.
+    - ``max_parameters`` gives one small network, for fast prediction or export.
+    - ``categorical_features`` marks columns of integer codes as categorical.
+    - ``class_weight`` gives rare classes more weight.
+    - ``random_state`` makes the fit reproducible.
+
+    A NestNet [1]_ is a neural network whose activation functions are smaller networks, which are
+    trained with it. This estimator trains several NestNets, called *members*, with different sets
+    of hyperparameters, called *recipes*. The *plain recipe* is the one that ``effort="plain"``
+    uses.
+
+    No preprocessing is needed. X may hold unscaled numbers, categories, dates, text and missing
+    values.
 
     Parameters
     ----------
     {parameters}
     class_weight : dict, "balanced" or None, default=None
-        Multiplies ``sample_weight``. ``"balanced"`` gives every class the same total weight. With
-        a multilabel y, the weights of 0 and 1 are multiplied over a row's labels.
+        A weight for each class, as ``{label: weight}``, which multiplies ``sample_weight``.
+        ``"balanced"`` gives every class the same total weight. For a multilabel y, the keys are 0
+        and 1, and a row's weight is the product over its labels.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, or the positions of the columns of a multilabel y.
+        The class labels. For a multilabel y, the positions of its columns.
     {attributes}
+
+    See Also
+    --------
+    NestNetRegressor : The same model for regression.
+    {see_also}
+    sklearn.neural_network.MLPClassifier : One network with a fixed activation function.
+    sklearn.ensemble.HistGradientBoostingClassifier : Gradient-boosted trees for tables.
+
+    Notes
+    -----
+    **Averaging.** The members minimise the log loss, and the model takes a weighted average of
+    their logits. With several recipes and early stopping, the weights are fitted to the validation
+    sets, and the probabilities are calibrated on them. Otherwise the members have equal weights.
+
+    {notes}
+
+    References
+    ----------
+    {references}
 
     Examples
     --------
@@ -56,21 +89,29 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Make one pass over these rows with every member, at a constant rate.
+        """Train every member for one epoch on these rows, at a constant learning rate.
 
-        The first call fixes the classes, the scaling and the categories.
+        The first call fixes the classes, the scaling and the kind of each column. Later calls can
+        add levels to a categorical column. This method is not available with a full-batch solver or
+        ``max_parameters``, and refuses ``early_stopping=True`` and ``class_weight="balanced"``.
 
         Parameters
         ----------
-        X, y, sample_weight
-            As for :meth:`fit`. An X that is a Dask array or a ``numpy.memmap`` is read a block at
-            a time, and may be larger than memory; see :doc:`/scaling_out`.
-        classes : array-like, default=None
-            Every label that will ever occur. The first call needs it, unless y is multilabel.
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The training rows, as for :meth:`fit`. A Dask array or a ``numpy.memmap`` is read one
+            block at a time, so it may be larger than memory.
+        y : array-like of shape (n_samples,) or (n_samples, n_classes)
+            The class labels, or a matrix of 0 and 1 for multilabel classification.
+        classes : array-like of shape (n_classes,), default=None
+            Every label that will occur in any call. The first call needs it, unless y is
+            multilabel.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A non-negative weight for each row. None weights all rows equally.
 
         Returns
         -------
-        self
+        self : object
+            The fitted estimator.
         """
         if self.class_weight == "balanced":
             raise ValueError(
@@ -88,20 +129,52 @@ class NestNetClassifier(ClassifierMixin, NestNetEstimator):
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest label of each row, or an indicator matrix if y was multilabel.
+        """Predict the most probable class of each row.
 
-        X is a table as in ``fit``, or a list of dicts. See :doc:`/serving`.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The predicted labels. If y was multilabel, a matrix of 0 and 1.
         """
         ensemble = self._fitted_model().ensemble
         return self._predict(ensemble, X, ensemble.targets.decode)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithm of :meth:`predict_proba`, which stays finite where that is 0."""
+        """Predict the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
+
+        Returns
+        -------
+        log_proba : ndarray of shape (n_samples, n_classes)
+            The natural logarithm of :meth:`predict_proba`. It stays finite even where a probability
+            rounds to 0.
+        """
         ensemble = self._fitted_model().ensemble
         return self._predict(ensemble, X, partial(ensemble.targets.loss.log_link, np))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities of shape (n_samples, n_classes), in the order of ``classes_``."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of ``classes_``. Each row sums to 1, unless y was
+            multilabel.
+        """
         logs = self.predict_log_proba(X)
         return np.exp(logs, out=logs)
 

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sknest._data.sample import Sample, read_values
 from sknest._estimators.base import NestNetEstimator, has_partial_fit
-from sknest._estimators.docstrings import documented
+from sknest._estimators.docstrings import FOR_REGRESSOR, documented
 from sknest._intervals.residual_model import MAX_TARGETS
 from sknest._model import function_loss
 from sknest._model.function_loss import FunctionLoss
@@ -70,47 +70,93 @@ def _check_not_a_changed_surrogate(model: TrainedModel) -> None:
         )
 
 
-@documented
+@documented(FOR_REGRESSOR)
 @dataclass(eq=False, repr=False, kw_only=True)
 class NestNetRegressor(RegressorMixin, NestNetEstimator):
-    """A NestNet for regression, with one target or several.
+    """An ensemble of NestNets for regression, with one target or several.
 
-    It takes tables as they are: strings, categories, missing values and wild scales need no
-    preprocessing. Each target is scaled inside, and the loss curves are on that scale. The
-    parameters left at ``"auto"`` follow the size of the data, by the rules in :doc:`/tuning`.
+    Most people need only these parameters:
+
+    - ``effort`` trades time for accuracy.
+    - ``max_time`` limits the seconds that ``fit`` takes.
+    - ``max_parameters`` gives one small network, for fast prediction or export.
+    - ``categorical_features`` marks columns of integer codes as categorical.
+    - ``loss`` chooses what to predict, such as the mean, the median or a quantile.
+    - ``random_state`` makes the fit reproducible.
+
+    A NestNet [1]_ is a neural network whose activation functions are smaller networks, which are
+    trained with it. This estimator trains several NestNets, called *members*, with different sets
+    of hyperparameters, called *recipes*. The *plain recipe* is the one that ``effort="plain"``
+    uses.
+
+    No preprocessing is needed. X may hold unscaled numbers, categories, dates, text and missing
+    values, and y may have any scale.
 
     Parameters
     ----------
     {parameters}
     loss : str or callable, default="squared_error"
-        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"quantile"``, ``"poisson"``,
-        ``"gamma"`` or ``"tweedie"``.
+        The loss to minimise.
 
-        ``"huber"`` squares small errors and is linear in large ones. Its threshold follows the
-        residuals, at 1.345 times their robust standard deviation.
-
-        The last three predict a mean through a logarithm, and need a non-negative y. ``fit`` ends
-        by scaling their predictions to where the loss is least. For ``"poisson"``, the weighted
-        predictions then sum to the weighted y on the training rows.
-
-        A callable ``loss(prediction, y)`` takes two torch tensors in y's units and shape, and
-        returns a loss for each cell. It trains in the torch engine. A model file leaves it out.
+        - ``"squared_error"`` predicts the mean.
+        - ``"absolute_error"`` predicts the median.
+        - ``"huber"`` is quadratic for small errors and linear for large ones, so outliers matter
+          little. The threshold is set in training, to 1.345 times the robust standard deviation of
+          the residuals.
+        - ``"quantile"`` predicts the quantile or quantiles given by ``quantile``.
+        - ``"poisson"`` predicts the mean of counts or rates. y must be non-negative.
+        - ``"gamma"`` predicts the mean of a strictly positive y.
+        - ``"tweedie"`` predicts the mean of a non-negative y whose variance follows ``power``.
+        - A callable ``loss(prediction, y)`` takes two torch tensors with the shape and the units of
+          y, and returns the loss of each element. It trains with ``engine="torch"``, and
+          :func:`save` does not store it.
     quantile : float or sequence of float, default=0.5
-        What ``loss="quantile"`` predicts, strictly between 0 and 1. A sequence adds a last axis to
-        the predictions, with an entry for each. They never cross.
+        The quantile to predict with ``loss="quantile"``, strictly between 0 and 1. A sequence adds
+        a last axis to the predictions, with one entry for each quantile. They never cross.
     power : float, default=1.5
-        For ``loss="tweedie"``, the power of the mean as which the variance grows, from 1 (Poisson)
-        to 5. From 2 (gamma) on, y must be strictly positive.
+        With ``loss="tweedie"``, the variance of y is taken to be proportional to ``mean**power``.
+        It may be from 1 (Poisson) to 5. From 2 (gamma) on, y must be strictly positive.
     noise : float, sequence of float or "auto", default="auto"
-        For ``solver="evidence"``, the standard deviation of the noise in y, in y's units: one for
-        all targets, or one for each. ``"auto"`` estimates it. Give 0 for a deterministic
-        simulator: the model then passes through its points, and has no uncertainty there.
+        With ``solver="evidence"``, the standard deviation of the noise in y, in the units of y.
+        Give one value, or one for each target. ``"auto"`` estimates it from the data. Give 0 for a
+        deterministic simulator: the model then interpolates the training points, and has no
+        uncertainty at them.
 
     Attributes
     ----------
     {attributes}
     noise_ : float or ndarray of shape (n_outputs,)
-        For ``solver="evidence"``, the standard deviation of the noise, as given or estimated.
+        The standard deviation of the noise in y, as given or estimated. Defined only with
+        ``solver="evidence"``.
+
+    See Also
+    --------
+    NestNetClassifier : The same model for classification.
+    CertifiedApproximator : Fit a known function to a proved error.
+    certify : Prove a bound on a fitted regressor's error against a known function.
+    {see_also}
+    sklearn.neural_network.MLPRegressor : One network with a fixed activation function.
+    sklearn.ensemble.HistGradientBoostingRegressor : Gradient-boosted trees for tables.
+
+    Notes
+    -----
+    **Averaging.** The model takes a weighted average of the members' outputs. With several recipes
+    and early stopping, the weights are fitted to the validation sets. ``solver="evidence"`` sets
+    them from estimates of the members' errors. Otherwise the members have equal weights.
+
+    **Scale of the targets.** Each target is scaled for training. The loss curves are on that scale,
+    and the predictions are in the units of y.
+
+    **Log link.** The Poisson, gamma and Tweedie losses model the logarithm of the mean, so their
+    members are averaged geometrically. ``fit`` ends by multiplying the predictions by the constant
+    that minimises the loss. For ``"poisson"``, the weighted sum of the predictions on the training
+    rows then equals that of y.
+
+    {notes}
+
+    References
+    ----------
+    {references}
 
     Examples
     --------
@@ -129,19 +175,26 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
 
     @available_if(has_partial_fit)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Make one pass over these rows with every member, at a constant rate.
+        """Train every member for one epoch on these rows, at a constant learning rate.
 
-        The first call fixes the scaling of X and y, and the categories.
+        The first call fixes the scaling of X and y, and the kind of each column. Later calls can
+        add levels to a categorical column. This method is not available with a full-batch solver or
+        ``max_parameters``, and refuses ``early_stopping=True``.
 
         Parameters
         ----------
-        X, y, sample_weight
-            As for :meth:`fit`. An X that is a Dask array or a ``numpy.memmap`` is read a block at
-            a time, and may be larger than memory; see :doc:`/scaling_out`.
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The training rows, as for :meth:`fit`. A Dask array or a ``numpy.memmap`` is read one
+            block at a time, so it may be larger than memory.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The target values.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A non-negative weight for each row. None weights all rows equally.
 
         Returns
         -------
-        self
+        self : object
+            The fitted estimator.
         """
         return self._partial_fit(X, y, sample_weight)
 
@@ -159,21 +212,32 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
     ) -> tuple[np.ndarray, np.ndarray]: ...
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
-        """Return the predictions, of shape (n_samples,) or (n_samples, n_outputs) as y was.
-
-        Several quantiles add a last axis, in the order of ``quantile``.
+        """Predict the target of each row.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
         return_std : bool, default=False
-            Whether to return a pair: the predictions, and the estimated standard deviation of a
-            new y about each, noise included. It needs ``solver="evidence"``.
-            See :doc:`/surrogates`.
+            Whether to also return standard deviations. It needs ``solver="evidence"``.
         return_cov : bool, default=False
-            Whether to return the covariance between the rows in place of those deviations. Its
-            shape is (n_samples, n_samples), or (n_samples, n_samples, n_outputs).
+            Whether to also return the covariance between the rows. It needs ``solver="evidence"``,
+            and cannot be combined with ``return_std``.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The predictions, with as many axes as y had in ``fit``. Several quantiles add a last
+            axis, in the order of ``quantile``.
+        y_std : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+            The estimated standard deviation of a new observation at each row, including its noise.
+            Returned only if ``return_std=True``.
+        y_cov : ndarray of shape (n_samples, n_samples) or (n_samples, n_samples, n_outputs)
+            The covariance of those observations. Returned only if ``return_cov=True``.
+
+        See Also
+        --------
+        predict_interval : Prediction intervals, which do not need ``solver="evidence"``.
         """
         if return_std is not False or return_cov is not False:
             check_arguments(return_std=(return_std, BOOLEAN), return_cov=(return_cov, BOOLEAN))
@@ -192,24 +256,24 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         return model.ensemble.predict(table, model.ensemble.targets.decode), spread
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> np.ndarray:
-        """Draw new values of y at all rows jointly, from a surrogate's posterior.
+        """Draw values of y at all rows jointly, from the posterior of ``solver="evidence"``.
 
-        They are normal, with the mean and the covariance that ``predict`` gives. It needs
-        ``solver="evidence"``. See :doc:`/surrogates`.
+        The draws are normal, with the mean and the covariance that :meth:`predict` returns.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
-            Or a list of dicts, whose keys are the columns' names.
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
         n_samples : int, default=1
             The number of draws.
         random_state : int, RandomState or None, default=0
-            With the same integer and ``n_samples``, every call draws the same functions, whatever
-            its rows. Only their noise is new.
+            Seeds the draws. Calls with the same integer and the same ``n_samples`` evaluate the
+            same random functions, even at different rows. Only the added noise differs.
 
         Returns
         -------
-        ndarray of shape (n_rows, n_samples) or (n_rows, n_outputs, n_samples)
+        y_samples : ndarray of shape (n_rows, n_samples) or (n_rows, n_outputs, n_samples)
+            The draws, along the last axis.
         """
         check_arguments(n_samples=(n_samples, COUNT), random_state=(random_state, RANDOM_STATE))
         model = self._fitted_model()
@@ -221,7 +285,7 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
 
     @property
     def noise_(self) -> Any:
-        """The standard deviation of each target's noise, for a row of the mean weight."""
+        """The standard deviation of the noise in each target, for a row of average weight."""
         error_bars = self._fitted_model().error_bars
         if error_bars is None:
             raise AttributeError('noise_ needs a model as solver="evidence" has left it.')
@@ -242,24 +306,31 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         )
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Return bounds between which a row's y lies with about the given probability.
+        """Predict an interval that contains each row's y with about the given probability.
 
-        They are calibrated on the rows that ``fit`` held out, or on ``X_val``, and their width
-        follows the row. They widen for a new level, a gap, and a number or a date outside the range
-        of training. Without held-out rows, ``solver="evidence"`` takes its errors to be normal.
-        See :doc:`/intervals`.
+        The intervals are calibrated on the validation sets of ``fit``, and their width depends on
+        the row. They widen for unseen categories, for missing values, and for numbers or dates
+        outside the training range. With ``solver="evidence"`` and no validation set, they are
+        normal intervals with the standard deviation from :meth:`predict`.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
         coverage : float, default=0.9
-            Strictly between 0 and 1.
+            The probability that an interval should contain y, strictly between 0 and 1.
 
         Returns
         -------
-        ndarray of shape (n_samples, 2) or (n_samples, n_outputs, 2)
-            The lower and the upper bound, with the prediction between them.
+        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_outputs, 2)
+            The lower and the upper bounds. The prediction lies between them.
+
+        Raises
+        ------
+        ValueError
+            If the intervals could not be calibrated. That happens without a validation set, with
+            more than 32 targets, after ``partial_fit`` or a warm start on other rows, and after you
+            change a member.
         """
         if not FRACTION.accepts(coverage):
             raise ValueError(f"coverage must be {FRACTION.words}, such as 0.9; got {coverage!r}.")
@@ -290,21 +361,26 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         )
 
     def predict_gradient(self, X: Any) -> np.ndarray:
-        """Return the derivative of :meth:`predict` by each column of X, in the units of X and y.
+        """Compute the derivative of :meth:`predict` with respect to each column of X.
 
-        It is computed by automatic differentiation, without torch. At a kink it is the slope of
-        one side, and a jump in the prediction adds nothing. See :doc:`/explanations`.
+        It uses automatic differentiation, and does not import torch. At a kink, the result is the
+        slope on one side. Jumps in the prediction are ignored.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-            Or a list of dicts, whose keys are the columns' names. See :doc:`/serving`.
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
 
         Returns
         -------
-        ndarray of shape ``predict(X).shape + (n_features,)``
-            It is dense, and may have up to ``2**30`` entries. They are NaN for a missing value and
-            for a column of categories, dates or text, and 0 for a number that the model ignores.
+        gradient : ndarray of shape ``predict(X).shape + (n_features,)``
+            The derivatives, in the units of X and y. They are NaN for missing values and for
+            columns of categories, dates or text. They are 0 for a numeric column that the model
+            ignores. The array is dense, and may have at most ``2**30`` entries.
+
+        See Also
+        --------
+        sknest.explain : Attribute predictions to columns of any kind.
 
         Examples
         --------
@@ -321,7 +397,23 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
         return predict_gradient(self._store.model.ensemble, table)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R^2 or, for several quantiles, the mean of their ``d2_pinball_score``."""
+        """Return the coefficient of determination, R^2, of the predictions.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows, with the same columns as in ``fit``. A list of dicts is matched by name.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            The true target values.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A non-negative weight for each row. None weights all rows equally.
+
+        Returns
+        -------
+        score : float
+            R^2, averaged over the targets. If ``quantile`` is a sequence, the score is instead the
+            mean of ``sklearn.metrics.d2_pinball_score`` over the quantiles. The best score is 1.
+        """
         check_is_fitted(self)
         return self._store.committed.ensemble.targets.score(y, self.predict(X), sample_weight)
 
