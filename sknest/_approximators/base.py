@@ -58,19 +58,24 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     _refuses_far_points: bool  # Whether the box is the user's, and not the range of the samples.
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Build the network from samples.
+        """Build the network from samples of the function.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points. Any outside `bounds` are left out, with a warning.
+            The sample points. Those outside `bounds` are dropped, with a warning.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            The target's values there, which may be noisy. One column counts as a vector.
+            The function's values at those points, which may be noisy. A single column is treated as
+            a one-dimensional y.
 
         Returns
         -------
         self : object
             The fitted estimator.
+
+        See Also
+        --------
+        fit_function : Build the network from the function itself.
         """
         with self._all_or_nothing():
             check_parameters(self)
@@ -91,19 +96,25 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         return self
 
     def fit_function(self, f: Target) -> Self:
-        """Build the network for a function on `bounds`, sampling it wherever the proof needs.
+        """Build the network from a function, which is evaluated wherever the method needs it.
+
+        The estimator must have `bounds`.
 
         Parameters
         ----------
         f : callable
-            Maps an array of shape (n, n_features) to n values, or to an array of shape
-            (n, n_outputs). One column counts as a vector. It may be called several times. The
-            features come in the order in which `bounds` lists them.
+            The function. It maps an array of shape (n, n_features) to an array of shape (n,) or
+            (n, n_outputs). A single column is treated as shape (n,). The features are in the order
+            of `bounds`. It may be called many times.
 
         Returns
         -------
         self : object
             The fitted estimator.
+
+        See Also
+        --------
+        fit : Build the network from samples.
         """
         with self._all_or_nothing():
             check_parameters(self)
@@ -129,17 +140,18 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points. One outside `bounds_` counts as the nearest point of the box.
+            The points. A point outside `bounds_` is moved to the nearest point of the box.
 
         Returns
         -------
-        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
             The outputs.
 
         Raises
         ------
         ValueError
-            If `bounds` was given, and a point lies outside it by more than a tenth of a side.
+            If `bounds` was given, and a point lies outside it by more than a tenth of the box's
+            width along that feature.
         """
         points = self._check_points(X)
         batches = blocks(len(points), _ROWS_AT_A_TIME)

@@ -27,18 +27,20 @@ class ExactApproximator(Approximator[_Decoder]):
     _fitted_attributes = Approximator._fitted_attributes | {"n_bits_", "network_"}
 
     def predict_exact(self, X: ArrayLike) -> list[Any]:
-        """Run the layers of `network_` in rational arithmetic. This is slow.
+        """Compute the output of `network_` in rational arithmetic, without rounding.
+
+        This is much slower than `predict`.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points. A float is taken at its binary value, and a `Fraction` as it is. Those
-            outside the box are clipped or refused, as in `predict`.
+            The points, as floats or as `Fraction` objects. Both are taken at their exact values.
+            Points outside the box are clipped or refused, as in `predict`.
 
         Returns
         -------
-        list of Fraction, or of tuple of Fraction
-            For each point its output, or its outputs if there are several.
+        y : list of Fraction, or list of tuple of Fraction
+            The output at each point, or a tuple if there are several outputs.
         """
         points = self._check_points(X).astype(object)
         for position, value in np.ndenumerate(np.asarray(X, dtype=object)):

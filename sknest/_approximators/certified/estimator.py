@@ -38,62 +38,92 @@ _TOLS = rules.POSITIVE | rules.Rule("a list of such numbers, one for each output
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedApproximator(Approximator[NetworkDecoder]):
-    """A small NestNet whose error against a function is proved to be within `tol` on a box.
+    """A small trained NestNet whose error against a function is proved on a whole box.
 
-    `fit_function` trains toward the least worst error, and adds the points at which the proof
-    fails. The network grows until it is proved, and is then pruned for as long as it stays so.
-    :func:`to_c` and :func:`to_onnx` export it, and the bound covers their code. See
-    :doc:`/certified`.
+    Most people need only these parameters:
+
+    - ``tol`` is the largest error to allow.
+    - ``bounds`` is the box of inputs.
+    - ``max_time`` limits the seconds that a fit takes.
+    - ``random_state`` makes the fit reproducible.
+    - ``verbose`` shows the search.
+
+    Call `fit_function` with the function to get a proved bound. `fit` takes only samples, so it
+    proves nothing between them. :func:`to_c` and :func:`to_onnx` export the network, and the bound
+    also holds for the exported code.
 
     Parameters
     ----------
     tol : float or sequence of float, default=1e-3
-        The largest absolute error to allow, in the output's own units. Several outputs may have one
-        each.
+        The largest absolute error to allow, in the units of the output. Give one value, or one for
+        each output.
     bounds : sequence or mapping of (low, high), or data frame, default=None
-        The box, with one pair for each of up to 64 features, in their order or by their names, as
-        in pandas' ``X.agg(["min", "max"])``. `predict` refuses points that lie more than a tenth of
-        a side outside the box. `fit` defaults to the range of the data, and then no point is
-        refused.
+        The box on which to approximate, as one pair for each feature. Give the pairs in the
+        features' order or by name, or pass a data frame such as ``X.agg(["min", "max"])``.
+        `fit_function` requires it. With None, `fit` uses the range of X. If you give it, `predict`
+        refuses points that lie outside it by more than a tenth of its width.
+        There may be up to 64 features.
     lipschitz : float, or sequence or mapping of float, default=None
-        Only for an f that is not written with NumPy's functions, such as a compiled routine: one
-        Lipschitz constant, or one for each feature, as for :func:`certify`. It makes the proof much
-        slower. `fit` does not use it.
+        One Lipschitz constant of f, or one for each feature, as in :func:`certify`. Give it only if
+        f is not written with NumPy's functions, because it makes the proof much slower. `fit` does
+        not use it.
     max_time : float or None, default=120
-        The seconds that a fit may take. Most end sooner. If no network has kept `tol` by then, you
-        get the most accurate one with its true bound, and a ``ConvergenceWarning``.
+        The time limit of a fit, in seconds. If no network is within `tol` by then, the fit keeps
+        the most accurate one, reports its bound, and issues a ``ConvergenceWarning``. None sets no
+        limit.
     random_state : int, RandomState or None, default=None
-        Seeds the starting weights and the training points. On one machine, the same integer gives
-        the same network, unless `max_time` cuts the search short.
+        Seeds the initial weights and the training points. On one machine, the same integer gives
+        the same network, unless `max_time` ends the search.
     verbose : bool, default=False
         Whether to show progress.
 
     Attributes
     ----------
-    error_bound_ : float, or ndarray of shape (n_outputs,)
-        If `certified_`, a bound on ``abs(f(x) - predict(x))`` over the box. It also holds for the
-        exported code, in float64 and in `dtype_`. **After** `fit` **it is an estimate**: the
-        largest error on the samples, plus the bound on rounding.
+    error_bound_ : float or ndarray of shape (n_outputs,)
+        If `certified_`, a proved bound on ``abs(f(x) - predict(x))`` over the box. It also holds
+        for code exported in float64 or in `dtype_`. **After** `fit` **it is only an estimate**: the
+        largest error on the samples, plus a bound on the rounding error.
     certified_ : bool
-        Whether `error_bound_` is proved. After `fit_function` a finite one is, even above `tol`.
+        Whether `error_bound_` is proved. It can be True although the bound is above `tol`, so check
+        both. It is always False after `fit`.
     dtype_ : {"float32", "float64"}
-        The narrowest type in which the network can be exported. It is ``"float64"`` if the rounding
-        of float32 would take most of `tol`.
+        The smallest type in which the network can be exported. It is ``"float64"`` if rounding to
+        float32 would use up most of `tol`.
     n_parameters_ : int
-        The weights, the biases and the activations' coefficients, for all outputs.
+        The number of weights, biases and activation coefficients, over all outputs.
     bounds_ : ndarray of shape (n_features, 2)
-        The box.
+        The box, as given or as taken from X.
     n_features_in_ : int
         The number of features.
-    n_outputs_ : int
-        The number of outputs, up to 256. Each has its own network.
     feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if `X` had them and all were strings.
+        The names of the features. Defined only if X had names that were all strings.
+    n_outputs_ : int
+        The number of outputs, at most 256. Each has its own network.
 
     See Also
     --------
-    certify : Proves the error of a regressor that you have trained yourself.
-    SmoothApproximator : Reaches far smaller errors, for a smooth function of up to three features.
+    certify : Prove a bound for a regressor that you have trained yourself.
+    SmoothApproximator : Reach far smaller errors for a smooth function of up to three features.
+    ConstructiveApproximator : The network of the NestNet approximation theorem.
+    to_c : Export the network as C code.
+
+    Notes
+    -----
+    The network is a NestNet [1]_ with up to two hidden layers, whose activations are trained cubic
+    splines. `fit_function` trains it to minimise the largest error, and then tries to prove `tol`
+    by branch and bound, following the idea of [2]_. Points at which the proof fails are added to
+    the training set. The network grows until the proof succeeds, and is then pruned for as long as
+    it still does. A smaller network may exist.
+
+    The proof makes the same assumptions about f as :func:`certify`. The network is continuous, so
+    it cannot follow a jump in f.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
+    .. [2] F. B. Mathiesen, N. Vertovec, F. Fabiano, L. Laurenti and A. Abate, "Certified Neural
+       Approximations of Nonlinear Dynamics", 2025. https://arxiv.org/abs/2505.15497
 
     Examples
     --------
@@ -118,6 +148,7 @@ class CertifiedApproximator(Approximator[NetworkDecoder]):
 
     @property
     def dtype_(self) -> str:
+        """The smallest floating-point type in which the network can be exported."""
         covers_float32 = all(each.float32_rounding is not None for each in self._decoder.outputs)
         return "float32" if covers_float32 else "float64"
 

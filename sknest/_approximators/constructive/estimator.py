@@ -36,47 +36,58 @@ _FEW_SAMPLES = 100
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ConstructiveApproximator(ExactApproximator[CellTable]):
-    """The NestNet of Shen, Yang and Zhang's Theorem 2.1, with exact weights and a proved error.
+    """The NestNet of the approximation theorem, with exact weights and a proved error.
 
-    The network is constant on each cell of a grid, and holds the ``n**(height + 1)`` cell values
-    in O(n) rational parameters. `predict` looks the cell up instead of running the layers, and
-    returns the correctly rounded output of `network_` at every float64 input. Several outputs
-    share the grid, and the modulus, `noise` and `tol` apply to each of them.
+    Most people need only these parameters:
+
+    - ``tol`` is the error to guarantee.
+    - ``bounds`` is the box of inputs.
+    - ``lipschitz`` says how fast the function can change.
+    - ``noise`` says how far the given values can be from the function.
+    - ``height`` is the number of levels of nesting.
+
+    The network is built as in the proof of Theorem 2.1 of [1]_, and is not trained. It is constant
+    on each cell of a grid, and stores ``n**(height + 1)`` cell values in O(n) rational parameters.
+    The function only has to be continuous.
 
     Parameters
     ----------
     height : int, default=2
-        The height of the network, from 1 (a plain ReLU network) to 64.
+        The height of the network, from 1 (an ordinary ReLU network) to 64.
     n : int, default=None
-        The theorem's n. Each of the d axes is cut into ``floor(n**((height + 1) / d))`` cells.
+        The theorem's n, which sets the size of the grid. Each of the d axes is divided into
+        ``floor(n**((height + 1) / d))`` cells. Give `n` or `tol`, but not both. `fit_function`
+        needs one of them. With neither, `fit` chooses the grid from the data.
     tol : float, default=None
-        The error to guarantee, in place of `n`. It needs a modulus, stated or proved. With neither
-        `n` nor `tol`, `fit` chooses the grid from the data.
+        The absolute error to guarantee. It needs `lipschitz` or `modulus`, unless `fit_function`
+        can prove a Lipschitz constant itself.
     lipschitz : float, default=None
-        A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)**holder_exponent``. Distances are
-        Euclidean, in the features' own units. Without it or `modulus`, `fit_function` proves one
-        if f is written with NumPy's functions.
+        A constant L such that ``abs(f(x) - f(y)) <= L * norm(x - y)**holder_exponent``. The norm is
+        Euclidean, in the features' own units. Without `lipschitz` or `modulus`, `fit_function`
+        tries to prove such a constant. For that, f must be written with NumPy's functions, and
+        `holder_exponent` must be 1.
     holder_exponent : float, default=1.0
-        That exponent, in (0, 1].
+        The exponent in the condition for `lipschitz`, above 0 and at most 1.
     modulus : callable, default=None
-        A modulus of continuity, in place of `lipschitz`: a non-decreasing function from an array
-        of distances to bounds on ``abs(f(x) - f(y))``.
+        A modulus of continuity, to use instead of `lipschitz`. It maps an array of distances to
+        bounds on ``abs(f(x) - f(y))``, and must be non-decreasing.
     noise : float, default=0.0
-        The most by which a value in `y`, or from `f`, can differ from the target. The
-        rounding of float32 or float16 values is allowed for on top of this.
+        The largest difference between the true function and a value in y, or one that f returns.
+        You need not include the rounding of float32 or float16 values.
     bounds : sequence or mapping of (low, high), or data frame, default=None
-        The box, with one pair for each feature, in their order or by their names, as in pandas'
-        ``X.agg(["min", "max"])``. `predict` refuses points that lie more than a tenth of a side
-        outside it. `fit` defaults to the range of the data, and then no point is refused.
+        The box on which to approximate, as one pair for each feature. Give the pairs in the
+        features' order or by name, or pass a data frame such as ``X.agg(["min", "max"])``.
+        `fit_function` requires it. With None, `fit` uses the range of X. If you give it, `predict`
+        refuses points that lie outside it by more than a tenth of its width.
     construction : {"compact", "paper"}, default="compact"
-        "paper" follows the proof lemma by lemma, and serves `fit_function` only. "compact" gives
-        the same guarantee with far fewer parameters.
+        ``"paper"`` follows the proof lemma by lemma, and works only with `fit_function`.
+        ``"compact"`` gives the same guarantee with far fewer parameters.
     everywhere : bool, default=False
-        Whether to take a median of shifted copies, so that the bound holds at every real point of
-        the box. Without it, the bound holds at every float64 point.
+        Whether the bound must hold at every real point of the box, and not only at every float64
+        point. True builds a larger network, which takes the median of shifted copies.
     max_cells : int, default=4_194_304
-        A request for more cells is refused. So is one for a network of over ``2**30`` bits, or
-        over two million non-zero weights.
+        The largest number of cells. A fit that needs more raises a ``ValueError``. So does one that
+        needs more than ``2**30`` bits, or more than two million non-zero weights.
     verbose : bool, default=False
         Whether to show progress bars.
 
@@ -85,36 +96,56 @@ class ConstructiveApproximator(ExactApproximator[CellTable]):
     network_ : sknest.exact.Network
         The network, with rational weights.
     n_parameters_ : int
-        Its size by the paper's Eq. 3.
+        The number of parameters, counted as in Eq. 3 of the paper.
     n_bits_ : int
-        The bits in all its weights.
-    error_bound_ : float, or ndarray of shape (n_outputs,)
-        A bound on ``abs(f(x) - network_(x))`` over the box, which covers `predict` too. It is an
-        estimate if no modulus was stated or proved, and infinite if the samples contradict it.
+        The total number of bits in the weights.
+    error_bound_ : float or ndarray of shape (n_outputs,)
+        If `certified_`, a proved bound on ``abs(f(x) - network_(x))`` over the box, which also
+        holds for `predict`. If no modulus of continuity was given or proved, it is only an
+        estimate. If the samples contradict the modulus, it is infinite.
     certified_ : bool
-        Whether `error_bound_` is proved from a modulus and the noise, for every output.
+        Whether `error_bound_` is proved for every output. The proof assumes that `noise`, and any
+        `lipschitz` or `modulus`, are true.
     n_ : int or None
-        The theorem's n: as given, or derived from the grid that `tol` needs. None otherwise.
+        The theorem's n, as given or as derived from `tol`. None if neither was given.
     parameter_bound_ : int or None
-        The size that the theorem promises for `n_`. For k outputs it is ``k**2`` times that of one,
-        since each layer is k times as wide and counts as dense.
+        The theorem's bound on the number of parameters for `n_`. For k outputs it is multiplied by
+        ``k**2``, because each layer is k times as wide and is counted as dense.
     theorem_error_bound_ : float or None
-        The error that the theorem promises for `n_`, if a modulus is known and not contradicted.
-        Unlike `error_bound_`, it assumes that the target is known everywhere and without noise.
+        The theorem's bound on the error for `n_`. Unlike `error_bound_`, it assumes that the
+        function is known everywhere and without noise. None unless `certified_` and `n_` is known.
     grid_shape_ : tuple of int
         The number of cells along each axis.
     bounds_ : ndarray of shape (n_features, 2)
-        The box.
+        The box, as given or as taken from X.
     n_features_in_ : int
         The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features. Defined only if X had names that were all strings.
     n_outputs_ : int
         The number of outputs.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if `X` had them and all were strings.
 
     See Also
     --------
-    SmoothApproximator : Far smaller for a smooth target.
+    CertifiedApproximator : A small trained network with a proved error, which can be exported.
+    SmoothApproximator : A far smaller constructed network for a smooth function.
+    sknest.exact.paper.grid_fit : The main step of the proof, on its own.
+
+    Notes
+    -----
+    The network has few parameters because each weight holds the values of many cells. The weights
+    therefore need more digits than a float has. Use `n_bits_` to compare its size with that of
+    other models. It cannot be exported to C or ONNX.
+
+    `predict` looks up each point's cell instead of running the layers. At every float64 point, the
+    result is the correctly rounded output of `network_`. `predict_exact` runs the layers.
+
+    Several outputs share one grid. `tol`, `noise` and the modulus apply to each output separately.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -149,10 +180,12 @@ class ConstructiveApproximator(ExactApproximator[CellTable]):
 
     @property
     def grid_shape_(self) -> tuple[int, ...]:
+        """The number of cells along each axis."""
         return self._decoder.grid.shape
 
     @property
     def parameter_bound_(self) -> int | None:
+        """The theorem's bound on the number of parameters, or None if `n_` is None."""
         if self.n_ is None:
             return None
         height = self.network_.height

@@ -37,76 +37,105 @@ from sknest.exact._smooth.interpolation import SeriesPiece
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SmoothApproximator(ExactApproximator[PiecewiseDecoder]):
-    """Liang and Srikant's network of ReLU and step units, whose size is polylog(1 / tol).
+    """A deep network of ReLU and step units that approximates a smooth function very precisely.
 
-    The network reads the leading binary digits of its inputs, and evaluates a polynomial at the
-    truncated point, exactly. `predict` does the same in float64, and agrees with it to rounding.
-    Several outputs get a polynomial each, and `tol` and `derivative_bound` apply to each of them.
-    `fit_function` never evaluates f twice at a point.
+    Most people need only these parameters:
+
+    - ``tol`` is the error to reach.
+    - ``bounds`` is the box of inputs.
+    - ``derivative_bound`` turns the estimate of the error into a proof.
+    - ``breakpoints`` marks where a function of one feature jumps or has a kink.
+    - ``degree`` fixes the degree of the polynomial.
+
+    The estimator fits a polynomial, and builds the network of Liang and Srikant [1]_ that evaluates
+    it. For a sufficiently smooth function, the size of that network grows only as a power of
+    ``log(1 / tol)``.
 
     Parameters
     ----------
     tol : float, default=1e-6
-        For `fit_function`, the error to reach. For `fit`, or with a fixed `degree`, how closely
-        the network follows its polynomial; `fit` tightens it in proportion if `y` spans under 1.
+        For `fit_function`, the absolute error to reach. For `fit`, or if `degree` is given, it
+        limits only the difference between the network and its polynomial. If the range of y is
+        under 1, `fit` multiplies `tol` by that range.
     degree : int, default=None
-        The polynomial's greatest total degree, under 1,024. By default `fit_function` raises it
-        until `tol` is reached, and `fit` chooses it by leave-one-out cross-validation.
+        The largest total degree of the polynomial, below 1,024. With None, `fit_function` raises
+        the degree until it reaches `tol`, and `fit` chooses it by leave-one-out cross-validation.
     bounds : sequence or mapping of (low, high), or data frame, default=None
-        The box, with one pair for each feature, in their order or by their names, as in pandas'
-        ``X.agg(["min", "max"])``. `fit_function` takes at most three features. `predict` refuses
-        points that lie more than a tenth of a side outside the box. `fit` defaults to the range of
-        the data, and then no point is refused.
+        The box on which to approximate, as one pair for each feature. Give the pairs in the
+        features' order or by name, or pass a data frame such as ``X.agg(["min", "max"])``.
+        `fit_function` requires it. With None, `fit` uses the range of X. If you give it, `predict`
+        refuses points that lie outside it by more than a tenth of its width.
+        `fit_function` takes at most three features.
     derivative_bound : callable, default=None
-        Maps k >= 1 to a bound on the k-th derivative of the target along any axis, within each
-        piece. With it, `fit_function` proves `error_bound_`. `fit` does not use it.
+        Maps each k >= 1 to a bound on the absolute k-th derivative of the function along any axis,
+        between breakpoints. With it, `fit_function` proves `error_bound_`. `fit` does not use it.
     breakpoints : sequence of float or "auto", default=None
-        For one feature, the points where the target jumps or has a kink, in increasing order.
-        Each piece gets its own polynomial, and a breakpoint belongs to the piece on its right.
-        ``"auto"`` searches for them. A search can miss some, so its result is never certified.
+        The points at which a function of one feature jumps or has a kink, in increasing order. Each
+        piece between them gets its own polynomial, and a breakpoint belongs to the piece on its
+        right. ``"auto"`` searches for them. The search can miss some, so its result is never
+        certified. None fits one polynomial.
     verbose : bool, default=False
         Whether to show progress.
 
     Attributes
     ----------
     network_ : sknest.exact.Network
-        The network. It reports its ``depth``, ``n_relu_units`` and ``n_step_units``.
+        The network, with rational weights.
     n_parameters_ : int
-        Its size, counting every layer as dense.
+        The number of parameters, with every layer counted as dense.
     n_bits_ : int
-        The bits in all its weights.
-    error_bound_ : float, or ndarray of shape (n_outputs,)
-        If `certified_`, a bound on ``abs(f(x) - network_(x))`` over the box. **Otherwise it is an
-        estimate**: from extra samples of f, or for `fit` the largest training residual. It is
-        infinite if the samples contradict `derivative_bound`.
+        The total number of bits in the weights.
+    error_bound_ : float or ndarray of shape (n_outputs,)
+        If `certified_`, a proved bound on ``abs(f(x) - network_(x))`` over the box. **Otherwise it
+        is only an estimate.** `fit_function` estimates it from extra samples of f, and `fit` from
+        the largest training residual. It is infinite if the samples contradict `derivative_bound`.
     certified_ : bool
-        Whether `error_bound_` is proved, for every output. The proof takes `derivative_bound` as
-        true, and float64 values of f as right to ``2**-51`` times the largest of them. It allows
-        for the coarser rounding of float32 and float16.
+        Whether `error_bound_` is proved for every output.
     degree_ : int
-        The greatest total degree in use.
+        The largest total degree of any of the polynomials.
     n_digits_ : int
-        The binary digits that are read from each input; the most, if pieces or outputs differ.
+        The number of binary digits that the network reads from each input. If pieces or outputs
+        differ, it is the largest.
     breakpoints_ : ndarray of shape (n_pieces - 1,)
         The breakpoints, as given or found.
     chebyshev_degrees_ : ndarray of shape (n_terms, n_features)
-        Term j is the product over the features i of the Chebyshev polynomial of degree
-        ``chebyshev_degrees_[j, i]``, with the piece's box mapped to [-1, 1]. For one feature the
-        degrees are 0 to `degree_`, in order.
+        The terms of the polynomial. Term j is the product, over the features i, of the Chebyshev
+        polynomial of degree ``chebyshev_degrees_[j, i]``. Each piece's box is first mapped to
+        [-1, 1]. For one feature, the degrees are 0 to `degree_`, in order.
     chebyshev_coef_ : ndarray of shape (n_pieces, n_terms) or (n_pieces, n_terms, n_outputs)
         The coefficient of each term. Without breakpoints there is one piece.
     bounds_ : ndarray of shape (n_features, 2)
-        The box.
+        The box, as given or as taken from X.
     n_features_in_ : int
         The number of features.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the features. Defined only if X had names that were all strings.
     n_outputs_ : int
         The number of outputs.
-    feature_names_in_ : ndarray of shape (n_features,)
-        The column names, if `X` had them and all were strings.
 
     See Also
     --------
-    ConstructiveApproximator : Needs continuity only.
+    CertifiedApproximator : A small trained network with a proved error, for up to 64 features.
+    ConstructiveApproximator : A constructed network for any continuous function.
+    sknest.exact.chebyshev : The same construction, in a form that can be combined with others.
+    to_c : Export the approximation as C code.
+
+    Notes
+    -----
+    The network truncates each input to its leading binary digits, and evaluates the polynomial
+    exactly at that point. `predict` does the same in float64, so it agrees with the network up to
+    rounding. `fit_function` never evaluates f twice at the same point.
+
+    The proof assumes that `derivative_bound` is true. It also assumes that the error in a float64
+    value of f is at most ``2**-51`` times the largest value. It allows for the coarser rounding of
+    float32 and float16 values.
+
+    Each output gets its own polynomial. `tol` and `derivative_bound` apply to each separately.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -133,45 +162,52 @@ class SmoothApproximator(ExactApproximator[PiecewiseDecoder]):
 
     @property
     def degree_(self) -> int:
+        """The largest total degree of any of the polynomials."""
         pieces = self._decoder.all_pieces
         return max(int(piece.degrees.sum(axis=1).max(initial=0)) for piece in pieces)
 
     @property
     def n_digits_(self) -> int:
+        """The largest number of binary digits that the network reads from an input."""
         return max(piece.n_digits for piece in self._decoder.all_pieces)
 
     @property
     def breakpoints_(self) -> np.ndarray:
+        """The breakpoints, as given or found."""
         return self._decoder.breakpoints
 
     @property
     def chebyshev_degrees_(self) -> np.ndarray:
+        """The degree of each Chebyshev term in each feature."""
         degrees, _ = self._decoder.coefficient_table()
         return degrees
 
     @property
     def chebyshev_coef_(self) -> np.ndarray:
+        """The coefficient of each Chebyshev term, for each piece."""
         _, coefficients = self._decoder.coefficient_table()
         return coefficients[..., 0] if self.n_outputs_ == 1 else coefficients
 
     def predict_gradient(self, X: ArrayLike) -> np.ndarray:
-        """Differentiate the polynomial that the network follows.
-
-        The network itself is constant between the steps of its digits. `error_bound_` says nothing
-        about the gradient, whose error can be about ``2 * degree_**2`` times as large, divided by
-        the width of the piece.
+        """Compute the gradient of the polynomial that the network approximates.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            The points. At a breakpoint the gradient is that of the piece on the right. Along a
-            feature that is outside `bounds_` it is zero, as `predict` is constant there. A point
-            that `predict` refuses is refused here too.
+            The points. Those that `predict` refuses are refused here too.
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features) or (n_samples, n_outputs, n_features)
-            The partial derivatives, in the features' own units.
+        gradient : ndarray of shape (n_samples, n_features) or (n_samples, n_outputs, n_features)
+            The partial derivatives, in the features' own units. At a breakpoint, they are those of
+            the piece on the right. For a feature whose value is outside `bounds_`, the derivative
+            is zero.
+
+        Notes
+        -----
+        The network itself is piecewise constant, so its own gradient is not useful. `error_bound_`
+        does not bound the error of this gradient, which can be as large as about
+        ``2 * degree_**2 * error_bound_`` divided by the width of the piece.
         """
         points = self._check_points(X)
         gradient = self._decoder.gradient(points)
