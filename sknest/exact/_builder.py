@@ -19,8 +19,14 @@ _STALE_EXPRESSION = (
 class Expression:
     """An affine function of the neurons in a `Builder`'s newest layer.
 
-    Expressions come from a builder. They add, subtract, and multiply or divide by numbers, all
-    exactly. None of that costs a neuron: it becomes the weights of whatever reads the result.
+    You get expressions from a builder, and do not construct them. They can be added, subtracted,
+    and multiplied or divided by numbers, all exactly. These operations add no neurons: they become
+    the weights of the neuron that uses the result.
+
+    See Also
+    --------
+    Builder : Turn expressions into a network.
+    weighted_sum : Add many expressions at once.
 
     Examples
     --------
@@ -80,14 +86,16 @@ def _as_expression(value: Expression | Number) -> Expression:
 
 
 def weighted_sum(weights: Iterable[Number], terms: Iterable[Expression | Number]) -> Expression:
-    """Return ``sum(weight * term)``, in linear time where repeated ``+`` takes quadratic time.
+    """Return ``sum(weight * term)`` as one expression.
+
+    Its time is linear in the number of terms, whereas that of repeated ``+`` is quadratic.
 
     Parameters
     ----------
     weights : iterable of number
-        One for each term.
+        One weight for each term.
     terms : iterable of Expression or number
-        Expressions of one layer.
+        The terms. All expressions must belong to the same layer.
 
     Returns
     -------
@@ -136,7 +144,22 @@ def _carry(value: Expression | Number) -> _Unit:
 
 
 def relu(argument: Expression | Number) -> _Unit:
-    """Ask `Builder.layer` for the neuron ``max(argument, 0)``.
+    """Describe a ReLU neuron, which computes ``max(argument, 0)``.
+
+    Parameters
+    ----------
+    argument : Expression or number
+        The input of the neuron.
+
+    Returns
+    -------
+    unit
+        An item to pass to `Builder.layer`, which creates the neuron.
+
+    See Also
+    --------
+    step : A step neuron.
+    apply : A neuron whose activation is a network.
 
     Examples
     --------
@@ -150,7 +173,22 @@ def relu(argument: Expression | Number) -> _Unit:
 
 
 def step(argument: Expression | Number) -> _Unit:
-    """Ask `Builder.layer` for the neuron that is 1 if ``argument >= 0``, and 0 otherwise.
+    """Describe a step neuron, which is 1 if ``argument >= 0`` and 0 otherwise.
+
+    Parameters
+    ----------
+    argument : Expression or number
+        The input of the neuron.
+
+    Returns
+    -------
+    unit
+        An item to pass to `Builder.layer`, which creates the neuron.
+
+    See Also
+    --------
+    relu : A ReLU neuron.
+    apply : A neuron whose activation is a network.
 
     Examples
     --------
@@ -164,10 +202,25 @@ def step(argument: Expression | Number) -> _Unit:
 
 
 def apply(network: Network, *arguments: Expression | Number) -> _Unit:
-    """Ask for ``network(*arguments)``.
+    """Describe the call ``network(*arguments)``, for use in a larger network.
 
-    `Builder.layer` makes it one neuron with `network` as its activation, which adds height and
-    is paid for once. `Builder.inline` copies the layers in, which adds depth and is paid each time.
+    Parameters
+    ----------
+    network : Network
+        The network to call.
+    *arguments : Expression or number
+        One value for each input of `network`.
+
+    Returns
+    -------
+    unit
+        An item to pass to `Builder.layer` or `Builder.inline`.
+
+    Notes
+    -----
+    `Builder.layer` creates one neuron with `network` as its activation. That adds height, and the
+    parameters of `network` count once, however many neurons use it. `Builder.inline` copies the
+    layers of `network`. That adds depth, and every copy adds parameters.
 
     Examples
     --------
@@ -190,7 +243,7 @@ def apply(network: Network, *arguments: Expression | Number) -> _Unit:
 
 
 class Builder:
-    """Wire a `Network`, one layer at a time.
+    """Build a `Network`, one layer at a time.
 
     Parameters
     ----------
@@ -201,6 +254,12 @@ class Builder:
     ----------
     inputs : tuple of Expression
         The inputs, for the first layer to read.
+
+    See Also
+    --------
+    relu : Describe a ReLU neuron.
+    step : Describe a step neuron.
+    apply : Describe a call to another network.
 
     Examples
     --------
@@ -228,8 +287,9 @@ class Builder:
         Parameters
         ----------
         *items : unit, Expression or number
-            A `relu`, `step` or `apply` becomes a neuron with that activation. An expression is
-            carried by an identity neuron. A number needs no neuron, and comes back as it is.
+            The result of `relu`, `step` or `apply` becomes a neuron with that activation. An
+            expression becomes an identity neuron, which passes its value on to the next layer. A
+            number needs no neuron, and comes back as a constant expression.
 
         Returns
         -------
@@ -265,12 +325,12 @@ class Builder:
         Parameters
         ----------
         *items : unit, Expression or number
-            An `apply` for each network. An expression is carried past them.
+            The result of `apply` for each network. Expressions and numbers are passed on unchanged.
 
         Returns
         -------
         list of Expression
-            The networks' outputs and the carried values, in the order of `items`.
+            The networks' outputs and the values passed on, in the order of `items`.
         """
         copies = [_InlinedItem(item) for item in items]
         while any(copy.layers for copy in copies):
@@ -280,7 +340,7 @@ class Builder:
         return [output for copy in copies for _, (output,) in copy.units]
 
     def build(self, *outputs: Expression | Number) -> Network:
-        """Return the network with these outputs, without the neurons that nothing reads.
+        """Return the network with these outputs. Neurons that no output depends on are dropped.
 
         Parameters
         ----------

@@ -32,12 +32,16 @@ class Neuron:
     Parameters
     ----------
     weights : mapping of int to number
-        The weight on each neuron of the layer before, by position. The others are zero.
+        Maps positions in the previous layer to their weights. Positions left out have weight zero.
     bias : number, default=0
-        Like the weights, it is taken at its exact value.
+        The constant term. Floats, here and in `weights`, are converted to fractions exactly.
     activation : {"identity", "relu", "step"} or Network, default="identity"
-        The step is 1 from zero on, and 0 below. A network must have one input and one output,
-        and is held by reference.
+        The activation function. ``"step"`` is 1 for inputs of at least 0, and 0 otherwise. A
+        network must have one input and one output. It is not copied, so neurons can share it.
+
+    See Also
+    --------
+    Network : Layers of neurons.
 
     Examples
     --------
@@ -92,15 +96,26 @@ class Neuron:
 class Network:
     """An immutable feed-forward network with rational weights, evaluated without rounding.
 
-    A neuron's activation may be another network, which makes this a NestNet. `Builder` is the
-    convenient way to make one.
+    A neuron's activation may be another network, which makes this a NestNet [1]_.
 
     Parameters
     ----------
     n_inputs : int
         The number of inputs.
     layers : sequence of sequence of Neuron
-        Each layer reads the one before it. The last is the output, and has no activations.
+        The hidden layers in order, and then the output layer. The neurons of the output layer must
+        have the activation ``"identity"``.
+
+    See Also
+    --------
+    Builder : A more convenient way to make a network.
+    sknest.nn.from_exact : Convert a network to a PyTorch module.
+    sknest.plot.NestingDisplay : Draw a network.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -161,7 +176,10 @@ class Network:
 
     @property
     def n_parameters(self) -> int:
-        """Eq. 3 of the NestNet paper: the dense affine maps, plus each distinct activation."""
+        """The number of parameters, counted as in Eq. 3 of the NestNet paper.
+
+        Every layer counts as dense, and each distinct activation network counts once.
+        """
         return self._n_parameters
 
     @property

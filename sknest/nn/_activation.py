@@ -16,43 +16,66 @@ from sknest.nn._starts import starting_maps
 
 
 class NestActivation(nn.Module):
-    """A trainable activation, computed by a small network: a drop-in for ``torch.nn.ReLU``.
+    """A trainable activation, computed by a small network, that can replace ``torch.nn.ReLU``.
 
-    At height 2 it is a scalar ReLU network, by default ``w1 @ relu(w0 * x + b0) + b1`` with three
-    units. Each further height activates that network's units by one shared network of the height
-    below. Use one instance in several places to share its weights.
-
-    Such a function is piecewise linear, so its second derivative is zero. The exception is
-    ``NestActivation(n, init="grid")`` with ``n`` above 32, which is a cubic spline: a network of
-    cubed ReLUs. Use that for a loss that has second derivatives in it.
-
-    At an infinite input it gives its limit, which is finite if that end of it is flat.
+    This is the activation of a NestNet [1]_. At height 2 it is a ReLU network with one input and
+    one output, by default ``w1 @ relu(w0 * x + b0) + b1`` with three hidden units. At a greater
+    height, those units share an activation of the next lower height. To share weights between
+    layers, use the same instance in each.
 
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=(3,)
-        The hidden layers of the sub-network, at every level.
+        The number of units in each hidden layer of the sub-network, at every level of nesting.
     height : int, default=2
-        The height of a network that uses this activation. Height 1 is ReLU itself. Written out,
-        the nesting may have at most 65,536 units.
+        The height of a network that uses this activation. At 1, the activation is ReLU. With all
+        levels expanded, it may have at most 65,536 units.
     init : {"paper", "zigzag", "relu", "grid"}, default="paper"
-        The function to start as. ``"paper"`` is ``relu(x - 0.2) + relu(x - 0.1) - relu(x)`` and
-        ``"zigzag"`` is ``abs(x) - 2 * relu(x - 0.5)``; both need three units to be exact.
-        ``"grid"`` starts as ReLU, fixes a knot for each unit of the first layer evenly over
-        [-4, 4], and trains the values at them. With more than 32 knots, it trains at most 35
-        coefficients of a cubic B-spline instead, and the starting corner is rounded. With one
-        layer at height 2, the activation is that spline, continued by its tangents at both ends.
-        A deeper or taller one has straight pieces between the spline's values at the knots.
+        The shape before training.
+
+        - ``"paper"`` is ``relu(x - 0.2) + relu(x - 0.1) - relu(x)``.
+        - ``"zigzag"`` is ``abs(x) - 2 * relu(x - 0.5)``. Like ``"paper"``, it needs at least three
+          units to be exact.
+        - ``"relu"`` is ReLU.
+        - ``"grid"`` also starts as ReLU. It fixes one knot for each unit of the first layer, evenly
+          spaced over [-4, 4], and trains the values at the knots. See the Notes for more than 32.
     n_functions : int, default=1
-        One function for all channels, or one for each (chosen) channel.
+        The number of separate functions. Give 1 to share one among all channels, or the number of
+        channels that it applies to.
     channels : sequence of int, default=None
-        The channels to apply it to. The others get ReLU. None means all.
+        The channels that it applies to. The others get ReLU. None means all channels.
     dim : int, default=1
-        The axis of the channels.
+        The axis of the input that holds the channels.
     generator : torch.Generator, default=None
-        A CPU generator for the spare units' weights. None uses torch's global one.
-    device, dtype : optional
-        As for any torch module.
+        A CPU generator for the weights of any units that `init` does not need. None uses torch's
+        global one.
+    device : str or torch.device, default=None
+        The device of the weights. None uses torch's default device.
+    dtype : torch.dtype, default=None
+        The type of the weights. None uses torch's default type.
+
+    See Also
+    --------
+    NestNet : A fully connected network with these activations.
+    FeatureActivation : Learned functions of the input features.
+
+    Notes
+    -----
+    The activation is normally piecewise linear, so its second derivative is zero. If your loss
+    contains second derivatives, use ``NestActivation(n, init="grid")`` with ``n`` above 32.
+
+    With more than 32 knots, ``"grid"`` trains at most 35 coefficients of a cubic B-spline, which
+    starts as a ReLU with a rounded corner. With one hidden layer and ``height=2``, the activation
+    is that spline, extended linearly at both ends. With more layers or a greater height, it
+    interpolates linearly between the spline's values at the knots.
+
+    For an infinite input, the result is the function's limit. That is finite if the function is
+    constant at that end.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -164,7 +187,18 @@ class NestActivation(nn.Module):
         return torch.where(is_infinite, _limits.limits(x, slopes, intercepts), y)
 
     def forward(self, x: Tensor, *, _assume_finite: bool = False) -> Tensor:
-        """Apply the activation to each element of ``x``, of any shape."""
+        """Apply the activation to each element.
+
+        Parameters
+        ----------
+        x : torch.Tensor
+            Floating-point inputs of any shape.
+
+        Returns
+        -------
+        y : torch.Tensor
+            The outputs, with the shape of `x`.
+        """
         if self.height == 1:
             return torch.relu(x)
         if not x.is_floating_point():

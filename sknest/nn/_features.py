@@ -11,20 +11,35 @@ from sknest._utils import shapes
 class FeatureActivation(nn.Module):
     """Several learned piecewise linear functions of each input feature.
 
-    Each function is a weighted sum of ramps that climb by 1 from one knot to the next. A ramp is
-    the difference of two ReLUs, so this is a sub-network with a fixed first layer.
+    Use it as the first layer of a network for tabular data.
 
     Parameters
     ----------
     knots : array-like of shape (n_features, n_knots)
-        At least two knots for each feature, in order; its quantiles work well. Equal neighbours
-        make no ramp. The functions are flat outside the knots.
+        At least two knots for each feature, in increasing order. The feature's quantiles work well.
+        Repeated knots are allowed. The functions are constant outside the knots.
     n_channels : int, default=4
         The number of functions of each feature.
     generator : torch.Generator, default=None
-        A CPU generator for the weights. None uses torch's global one.
-    device, dtype : optional
-        As for any torch module.
+        A CPU generator for the initial weights. None uses torch's global one.
+    device : str or torch.device, default=None
+        The device of the weights. None uses torch's default device.
+    dtype : torch.dtype, default=None
+        The type of the weights. None uses torch's default type.
+
+    Attributes
+    ----------
+    weight : torch.nn.Parameter of shape (n_features, n_channels, n_knots - 1)
+        How much each function rises from one knot to the next.
+
+    See Also
+    --------
+    NestActivation : A learned activation for hidden layers.
+
+    Notes
+    -----
+    Each function is a weighted sum of ramps, each of which rises by 1 between two adjacent knots. A
+    ramp is the difference of two ReLUs, so the function is a sub-network with a fixed first layer.
 
     Examples
     --------
@@ -72,7 +87,18 @@ class FeatureActivation(nn.Module):
         self.to(device or torch.empty(0).device, dtype or torch.get_default_dtype())
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map (..., n_features) to (..., n_features * n_channels), feature by feature."""
+        """Apply the functions to each feature.
+
+        Parameters
+        ----------
+        x : torch.Tensor of shape (..., n_features)
+            The inputs.
+
+        Returns
+        -------
+        y : torch.Tensor of shape (..., n_features * n_channels)
+            The channels of the first feature, then those of the second, and so on.
+        """
         return torch.einsum("...ft,fct->...fc", self._ramps(x), self.weight).flatten(-2)
 
     def _ramps(self, x: Tensor) -> Tensor:

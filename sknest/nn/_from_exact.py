@@ -69,30 +69,34 @@ _Layer = _MixedLayer
 
 
 def from_exact(network: Network, X: ArrayLike | None = None) -> nn.Sequential:
-    """Copy an exact network into a float64 module, if float64 can carry it.
+    """Convert an exact network to a PyTorch module in float64.
 
-    The networks of `sknest.SmoothApproximator` normally can be carried. Those of
-    `sknest.ConstructiveApproximator` cannot: they pack a table into a few very long weights.
+    This normally works for the network of a `sknest.SmoothApproximator`. It fails for that of a
+    `sknest.ConstructiveApproximator`, whose weights need more digits than float64 has.
 
     Parameters
     ----------
     network : sknest.exact.Network
-        The network, of at most ``2**27`` parameters.
+        The network, with at most ``2**27`` parameters.
     X : array-like of shape (n_points, n_inputs), default=None
-        Points at which the copy must agree with the network, to 1e-9 of its largest output. By
-        default, 16 points around those where the first layer's units switch.
+        The points at which to check the module. It must match the network there, to within 1e-9
+        times the largest output. None takes 16 points near the kinks and steps of the first layer.
 
     Returns
     -------
-    torch.nn.Sequential
-        Maps a float64 tensor of shape (..., n_inputs) to (..., n_outputs), on the CPU. A
-        sub-network that several neurons share is one module, with one set of parameters.
+    module : torch.nn.Sequential
+        A module on the CPU that maps a float64 tensor of shape (..., n_inputs) to one of shape
+        (..., n_outputs). A sub-network that several neurons share becomes one shared module.
 
     Raises
     ------
     ValueError
-        If a weight is outside the range of float64, if rounding merges two different neurons, or
-        if the copy disagrees with the network at `X`.
+        If a weight is outside the range of float64, if rounding makes two different neurons equal,
+        or if the module does not match the network at `X`.
+
+    See Also
+    --------
+    sknest.exact.Network : Evaluate the network without rounding.
 
     Examples
     --------

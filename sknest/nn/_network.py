@@ -15,34 +15,60 @@ from sknest.nn._sharing import ModuleList
 
 
 class NestNet(nn.Module):
-    """A fully connected network whose neurons are activated by smaller networks.
+    """A fully connected network whose activation functions are smaller networks.
 
-    Each hidden layer is an affine map, the activation, then batch norm and dropout if asked for.
-    The output layer is affine.
+    This is the NestNet of [1]_. Each hidden layer applies an affine map and the activation, and
+    then optionally batch normalisation and dropout. The output layer is affine.
 
     Parameters
     ----------
     in_features : int
+        The number of inputs.
     hidden_layer_sizes : int or sequence of int
+        The number of units in each hidden layer.
     out_features : int
+        The number of outputs.
     height : int, default=2
-        1 is a plain ReLU network.
+        The number of levels of nesting. 1 gives an ordinary ReLU network.
     activation_layer_sizes : int or sequence of int, default=(3,)
-        The hidden layers of each sub-network.
+        The number of units in each hidden layer of the network that computes an activation.
     activation_init : {"paper", "zigzag", "relu", "grid"}, default="paper"
-        See :class:`NestActivation`.
+        The shape of an activation before training; see :class:`NestActivation`.
     activation_sharing : {"network", "layer", "neuron"}, default="network"
-        What has an activation of its own.
+        Whether there is a single activation, one for each layer, or one for each neuron.
     activations : sequence, default=None
-        Explicit activations, in place of the four arguments above. For each hidden layer, give one
-        elementwise module or a sequence with one for each neuron. A ``NestNet`` with one input and
-        one output may serve as one. A module that appears twice is shared.
+        Your own activations, which replace those described by the four parameters above. For each
+        hidden layer, give one elementwise module, or a sequence with one module for each neuron. A
+        ``NestNet`` with one input and one output counts as elementwise. A module that appears more
+        than once shares its weights.
     batch_norm : bool, default=False
+        Whether to apply batch normalisation after each hidden activation.
     dropout : float, default=0.0
+        The probability of dropping a hidden unit in training, from 0 to below 1.
     generator : torch.Generator, default=None
-        A CPU generator for the weights. None uses torch's global one.
-    device, dtype : optional
-        As for any torch module.
+        A CPU generator for the initial weights. None uses torch's global one.
+    device : str or torch.device, default=None
+        The device of the weights. None uses torch's default device.
+    dtype : torch.dtype, default=None
+        The type of the weights. None uses torch's default type.
+
+    Attributes
+    ----------
+    linears : torch.nn.ModuleList
+        The affine maps of the hidden layers and of the output layer.
+    activations : torch.nn.ModuleList
+        The activation of each hidden layer.
+
+    See Also
+    --------
+    NestActivation : The activation alone, for use in other architectures.
+    sknest.NestNetClassifier : Train NestNets for classification, without a training loop.
+    sknest.NestNetRegressor : The same for regression.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -126,7 +152,7 @@ class NestNet(nn.Module):
 
     @property
     def n_parameters(self) -> int:
-        """The trainable numbers, without batch norm, which folds into the affine maps."""
+        """The number of trainable parameters, excluding those of batch normalisation."""
         norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm1d)]
         of_norms = {tensor for norm in norms for tensor in norm.parameters()}
         return sum(tensor.numel() for tensor in self.parameters() if tensor not in of_norms)
@@ -136,7 +162,18 @@ class NestNet(nn.Module):
         upgrade_network(self, ModuleList)
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map (..., in_features) to (..., out_features)."""
+        """Compute the outputs of the network.
+
+        Parameters
+        ----------
+        x : torch.Tensor of shape (..., in_features)
+            The inputs.
+
+        Returns
+        -------
+        y : torch.Tensor of shape (..., out_features)
+            The outputs of the last affine map.
+        """
         for layer, activation in enumerate(self.activations):
             x = _elementwise(activation, self.linears[layer](x))
             if self.norms:

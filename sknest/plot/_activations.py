@@ -13,18 +13,22 @@ from sknest.plot._text import AS_WRITTEN
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ActivationDisplay:
-    """The learned activations against their starting shapes, over the inputs that they see.
+    """A plot of the hidden layers' activations, before and after training.
 
-    A shared activation gets one panel. Otherwise each layer gets one, with a curve for each of its
-    functions. Each parameter is a sequence with an entry for each panel, and is kept as an
-    attribute.
+    Create it with :meth:`from_estimator`. An activation that all layers share gets one panel.
+    Otherwise each layer gets a panel, with a curve for each of its activations. Every parameter has
+    one entry for each panel, and is stored as an attribute.
 
     Parameters
     ----------
-    x, learned, initial : sequence of ndarray of shape (n_points, n_functions)
-        The inputs, and each function's values there after and before training.
+    x : sequence of ndarray of shape (n_points, n_functions)
+        The inputs at which each activation is drawn.
+    learned : sequence of ndarray of shape (n_points, n_functions)
+        The activations' values at those inputs after training.
+    initial : sequence of ndarray of shape (n_points, n_functions)
+        Their values before training.
     counts : sequence of ndarray of shape (n_bins,)
-        How many of the real inputs fall in equal bins across the range of ``x``.
+        A histogram of the inputs that the activations receive, in equal bins across ``x``.
     titles : sequence of str
         The panels' titles.
 
@@ -34,6 +38,11 @@ class ActivationDisplay:
         The panels.
     figure_ : matplotlib Figure
         The figure that holds them.
+
+    See Also
+    --------
+    FeatureActivationDisplay : The learned functions of the input features.
+    NestingDisplay : A diagram of the nested networks.
 
     Examples
     --------
@@ -61,15 +70,17 @@ class ActivationDisplay:
         estimator : NestNetClassifier or NestNetRegressor
             A fitted model with a hidden layer.
         X : array-like or data frame of shape (n_samples, n_features)
-            Up to 2,000 of these rows are run, and each curve spans 99% of the inputs they give it.
+            Typical rows, of which up to 2,000 are used. Each curve covers 99% of the inputs that
+            its activation receives from them.
         member : int, default=0
-            Which member to draw. Each learns its own activations.
+            The position of the ensemble member to draw. Each member learns its own activations.
         ax : Axes or sequence of Axes, default=None
-            As for :meth:`plot`.
+            The axes to draw on, as for :meth:`plot`.
 
         Returns
         -------
-        ActivationDisplay
+        display : ActivationDisplay
+            The display, already drawn.
         """
         from sknest.plot._trained import InspectedMember, evaluate_activations
 
@@ -100,11 +111,13 @@ class ActivationDisplay:
         Parameters
         ----------
         ax : Axes or sequence of Axes, default=None
-            One for each panel, or a single one whose place they share. None makes a figure.
+            One Axes for each panel, or a single Axes to divide among them. None creates a new
+            figure.
 
         Returns
         -------
-        self
+        self : ActivationDisplay
+            This display, with its axes and figure as attributes.
         """
         self.axes_ = panels(ax, len(self.x))
         self.figure_ = self.axes_[0].figure

@@ -19,20 +19,22 @@ _N_POINTS = 2001
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ApproximationDisplay:
-    """An approximator along one feature, against its target, within the band of its error bound.
+    """A plot of an approximator and its target along one feature, with the error bound as a band.
 
-    Each parameter is kept as an attribute.
+    Create it with :meth:`from_estimator`. Every parameter is stored as an attribute.
 
     Parameters
     ----------
-    x, prediction : ndarray of shape (n_points,)
-        Values of the feature, and the network's output there.
+    x : ndarray of shape (n_points,)
+        The values of the feature.
+    prediction : ndarray of shape (n_points,)
+        The network's output at those values.
     target : ndarray of shape (n_points,), default=None
-        The target's values there.
+        The target function at those values. None leaves it out.
     error_bound : float
-        Half the height of the band. An infinite one is not drawn.
+        How far the band extends on each side. An infinite band is not drawn.
     certified : bool
-        Whether the legend calls the bound certified, or estimated.
+        Whether the legend calls the bound certified. Otherwise it calls it estimated.
     feature_name : str, default="x"
         The label of the horizontal axis.
 
@@ -42,6 +44,11 @@ class ApproximationDisplay:
         The axes with the curves.
     figure_ : matplotlib Figure
         The figure that holds them.
+
+    See Also
+    --------
+    ApproximationCurvesDisplay : Error against size, for several methods.
+    sklearn.inspection.PartialDependenceDisplay : The effect of a feature in any other model.
 
     Examples
     --------
@@ -80,21 +87,22 @@ class ApproximationDisplay:
         estimator : CertifiedApproximator, ConstructiveApproximator or SmoothApproximator
             A fitted model.
         f : callable, default=None
-            The target, as for ``fit_function``. None draws the network and its band alone.
+            The target function, as for ``fit_function``. None draws only the network and the band.
         feature : int or str, default=0
             The feature that varies, by position or name.
         through : array-like of shape (n_features,), default=None
-            A point within the bounds, which fixes the other features. None is the centre.
+            A point in the box, which gives the values of the other features. None takes the centre.
         output : int, default=None
-            The position of the output to draw, which a model with several must be given.
+            The position of the output to draw. It is required if the model has several outputs.
         kind : {"values", "error"}, default="values"
-            As for :meth:`plot`.
+            Whether to draw the values or the error, as for :meth:`plot`.
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        ApproximationDisplay
+        display : ApproximationDisplay
+            The display, already drawn.
         """
         if not isinstance(estimator, Approximator):
             raise TypeError(
@@ -130,13 +138,15 @@ class ApproximationDisplay:
         Parameters
         ----------
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
         kind : {"values", "error"}, default="values"
-            ``"error"`` draws the target minus the network, for a band too thin to see otherwise.
+            ``"values"`` draws the network and the target. ``"error"`` draws the target minus the
+            network, which helps if the band is too thin to see.
 
         Returns
         -------
-        self
+        self : ApproximationDisplay
+            This display, with its axes and figure as attributes.
         """
         if kind not in ("values", "error"):
             raise ValueError(f'kind must be "values" or "error"; got {kind!r}.')

@@ -27,12 +27,14 @@ _COLOURS_AND_MARKERS = {
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ApproximationCurvesDisplay:
-    """Each method's largest error against its size. Each parameter is kept as an attribute.
+    """A plot of each approximation method's largest error against its size.
+
+    Every parameter is stored as an attribute. Call :meth:`plot` to draw it.
 
     Parameters
     ----------
     table : dict or data frame
-        What :func:`sknest.approximation_curves` returned. It may have rows of your own.
+        The result of :func:`sknest.approximation_curves`. You may add rows of your own.
     size : {"n_parameters", "n_bits", "fit_time"}, default="n_parameters"
         The column along the horizontal axis.
     show_bounds : bool, default=True
@@ -44,6 +46,11 @@ class ApproximationCurvesDisplay:
         The axes with the curves.
     figure_ : matplotlib Figure
         The figure that holds them.
+
+    See Also
+    --------
+    sknest.approximation_curves : Compute the table.
+    ApproximationDisplay : One approximator and its target.
 
     Examples
     --------
@@ -65,11 +72,12 @@ class ApproximationCurvesDisplay:
         Parameters
         ----------
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        self
+        self : ApproximationCurvesDisplay
+            This display, with its axes and figure as attributes.
         """
         self._check_table()
         methods = np.asarray(self.table["method"])

@@ -15,20 +15,21 @@ _DEFAULT_PANELS = 12
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class FeatureActivationDisplay:
-    """The functions that a model has learned of each numeric feature, in the feature's own units.
+    """A plot of the functions that a model has learned of each numeric feature.
 
-    They are what the first layer reads, so they show where the model resolves a feature finely.
-    For a feature's effect on the prediction, use scikit-learn's ``PartialDependenceDisplay``. Each
-    parameter is a sequence with an entry for each panel, and is kept as an attribute.
+    Create it with :meth:`from_estimator`. The functions are inputs of the first layer, and are
+    steep where the model is sensitive to small changes in a feature. They are not the feature's
+    effect on the prediction. Every parameter has one entry for each panel, and is stored as an
+    attribute.
 
     Parameters
     ----------
     x : sequence of ndarray of shape (n_points,)
-        Values of the feature.
+        The values of the feature, in its own units.
     channels : sequence of ndarray of shape (n_points, n_channels)
-        The feature's activations there.
+        The feature's activations at those values.
     counts : sequence of ndarray of shape (n_bins,)
-        How many rows fall in equal bins across the range of ``x``.
+        A histogram of the feature, in equal bins across ``x``.
     feature_names : sequence of str
         The panels' labels.
 
@@ -38,6 +39,11 @@ class FeatureActivationDisplay:
         The panels.
     figure_ : matplotlib Figure
         The figure that holds them.
+
+    See Also
+    --------
+    ActivationDisplay : The activations of the hidden layers.
+    sklearn.inspection.PartialDependenceDisplay : The effect of a feature on the prediction.
 
     Examples
     --------
@@ -66,17 +72,18 @@ class FeatureActivationDisplay:
         estimator : NestNetClassifier or NestNetRegressor
             A fitted model that has feature activations.
         X : array-like or data frame of shape (n_samples, n_features)
-            Each panel spans 99% of its column, as judged from up to 2,000 rows.
+            Typical rows, of which up to 2,000 are used. Each panel covers 99% of a column's values.
         features : sequence of str or int, default=None
-            Columns, by name or position. None takes the first 12 that have activations.
+            The columns to draw, by name or position. None takes the first 12 that have activations.
         member : int, default=0
-            Which member to draw. Each learns its own activations.
+            The position of the ensemble member to draw. Each member learns its own activations.
         ax : Axes or sequence of Axes, default=None
-            As for :meth:`plot`.
+            The axes to draw on, as for :meth:`plot`.
 
         Returns
         -------
-        FeatureActivationDisplay
+        display : FeatureActivationDisplay
+            The display, already drawn.
         """
         from sknest.plot._trained import InspectedMember
 
@@ -112,11 +119,13 @@ class FeatureActivationDisplay:
         Parameters
         ----------
         ax : Axes or sequence of Axes, default=None
-            One for each feature, or a single one whose place they share. None makes a figure.
+            One Axes for each feature, or a single Axes to divide among them. None creates a new
+            figure.
 
         Returns
         -------
-        self
+        self : FeatureActivationDisplay
+            This display, with its axes and figure as attributes.
         """
         self.axes_ = panels(ax, len(self.feature_names))
         self.figure_ = self.axes_[0].figure

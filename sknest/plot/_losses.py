@@ -12,16 +12,18 @@ from sknest.plot._text import draw_legend
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LossCurveDisplay:
-    """The training and validation loss by epoch. Each parameter is kept as an attribute.
+    """A plot of the training and validation loss by epoch.
+
+    Create it with :meth:`from_estimator`. Every parameter is stored as an attribute.
 
     Parameters
     ----------
     train_loss : sequence of float
-        The loss of each epoch.
+        The training loss of each epoch.
     validation_loss : sequence of float, default=None
-        The same on held-out rows. NaN marks an epoch that had none.
+        The validation loss of each epoch, or NaN for an epoch without validation.
     name : str, default=None
-        Goes into the legend, to tell apart models on the same axes. It is plain text.
+        The model's name in the legend, as plain text. Use it to draw several models on one Axes.
 
     Attributes
     ----------
@@ -29,6 +31,10 @@ class LossCurveDisplay:
         The axes with the curves.
     figure_ : matplotlib Figure
         The figure that holds them.
+
+    See Also
+    --------
+    sklearn.model_selection.LearningCurveDisplay : The score against the number of training rows.
 
     Examples
     --------
@@ -55,11 +61,12 @@ class LossCurveDisplay:
         name : str, default=None
             The model's name in the legend.
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        LossCurveDisplay
+        display : LossCurveDisplay
+            The display, already drawn.
         """
         from sknest.plot._trained import check_trained
 
@@ -79,11 +86,12 @@ class LossCurveDisplay:
         Parameters
         ----------
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        self
+        self : LossCurveDisplay
+            This display, with its axes and figure as attributes.
         """
         self.ax_ = ax = one_panel(ax)
         self.figure_ = ax.figure

@@ -28,17 +28,21 @@ _OMITTED_COLOUR = "C6"  # Of a neuron whose activation is a network that is not 
 
 
 class NestingDisplay:
-    """A row for each network of a model. A neuron has the colour of the row that activates it.
+    """A diagram of a model's nested networks, with one row for each network.
 
-    The diagram is a sketch: it draws at most 6 networks, 10 layers of each and 5 neurons of a
-    layer, and joins all neighbours. The number under a layer is its true width.
+    Create it with :meth:`from_estimator` or :meth:`from_network`. A neuron has the colour of the
+    network that is its activation.
+
+    The diagram shows at most 6 networks, 10 layers of each network, and 5 neurons of each layer.
+    The number under a layer is its true width. Adjacent layers are always drawn fully connected.
 
     Parameters
     ----------
     networks : mapping of str to sequence of sequence of str
-        Each network's layers by its name, the outermost network first and the inputs as the first
-        layer. A layer lists its neurons' activations: ``"identity"``, ``"relu"``,
-        ``"cubed relu"``, ``"step"`` or the name of a network. It is kept as an attribute.
+        Maps the name of each network to its layers. The outermost network comes first, and the
+        first layer of each is its inputs. A layer lists the activation of each neuron:
+        ``"identity"``, ``"relu"``, ``"cubed relu"``, ``"step"`` or the name of a network. The
+        mapping is stored as an attribute.
 
     Attributes
     ----------
@@ -46,6 +50,10 @@ class NestingDisplay:
         The axes with the diagram.
     figure_ : matplotlib Figure
         The figure that holds it.
+
+    See Also
+    --------
+    ActivationDisplay : The functions that the nested networks compute.
 
     Examples
     --------
@@ -62,18 +70,19 @@ class NestingDisplay:
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw any of sknest's estimators. A model's members all have the same diagram.
+        """Draw the networks of a fitted estimator. For an ensemble, draw its first member.
 
         Parameters
         ----------
         estimator : estimator
-            A fitted model.
+            A fitted instance of any of sknest's estimators.
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        NestingDisplay
+        display : NestingDisplay
+            The display, already drawn.
         """
         if isinstance(estimator, CertifiedApproximator):
             check_is_fitted(estimator)
@@ -96,11 +105,12 @@ class NestingDisplay:
         network : sknest.exact.Network
             The network.
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        NestingDisplay
+        display : NestingDisplay
+            The display, already drawn.
         """
         if not isinstance(network, Network):
             raise TypeError(
@@ -115,11 +125,12 @@ class NestingDisplay:
         Parameters
         ----------
         ax : Axes, default=None
-            Where to draw. None makes a figure.
+            The axes to draw on. None creates a new figure.
 
         Returns
         -------
-        self
+        self : NestingDisplay
+            This display, with its axes and figure as attributes.
         """
         names = list(self.networks)[:_MAX_NETWORKS]
         self.ax_ = ax = one_panel(ax, size=(7, 0.5 + 1.35 * len(names)))

@@ -41,12 +41,13 @@ _MAX_FORMULA_DEPTH = 32
 
 @dataclass(frozen=True)
 class Approximation:
-    """A network, and what has been proved about it and its target function.
+    """A network, with proved bounds on it and on the target function that it approximates.
 
-    Approximations add, subtract and multiply with each other and with numbers, and divide by
-    numbers. The operators call `add` and `multiply`.
+    Functions such as `polynomial` and `chebyshev` return one. You can add, subtract and multiply
+    approximations and numbers, and divide an approximation by a number. These operators call `add`
+    and `multiply`. Every parameter is stored as an attribute.
 
-    Attributes
+    Parameters
     ----------
     network : Network
         The network.
@@ -57,8 +58,15 @@ class Approximation:
     max_abs : Fraction
         A bound on ``abs(network(x))`` in the box.
     lipschitz : Fraction or None
-        A bound on the target's change over the largest change in a coordinate. None if the target
-        may jump.
+        A constant L such that ``abs(target(x) - target(y)) <= L * max(abs(x - y))``. None if the
+        target may jump.
+
+    See Also
+    --------
+    add : A linear combination of approximations.
+    multiply : A product of approximations.
+    compose : One approximation applied to another.
+    piecewise : Different approximations on different regions.
 
     Examples
     --------
@@ -259,22 +267,33 @@ def _inline(builder: Builder, values: Sequence[Approximation]) -> list[Expressio
 def add(
     terms: Sequence[Approximation], weights: Sequence[Number] | None = None, bias: Number = 0
 ) -> Approximation:
-    """Corollary 5: a linear combination of approximations, which needs no further units.
+    """Form a linear combination of approximations.
+
+    This is Corollary 5 of [1]_. It needs no further ReLU or step units.
 
     Parameters
     ----------
     terms : sequence of Approximation
-        Of functions of the same variables.
+        Approximations of functions of the same variables.
     weights : sequence of number, default=None
-        One for each term, of any sign. By default all are 1.
+        One weight for each term, of any sign. None makes them all 1.
     bias : number, default=0
         The constant term.
 
     Returns
     -------
     Approximation
-        Of ``sum(weight * term) + bias``, on the box that the terms have in common. The proved
-        error bound is the sum of ``abs(weight) * term.error_bound``.
+        The approximation of ``sum(weight * term) + bias``, on the intersection of the terms' boxes.
+        Its proved error bound is the sum of ``abs(weight) * term.error_bound``.
+
+    See Also
+    --------
+    multiply : A product of approximations.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -317,24 +336,37 @@ def add(
 
 
 def multiply(factors: Sequence[Approximation], *, tol: Number | None = None) -> Approximation:
-    """Corollary 6: a product of approximations, of any signs.
+    """Multiply approximations, whose values may have any sign.
 
-    The factors run side by side, and their outputs are multiplied in pairs. For k factors, and with
-    ``v = log(k / tol)``, that adds O(v log k) layers, and O(k v) step and ReLU units.
+    This is Corollary 6 of [1]_. The factors run side by side, and their outputs are multiplied in
+    pairs. For k factors and ``v = log(k / tol)``, that adds O(v log k) layers, and O(k v) step and
+    ReLU units.
 
     Parameters
     ----------
     factors : sequence of Approximation
-        Of functions of the same variables.
+        Approximations of functions of the same variables.
     tol : number, default=None
-        The error to guarantee. It must exceed the error that the factors bring with them, which is
-        ``prod(max_abs + error_bound) - prod(max_abs)``. By default the multiplications add at most
-        a sixteenth to that, or ``2**-52 * prod(max_abs)`` if the factors have no error.
+        The error to guarantee. It must exceed the error due to the factors themselves, which is
+        ``prod(max_abs + error_bound) - prod(max_abs)``. With None, the multiplications increase
+        that error by at most a sixteenth. If the factors have no error, None gives
+        ``2**-52 * prod(max_abs)``.
 
     Returns
     -------
     Approximation
-        Of the product, on the box that the factors have in common, with a proved error bound.
+        The approximation of the product, on the intersection of the factors' boxes. Its error bound
+        is proved.
+
+    See Also
+    --------
+    add : A linear combination of approximations.
+    linear_product : A product of affine functions.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

@@ -22,39 +22,58 @@ _NARROW_MARGIN = power_of_two(-10)
 def compose(
     outer: Approximation, inner: Approximation, *, clip: bool | None = None
 ) -> Approximation:
-    """Corollaries 7, 10, 13 and 14: feed one approximation into another.
+    """Apply one approximation to the output of another.
+
+    This covers Corollaries 7, 10, 13 and 14 of [1]_.
 
     Parameters
     ----------
     outer : Approximation
-        Of a Lipschitz function g of one variable.
+        An approximation of a Lipschitz function g of one variable.
     inner : Approximation
-        Of a function h of any number of variables. Its values must lie in the interval of g, and
-        may touch the ends.
+        An approximation of a function h of any number of variables. The values of h must lie in the
+        interval on which g is approximated, and may reach its ends.
     clip : bool, default=None
-        True makes h, clipped to that interval, the inner function. None refuses an h that leaves
-        the interval, and lets it touch the ends. False also refuses one that touches an end, unless
-        the bound is proved on both sides of it; see the Notes.
+        What to do if h is not proved to stay in that interval.
+
+        - True clips h to the interval, and approximates g of the clipped h.
+        - None refuses an h that leaves the interval, but allows one that reaches its ends.
+        - False also refuses an h that reaches an end, unless the error bound can be proved on both
+          sides of that end. See the Notes.
 
     Returns
     -------
     Approximation
-        Of ``g(h(x))``, on the box of h. The proved error bound is that of `outer`, plus that of
-        `inner` times ``outer.lipschitz``. It always holds with h clipped. It grows by what is
-        needed to cover a margin outside the interval that h cannot be proved to avoid.
+        The approximation of ``g(h(x))``, on the box of h. Its proved error bound is
+        ``outer.error_bound + outer.lipschitz * inner.error_bound``, plus any allowance for the
+        margin described in the Notes. The bound always holds for the clipped h.
 
     Raises
     ------
     ValueError
-        Unless ``clip=True``, if h leaves the interval by more than ``inner.error_bound`` and
-        rounding. If g is no polynomial, also if h is found outside at all, if the margin is wide,
-        or if g is seen to steepen in it; and with ``clip=False`` if there is any margin.
+        If h leaves the interval by more than ``inner.error_bound`` plus rounding, unless
+        ``clip=True``. The Notes give further cases for a g that is not a polynomial.
+
+    See Also
+    --------
+    linear : An affine inner function, which gives a ridge function.
 
     Notes
     -----
-    Samples cannot tell a function that touches an end from one that crosses it by less than about
-    ``inner.error_bound``. A polynomial g is known in that margin. For any other, ``clip=None``
-    takes your word that h stays inside, or else that ``outer.lipschitz`` holds in the margin.
+    Samples cannot distinguish an h that just reaches an end of the interval from one that passes it
+    by less than about ``inner.error_bound``. The *margin* is the range beyond the end that h is not
+    proved to avoid.
+
+    If g is a polynomial, it is known in the margin, and the error bound grows to cover it.
+
+    For any other g, ``clip=False`` refuses any margin. ``clip=None`` assumes that h stays in the
+    interval, or that ``outer.lipschitz`` also holds in the margin. It still refuses if a value of h
+    is found outside the interval, if the margin is wide, or if g is seen to be steeper there.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

@@ -22,7 +22,9 @@ from sknest.exact._smooth.series import ADVICE, Degrees, Series
 
 
 def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
-    """Figure 1: truncate a number to its leading binary digits, with one step unit for each.
+    """Truncate a number to its leading binary digits.
+
+    This is the network in Figure 1 of [1]_. It has one step unit for each digit.
 
     Parameters
     ----------
@@ -35,7 +37,16 @@ def digits(n_digits: int, *, bounds: Bounds | None = None) -> Approximation:
     Returns
     -------
     Approximation
-        Of x itself, within ``(high - low) / 2**n_digits``.
+        The approximation of x itself, with an error of at most ``(high - low) / 2**n_digits``.
+
+    See Also
+    --------
+    polynomial : Evaluate a polynomial from these digits.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -59,10 +70,10 @@ def polynomial(
     tol: Number,
     bounds: Bounds | None = None,
 ) -> Approximation:
-    """Theorems 1, 2 and 9: a polynomial in any number of variables.
+    """Approximate a polynomial in any number of variables.
 
-    For degree p, and with ``v = log(p / tol)``, the depth is O(p + v). Each variable takes O(v)
-    step units, and each multiplication O(v) ReLU units.
+    This covers Theorems 1, 2 and 9 of [1]_. For degree p and ``v = log(p / tol)``, the depth is
+    O(p + v). Each variable takes O(v) step units, and each multiplication takes O(v) ReLU units.
 
     Parameters
     ----------
@@ -77,7 +88,17 @@ def polynomial(
     Returns
     -------
     Approximation
-        Its network is the polynomial, exactly, at the truncated input.
+        The approximation of the polynomial, with a proved error bound. Its network truncates the
+        inputs to their leading binary digits, and computes the polynomial exactly there.
+
+    See Also
+    --------
+    chebyshev : Approximate any smooth function.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -138,20 +159,20 @@ def _per_unit_length(slopes: Sequence[Rational], box: np.ndarray) -> Rational:
 def chebyshev(
     f: Target, derivative_bound: DerivativeBound, *, tol: Number, bounds: Bounds | None = None
 ) -> Approximation:
-    """Theorem 4: a smooth function, through its Chebyshev interpolant.
+    """Approximate a smooth function through its Chebyshev interpolant.
 
-    In one variable, with ``v = log(1 / tol)``, it takes O(v) layers, O(v) step units and O(v**2)
-    ReLU units.
+    This is Theorem 4 of [1]_. For one variable and ``v = log(1 / tol)``, the network has O(v)
+    layers, O(v) step units and O(v**2) ReLU units.
 
     Parameters
     ----------
     f : callable
-        Maps an array of shape (n, d) to n values, which the bound takes to be right to ``2**-51``
-        times the largest of them. For float32 or float16 values it allows for their rounding.
+        Maps an array of shape (n, d) to n values. The proof assumes that their error is at most
+        ``2**-51`` times the largest of them. It allows for the rounding of float32 and float16.
     derivative_bound : callable
-        Maps k >= 1 to a bound on the k-th derivative of f along any axis, over the box. The
-        paper's smooth functions are those with ``math.factorial``. Samples cannot confirm it, but
-        any that contradict it raise a ValueError.
+        Maps each k >= 1 to a bound on the absolute k-th derivative of f along any axis, over the
+        box. The paper assumes ``math.factorial``. Samples that contradict it raise a
+        ``ValueError``, but samples cannot confirm it.
     tol : number
         The error to guarantee.
     bounds : sequence of (low, high), default=None
@@ -160,7 +181,17 @@ def chebyshev(
     Returns
     -------
     Approximation
-        Of f.
+        The approximation of f. Its error bound is proved if `derivative_bound` is true.
+
+    See Also
+    --------
+    shallow : The same task with one hidden layer.
+    sknest.SmoothApproximator : This construction as a scikit-learn estimator.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -184,12 +215,14 @@ def chebyshev(
 def linear(
     weights: Sequence[Number], bias: Number = 0, *, bounds: Bounds | None = None
 ) -> Approximation:
-    """An affine function, which needs no units. With `compose`, it gives Corollary 14's ridges.
+    """Represent an affine function exactly, with no hidden units.
+
+    As the inner function of `compose`, it gives the ridge functions in Corollary 14 of [1]_.
 
     Parameters
     ----------
     weights : sequence of number
-        One for each variable.
+        One weight for each variable.
     bias : number, default=0
         The constant term.
     bounds : sequence of (low, high), default=None
@@ -198,7 +231,16 @@ def linear(
     Returns
     -------
     Approximation
-        Of ``weights @ x + bias``, with no error.
+        The function ``weights @ x + bias``, with an error bound of zero.
+
+    See Also
+    --------
+    linear_product : A product of affine functions.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------
@@ -226,14 +268,15 @@ def linear_product(
     tol: Number,
     bounds: Bounds | None = None,
 ) -> Approximation:
-    """Theorem 8: a product of p affine functions of d variables, of any signs.
+    """Approximate a product of p affine functions of d variables, which may have any sign.
 
-    With ``v = log(p / tol)``, it takes O(p + v) layers, O(d v) step units and O(p d v) ReLU units.
+    This is Theorem 8 of [1]_. With ``v = log(p / tol)``, the network has O(p + v) layers, O(d v)
+    step units and O(p d v) ReLU units.
 
     Parameters
     ----------
     weights : array-like of shape (p, d)
-        One row for each factor.
+        The factors' weights, with one row for each factor.
     biases : sequence of p numbers, default=None
         The factors' constant terms, by default zero.
     tol : number
@@ -244,7 +287,17 @@ def linear_product(
     Returns
     -------
     Approximation
-        Its network is the product, exactly, at the truncated input.
+        The approximation of the product, with a proved error bound. Its network truncates the
+        inputs to their leading binary digits, and computes the product exactly there.
+
+    See Also
+    --------
+    multiply : A product of any approximations.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

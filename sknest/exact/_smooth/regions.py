@@ -35,26 +35,37 @@ class _SideTest(NamedTuple):
 def piecewise(
     pieces: Sequence[Approximation], *, regions: Sequence[tuple[Any, Any] | None] | None = None
 ) -> Approximation:
-    """Section 3.2: join approximations on boxes or polyhedra, in any number of variables.
+    """Join approximations on different boxes or polyhedra into one.
 
-    Step units decide exactly on which side of each border a point lies, so the bound holds on the
-    borders and next to them.
+    This follows Section 3.2 of [1]_, for any number of variables. Step units decide exactly on
+    which side of each border a point lies, so the error bound also holds on and near the borders.
 
     Parameters
     ----------
     pieces : sequence of Approximation
-        The boxes of those without a region must tile one box, with no gap or overlap. A border
-        between two belongs to the one above it. Intervals without `regions` go from left to right.
+        The pieces. Those without a region must have boxes that together fill one box, with no gap
+        or overlap. A border between two boxes belongs to the upper one. In one variable and without
+        `regions`, list the pieces from left to right.
     regions : sequence of (A, b) or None, default=None
-        One entry for each piece. A piece with a region is laid over the tiles, on the part of its
-        own box where ``A @ x <= b``, borders included. Where several hold, the first wins. A has
-        shape (m, d) and b has length m; ``([], [])`` means the piece's whole box.
+        For each piece, a region or None. A piece with a region takes precedence over those without,
+        in the part of its own box where ``A @ x <= b``. Where regions overlap, the first is used. A
+        has shape (m, d), and b has length m. ``([], [])`` stands for the piece's whole box.
 
     Returns
     -------
     Approximation
-        Of the joined function, which may jump. The proved error bound is the largest of the
-        pieces'. Outside the box, the network has its value at the nearest point of it.
+        The approximation of the joined function, which may jump. Its proved error bound is the
+        largest among the pieces. Outside the box, the network gives its value at the nearest point
+        of the box.
+
+    See Also
+    --------
+    sknest.SmoothApproximator : Fit a piecewise smooth function of one feature.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

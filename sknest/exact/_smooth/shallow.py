@@ -27,19 +27,20 @@ from sknest.exact.paper import piecewise_linear
 def shallow(
     f: Target, curvature: Number, *, tol: Number, bounds: Bounds | None = None
 ) -> Approximation:
-    """Interpolate linearly between equally spaced knots, with one hidden layer of ReLU units.
+    """Approximate a function of one variable with one hidden layer of ReLU units.
 
-    It takes about ``(high - low) * sqrt(curvature / (8 * tol))`` units.
+    The network interpolates linearly between equally spaced knots. It has about
+    ``(high - low) * sqrt(curvature / (8 * tol))`` units.
 
     Parameters
     ----------
     f : callable
-        Maps an array of shape (n, 1) to n values, which the bound takes to be right to ``2**-51``
-        times the largest of them. For float32 or float16 values it allows for their rounding,
-        and for that of the argument.
+        Maps an array of shape (n, 1) to n values. The proof assumes that their error is at most
+        ``2**-51`` times the largest of them. If they are float32 or float16, it allows for that
+        rounding of both the values and the argument.
     curvature : number
-        A bound on the absolute second derivative of f. Samples cannot confirm it, but any that
-        contradict it raise a ValueError.
+        A bound on the absolute second derivative of f. Samples that contradict it raise a
+        ``ValueError``, but samples cannot confirm it.
     tol : number
         The error to guarantee.
     bounds : sequence of one (low, high), default=None
@@ -48,7 +49,12 @@ def shallow(
     Returns
     -------
     Approximation
-        Of f.
+        The approximation of f. Its error bound is proved if `curvature` is true.
+
+    See Also
+    --------
+    chebyshev : A deep network, which needs far fewer units for a small `tol`.
+    size_lower_bound : How many units any network needs.
 
     Examples
     --------
@@ -143,27 +149,41 @@ def _check_between_knots(f: Target, line: _SampledPolyline) -> None:
 def size_lower_bound(
     convexity: Number, *, tol: Number, depth: int | None = None, length: Number = 1
 ) -> int:
-    """Theorem 11, corrected: the fewest ReLU and step units that can fit a strongly convex target.
+    """Return a lower bound on the units needed to approximate a strongly convex function.
 
-    Along a line, N units in L layers make at most ``(N / L + 1)**L <= 2**N`` affine pieces, and a
-    piece that is within `tol` of the target is at most ``4 * sqrt(tol / convexity)`` long. The
-    paper omits the 1, which makes its bound slightly too strong to be true.
+    This is Theorem 11 of [1]_, with a correction. It counts ReLU and step units.
 
     Parameters
     ----------
     convexity : number
-        The constant mu of strong convexity: a lower bound on the second derivative along a line.
+        A positive lower bound on the second derivative of the function along a line.
     tol : number
-        The network's greatest error.
+        The largest error that the network may have.
     depth : int, default=None
-        The most hidden layers that the network may have. None allows any number.
+        The largest number of hidden layers that the network may have. None allows any number.
     length : number, default=1
         The length of that line within the domain.
 
     Returns
     -------
     int
-        No network of height 1 with fewer units is within `tol` of the target.
+        The bound. No network of height 1 with fewer units is within `tol` of the function.
+
+    See Also
+    --------
+    shallow : A network with one hidden layer.
+    chebyshev : A deep network.
+
+    Notes
+    -----
+    Along a line, N units in L layers make at most ``(N / L + 1)**L <= 2**N`` affine pieces. A piece
+    that is within `tol` of the function is at most ``4 * sqrt(tol / convexity)`` long. The paper
+    omits the ``+ 1``, so its bound is slightly too high.
+
+    References
+    ----------
+    .. [1] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

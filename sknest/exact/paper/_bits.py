@@ -17,7 +17,9 @@ from sknest.exact.paper._floor import capped_floor, check_scale
 def piecewise_linear(
     knots: Sequence[Number], values: Sequence[Number], end_slopes: tuple[Number, Number] = (0, 0)
 ) -> Network:
-    """Lemma D.1: a continuous piecewise linear function, with one hidden layer.
+    """Build a network with one hidden layer that equals a continuous piecewise linear function.
+
+    This is Lemma D.1 of [1]_.
 
     Parameters
     ----------
@@ -32,6 +34,15 @@ def piecewise_linear(
     -------
     Network
         The function, with at most p + 1 ReLU units.
+
+    See Also
+    --------
+    sknest.exact.shallow : Approximate a smooth function in this way.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -69,7 +80,9 @@ def _staircase(n_steps: int, width: Rational) -> Network:
 
 
 def bit_sum(n: int) -> Network:
-    """Lemma D.6: the sum of the first k bits of a word, by a ReLU network of width 7.
+    """Build a ReLU network of width 7 that sums the first k bits of a binary word.
+
+    This is Lemma D.6 of [1]_.
 
     Parameters
     ----------
@@ -80,6 +93,15 @@ def bit_sum(n: int) -> Network:
     -------
     Network
         Maps ``(0.b_1...b_n, k)`` to ``b_1 + ... + b_k``, for ``k = 0, ..., n``.
+
+    See Also
+    --------
+    packed_bit_sum : The same with one input.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -105,7 +127,10 @@ def bit_sum(n: int) -> Network:
 
 
 def packed_bit_sum(n: int) -> Network:
-    """Lemma D.4: `bit_sum` with its two inputs packed in one, so that it can be an activation.
+    """Build a network that sums the first k bits of a word, from a single input.
+
+    This is Lemma D.4 of [1]_. It packs the two inputs of `bit_sum` into one number, so that the
+    network can be an activation.
 
     Parameters
     ----------
@@ -116,6 +141,16 @@ def packed_bit_sum(n: int) -> Network:
     -------
     Network
         Maps ``k + 0.b_1...b_n`` to ``b_1 + ... + b_k``, with at most 128n + 294 parameters.
+
+    See Also
+    --------
+    bit_sum : The version with two inputs.
+    raise_bit_sum : Extend it to longer words.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -134,21 +169,34 @@ def packed_bit_sum(n: int) -> Network:
 
 
 def raise_bit_sum(g: Network, n: int, r: int) -> Network:
-    """Lemma D.5: a packed bit sum for ``n**(r + 1)`` bits, from one for ``n**r``.
+    """Build a packed bit sum for ``n**(r + 1)`` bits from one for ``n**r`` bits.
 
-    It cuts the word into n blocks, and hands each to a single neuron whose activation is `g`.
+    This is Lemma D.5 of [1]_. It splits the word into n blocks, and passes each block to one neuron
+    whose activation is `g`.
 
     Parameters
     ----------
     g : Network
         A packed bit sum for ``n**r`` bits, of height r.
-    n, r : int
-        As above.
+    n : int
+        The number of blocks.
+    r : int
+        The height of `g`.
 
     Returns
     -------
     Network
-        One level higher than `g`, with at most 114 (r + 7)(n + 1) more parameters.
+        The longer bit sum. It is one level higher than `g`, with at most 114 (r + 7)(n + 1) more
+        parameters.
+
+    See Also
+    --------
+    nested_bit_sum : Apply this step repeatedly.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -178,18 +226,32 @@ def raise_bit_sum(g: Network, n: int, r: int) -> Network:
 
 
 def nested_bit_sum(n: int, s: int) -> Network:
-    """Lemma D.2: a packed bit sum for ``n**s`` bits, with height s and O(n) parameters.
+    """Build a packed bit sum for ``n**s`` bits, with height s and O(n) parameters.
+
+    This is Lemma D.2 of [1]_.
 
     Parameters
     ----------
-    n, s : int
-        The size and the height.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    s : int
+        The height of the network.
 
     Returns
     -------
     Network
         Maps ``k + 0.b_1 b_2...`` to ``b_1 + ... + b_k``, with at most 57 (s + 7)^2 (n + 1)
         parameters.
+
+    See Also
+    --------
+    packed_bit_sum : The case of height 1.
+    raise_bit_sum : The step from one height to the next.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -206,20 +268,34 @@ def nested_bit_sum(n: int, s: int) -> Network:
 
 
 def stored_bit_sum(bits: ArrayLike, n: int, s: int) -> Network:
-    """Lemma D.3: running sums within n words that the network stores in its weights.
+    """Build a network that stores n binary words, and returns running sums of their bits.
+
+    This is Lemma D.3 of [1]_.
 
     Parameters
     ----------
     bits : array-like of shape (n, n**s)
         Zeros and ones, with one word in each row.
-    n, s : int
-        The size and the height.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    s : int
+        The height of the network.
 
     Returns
     -------
     Network
         Maps ``i * n**s + k`` to ``sum(bits[i, :k + 1])``, with at most 58 (s + 7)^2 (n + 1)
         parameters.
+
+    See Also
+    --------
+    nested_bit_sum : The bit sum that it uses.
+    point_fit : Use stored bits to fit a sequence of values.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -252,22 +328,35 @@ def _stored_bit_sum(bits: np.ndarray, reader: Network) -> Network:
 
 
 def point_fit(y: Sequence[Number], eps: Number, n: int, s: int) -> Network:
-    """Proposition B.2: fit ``n**(s + 1)`` slowly changing values with O(n) parameters.
+    """Build a network with O(n) parameters that fits ``n**(s + 1)`` slowly changing values.
+
+    This is Proposition B.2 of [1]_.
 
     Parameters
     ----------
     y : sequence of number
         At most ``n**(s + 1)`` non-negative values, each within `eps` of the one before.
     eps : number
-        The accuracy.
-    n, s : int
-        The size and the height.
+        The accuracy. Each value is rounded down to a multiple of it.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    s : int
+        The height of the network.
 
     Returns
     -------
     Network
         Maps j to ``eps * floor(y[j] / eps)``, and every real number into ``[0, max(y)]``, with at
         most 350 (s + 7)^2 (n + 1) parameters.
+
+    See Also
+    --------
+    grid_fit : Fit a function on a grid with it.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------

@@ -8,19 +8,30 @@ from sknest.exact._numbers import Number, Rational, power_of_two, rational
 
 
 def floor(n: int, delta: Number) -> Network:
-    """Lemma C.2: a ReLU network of width 4 that finds the floor, one binary digit per layer.
+    """Build a ReLU network of width 4 that computes the floor, one binary digit per layer.
+
+    This is Lemma C.2 of [1]_.
 
     Parameters
     ----------
     n : int
         The number of digits. The depth is n, where the lemma allows 4n - 1.
     delta : number
-        The width of the strips, in (0, 1).
+        The width of the strip below each integer in which the output is not exact, in (0, 1).
 
     Returns
     -------
     Network
         Equal to ``l`` on ``[l, l + 1 - delta]``, for ``l = 0, ..., 2**n - 1``.
+
+    See Also
+    --------
+    nested_floor : Cover far more integers, by nesting.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -41,22 +52,34 @@ def floor(n: int, delta: Number) -> Network:
 
 
 def raise_floor(g: Network, n: int, s: int) -> Network:
-    """Lemma C.3: a floor for ``2**(n**(s + 1))`` values, from one for ``2**(n**s)``.
+    """Build a floor for ``2**(n**(s + 1))`` integers from one for ``2**(n**s)`` integers.
 
-    It finds n digits in base ``2**(n**s)``, each with a single neuron whose activation is `g`.
+    This is Lemma C.3 of [1]_. It finds n digits in base ``2**(n**s)``, each with one neuron whose
+    activation is `g`.
 
     Parameters
     ----------
     g : Network
-        Equal to ``l`` on ``[l, l + 1 - delta]``, for ``l < 2**(n**s)``.
-    n, s : int
-        As above.
+        A floor that equals ``l`` on ``[l, l + 1 - delta]``, for each integer ``l < 2**(n**s)``.
+    n : int
+        The number of digits.
+    s : int
+        The exponent that gives the range of `g`.
 
     Returns
     -------
     Network
-        One level higher than `g`, with at most 12n - 7 more parameters. Its strips are
-        ``2**(n**(s + 1))`` times as wide.
+        The longer floor. It is one level higher than `g`, with at most 12n - 7 more parameters. Its
+        ``delta`` is ``2**(n**(s + 1))`` times that of `g`.
+
+    See Also
+    --------
+    nested_floor : Apply this step repeatedly.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -77,19 +100,34 @@ def raise_floor(g: Network, n: int, s: int) -> Network:
 
 
 def nested_floor(n: int, r: int, delta: Number) -> Network:
-    """Lemma C.1: a floor for ``2**(n**r)`` values, with height r and O(n) parameters.
+    """Build a floor for ``2**(n**r)`` integers, with height r and O(n) parameters.
+
+    This is Lemma C.1 of [1]_.
 
     Parameters
     ----------
-    n, r : int
-        The size and the height.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    r : int
+        The height of the network.
     delta : number
-        In (0, 1 / C), where ``C = 2**(n + n**2 + ... + n**r)``.
+        The output is not exact in a strip of width ``C * delta`` below each integer, where
+        ``C = 2**(n + n**2 + ... + n**r)``. It must be in (0, 1 / C).
 
     Returns
     -------
     Network
         Equal to ``l`` on ``[l, l + 1 - C * delta]``, with at most (12r + 68) n parameters.
+
+    See Also
+    --------
+    floor : The case of height 1.
+    raise_floor : The step from one height to the next.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -106,22 +144,35 @@ def nested_floor(n: int, r: int, delta: Number) -> Network:
 
 
 def capped_floor(n: int, r: int, delta: Number, J: int) -> Network:
-    """Proposition B.1: the floor below J, and J from there on.
+    """Build a network that computes the floor below J, and gives J from there on.
+
+    This is Proposition B.1 of [1]_.
 
     Parameters
     ----------
-    n, r : int
-        The size and the height.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    r : int
+        The height of the network.
     delta : number
-        The width of the strips, in (0, 1).
+        The width of the strip below each integer in which the output is not exact, in (0, 1).
     J : int
-        The cap, at most ``2**(n**r)``. It may be 0, which a grid of one cell needs.
+        The cap, from 0 to ``2**(n**r)``.
 
     Returns
     -------
     Network
         Equal to ``j`` on ``[j, j + 1 - delta]`` for ``j < J``, to 0 below 0 and to J above J,
         with at most 36 (r + 7) n parameters.
+
+    See Also
+    --------
+    nested_floor : The floor without a cap.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------

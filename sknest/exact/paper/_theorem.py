@@ -15,17 +15,27 @@ from sknest.exact.paper._floor import capped_floor
 
 
 def cells_per_axis(d: int, n: int, s: int) -> int:
-    """Return the theorem's ``K = floor(n**((s + 1) / d))``, which floats can get wrong.
+    """Return the theorem's ``K = floor(n**((s + 1) / d))``, computed exactly.
+
+    Floating-point arithmetic can get this number wrong.
 
     Parameters
     ----------
-    d, n, s : int
-        The dimension, the size and the height.
+    d : int
+        The number of inputs.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    s : int
+        The height of the network.
 
     Returns
     -------
     int
         The number of cells along each axis.
+
+    See Also
+    --------
+    grid_fit : Fit a function on this grid.
 
     Examples
     --------
@@ -39,15 +49,21 @@ def cells_per_axis(d: int, n: int, s: int) -> int:
 
 
 def grid_fit(values: Sequence[Number], d: int, n: int, s: int, delta: Number) -> Network:
-    """Theorem A.1: approximate a function on the unit cube, except in thin strips.
+    """Build a network that approximates a function on the unit cube, except in thin strips.
+
+    This is Theorem A.1 of [1]_.
 
     Parameters
     ----------
     values : sequence of ``K**d`` numbers
         The function at the lowest corner ``beta / K`` of each cell, with the last axis running
         fastest. K is ``cells_per_axis(d, n, s)``.
-    d, n, s : int
-        The dimension, the size and the height.
+    d : int
+        The number of inputs.
+    n : int
+        The size. The number of parameters grows in proportion to it.
+    s : int
+        The height of the network.
     delta : number
         The width of the strip under each inner cell edge, in ``(0, 1 / (3K)]``.
 
@@ -57,6 +73,16 @@ def grid_fit(values: Sequence[Number], d: int, n: int, s: int, delta: Number) ->
         Proved to be within ``6 sqrt(d) omega(n**(-(s + 1) / d))`` of the function off the strips,
         where omega is its modulus of continuity. It never leaves the range of `values`, and has at
         most 355 d^2 (s + 7)^2 (2n + 1) parameters.
+
+    See Also
+    --------
+    remove_strips : Extend the error bound to the strips.
+    sknest.ConstructiveApproximator : The whole theorem as a scikit-learn estimator.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -102,20 +128,31 @@ def bridged_rows(values: Sequence[Number], K: int) -> tuple[list[Rational], Rati
 
 
 def remove_strips(g: Network, delta: Number) -> Network:
-    """Theorem A.2: extend an error bound into the strips, by taking medians of shifted copies.
+    """Extend a network's error bound to the whole cube, by taking medians of shifted copies.
+
+    This is Theorem A.2 of [1]_.
 
     Parameters
     ----------
     g : Network
-        Within eps of a function on the unit cube, except in strips of width `delta`.
+        A network that is within eps of a function on the unit cube, except in thin strips.
     delta : number
-        That width.
+        The width of the strips.
 
     Returns
     -------
     Network
         Proved to be within ``eps + d * omega(delta)`` of the function on the whole cube. It has
         the height of `g`, and holds ``3**d`` copies of its layers.
+
+    See Also
+    --------
+    grid_fit : Build the network to extend.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
