@@ -21,24 +21,37 @@ def make_spiral(
     half_turns: int = 30,
     random_state: int | np.random.RandomState | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sample the two interleaved Archimedean spirals of the NestNet paper (its Section 3.1).
+    """Generate the two interleaved Archimedean spirals of the NestNet paper.
 
-    Arm ``i`` is ``r = i + theta / pi``, scaled into the unit square. A point is drawn uniformly
-    along an arm's length, then moved uniformly within a disc of radius 0.005.
+    This is the data of Section 3.1 of [1]_. Arm ``i`` is ``r = i + theta / pi``, scaled into the
+    unit square. Each point is drawn uniformly along an arm's length, and then moved uniformly
+    within a disc of radius 0.005.
 
     Parameters
     ----------
-    n_samples : int, default=10000
-        The points of both arms together, at most 10^8.
+    n_samples : int, default=10_000
+        The total number of points, at most ``10**8``. Each arm gets half of them.
     half_turns : int, default=30
-        From 1 to 47, where the arms nearly touch. The paper has 30; fewer make an easier task.
+        The number of half turns of each arm, from 1 to 47. The paper uses 30. Fewer make the task
+        easier, and at 47 the arms nearly touch.
     random_state : int, RandomState or None, default=None
+        Seeds the points. Pass an integer for reproducible output.
 
     Returns
     -------
     X : ndarray of shape (n_samples, 2)
+        The points, in random order.
     y : ndarray of shape (n_samples,)
-        The arm, 0 or 1. The rows are shuffled.
+        The arm of each point, 0 or 1.
+
+    See Also
+    --------
+    sknest.presets.paper : The parameters with which the paper fits this data.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------

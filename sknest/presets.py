@@ -6,12 +6,22 @@ __all__ = ["fast", "function_fitting", "paper", "surrogate", "thorough"]
 
 
 def fast(**overrides: Any) -> dict[str, Any]:
-    """Return the parameters of a small mixture, for searches and first looks at a table.
+    """Return the parameters of a small ensemble, for searches and for a first look at a table.
 
     Parameters
     ----------
-    **overrides
-        Parameters to change or add.
+    **overrides : dict
+        Estimator parameters to change or add.
+
+    Returns
+    -------
+    params : dict
+        Keyword arguments for :class:`~sknest.NestNetClassifier` or
+        :class:`~sknest.NestNetRegressor`.
+
+    See Also
+    --------
+    thorough : A larger ensemble than the default.
 
     Examples
     --------
@@ -23,15 +33,25 @@ def fast(**overrides: Any) -> dict[str, Any]:
 
 
 def thorough(**overrides: Any) -> dict[str, Any]:
-    """Return the parameters of a larger mixture, which has more recipes on more folds.
+    """Return the parameters of a large ensemble, with more recipes and more members of each.
 
-    It takes about seven times as long. Expect about 1% less error in a regression or from 10,000
-    rows, and no gain for a classifier on a small table.
+    It takes several times as long as the default, both to fit and to predict. The gain in accuracy
+    is small, and is likeliest for regression and for large tables.
 
     Parameters
     ----------
-    **overrides
-        Parameters to change or add. ``n_jobs`` spreads the members over several cores.
+    **overrides : dict
+        Estimator parameters to change or add.
+
+    Returns
+    -------
+    params : dict
+        Keyword arguments for :class:`~sknest.NestNetClassifier` or
+        :class:`~sknest.NestNetRegressor`.
+
+    See Also
+    --------
+    fast : A smaller ensemble than the default.
 
     Examples
     --------
@@ -43,14 +63,29 @@ def thorough(**overrides: Any) -> dict[str, Any]:
 
 
 def paper(**overrides: Any) -> dict[str, Any]:
-    """Return the parameters of the NestNet paper's spiral experiment (its Section 3.1).
+    """Return the parameters of the spiral experiment in Section 3.1 of the NestNet paper.
 
-    The batch norm that the paper's Figure 5 puts on the logits is left out.
+    They follow [1]_, except that the logits do not get the batch normalisation of its Figure 5.
 
     Parameters
     ----------
-    **overrides
-        Parameters to change or add. ``height=1`` gives the paper's standard network.
+    **overrides : dict
+        Estimator parameters to change or add. ``height=1`` gives the paper's standard network.
+
+    Returns
+    -------
+    params : dict
+        Keyword arguments for :class:`~sknest.NestNetClassifier` or
+        :class:`~sknest.NestNetRegressor`.
+
+    See Also
+    --------
+    sknest.datasets.make_spiral : The data of that experiment.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
 
     Examples
     --------
@@ -87,17 +122,27 @@ def paper(**overrides: Any) -> dict[str, Any]:
 def function_fitting(**overrides: Any) -> dict[str, Any]:
     """Return the parameters of a regressor that fits a noise-free function of a few inputs.
 
-    Levenberg-Marquardt trains three layers of 12, each with a smooth activation of its own. For up
-    to four inputs and one output, that is at most 490 trainable parameters. Give it a few thousand
-    points: nothing regularises it, so it follows noise, and can stray between sparse points.
+    The model is one network with three layers of 12 units, trained by Levenberg-Marquardt. For up
+    to four inputs and one output, it has at most 490 parameters. Give it a few thousand points. It
+    has no regularisation, so it fits any noise, and can be inaccurate between sparse points.
 
-    An activation is a cubic spline with 35 trained coefficients, so the fitted function has a
-    continuous slope, and has curvature. See :doc:`/modules` for its use in torch.
+    Each layer's activation is a cubic spline with 35 trained coefficients, so the fitted function
+    has a continuous gradient, and second derivatives that are not zero.
 
     Parameters
     ----------
-    **overrides
-        Parameters to change or add. A larger ``max_iter`` usually buys more digits.
+    **overrides : dict
+        Estimator parameters to change or add. A larger ``max_iter`` usually lowers the error.
+
+    Returns
+    -------
+    params : dict
+        Keyword arguments for :class:`~sknest.NestNetRegressor`.
+
+    See Also
+    --------
+    surrogate : For fewer points, noisy values or error bars.
+    sknest.CertifiedApproximator : Fit a function to a proved error.
 
     Examples
     --------
@@ -127,17 +172,28 @@ def function_fitting(**overrides: Any) -> dict[str, Any]:
 
 
 def surrogate(**overrides: Any) -> dict[str, Any]:
-    """Return the parameters of a regressor that stands in for a costly function, with error bars.
+    """Return the parameters of a surrogate model: a regressor with error bars, for few points.
 
-    It suits tens to thousands of points in up to a few dozen inputs, with or without noise. Nine
-    small, unlike NestNets are each regularised by their evidence. They vote with a Gaussian
-    process, and the best have the most say. See :doc:`/surrogates`.
+    It suits tens to thousands of points in up to a few dozen inputs, with or without noise. The
+    model is a weighted average of a Gaussian process and nine small NestNets of different designs.
+    Each network's regularisation is chosen by maximising the Bayesian evidence, and the parts with
+    the lowest estimated error get the most weight.
 
     Parameters
     ----------
-    **overrides
-        Parameters to change or add. ``effort="fast"`` takes about a third of the time. For a
+    **overrides : dict
+        Estimator parameters to change or add. ``effort="fast"`` trains four networks. For a
         deterministic simulator, give ``noise=0``.
+
+    Returns
+    -------
+    params : dict
+        Keyword arguments for :class:`~sknest.NestNetRegressor`.
+
+    See Also
+    --------
+    function_fitting : For thousands of noise-free points.
+    sknest.NestNetRegressor.sample_y : Draw from a surrogate's posterior.
 
     Examples
     --------

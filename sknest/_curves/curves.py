@@ -35,52 +35,68 @@ def approximation_curves(
     max_evaluations: int = 100_000,
     verbose: bool = False,
 ) -> dict[str, np.ndarray]:
-    """Approximate a function by each method at several sizes, and measure the errors.
-
-    See :doc:`/curves`. :class:`sknest.plot.ApproximationCurvesDisplay` draws the result.
+    """Compare methods of approximating a function, by their error at several sizes.
 
     Parameters
     ----------
     f : callable
-        Maps an array of shape (n, n_features) to n values.
+        The function. It maps an array of shape (n, n_features) to n values.
     bounds : sequence or mapping of (low, high), or data frame
-        The box, with one pair for each of up to 32 features. f gets them in this order.
+        The box, as one pair for each of up to 32 features. f gets the features in this order.
     lipschitz : float, default=None
-        A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)``. With it, all methods but the two
-        polynomials have a proved bound. "certified NestNet" needs it only if f is not written with
-        NumPy's functions.
+        A constant L such that ``abs(f(x) - f(y)) <= L * norm(x - y)``. With it, every method has a
+        proved bound except ``"Liang-Srikant"`` and ``"Chebyshev interpolation"``.
+        ``"certified NestNet"`` needs it only if f is not written with NumPy's functions.
     methods : sequence of str, default=None
-        Some of ``"constructed, height 1"``, ``"constructed, height 2"``, ``"constructed, height
-        3"``, ``"Liang-Srikant"``, ``"shallow network"``, ``"certified NestNet"``, ``"trained
-        NestNet"``, ``"trained ReLU network"``, ``"linear interpolation"`` and ``"Chebyshev
-        interpolation"``. None takes all that suit the function.
+        The methods to compare. None takes all that suit the function.
+
+        - ``"constructed, height 1"``, ``"constructed, height 2"`` and ``"constructed, height 3"``
+          are :class:`ConstructiveApproximator`, the construction of [1]_.
+        - ``"Liang-Srikant"`` is :class:`SmoothApproximator`, the construction of [2]_.
+        - ``"certified NestNet"`` is :class:`CertifiedApproximator`.
+        - ``"trained NestNet"`` and ``"trained ReLU network"`` are :class:`NestNetRegressor`.
+        - ``"shallow network"``, ``"linear interpolation"`` and ``"Chebyshev interpolation"`` are
+          baselines.
     max_evaluations : int, default=100_000
-        The most values of f for one fit, for one proof, or for the test; from 16 to 4,194,304. It
-        sets how far the curves go. "Liang-Srikant" also takes thousands to estimate each error.
-        "certified NestNet" takes as many as it can use in ten seconds for each fit.
+        The largest number of values of f that one fit, one proof or the test set may use, from 16
+        to 4,194,304. Raising it extends the curves. Two methods can exceed it: ``"Liang-Srikant"``
+        uses thousands more to estimate each error, and ``"certified NestNet"`` is instead limited
+        to ten seconds for each fit.
     verbose : bool, default=False
-        Whether to show progress.
+        Whether to show a progress bar.
 
     Returns
     -------
-    dict of str to ndarray
-        A table with a row for each fit, which ``pandas.DataFrame`` takes as it is. Its columns:
+    table : dict of str to ndarray
+        A table with one row for each fit, which ``pandas.DataFrame`` accepts. Its columns are:
 
         method
-            One of the names above.
+            The name of the method.
         n_parameters, n_bits
-            The size. A float counts as 64 bits.
+            The size of the approximation. A float counts as 64 bits.
         max_error
-            The largest error on up to 100,000 random points, the same for all.
+            The largest error on a test set of up to 100,000 random points, which all fits share.
         error_bound, certified
-            A bound for the whole box, and whether it is proved. If not it is an estimate, or NaN.
+            A bound on the error over the whole box, and whether it is proved. A bound that is not
+            proved is an estimate, or NaN.
         fit_time
-            In seconds, without the test and the proof of a trained network.
+            The time to fit, in seconds. It excludes the test, and the proof for a trained network.
 
     Raises
     ------
     ValueError
-        If two samples of f contradict `lipschitz`.
+        If the values of f contradict `lipschitz`.
+
+    See Also
+    --------
+    sknest.plot.ApproximationCurvesDisplay : Plot the table.
+
+    References
+    ----------
+    .. [1] Z. Shen, H. Yang and S. Zhang, "Neural Network Architecture Beyond Width and Depth",
+       NeurIPS 2022. https://arxiv.org/abs/2205.09459
+    .. [2] S. Liang and R. Srikant, "Why Deep Neural Networks for Function Approximation?",
+       ICLR 2017. https://arxiv.org/abs/1610.04161
 
     Examples
     --------

@@ -44,58 +44,81 @@ def certify(
     max_evaluations: int = 100_000_000,
     verbose: bool = False,
 ) -> Bunch:
-    """Prove a bound on ``abs(model.predict(X) - f(X))`` for every float64 point of a box.
+    """Prove a bound on a fitted regressor's error against a function, over a box.
 
-    The proof is by branch and bound, and allows for rounding. It follows the formula of f, or
-    else takes `lipschitz` as true. See :doc:`/certificates`.
+    The bound holds for ``abs(model.predict(X) - f(X))`` at every float64 point of the box, and
+    includes rounding errors.
 
     Parameters
     ----------
     model : NestNetRegressor
-        A fitted one, whose columns are all numbers. There may be up to 1,000.
+        A fitted regressor with at most 1,000 columns, all numeric.
     f : callable
-        Maps an array of shape (n, n_features) to the values that `model` is meant to predict. It is
-        called many times, and only within the box. It gets an array even if `model` had a frame.
-        Without `lipschitz`, it must be written with NumPy's functions.
+        The true function. It maps an array of shape (n, n_features) to the values that `model`
+        should predict. It is called many times, only inside the box, and with arrays even if
+        `model` was fitted on a data frame. Without `lipschitz`, it must be written with NumPy's
+        functions.
     bounds : sequence or mapping of (low, high), or data frame
-        The box, with one pair for each feature, in their order or by their names, as in pandas'
-        ``X.agg(["min", "max"])``.
+        The box, as one pair for each feature. Give the pairs in the features' order or by name, or
+        pass a data frame such as ``X.agg(["min", "max"])``.
     lipschitz : float, or sequence or mapping of float, default=None
-        Only for an f that is a black box, such as a compiled routine. It makes the proof slower.
-        A constant L with ``abs(f(x) - f(y)) <= L * norm(x - y)`` in the box, for each output.
-        Distances are Euclidean, in the features' own units. Or one constant for each feature, in
-        their order or by their names, with ``abs(f(x) - f(y)) <= sum(L * abs(x - y))``. Bounds on
-        the absolute partial derivatives are such constants, and 0 says that f ignores a feature.
+        Lipschitz constants of f in the box, in the features' own units. Give them only if f is not
+        written with NumPy's functions, because they make the proof slower.
+
+        - One number L states that ``abs(f(x) - f(y)) <= L * norm(x - y)`` for each output, with the
+          Euclidean norm.
+        - One number for each feature, in order or by name, states that
+          ``abs(f(x) - f(y)) <= sum(L * abs(x - y))``. Bounds on the absolute partial derivatives
+          satisfy this. Give 0 for a feature that f ignores.
     tol : float, default=None
-        How far the bound may lie above the worst error that is found. By default it may be twice
-        that error.
+        The search stops once the bound is within `tol` of the largest error found. With None, it
+        stops once the bound is at most twice that error.
     max_evaluations : int, default=100_000_000
-        The most points and tiles on which to evaluate f. If they do not suffice, the bound is
-        looser and still true, and there is a ``ConvergenceWarning``.
+        The largest number of evaluations of f, at points or over sub-boxes. If the search reaches
+        it, the bound is still valid but looser, and there is a ``ConvergenceWarning``.
     verbose : bool, default=False
-        Whether to show the bound and the worst error as the search goes on.
+        Whether to show the bound and the largest error during the search.
 
     Returns
     -------
-    sklearn.utils.Bunch
-        With these attributes:
+    proof : sklearn.utils.Bunch
+        Its attributes are:
 
         error_bound : float
-            The proved bound, for all outputs.
+            The proved bound, which holds for all outputs.
         worst_error : float
-            The largest error that was found. The true largest lies between the two.
+            The largest error found. The true maximum lies between this and ``error_bound``.
         worst_point : ndarray of shape (n_features,)
-            Where it was found.
+            The point with that error.
         n_evaluations : int
-            The points and tiles on which f was evaluated.
+            The number of evaluations of f.
         converged : bool
-            Whether the bound is as close to `worst_error` as `tol` asks.
+            Whether the bound came as close to ``worst_error`` as `tol` asks.
 
     Raises
     ------
     ValueError
-        If f cannot be enclosed or may have a pole in the box, if its samples are seen to contradict
-        `lipschitz`, or if `model` overflows in the box.
+        If f cannot be bounded from its formula, if it may have a pole in the box, if its values
+        contradict `lipschitz`, or if `model` overflows in the box.
+
+    See Also
+    --------
+    CertifiedApproximator : Train a small network until its error is proved to be within a limit.
+
+    Notes
+    -----
+    The proof is by branch and bound, following the idea of [1]_. It encloses the model and f on
+    sub-boxes, and splits those on which the bound is too high. Its cost can grow exponentially with
+    the number of features.
+
+    Without `lipschitz`, the proof traces the NumPy operations in f. It assumes that f treats every
+    row alike, and that the maths library is accurate to ``2**-46``. With `lipschitz`, it samples f,
+    and assumes that the constants are true and that f is computed accurately.
+
+    References
+    ----------
+    .. [1] F. B. Mathiesen, N. Vertovec, F. Fabiano, L. Laurenti and A. Abate, "Certified Neural
+       Approximations of Nonlinear Dynamics", 2025. https://arxiv.org/abs/2505.15497
 
     Examples
     --------

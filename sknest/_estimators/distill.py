@@ -41,36 +41,49 @@ def distill(
     verbose: int = 1,
     random_state: int | np.random.RandomState | None = None,
 ) -> NestNetClassifier | NestNetRegressor:
-    """Train one small NestNet to imitate a fitted classifier or regressor.
+    """Train one small NestNet, the student, to imitate a fitted classifier or regressor.
 
-    The teacher is asked about the rows of X, and about synthetic rows that are put together from
-    their cells. No targets are needed. See :doc:`/small_models`.
+    The student learns from the teacher's predictions, so no targets are needed. The teacher
+    predicts on the rows of X, and on synthetic rows that combine values from different rows of X.
 
     Parameters
     ----------
     teacher : estimator
-        Any fitted scikit-learn compatible classifier or regressor, such as a Pipeline or CatBoost.
-        The student follows a classifier's ``predict_proba`` or, if it has none, its ``predict``.
+        Any fitted classifier or regressor with scikit-learn's interface, including a Pipeline. For
+        a classifier, the student imitates ``predict_proba``, or ``predict`` if there is none.
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-        Rows as the teacher takes them, such as those that it was fitted on.
+        Typical inputs of the teacher, such as its training rows.
     max_parameters : int
-        The most that the student's ``n_parameters_`` may be.
+        The largest ``n_parameters_`` that the student may have.
     max_queries : int, default=200_000
-        The most rows that the teacher is asked about, at least 100. Up to half are rows of X. They
-        go in batches of at most 10,000. A small X takes fewer: about 30,000 up to 2,000 rows.
+        The largest number of rows for the teacher to predict, at least 100. Up to half are rows of
+        X. They are passed in batches of at most 10,000. A small X uses fewer: about 30,000 if it
+        has up to 2,000 rows.
     categorical_features : "from_dtype", array-like or None, default="from_dtype"
-        As for :class:`NestNetClassifier`. List the columns of integer codes here. A teacher that
-        is one of sknest's own estimators brings its own, and its loss and constraints too.
+        The columns that the student treats as categorical, as in :class:`NestNetClassifier`. List
+        any columns of integer codes.
     verbose : int, default=1
-        1 shows progress bars.
+        0 prints nothing, and 1 shows progress bars.
     random_state : int, RandomState or None, default=None
-        Seeds the synthetic rows and the student.
+        Seeds the synthetic rows and the training. Pass an integer for reproducible results.
 
     Returns
     -------
-    NestNetClassifier or NestNetRegressor
-        It is fitted, and takes the same X as the teacher. Its ``fidelity_`` says how closely it
-        follows the teacher on rows that it did not train on.
+    student : NestNetClassifier or NestNetRegressor
+        The fitted student, which takes the same X as the teacher. Its ``fidelity_`` says how
+        closely it follows the teacher on rows that it was not trained on.
+
+    See Also
+    --------
+    NestNetClassifier : With ``max_parameters``, trains a teacher and a student in one call.
+    NestNetRegressor : The same for regression.
+    to_c : Export the student as C code.
+
+    Notes
+    -----
+    If the teacher is a :class:`NestNetClassifier` or a :class:`NestNetRegressor`, the student keeps
+    its height, its loss, its monotonic constraints and its treatment of the columns. The argument
+    ``categorical_features`` is then ignored.
 
     Examples
     --------

@@ -22,36 +22,51 @@ MAX_COLUMNS = 2000
 
 
 def explain(model: Any, X: Any, background: Any, *, background_weight: Any = None) -> Bunch:
-    """Estimate how much each column adds to each row's prediction, as Shapley values.
+    """Estimate how much each column contributes to each prediction, as Shapley values.
 
-    A column counts as absent when it takes the value of a background row. The values of a row and
-    its base value sum to its prediction. See :doc:`/explanations`.
+    These are the SHAP values of [1]_. To leave a column out, its value is replaced by that of a
+    background row. The values of a row, plus its base value, sum to its prediction.
 
     Parameters
     ----------
     model : estimator
-        A fitted regressor, whose ``predict`` is explained, or classifier, whose ``predict_proba``
-        is. It may be a Pipeline or a search.
+        A fitted regressor or classifier, which may be a Pipeline or a search. The values explain a
+        regressor's ``predict``, and a classifier's ``predict_proba``.
     X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
-        The rows to explain, as ``predict`` takes them.
+        The rows to explain, in any form that the model accepts. There may be up to 2,000 columns.
     background : array-like, sparse matrix or data frame of shape (n_background, n_features)
-        The rows to compare them with. All are used, and a hundred typical ones are enough.
+        The rows to compare X with. All of them are used, and a hundred typical ones are enough.
     background_weight : array-like of shape (n_background,), default=None
-        How much each background row counts.
+        A non-negative weight for each background row. None weights them equally.
 
     Returns
     -------
-    sklearn.utils.Bunch
-        ``shap.Explanation(**result)`` turns it into what shap's plots take.
+    result : sklearn.utils.Bunch
+        For shap's plots, convert it with ``shap.Explanation(**result)``. Its attributes are:
 
         values : ndarray of shape (n_samples, n_features, ...)
-            Any further axes are those of the prediction: its classes, targets or quantiles.
+            The Shapley values. Any further axes are the prediction's classes, targets or quantiles.
         base_values : ndarray of shape (n_samples, ...)
-            The background's mean prediction, for each row.
+            The mean prediction on the background, repeated for each row.
         data : ndarray of shape (n_samples, n_features)
-            The cells of X.
+            The values in X.
         feature_names : list of str
-            The columns' names, or ``x0``, ``x1`` and so on.
+            The names of the columns, or ``x0``, ``x1`` and so on.
+
+    See Also
+    --------
+    NestNetRegressor.predict_gradient : The derivative of the prediction by each numeric column.
+    sklearn.inspection.permutation_importance : How much each column contributes to a score.
+
+    Notes
+    -----
+    The values are exact for up to three columns. For more, they are estimated by sampling orders of
+    the columns, and they still sum to the prediction.
+
+    References
+    ----------
+    .. [1] S. M. Lundberg and S.-I. Lee, "A Unified Approach to Interpreting Model Predictions",
+       NeurIPS 2017. https://arxiv.org/abs/1705.07874
 
     Examples
     --------

@@ -20,26 +20,36 @@ _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, ArithmeticErro
 
 
 def save(model: BaseEstimator, path: FilePath) -> None:
-    """Write a fitted estimator to a file that every later release opens.
+    """Write a fitted estimator to a file that this and all later releases can load.
 
-    The file holds no code and no training rows; :doc:`/model_files` describes it. If writing
-    fails, a file that was already at ``path`` stays as it was.
+    The file is in the safetensors format. Unlike a pickle, it contains no code.
 
     Parameters
     ----------
     model : estimator
-        A fitted instance of one of sknest's estimators.
+        A fitted instance of one of sknest's five estimators. Use pickle for a subclass or a
+        Pipeline.
     path : str or path-like
-        The file to write or replace. The usual ending is ``.safetensors``.
+        The file to write, usually ending in ``.safetensors``. An existing file is replaced, or left
+        unchanged if writing fails.
 
     Warns
     -----
     UserWarning
-        For each parameter that cannot be stored, such as a callback. It loads as its default.
+        For each parameter that cannot be stored, such as a callback. The loaded model has that
+        parameter's default, and makes the same predictions.
 
     See Also
     --------
     load : Read the file back.
+    to_onnx : Export a model for ONNX runtimes.
+    to_c : Export a model as C code.
+
+    Notes
+    -----
+    The file does not contain the training table. It does contain what prediction needs, which can
+    include column names, category levels, quantiles, and mean targets by level. A surrogate's error
+    bars can reveal its training points, and an approximator stores values of its target.
 
     Examples
     --------
@@ -98,26 +108,31 @@ def _storable_params(params: State) -> State:
 def load(path: FilePath, device: Any = None) -> Any:
     """Read an estimator that :func:`save` wrote, in this release or an earlier one.
 
-    Nothing that the file names is imported or run.
+    Loading never runs code from the file.
 
     Parameters
     ----------
     path : str or path-like
-        The model file.
+        The file to read.
     device : str or torch.device, default=None
-        Where to put a trained model and keep it, as for :meth:`NestNetClassifier.to`. With None it
-        opens on the CPU, and further training follows its ``device`` parameter, which stays as it
-        was saved. The approximators run on the CPU only.
+        The device on which to put and to continue training a classifier or regressor, as for
+        :meth:`NestNetClassifier.to`. With None, the model is loaded on the CPU, and further
+        training follows its saved ``device`` parameter. The approximators run only on the CPU.
 
     Returns
     -------
-    estimator
-        It predicts as the saved one did, and a trained one can go on with ``partial_fit``.
+    model : estimator
+        The fitted estimator, which makes the same predictions as the saved one. A classifier or
+        regressor can also be trained further, as the saved one could.
 
     Raises
     ------
     ValueError
-        If the file is not a model file, is damaged, or is in a later format.
+        If the file is not a model file, is damaged, or has the format of a later release.
+
+    See Also
+    --------
+    save : Write the file.
 
     Examples
     --------

@@ -18,28 +18,39 @@ from sknest._utils.atomic_write import FilePath, write_atomically
 
 
 def to_c(model: Any, path: FilePath, *, name: str = "predict", dtype: str = "float32") -> None:
-    """Write a fitted model, with its preprocessing, as one C99 file.
+    """Export a fitted model, with its preprocessing, as one C99 source file.
 
     The file defines ``void name(const float *x, float *out)``, which predicts one row. ``x`` has
-    an entry for each column of X, in order. ``out`` gets what ``predict_proba`` gives for a
-    classifier, and ``predict`` for a regressor. If there are categorical columns,
-    ``name_code(column, level)`` turns a level's string into the entry of ``x``. The code allocates
-    nothing, and needs only ``math.h``. A comment at its head lists the inputs and the outputs. For
-    an approximator it also states the box, and an error bound that includes the rounding of the
-    code. See :doc:`/c`.
+    one entry for each column of X, in order. ``out`` receives the result of ``predict_proba`` for a
+    classifier, and of ``predict`` otherwise.
 
     Parameters
     ----------
     model : NestNetClassifier, NestNetRegressor, CertifiedApproximator or SmoothApproximator
-        A fitted model, with at most 25 million weights.
+        A fitted model with at most 25 million weights.
     path : str or path-like
-        The file to write or replace. If writing fails, an earlier file stays as it was.
+        The file to write. An existing file is replaced, or left unchanged if writing fails.
     name : str, default="predict"
-        The function's name, with which every other name in the file begins.
+        The name of the C function. Every other name in the file starts with it.
     dtype : {"float32", "float64"}, default="float32"
-        Whether the code takes, computes and gives floats or doubles. A model that needs more
-        digits than float32 has, such as one that reads times or an approximator with a small
-        ``tol``, is refused without ``"float64"``.
+        Whether the code uses ``float`` or ``double`` for its inputs, arithmetic and outputs.
+        ``"float32"`` is refused if the model needs more precision, as one with timestamps or with a
+        small ``tol`` can.
+
+    See Also
+    --------
+    to_onnx : Export a model for ONNX runtimes.
+    distill : Make a model small before exporting it.
+    save : Store a model for use in Python.
+
+    Notes
+    -----
+    The code allocates no memory, and needs only ``math.h``. If the model has categorical columns,
+    the file also defines ``name_code(column, level)``, which converts a level's string to the value
+    for ``x``.
+
+    A comment at the top of the file lists the inputs and the outputs. For an approximator, it also
+    states the box, and an error bound that includes the rounding errors of the C code.
 
     Examples
     --------

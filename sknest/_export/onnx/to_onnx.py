@@ -20,27 +20,39 @@ if TYPE_CHECKING:
 def to_onnx(
     model: Any, path: FilePath, *, missing_string: str = "", dtype: str = "float64"
 ) -> None:
-    """Write a fitted model, with its preprocessing, as an ONNX file.
+    """Export a fitted model, with its preprocessing, as an ONNX file.
 
-    The graph takes any number of rows. If every column is used and holds numbers, its one input
-    is the matrix ``X``. Otherwise each column in use is an input of its own, of strings or of
-    floats. The outputs are ``label`` and ``probabilities``, or ``prediction``. An approximator
-    always takes ``X``. Its ``doc_string`` states the box, and an error bound that includes the
-    rounding of the graph. See :doc:`/onnx`.
+    It needs the ``onnx`` package.
 
     Parameters
     ----------
     model : NestNetClassifier, NestNetRegressor, CertifiedApproximator or SmoothApproximator
-        A fitted model, with at most 250 million weights.
+        A fitted model with at most 250 million weights.
     path : str or path-like
-        The file to write or replace. If writing fails, an earlier file stays as it was.
+        The file to write. An existing file is replaced, or left unchanged if writing fails.
     missing_string : str, default=""
-        What stands for a missing value in a column of strings, as ONNX has no null. A missing
-        number is NaN.
+        The string that marks a missing value in a column of strings, because ONNX has no null. A
+        missing number is NaN.
     dtype : {"float64", "float32"}, default="float64"
-        The type of the graph's inputs, arithmetic and outputs. ``"float32"`` is refused for a
-        model that needs more digits than that, such as one that reads times or an approximator
-        with a small ``tol``.
+        The type of the graph's inputs, arithmetic and outputs. ``"float32"`` is refused if the
+        model needs more precision, as one with timestamps or with a small ``tol`` can.
+
+    See Also
+    --------
+    to_c : Export a model as C code.
+    save : Store a model for use in Python.
+
+    Notes
+    -----
+    The graph takes any number of rows. If the model uses every column and all are numeric, the only
+    input is the matrix ``X``. Otherwise each column that it uses is a separate input, of strings or
+    of floats. A classifier's outputs are ``label`` and ``probabilities``, and a regressor's output
+    is ``prediction``.
+
+    An approximator always takes ``X``. Its ``doc_string`` states the box, and an error bound that
+    includes the rounding errors of the graph.
+
+    To export a Pipeline that ends in a NestNet, use skl2onnx.
 
     Examples
     --------
