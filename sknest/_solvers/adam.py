@@ -34,10 +34,11 @@ class RAdamSolver(AdamWSolver):
     part_options = PartOptions(shortcut_and_gains=True)
 
     def unused_parameters(self, params: Params) -> list[str]:
+        unused = super().unused_parameters(params)
         has_gains = bool(params["feature_channels"])
         if params["input_sparsity"] and not has_gains:
-            return ["input_sparsity"]
-        return []
+            unused.append("input_sparsity")
+        return unused
 
     def optimizer(self, settings: Settings) -> OptimizerSpec:
         from torch.optim import RAdam

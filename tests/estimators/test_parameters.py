@@ -154,6 +154,7 @@ def test_bad_parameters_are_refused_by_fit(params, message):
         ({"hidden_layer_sizes": ()}, {"batch_norm": True}),
         ({"early_stopping": False}, {"n_iter_no_change": 1}),
         ({"loss": "poisson"}, {"quantile": 0.9}),
+        *(({"solver": name}, {"noise": 0.1}) for name in ("adamw", "muon", "radam", "lbfgs", "lm")),
     ],
     ids=str,
 )

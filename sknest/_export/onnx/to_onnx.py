@@ -78,12 +78,11 @@ def to_onnx(
 
 
 def _check_kind(model: Any) -> None:
-    if isinstance(model, CertifiedApproximator | SmoothApproximator):
-        check_no_own_predict(model, "to_onnx")
-    elif not isinstance(model, EnsembleEstimator):
+    if not isinstance(model, EnsembleEstimator | CertifiedApproximator | SmoothApproximator):
         raise unsupported_model(
             model, "to_onnx", "A Pipeline that holds a NestNet converts with skl2onnx."
         )
+    check_no_own_predict(model, "to_onnx")
 
 
 def _build_model(model: Any, missing_string: str, float_type: FloatType) -> "ModelProto":

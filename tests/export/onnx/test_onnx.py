@@ -12,7 +12,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from sknest import NestNetClassifier, NestNetRegressor, presets, to_onnx
+from sknest import NestNetClassifier, NestNetRegressor, presets, to_c, to_onnx
 from tests.export.networks import SHAPES, TINY, X, shaken, y
 from tests.export.sessions import feed
 from tests.small import goes_far
@@ -223,3 +223,15 @@ def test_the_missing_package_is_named(regressor, export, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ImportError, match="pip install onnx"):
         export(regressor[0])
+
+
+@pytest.mark.parametrize("export", [to_onnx, to_c])
+def test_a_subclass_that_predicts_in_its_own_way_is_refused(export, tmp_path):
+    class Doubled(NestNetRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    model = Doubled(4, n_estimators=1, max_iter=1).fit([[0], [1], [2]], [0, 1, 2])
+    with pytest.raises(TypeError, match="cannot translate the predict that Doubled defines"):
+        export(model, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
