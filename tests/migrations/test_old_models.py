@@ -22,10 +22,13 @@ from tests.small import goes_far
 
 # The present format is still open to change while the version is one of development.
 LAST_RELEASED_FORMAT = FORMAT_VERSION - 1 if "dev" in sknest.__version__ else FORMAT_VERSION
+FIRST_FORMAT = {"CertifiedApproximator": 3}  # Of the estimators that came later.
 
 
 def assert_predicts_as_recorded(model, X, record):
     assert model.n_parameters_ == record["n_parameters"]
+    for name, expected in record.get("attributes", {}).items():
+        assert_array_equal(getattr(model, name), expected)
     for method, expected in record["results"].items():
         result = getattr(model, method)(X)
         if result.dtype.kind == "f":
@@ -39,20 +42,25 @@ def assert_trains_on(model, X):
     if y.ndim == 3:
         y = y[..., 0]  # One quantile of each target.
     n_iter = model.n_iter_
+    if model.max_parameters:
+        model.set_params(max_parameters=None, n_estimators="auto")
     if hasattr(model, "partial_fit") and model.early_stopping is not True:
         model.partial_fit(X, y)
     else:
         model.set_params(warm_start=True, max_iter=1).fit(X, y)
-    assert model.n_iter_ == n_iter + 1
+    may_start_afresh = model.solver == "evidence"  # These rows are unlike a surrogate's own.
+    assert model.n_iter_ == n_iter + 1 or (may_start_afresh and model.n_iter_ == 1)
 
 
 @pytest.mark.parametrize("version", range(1, LAST_RELEASED_FORMAT + 1))
 @pytest.mark.parametrize("ending", ["safetensors", "pickle"])
 def test_every_format_has_a_fixture_of_every_estimator(version, ending):
     paths = FIXTURES.glob(f"format_{version}/*.{ending}")
-    assert {type(open_model(path)).__name__ for path in paths} == set(PUBLIC_ESTIMATORS)
+    expected = {name for name in PUBLIC_ESTIMATORS if FIRST_FORMAT.get(name, 1) <= version}
+    assert {type(open_model(path)).__name__ for path in paths} == expected
 
 
+@goes_far
 @pytest.mark.parametrize("path", MODEL_FILES + PICKLES, ids=short_name)
 def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
     model = open_model(path)
@@ -63,7 +71,7 @@ def test_a_stored_model_predicts_as_it_did_and_can_go_on(path):
     if hasattr(model, "predict_exact"):
         exact = np.array(model.predict_exact(X), dtype=float)
         assert_allclose(exact, record["results"]["predict"], atol=1e-12)
-    else:
+    elif hasattr(model, "n_iter_"):
         assert_trains_on(model, X)
 
 
