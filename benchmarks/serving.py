@@ -19,6 +19,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import log_loss, root_mean_squared_error
 from threadpoolctl import threadpool_limits
 
 import sknest
@@ -140,7 +141,7 @@ class Contest:
     def __init__(self, name: str, effort: Effort, quick: bool) -> None:
         self.effort = effort
         classify = TABLES[name].classify
-        X, self.X_test, y, _ = TABLES[name].split(seed=0)
+        X, self.X_test, y, self.y_test = TABLES[name].split(seed=0)
         X, y = X[: effort.max_training_rows], y[: effort.max_training_rows]
         self.background = X[: effort.n_background_rows]
         if quick and not find_spec("catboost"):
@@ -154,6 +155,15 @@ class Contest:
         self.small.fit(X, y)  # It loads the kernels.
         fits = (partial(model.fit, X, y) for model in (self.mixture, self.large))
         self.fit_seconds = race(1, *fits)
+
+        self.settings = {
+            "The defaults": self.mixture,
+            '`effort="fast"`': nestnet(classify, effort.params | {"effort": "fast"}).fit(X, y),
+            "`n_estimators=1`": nestnet(classify, effort.params | {"n_estimators": 1}).fit(X, y),
+            "`max_parameters=10_000`": self.large,
+            "`max_parameters=2_000`": self.small,
+        }
+        self.metric = log_loss if classify else root_mean_squared_error
 
     def draw_rows(self, n_rows: int) -> pd.DataFrame:
         return self.X_test.sample(n_rows, replace=True, random_state=0, ignore_index=True)
@@ -210,6 +220,29 @@ class Contest:
             "The same / in NumPy alone": compiled / in_numpy,
         }
 
+    def by_setting(self) -> pd.DataFrame:
+        """Return a row for each setting, and one for the peer."""
+        models = {
+            name: (predicting_method(model), partial(sknest.save, model))
+            for name, model in self.settings.items()
+        }
+        models["The peer"] = self.peer.predict, self.peer.save
+        peer_error = self.metric(self.y_test, self.peer.predict(self.X_test))
+        X = self.draw_rows(self.effort.n_mixture_rows)
+        frames = [X.iloc[[row]] for row in range(self.effort.n_single_rows)]
+
+        figures = {}
+        for name, (predict, save) in models.items():
+            calls = partial(one_by_one, predict, frames), partial(predict, X)
+            singly, in_bulk = race(self.effort.rounds, *calls)
+            figures[name] = {
+                "File, kB": kilobytes(save),
+                "One row, µs": 1e6 * singly / len(frames),
+                "A row in bulk, µs": 1e6 * in_bulk / len(X),
+                "Error / the peer's": self.metric(self.y_test, predict(self.X_test)) / peer_error,
+            }
+        return pd.DataFrame(figures).T
+
     def explanations(self) -> dict[str, float]:
         X = self.draw_rows(self.effort.n_explained_rows)
         few_rows = X[: self.effort.n_rows_explained_by_mixture]
@@ -226,8 +259,7 @@ class Contest:
         }
 
 
-def measure(name: str, effort: Effort, quick: bool) -> dict[str, float]:
-    contest = Contest(name, effort, quick)
+def measure(contest: Contest) -> dict[str, float]:
     return (
         contest.fits_and_files()
         | contest.bulk()
@@ -246,9 +278,15 @@ def main() -> None:
     with threadpool_limits(1), warnings.catch_warnings():
         # A few test rows lie beyond the range of training, as they would in service.
         warnings.filterwarnings("ignore", ".* far outside (its|their) training range")
-        figures = pd.DataFrame({name: measure(name, effort, arguments.quick) for name in names})
+        contests = {name: Contest(name, effort, arguments.quick) for name in names}
+        figures = pd.DataFrame({name: measure(contest) for name, contest in contests.items()})
+        by_setting = pd.concat([contest.by_setting() for contest in contests.values()])
     rows = [[label, *row, geometric_mean(row)] for label, row in figures.iterrows()]
     print_table(["", *names, "Geometric mean"], rows)
+
+    means = by_setting.groupby(level=0, sort=False).agg(geometric_mean)
+    print("Geometric means over the tables. One row is given as a frame.")
+    print_table(["Setting", *means], [[name, *row] for name, row in means.iterrows()])
 
 
 if __name__ == "__main__":

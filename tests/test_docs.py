@@ -14,7 +14,7 @@ from tests.processes import ROOT, run_script
 
 DOCS = ROOT / "docs"
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
-PAGES = [*sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("benchmarks/*.md"))]
+PAGES = sorted([*DOCS.glob("*.md"), *DOCS.glob("reference/*.md"), *DOCS.glob("benchmarks/*.md")])
 
 
 def name(path):

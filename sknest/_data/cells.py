@@ -51,6 +51,8 @@ def number_in_text(text: str | bytes) -> float | None:
 
 def short_repr(cell: Any) -> str:
     """Write a cell for a message: briefly, and without the name of a NumPy type."""
+    if isinstance(cell, np.datetime64 | np.timedelta64) and np.datetime_data(cell.dtype)[0] == "ns":
+        cell = cell.astype(f"{cell.dtype.kind}8[us]")  # Its item would be a bare integer.
     if isinstance(cell, np.generic):
         cell = cell.item()
     return f"{cell!r:.60}"

@@ -1,6 +1,6 @@
 """Resolve the parameters that were left at "auto", once for each call.
 
-The rules see only the size of the problem. docs/tuning.md states them.
+The rules see only the size of the problem. docs/reference/fitting.md and docstrings.py state them.
 """
 
 import math

@@ -125,7 +125,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         if distills and self.warm_start:
             raise ValueError(f"warm_start=True {_KEEPS_NO_MIXTURE}")
 
-        with self._use_of_device(), self._all_or_nothing() as rollback, explaining_shortage():
+        with self._all_or_nothing() as rollback, self._use_of_device(), explaining_shortage():
             budget = Budget(self.max_time)
             is_warm = self.warm_start and self.__sklearn_is_fitted__()
 
@@ -202,7 +202,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         from sknest._training import steps
 
         self._check_params()
-        with self._use_of_device(), self._all_or_nothing() as rollback, explaining_shortage():
+        with self._all_or_nothing() as rollback, self._use_of_device(), explaining_shortage():
             is_first_call = not self.__sklearn_is_fitted__()
 
             # Read. Of data in blocks, a sample is drawn only if something is to be learned from it.

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -22,7 +22,7 @@ from sknest._formula.graph import Recorder
 _DTYPES = {"b": np.dtype(bool), "i": np.dtype(np.int64), "f": np.dtype(np.float64)}
 _MAX_INTEGER = 2.0**53
 _SHAPE_METHODS = "copy", "flatten", "ravel", "reshape", "squeeze", "swapaxes", "transpose"
-_NUMPY_METHODS = "sum", "mean", "prod", "max", "min", "any", "all", "cumsum", "dot", "clip", "take"
+_NUMPY_METHODS = "sum", "mean", "prod", "max", "min", "any", "all", "cumsum", "dot", "take"
 _MASK_REMEDY = "Choose between values with np.where."
 _FLOAT_REMEDY = "Multiply an operand by 1.0 first."
 
@@ -209,6 +209,10 @@ class FormulaArray(NDArrayOperatorsMixin):
             return self
         converted = self.result(self.cells, np.float64, [])
         return converted.as_scalar() if self.is_scalar else converted
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **options: Any) -> Any:
+        """Before NumPy 2.1, ``np.clip`` has other names for the limits, and needs both."""
+        return np.clip(cast(Any, self), min, max, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name in _SHAPE_METHODS:

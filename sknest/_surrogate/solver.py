@@ -1,4 +1,4 @@
-"""solver="evidence". docs/surrogates.md states its rules."""
+"""solver="evidence". docs/reference/fitting.md states its limits."""
 
 from __future__ import annotations
 

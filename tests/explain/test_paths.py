@@ -110,7 +110,7 @@ class TestEachEngine:
         assert_allclose(explain(model, X[:2], background).values, built.values, atol=1e-4)
 
     def test_a_wide_sparse_table_is_explained_in_bounded_memory(self):
-        wide = sparse.random_array((200, 2000), density=0.01, format="csr", rng=0)
+        wide = sparse.random_array((200, 2000), density=0.01, format="csr", random_state=0)
         model = regressor(feature_channels=0, max_iter=1).fit(wide, wide.sum(axis=1))
         explain(model, wide[:1], wide[1:2])  # It may compile.
         tracemalloc.start()

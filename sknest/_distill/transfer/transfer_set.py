@@ -110,7 +110,8 @@ def _batches(n_rows: int, max_size: int, budget: Budget) -> Iterator[slice]:
 
 def _new_rows(test: LabelledRows, X: Any) -> LabelledRows:
     """Leave out the rows that X has too, unless it has nearly all that are possible."""
-    new = np.flatnonzero(~np.isin(_hashes(test.X), _hashes(X)))
+    # With few hashes, NumPy 2.0 would choose a lookup table, and overflow in it.
+    new = np.flatnonzero(~np.isin(_hashes(test.X), _hashes(X), kind="sort"))
     if len(new) < _MIN_NEW_SHARE * len(test.outputs):
         return test
     return LabelledRows(test.X[new], test.outputs[new])

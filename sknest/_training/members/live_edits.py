@@ -1,6 +1,6 @@
 """Follow what a user does to a member through ``nets_``, ``module_`` or a callback.
 
-An edit counts, or is refused by name; docs/modules.md has the table. The folded form, the kernels
+An edit counts, or is refused by name; docs/pytorch.md has the table. The folded form, the kernels
 and the solvers ask `EditableNet` whether they still agree with the torch module.
 """
 

@@ -45,7 +45,12 @@ def test_dicts_in_any_order_give_what_their_frame_gives(n_rows):
 def test_a_classifier_takes_rows_from_json_and_from_a_form(n_rows):
     model = classifier(max_iter=2).fit(X, np.where(y > 2, "high", "low"))
     from_json = json.loads(json.dumps(ROWS[:n_rows]))
-    as_text = X[:n_rows].astype(object).fillna("").map(str).to_dict("records")
+    as_text = (
+        X[:n_rows]
+        .astype(object)
+        .map(lambda cell: "" if pd.isna(cell) else str(cell))
+        .to_dict("records")
+    )
     for method in model.predict, model.predict_proba, model.predict_log_proba:
         assert_array_equal(method(from_json), method(X[:n_rows]), strict=True)
         assert_array_equal(method(as_text), method(X[:n_rows]), strict=True)

@@ -113,7 +113,9 @@ def test_auto_ends_on_the_cpu_if_one_member_is_too_much(simulator, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "params", [LBFGS, {"skorch_callbacks": [LRScheduler("StepLR", step_size=1)]}], ids=str
+    "params",
+    [LBFGS, {"skorch_callbacks": [LRScheduler("StepLR", step_size=1)]}],
+    ids=["lbfgs", "callback"],
 )
 def test_a_member_that_trains_alone_starts_again_on_the_cpu(params, simulator, monkeypatch):
     model = regressor(**params, device="auto", max_iter=3)
