@@ -175,6 +175,12 @@ class Net(EditableNet):
         """A checkpoint pickles the net in the middle of a fit. Leave out the validation rows."""
         return super().__getstate__() | {"train_split": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # skorch asks torch.load for the weights only, which torch 2.16 refuses for the tensors of
+        # a pickle. That pickle could run any code anyway. Checkpoints keep the safe default.
+        super().__setstate__(state | {"torch_load_kwargs": {"weights_only": False}})
+        self.torch_load_kwargs = state["torch_load_kwargs"]
+
     def get_default_callbacks(self) -> list[tuple[str, Callback]]:
         return [("epoch_timer", EpochTimer())]
 
