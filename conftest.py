@@ -9,5 +9,5 @@ if Version(version("scikit-learn")) >= Version("1.10") and version("skl2onnx") =
     collect_ignore = ["sknest/_export/onnx/skl2onnx_step.py", "tests/export/onnx/test_skl2onnx.py"]
 
     def pytest_runtest_setup(item):
-        if item.name.endswith("[docs/onnx.md]"):
+        if item.name.endswith("[docs/reference/exports.md]"):
             pytest.skip("skl2onnx 1.20 imports a class that scikit-learn has removed")

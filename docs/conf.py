@@ -21,6 +21,9 @@ numpydoc_show_class_members = False
 html_theme = "furo"
 html_title = f"sknest {release}"
 html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["sknest.css"]
+smartquotes = False  # It would curl the quotes in default="auto".
 
 
 def unlink_scikit_learn(app, env, node, text):
