@@ -6,7 +6,10 @@ import pytest
 from packaging.version import Version
 
 if Version(version("scikit-learn")) >= Version("1.10") and version("skl2onnx") == "1.20.0":
-    collect_ignore = ["sknest/_export/onnx/skl2onnx_step.py", "tests/export/onnx/test_skl2onnx.py"]
+
+    def pytest_ignore_collect(collection_path):
+        # Any other answer than None would overrule the lists in other conftest.py files.
+        return collection_path.name in ("skl2onnx_step.py", "test_skl2onnx.py") or None
 
     def pytest_runtest_setup(item):
         if item.name.endswith("[docs/reference/exports.md]"):

@@ -18,6 +18,7 @@ from sknest._approximators.training_points import (
     within_box,
 )
 from sknest._data.column_labels import check_labels, column_labels
+from sknest._data.reading.records import is_records
 from sknest._io.state import StorableEstimator
 from sknest._migrations import State
 from sknest._utils.progress import blocks
@@ -178,6 +179,11 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
     def _check_points(self, X: ArrayLike) -> np.ndarray:
         """Return X as float64, if it has the fitted columns and is near enough to the box."""
         check_is_fitted(self)
+        if is_records(X):
+            raise TypeError(
+                f"{type(self).__name__} takes an array or a data frame, and got a list of dicts. "
+                "Pass pandas.DataFrame(rows), with the columns in the order of the features."
+            )
         labels = column_labels(X)
         names = self._feature_names()
         table = X
@@ -185,8 +191,16 @@ class Approximator(MultiOutputMixin, RegressorMixin, StorableEstimator, Generic[
             if self._column_labels and labels:
                 check_labels(labels, self._column_labels)
                 # scikit-learn has no record of these labels, and would warn of any strings.
-                table = check_array(X, dtype=np.float64, input_name="X")
-            points = validate_data(self, table, dtype=np.float64, reset=False)
+                table = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
+            points = validate_data(
+                self, table, dtype=np.float64, reset=False, ensure_all_finite="allow-nan"
+            )
+        if np.isnan(points).any():  # scikit-learn's own message would recommend gradient boosting.
+            row = np.isnan(points).any(axis=1).argmax()
+            raise ValueError(
+                f"X contains NaN in row {row}, but an approximator needs a number for every "
+                "feature. Drop that row, or fill it in."
+            )
         if names and labels:  # scikit-learn only warns if these are not strings.
             check_labels(labels, names)
         if self._refuses_far_points:

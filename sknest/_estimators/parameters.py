@@ -75,14 +75,24 @@ class Parameters:
     max_time: float | None = parameter(None, rules.POSITIVE | NONE)
     batch_size: int | str = parameter("auto", AUTO | COUNT)
     learning_rate_init: float | str = parameter("auto", AUTO | rules.POSITIVE)
-    learning_rate: str = parameter("cosine", one_of(*SCHEDULES))
+    learning_rate: str = parameter(
+        "cosine",
+        one_of(*SCHEDULES),
+        advice="It names a schedule. The rate is learning_rate_init, which is best left alone.",
+    )
     activation_lr_factor: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     weight_decay: float | str = parameter("auto", AUTO | rules.NON_NEGATIVE)
     early_stopping: bool | str = parameter("auto", AUTO | BOOLEAN)
-    scoring: str | Callable[..., float] | None = parameter("loss", _SCORING)
+    scoring: str | Callable[..., float] | None = parameter(
+        "loss", _SCORING, advice="Common names are 'roc_auc', 'accuracy' and 'r2'."
+    )
     validation_fraction: float | str = parameter("auto", AUTO | rules.FRACTION)
     n_iter_no_change: int | str = parameter("auto", AUTO | COUNT)
-    n_estimators: int | str = parameter("auto", AUTO | rules.integer(1, 1000))
+    n_estimators: int | str = parameter(
+        "auto",
+        AUTO | rules.integer(1, 1000),
+        advice="It counts whole networks, not trees, so 'auto' is usually best.",
+    )
     warm_start: bool = parameter(False, BOOLEAN)
     categorical_features: Any = parameter("from_dtype", one_of("from_dtype") | ARRAY_LIKE | NONE)
     text_features: Any = parameter("auto", AUTO | ARRAY_LIKE | NONE)

@@ -355,9 +355,10 @@ class NestNetRegressor(RegressorMixin, NestNetEstimator):
             )
         raise ValueError(
             "predict_interval needs held-out rows that this model has never trained on, and it "
-            "has too few or none. They are lost by partial_fit, a warm start on other rows, or "
-            "a change to a member. A model from sknest 0.1 or sknest.distill has none. Call fit "
-            "with X_val, or afresh with early_stopping=True."
+            "has too few or none. By default, fit holds out none from under 20 rows; for so few, "
+            "use presets.surrogate(). They are lost by partial_fit, a warm start on other rows, "
+            "or a change to a member. A model from sknest 0.1 or sknest.distill has none. Call "
+            "fit with X_val, or afresh with early_stopping=True."
         )
 
     def predict_gradient(self, X: Any) -> np.ndarray:

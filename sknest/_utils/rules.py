@@ -88,9 +88,12 @@ class ParameterError(ValueError, TypeError):
     """A bad parameter. It has both bases, as scikit-learn's own error for one has."""
 
 
-def parameter(default: Any, rule: Rule) -> Any:
-    """Declare a field of an estimator. Its constructor only stores; ``fit`` applies the rule."""
-    return dataclasses.field(default=default, metadata={"rule": rule})
+def parameter(default: Any, rule: Rule, advice: str = "") -> Any:
+    """Declare a field of an estimator. Its constructor only stores; ``fit`` applies the rule.
+
+    ``advice`` ends the error for a value that breaks the rule.
+    """
+    return dataclasses.field(default=default, metadata={"rule": rule, "advice": advice})
 
 
 def check_parameters(estimator: Any) -> None:
@@ -101,7 +104,7 @@ def check_parameters(estimator: Any) -> None:
         if rule and not rule.accepts(value):
             raise ParameterError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be "
-                f"{rule.words}. Got {value!r} instead."
+                f"{rule.words}. Got {value!r} instead. {field.metadata['advice']}".rstrip()
             )
 
 

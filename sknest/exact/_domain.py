@@ -17,8 +17,8 @@ Target = Callable[[np.ndarray], Any]
 MAX_VALUE = 1e290
 
 _VECTORISE_ADVICE = (
-    "Work on columns, as in lambda X: np.cos(X[:, 0]), or loop over the rows, as in "
-    "lambda X: [math.cos(x[0]) for x in X]."
+    "Work on columns, as in lambda X: np.cos(X[:, 0]). Unless a bound is to be proved from the "
+    "formula, you may also loop over the rows, as in lambda X: [math.cos(x[0]) for x in X]."
 )
 
 

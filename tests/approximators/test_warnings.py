@@ -114,3 +114,11 @@ class TestShapes:
             model.fit_function(np.linalg.inv)
         assert "many points" not in str(raised.value)
         assert "many points" in raised.value.__notes__[0]
+
+
+def test_rows_as_dicts_and_missing_values_are_refused_with_the_way_out():
+    model = ConstructiveApproximator(n=3, lipschitz=1, bounds=[(0, 1)]).fit_function(np.sin)
+    with pytest.raises(TypeError, match=r"Pass pandas\.DataFrame\(rows\)"):
+        model.predict([{"x": 0.5}])
+    with pytest.raises(ValueError, match="NaN in row 1"):
+        model.predict([[0.5], [np.nan]])

@@ -166,3 +166,17 @@ def test_a_setting_that_cannot_act_says_so(cause, idle):
         model = NestNetRegressor(**small, **idle).fit(X, abs(y))
     assert [each.filename for each in caught] == [__file__]
     assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("params", "advice"),
+    [
+        ({"learning_rate": 0.05}, "learning_rate_init"),
+        ({"scoring": "AUC"}, "roc_auc"),
+        ({"n_estimators": 5000}, "not trees"),
+    ],
+    ids=str,
+)
+def test_a_habit_from_gradient_boosting_gets_advice(params, advice):
+    with pytest.raises(ValueError, match=advice):
+        NestNetRegressor(**params).fit(X, y)

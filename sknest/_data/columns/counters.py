@@ -114,7 +114,9 @@ def _is_counter(context: ColumnContext, j: int) -> bool:
         return False
     values = context.table.numbers(j)[context.rows].astype(np.float64)
     present = values[~np.isnan(values)]
-    if not (np.isfinite(present) & (present >= 0) & (present == np.floor(present))).all():
+    # "PEN-1001" has been read as a negative amount of Peruvian money.
+    has_one_sign = (present >= 0).all() or (present < 0).all()
+    if not (has_one_sign and (np.isfinite(present) & (present == np.floor(present))).all()):
         return False
     if pattern is _LIBRARY_INDEX:
         least_distinct_share = 0.25  # Tables that were joined end to end each count from the start.

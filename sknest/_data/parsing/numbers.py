@@ -27,7 +27,7 @@ _AMOUNT = re.compile(
     (?P<currency> [A-Za-z]{2,3}[.\s] | [A-Z]{3} | [A-Z]{0,3}[^-+(\w\s.,] )? \s*
     (?P<inner_sign> [-+(]? )
     (?P<digits> [.,]?\d (?:[\d.,' ]{0,40}\d)? \.? (?:[eE][-+]?\d{1,3})? )
-    (?P<closing_sign> (?<=\d)[-)] )? \s*
+    (?P<closing_sign> (?<=\d) (?: \) | -(?![^\W\d]) ) )? \s*  # "12-month" has a hyphen, not a sign.
     (?P<unit> [^-+()\d\s.,:;|] [^()\d\t,:;|]{0,15} (?:(?<=[a-z])[23])? | \+ )?
     (?P<last_sign> \)? )
     """,

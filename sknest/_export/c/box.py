@@ -35,7 +35,9 @@ _BODY = """
 """
 
 
-def write_box_program(file: CFile, description: BoxDescription, work_size: int) -> str:
+def write_box_program(
+    file: CFile, description: BoxDescription, work_size: int, needs_libm: bool
+) -> str:
     """Return the whole source, given a file that computes the approximator inside its box.
 
     The file must define ``static void NAME_evaluate(const REAL *x, REAL *out)``, whose local arrays
@@ -48,16 +50,19 @@ def write_box_program(file: CFile, description: BoxDescription, work_size: int) 
     body = _BODY.format(n_features=description.n_features, n_outputs=description.n_outputs)
     file.functions.append(f"{signature(file)}\n{file.substitute(body)}")
 
-    head = _head_comment(file, description, stack_bytes)
+    head = _head_comment(file, description, stack_bytes, needs_libm)
     prototype = declarations([f"{signature(file)};"])
     return "\n\n".join([head, _INCLUDES, prototype, *file.definitions()]) + "\n"
 
 
-def _head_comment(file: CFile, description: BoxDescription, stack_bytes: int) -> str:
+def _head_comment(
+    file: CFile, description: BoxDescription, stack_bytes: int, needs_libm: bool
+) -> str:
+    linking = ", and link it with -lm" if needs_libm else ""
     return comment(
         [
             f"A {escaped(description.kind)}, written by sknest {sknest.__version__}. Compile it as "
-            "C99 or C++, and link it with -lm.",
+            f"C99 or C++{linking}.",
             "",
             f"    {signature(file)};",
             "",

@@ -102,7 +102,7 @@ def write_smooth_program(model: SmoothApproximator, name: str, float_type: Float
         max_terms=max_terms,
     )
     file.functions.append(file.substitute(functions))
-    return write_box_program(file, description, basis_size + max_terms)
+    return write_box_program(file, description, basis_size + max_terms, needs_libm=True)
 
 
 def _write_pieces(file: CFile, tables: ChebyshevTables) -> None:

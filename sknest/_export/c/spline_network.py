@@ -52,7 +52,7 @@ def write_certified_program(model: CertifiedApproximator, name: str, float_type:
     signature = file.substitute("static void NAME_evaluate(const REAL *x, REAL *out)")
     file.functions.append(_function(signature, calls))
     work_size = max(each.network.weight.size for each in networks)
-    return write_box_program(file, description, work_size)
+    return write_box_program(file, description, work_size, needs_libm=False)
 
 
 def _write_network(file: CFile, stem: str, scaled: ScaledNetwork) -> str:

@@ -67,7 +67,8 @@ class ValidationScorer:
             raise ValueError(
                 f"scoring={self.scoring!r} must return one number from {call}. On a member's "
                 f"{len(self.y)} validation rows it raised {type(error).__name__}: {error}\n"
-                'Choose a scorer that suits the task and these rows, or use scoring="loss".'
+                'Choose a scorer that suits the task and these rows, or use scoring="loss". '
+                "To name the positive class, pass make_scorer(metric, pos_label=...)."
             ) from error
 
     def _outputs(

@@ -145,3 +145,11 @@ def test_a_counter_stays_if_it_is_alone_or_constrained():
     table = with_first("id", np.arange(200))
     assert first_column(table[["id"]]) == ("number", "")
     assert first_column(table, monotonic_cst={"id": 1}, activation_init="auto") == ("number", "")
+
+
+@pytest.mark.parametrize("name", ["customer_id", "customerID"])
+@pytest.mark.parametrize("form", ["{}-US", "{:06}-AB", "{} US", "PEN-{}", "{}-"])
+def test_an_identifier_with_letters_or_a_hyphen_has_no_say_in_a_sorted_table(name, form):
+    y = np.sort(np.random.default_rng(0).normal(size=200))
+    X = pd.DataFrame({name: [form.format(1000 + row) for row in range(200)], "x": np.cos(y * 99)})
+    assert regressor(max_iter=1).fit(X, y).columns_[0]["kind"] == "ignored"

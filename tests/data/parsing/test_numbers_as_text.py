@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sknest
+from sknest._data.parsing.numbers import NumberNotation
 from tests.data.sample_columns import fit, kind, read
 from tests.small import regressor
 
@@ -308,3 +309,16 @@ def test_the_bad_cell_of_a_boolean_column_is_the_one_that_is_named():
     model = regressor(max_iter=1).fit(pd.DataFrame({"b": y > 0}), y)
     with pytest.raises(ValueError, match=r"row 2 .* 'x'"):
         model.predict(pd.read_csv(io.StringIO("b\nTrue\nFALSE\nx\n")))
+
+
+@pytest.mark.parametrize(
+    ("cell", "unit", "expected"),
+    [
+        ("12-month", "month", None),
+        ("1001-US", "us", None),
+        ("12.50-", "", -12.5),
+        ("12- €", "€", -12),
+    ],
+)
+def test_a_hyphen_before_a_word_is_no_minus_sign(cell, unit, expected):
+    assert NumberNotation(position=0, locale="en", unit=unit).read(cell) == expected
