@@ -1,7 +1,8 @@
 """The default estimators on real tables, as ratios to HistGradientBoosting with early stopping.
 
 Everything runs on one thread. The slow peers are read from results/tabular_peers.csv; delete a
-row to measure it again. They are optional: pip install catboost pytabkit.
+row to measure it again. They were timed on a slower processor, so their times overstate
+their cost. They are optional: pip install catboost pytabkit.
 """
 
 import time

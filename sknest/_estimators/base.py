@@ -311,21 +311,19 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         directions = read_monotonic_cst(self.monotonic_cst, n_columns, names)
         return self._all_params() | listed | {"monotonic_cst": directions}
 
-    def _training_device(self, store: MemberStore) -> Any:
-        """A model that `to` has moved stays there, until the parameter is changed."""
-        was_moved = store.device_param_when_moved == str(self.device)
-        return store.device if was_moved else self.device
-
     def _use_of_device(self) -> AbstractContextManager[Any]:
         from sknest._training import steps
 
-        is_fitted = self.__sklearn_is_fitted__()
-        moved_to = self._training_device(self._store) if is_fitted else self.device
-        return steps.exclusive_use_by_caller([self.device, moved_to], self.n_jobs)
+        used = [self.device]
+        if self.__sklearn_is_fitted__():
+            used.append(self._store.device)
+        return steps.exclusive_use_by_caller(used, self.n_jobs)
 
     def _run_options(self, store: MemberStore) -> RunOptions:
+        # A model that `to` has moved stays there, until the parameter is changed.
+        was_moved = store.device_param_when_moved == str(self.device)
         return RunOptions(
-            device=self._training_device(store),
+            device=store.device if was_moved else self.device,
             engine=self.engine,
             n_jobs=self.n_jobs,
             callbacks=list(self.skorch_callbacks or ()),

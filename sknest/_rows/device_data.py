@@ -41,6 +41,15 @@ def take_rows(data: EncodedData, rows: np.ndarray, rows_on_device: Tensor) -> li
     return [tensor.index_select(0, rows_on_device) for tensor in copy.tensors]
 
 
+def stream(data: EncodedData, device: torch.device) -> None:
+    """Drop the data's copy on a device, and send its rows a few at a time from now on."""
+    data.on_devices[device] = None
+
+
+def is_streamed(data: EncodedData, device: torch.device) -> bool:
+    return device in data.on_devices and data.on_devices[device] is None
+
+
 def _copy_if_it_fits(data: EncodedData, device: torch.device) -> _DeviceCopy | None:
     """A member with target statistics has a table of its own, so there can be many copies.
 

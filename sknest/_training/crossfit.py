@@ -139,4 +139,6 @@ def _append_statistics(part: LevelStatistics, data: EncodedData, table: np.ndarr
     columns = zip(part.starts[:-1], _codes(part, data), strict=True)
     statistics = [table[start + codes] for start, codes in columns]
     X = np.concatenate([data.X, *statistics], axis=1, dtype=data.X.dtype)
-    return EncodedData(X, data.y, data.weight, level_statistics=table)
+    # Where the data is streamed, so is this wider copy.
+    streamed = {device: None for device, copy in data.on_devices.items() if copy is None}
+    return EncodedData(X, data.y, data.weight, level_statistics=table, on_devices=streamed)

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from sknest._engines.stacked.engine import StackedEngine
 from sknest._model.isolation import ordinary_torch
+from sknest._rows.device_data import is_streamed, stream
 from sknest._rows.folds import Fold
 from sknest._rows.held_out import HeldOutOutputs
 from sknest._rows.subset import RowSubset
@@ -22,6 +24,8 @@ from sknest._training.monitor import Monitor
 from sknest._training.resources import devices
 from sknest._training.resources.budget import Allowance, Clock
 from sknest._training.resources.cost import Workload
+from sknest._training.resources.device_lock import exclusive_use
+from sknest._training.resources.memory import is_out_of_memory
 from sknest._training.select_engine import EngineChoice, select_engine
 from sknest._utils.rollback import rolling_back_on_failure
 from sknest._utils.warn import warn
@@ -80,17 +84,16 @@ def _join_folds(arguments: Sequence[Any]) -> list[Fold]:
 
 
 def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
-    use_of_device = devices.exclusive_use(spec.nets[0].device)
+    use_of_device = exclusive_use(spec.nets[0].device)
     if spec.device_request:
-        use_of_device = devices.exclusive_use(spec.device_request.device)
+        use_of_device = exclusive_use(spec.device_request.device)
 
     with spec.monitor.running(), use_of_device, ordinary_torch():
         clock = Clock(spec.allowance)
         engines = spec.engines
         if spec.device_request:
             device = devices.choose(*spec.device_request)
-            for net in spec.nets:
-                net.move(device)
+            devices.move_or_stay_on_cpu(partial(_move, spec.nets), device, spec.may_leave_gpu)
             engines = [select_engine(net, engines[0].requested) for net in spec.nets]
 
         folds = _join_folds(fold_arguments)
@@ -101,28 +104,39 @@ def run_job(spec: JobSpec, *fold_arguments: Any) -> list[MemberResult]:
             results = _train_on_gpu(tasks, spec, clock)
 
         if spec.device_request:
-            for net in spec.nets:
-                net.move("cpu")  # The caller's machine may have no GPU.
+            _move(spec.nets, "cpu")  # The caller's machine may have no GPU.
         return results
 
 
+def _move(nets: list[Net], device: str) -> None:
+    for net in nets:
+        net.move(device)
+
+
 def _train_on_gpu(tasks: list[_Task], spec: JobSpec, clock: Clock) -> list[MemberResult]:
-    """If the memory runs out, start again with half of the stack, and at last on the CPU."""
+    """If the memory runs out, start again with the data in batches, then with half of the stack,
+    and at last on the CPU."""
+    device = torch.device(tasks[0].net.device)
+    tables = [rows.data for task in tasks for rows in task.fold if rows is not None]
+    may_hold_data = not all(is_streamed(table, device) for table in tables)
     try:
         with rolling_back_on_failure() as rollback:
             keep_training_state([task.net for task in tasks], rollback)
             return _train(tasks, spec.monitor, clock)
     except RuntimeError as error:
-        has_way_out = len(tasks) > 1 or spec.may_leave_gpu
-        if not (devices.is_out_of_memory(error) and has_way_out):
+        has_way_out = may_hold_data or len(tasks) > 1 or spec.may_leave_gpu
+        if not (is_out_of_memory(error) and has_way_out):
             raise
 
     # This stands outside the handler, whose traceback holds on to the attempt's tensors.
+    if may_hold_data:
+        _warn_of_restart("the data is sent in batches")
+        for table in tables:
+            stream(table, device)
+        return _train_on_gpu(tasks, spec, clock)
+
     if len(tasks) > 1:
-        warn(
-            "The GPU ran out of memory, so fewer members train at once. That is slower, and "
-            "changes the model's rounding. To avoid it, lower batch_size or hidden_layer_sizes."
-        )
+        _warn_of_restart("fewer members train at once, which changes the model's rounding")
         middle = len(tasks) // 2
         first_results = _train_on_gpu(tasks[:middle], spec, clock.share(2))
         return first_results + _train_on_gpu(tasks[middle:], spec, clock)
@@ -132,6 +146,13 @@ def _train_on_gpu(tasks: list[_Task], spec: JobSpec, clock: Clock) -> list[Membe
     task.net.move("cpu")
     engine = select_engine(task.net, task.engine.requested)
     return _train([task._replace(engine=engine)], spec.monitor, clock)
+
+
+def _warn_of_restart(change: str) -> None:
+    warn(
+        f"The GPU ran out of memory, so some members start again, and {change}. That is slower. To "
+        "avoid it, lower batch_size or hidden_layer_sizes."
+    )
 
 
 def _train(tasks: list[_Task], monitor: Monitor, clock: Clock) -> list[MemberResult]:

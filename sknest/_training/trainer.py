@@ -24,6 +24,7 @@ from sknest._training.plan import Plan, RunOptions
 from sknest._training.resources import devices, memory
 from sknest._training.resources.budget import Budget
 from sknest._training.resources.cost import Workload
+from sknest._training.resources.device_lock import allows_threads
 from sknest._training.resources.workers import Workers
 from sknest._training.select_engine import (
     EngineChoice,
@@ -138,15 +139,9 @@ def _place_members(
         request = DeviceRequest(options.device, workload, workers.size)
         return _Placement(workers, engines, request, may_leave_gpu)
 
-    if not devices.allows_threads(device):
+    if not allows_threads(device):
         workers = Workers(1)  # Even if the user has asked for more.
-    try:
-        store.move(device)
-    except RuntimeError as error:
-        if not (may_leave_gpu and devices.is_out_of_memory(error)):
-            raise
-        devices.warn_of_move_to_cpu()
-        store.move("cpu")
+    if not devices.move_or_stay_on_cpu(store.move, device, may_leave_gpu):
         return _place_members(store, plan, replace(options, device="cpu"), data)
     return _Placement(workers, engines, None, may_leave_gpu)
 

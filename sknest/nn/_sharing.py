@@ -49,5 +49,6 @@ def _stand_in(module: nn.Module, seen: set[nn.Module]) -> nn.Module:
     if not replacements:
         return module
     shallow_copy = object.__new__(type(module))  # Parametrized modules refuse copy.copy.
-    vars(shallow_copy).update(vars(module) | replacements)
+    vars(shallow_copy).update(vars(module))
+    vars(shallow_copy).update(replacements)
     return shallow_copy

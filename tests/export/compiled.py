@@ -29,7 +29,14 @@ def run(program, *arguments, folder):
 
 
 def gcc(*arguments, folder):
-    run("gcc", "-std=c99", *WARNINGS, *arguments, "-lm", folder=folder)
+    links = not {"-c", "-S", "-fsyntax-only"} & set(arguments)
+    libraries = ["-lm"] if links else []  # clang warns of one that it does not use.
+    run("gcc", "-std=c99", *WARNINGS, *arguments, *libraries, folder=folder)
+
+
+def is_clang():
+    """On macOS, that is what gcc stands for."""
+    return "clang" in run("gcc", "--version", folder=None)
 
 
 class CompiledModel:

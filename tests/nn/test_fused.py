@@ -163,6 +163,7 @@ def test_a_captured_graph_works_on_new_input(capture):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has removed it")
 def test_a_trace_works_on_new_input():
     activation, x = shaken(), random(9, seed=1)
     torch.testing.assert_close(torch.jit.trace(activation, random(9))(x), activation(x))

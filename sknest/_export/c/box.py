@@ -13,6 +13,16 @@ _INCLUDES = """\
 #if (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(__FAST_MATH__) \\
     || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__)
 #error "The error bounds need IEEE arithmetic. Compile without -ffast-math and its parts."
+#endif
+
+/* clang does not report those parts, but it can turn them off. */
+#if defined(__clang__) && __clang_major__ >= 12
+#pragma float_control(precise, on, push)
+#endif"""
+
+_END = """\
+#if defined(__clang__) && __clang_major__ >= 12
+#pragma float_control(pop)
 #endif"""
 
 _BODY = """
@@ -52,7 +62,7 @@ def write_box_program(
 
     head = _head_comment(file, description, stack_bytes, needs_libm)
     prototype = declarations([f"{signature(file)};"])
-    return "\n\n".join([head, _INCLUDES, prototype, *file.definitions()]) + "\n"
+    return "\n\n".join([head, _INCLUDES, prototype, *file.definitions(), _END]) + "\n"
 
 
 def _head_comment(

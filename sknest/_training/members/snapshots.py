@@ -94,6 +94,7 @@ def keep_training_state(nets: list[Net], rollback: Rollback) -> None:
     keep_nets(nets, rollback)
     for net in nets:
         for _, callback in net.callbacks_:
+            rollback.add(partial(vars(callback).update, deepcopy(vars(callback))))
             rollback.keep_attributes(callback)
         for group in net.optimizer_.param_groups:
             rollback.keep_dict(group)

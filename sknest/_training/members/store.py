@@ -12,6 +12,7 @@ import numpy as np
 from sknest._model.ensemble import Ensemble, MemberState
 from sknest._model.losses import Loss
 from sknest._training.members.curves import LossCurves
+from sknest._training.resources.device_lock import exclusive_use
 from sknest._training.trained_model import FitResults, TrainedModel
 from sknest._utils.rollback import Rollback
 
@@ -42,8 +43,9 @@ class MemberStore:
     @property
     def model(self) -> TrainedModel:
         """The model as it is or, while a call is training it, as it was before."""
-        if self._is_exposed():  # Asked first, as a forked child may inherit the lock held.
-            with self._lock:
+        # These are asked first: a forked child may inherit a lock held, and a fit holds one long.
+        if self._is_exposed() and not self._is_training:
+            with exclusive_use(self.device), self._lock:
                 if not self._is_training:
                     self.committed = self.snapshot()
         return self.committed
@@ -66,7 +68,9 @@ class MemberStore:
     def nets(self) -> list[Net]:
         from sknest._training.members.snapshots import build_net
 
-        with self._lock:
+        if self._nets is not None:
+            return self._nets
+        with exclusive_use(self.device), self._lock:
             if self._nets is None:
                 ensemble = self.committed.ensemble
                 loss = ensemble.targets.loss
@@ -86,15 +90,16 @@ class MemberStore:
         return not nets or any(net.exposed_ for net in nets)  # Only a user can empty the list.
 
     def move(self, device: str) -> None:
-        for net in self._nets or ():
-            net.move(device)
+        with exclusive_use(self.device, device):
+            for net in self._nets or ():
+                net.move(device)
         self.device = device
 
     def begin_training(self, rollback: Rollback) -> None:
         """Freeze `model` until `end_training`, and register all that training may change."""
         from sknest._training.members.snapshots import keep_nets
 
-        with self._lock:
+        with exclusive_use(self.device), self._lock:
             self.committed = self.model
             nets = self.nets
             rollback.keep_attributes(self)

@@ -1,6 +1,6 @@
 """Check the ``device`` parameter, and choose the device that a fit runs on."""
 
-import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,14 +9,14 @@ import torch
 from sknest._model.ensemble import Ensemble
 from sknest._model.isolation import ordinary_torch
 from sknest._training.resources.cost import Workload
+from sknest._training.resources.device_lock import allows_threads, exclusive_use
+from sknest._training.resources.memory import is_out_of_memory
 from sknest._training.resources.workers import Workers
 from sknest._utils.warn import warn
 
 _GPU = "cuda"  # The one kind of GPU that "auto" may take.
 _KINDS = ("cpu", "cuda", "mps")  # The kinds that a user may ask for.
 _MIN_GPU_SPEEDUP = 2  # A GPU's time is only an estimate, so it has to promise this much.
-_SINGLE_THREADED = "mps"  # Two threads on it can kill the process: PyTorch's issue 197805.
-_SINGLE_THREAD_LOCK = threading.RLock()
 
 
 def check_device_name(device: Any) -> None:
@@ -104,15 +104,6 @@ def choose(device: Any, workload: Workload, n_threads: int) -> str:
     return name
 
 
-def allows_threads(device: Any) -> bool:
-    return device == "auto" or torch.device(device).type != _SINGLE_THREADED
-
-
-def exclusive_use(device: Any) -> AbstractContextManager[Any]:
-    """Make the jobs of all threads take turns, if this device cannot bear two at once."""
-    return nullcontext() if allows_threads(device) else _SINGLE_THREAD_LOCK
-
-
 def exclusive_use_by_caller(used: list[Any], n_jobs: int | None) -> AbstractContextManager[Any]:
     """Like `exclusive_use`, for a whole call that may use any of these devices.
 
@@ -121,13 +112,7 @@ def exclusive_use_by_caller(used: list[Any], n_jobs: int | None) -> AbstractCont
     """
     if all(map(allows_threads, used)) or Workers.of(n_jobs, n_members=2).are_remote:
         return nullcontext()
-    return _SINGLE_THREAD_LOCK
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """torch's allocator, CUDA's driver, cuBLAS and MPS each have their own way to say so."""
-    message = str(error)
-    return "out of memory" in message or "ALLOC_FAILED" in message
+    return exclusive_use(*used)
 
 
 def warn_of_move_to_cpu() -> None:
@@ -135,6 +120,19 @@ def warn_of_move_to_cpu() -> None:
         'device="auto" ran out of GPU memory, and goes on with the CPU. To stay on the GPU, '
         'lower batch_size or hidden_layer_sizes. To skip the attempt, set device="cpu".'
     )
+
+
+def move_or_stay_on_cpu(move: Callable[[str], None], device: str, may_leave_gpu: bool) -> bool:
+    """Call ``move(device)``. If a GPU has no room, move to the CPU instead, and return False."""
+    try:
+        move(device)
+    except RuntimeError as error:
+        if device == "cpu" or not (may_leave_gpu and is_out_of_memory(error)):
+            raise
+        warn_of_move_to_cpu()
+        move("cpu")
+        return False
+    return True
 
 
 def _try_out(device: str) -> None:

@@ -59,13 +59,19 @@ def _free_bytes() -> int:
     return max(min(free), 0)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Python, torch's allocators, CUDA's driver, cuBLAS and MPS each say so in their own way."""
+    message = str(error).lower()
+    phrases = "allocate", "out of memory", "alloc_failed"
+    return isinstance(error, MemoryError) or any(phrase in message for phrase in phrases)
+
+
 @contextmanager
 def explaining_shortage() -> Iterator[None]:
     """Add advice to a failed allocation, since `check_free_memory` counts only the least need."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        message = str(error)
-        if not (isinstance(error, MemoryError) or "allocate" in message.lower()):
+        if not is_out_of_memory(error):
             raise
-        raise MemoryError(f"Training ran out of memory ({message:.200}). {_WAY_OUT}") from error
+        raise MemoryError(f"Training ran out of memory ({error!s:.200}). {_WAY_OUT}") from error

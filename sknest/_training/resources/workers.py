@@ -48,6 +48,9 @@ class Workers(NamedTuple):
             jobs = (parallel.delayed(function)(*arguments) for arguments in calls)
             return parallel.Parallel(n_jobs=self.size, prefer="threads")(jobs)
 
+        if self.size == 1:  # Dask's back end would send the calls away even so.
+            return [function(*arguments) for arguments in calls]
+
         # scikit-learn's Parallel empties and refills the warning filters around each call. Threads
         # share those, and would leave them changed.
         config = get_config()

@@ -1,6 +1,7 @@
 """The files of a SmoothApproximator: their interface, their text, and what is refused."""
 
 import copy
+import re
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from sknest import SmoothApproximator, to_c, to_onnx
-from tests.export.compiled import WARNINGS, gcc, needs_linux, run
+from tests.export.compiled import WARNINGS, gcc, is_clang, needs_linux, run
 
 ODD_NAME = 'a */ #error "x" /* ??/\n{0} NAME_ REAL \\'
 
@@ -96,6 +97,10 @@ int main(void)
 @pytest.mark.parametrize("flag", ["-ffast-math", "-funsafe-math-optimizations"])
 def test_the_c_file_refuses_flags_that_void_its_bound(flag, zero, tmp_path):
     to_c(zero, tmp_path / "model.c")
+    if is_clang() and flag != "-ffast-math":  # The file turns the flag off instead.
+        gcc(flag, "-O2", "-S", "-emit-llvm", "model.c", folder=tmp_path)
+        assert not re.search(r"\b(reassoc|arcp)\b", (tmp_path / "model.ll").read_text())
+        return
     with pytest.raises(AssertionError, match="need IEEE arithmetic"):
         gcc(flag, "-c", "model.c", folder=tmp_path)
 

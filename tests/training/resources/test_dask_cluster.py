@@ -38,6 +38,18 @@ def client():
         yield it
 
 
+def test_one_job_stays_in_this_process(client):
+    """It was placed on this machine's devices, and may hold the lock of one."""
+
+    class RecordProcess(Callback):
+        def on_epoch_end(self, net, **kwargs):
+            net.history.record("process", os.getpid())
+
+    with joblib.parallel_config(backend="dask"):
+        model = NestNetRegressor(**SMALL, n_jobs=1, skorch_callbacks=[RecordProcess()]).fit(X, y)
+    assert {net.history[-1, "process"] for net in model.nets_} == {os.getpid()}
+
+
 def test_members_train_on_the_workers_as_they_do_here(client):
     class RecordProcess(Callback):
         def on_epoch_end(self, net, **kwargs):

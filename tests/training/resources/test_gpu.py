@@ -20,7 +20,7 @@ import sknest
 from sknest import NestNetClassifier, NestNetRegressor
 from sknest._engines.stacked import engine
 from sknest._rows import device_data
-from sknest._training.resources import devices
+from sknest._training.resources import device_lock, devices
 from tests.small import LBFGS, RaiseAt, classifier, halves, plane, regressor
 
 X, y = plane(96)
@@ -349,7 +349,7 @@ def test_the_changing_threshold_of_the_sparsity_is_no_argument_of_an_operation(s
 
 
 def test_one_thread_at_a_time_trains_on_a_device_like_mps(simulator, monkeypatch):
-    monkeypatch.setattr(devices, "_SINGLE_THREADED", "sim")
+    monkeypatch.setattr(device_lock, "_SINGLE_THREADED", "sim")
     threads, count_operation = [], simulator._count
 
     def record(*args, **kwargs):
@@ -365,3 +365,16 @@ def test_one_thread_at_a_time_trains_on_a_device_like_mps(simulator, monkeypatch
     with ThreadPoolExecutor(2) as search:
         list(search.map(lambda each: each.fit(X, y), [clone(model), clone(model)]))
     assert len(list(groupby(threads))) <= 2  # One whole fit, and then the other.
+
+
+def test_every_use_of_a_device_like_mps_holds_its_lock(simulator, monkeypatch):
+    monkeypatch.setattr(device_lock, "_SINGLE_THREADED", "sim")
+    is_held = []
+    monkeypatch.setattr(
+        simulator, "_count", lambda *_, **__: is_held.append(device_lock._LOCK._is_owned())
+    )
+    model = regressor(device="sim", n_estimators=2, max_iter=1).fit(X, y)
+    assert model.nets_  # From now on, a prediction reads them from the device.
+    model.predict(X)
+    model.to("cpu").to("sim").set_params(device="cpu").partial_fit(X, y)
+    assert set(is_held) == {True}

@@ -10,7 +10,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from skorch.callbacks import LRScheduler
+from skorch.callbacks import Callback, LRScheduler
 
 from sknest._engines.stacked.engine import StackedEngine
 from sknest._rows import device_data
@@ -21,6 +21,9 @@ from tests.small import LBFGS, plane, regressor
 
 X, y = plane(96)
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB."
+
+# Sending the data in batches is always tried first.
+pytestmark = pytest.mark.filterwarnings("ignore:.*the data is sent in batches")
 
 
 @pytest.fixture(autouse=True)
@@ -151,6 +154,35 @@ def test_auto_takes_the_cpu_if_the_weights_do_not_fit(simulator, monkeypatch):
         model.fit(X, y)
     assert model.device_ == "cpu"
     assert_allclose(model.predict(X), expected.predict(X), atol=1e-6)
+
+
+class EpochList(Callback):
+    def initialize(self):
+        self.epochs_ = []
+        return self
+
+    def on_epoch_end(self, net, **kwargs):
+        self.epochs_.append(len(net.history))
+
+
+def test_the_data_leaves_the_device_first_and_a_callback_forgets_the_attempt(
+    simulator, monkeypatch
+):
+    model = regressor(device="sim", max_iter=3, skorch_callbacks=[("list", EpochList())])
+    expected = clone(model).fit(X, y).predict(X)
+    gc.collect()
+    infer = Net.infer
+
+    def infer_or_fail(net, x):
+        if len(net.history) == 3 and device_data.resident_bytes(net.device):
+            raise torch.OutOfMemoryError(OUT_OF_MEMORY)
+        return infer(net, x)
+
+    monkeypatch.setattr(Net, "infer", infer_or_fail)
+    with pytest.warns(UserWarning, match="the data is sent in batches"):
+        model.fit(X, y)
+    assert_allclose(model.predict(X), expected, atol=1e-6)
+    assert dict(model.nets_[0].callbacks_)["list"].epochs_ == [1, 2, 3]
 
 
 def test_a_device_that_the_user_named_is_never_left(simulator, monkeypatch):
