@@ -266,6 +266,9 @@ class FittedEstimator(StorableEstimator, EnsembleEstimator):
     def onnx_parser(self) -> Callable[..., Any]:
         """Return the parser that skl2onnx calls when it converts this model.
 
+        This also registers the class with skl2onnx. Call it once yourself before you convert a
+        voting ensemble, whose converter knows only registered classes.
+
         Returns
         -------
         parser : callable

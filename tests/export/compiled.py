@@ -97,7 +97,8 @@ class CompiledModel:
             return np.abs(found - self.model.predict_proba(X)).max()
         expected = self.model.predict(X).reshape(len(found), -1)
         assert found.shape == expected.shape
-        return (np.abs(found - expected) / expected.std(axis=0)).max()
+        spread = np.where(expected.std(axis=0) > 0, expected.std(axis=0), 1)
+        return (np.abs(found - expected) / spread).max()
 
 
 @pytest.fixture

@@ -139,9 +139,11 @@ def test_a_stored_model_has_a_gradient(path):
     is_number = [column["kind"] == "number" for column in model.columns_]
     if isinstance(X, pd.DataFrame):
         for name in X.columns[is_number]:
-            X[name] = X[name].fillna(0) + 0.0123
+            numbers = X[name].replace("[$,]", "", regex=True).astype(float)
+            X[name] = numbers.fillna(0) + 0.0123
     gradient = model.predict_gradient(X)
-    assert np.isnan(gradient[..., np.logical_not(is_number)]).all()
+    has_none = [column["kind"] in ("category", "date", "text") for column in model.columns_]
+    assert np.isnan(gradient[..., has_none]).all()
     for j in np.flatnonzero(is_number):
         assert_close(gradient[..., j], differences(model, X, j, 1e-7, 1e-7), 1e-4)
 

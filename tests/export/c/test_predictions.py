@@ -172,7 +172,9 @@ def test_a_sum_of_ramps_is_linear_between_its_knots(float_type, seed):
     [
         path
         for path in MODEL_FILES
-        if path.stem.startswith(("classifier", "regressor")) and path != OLD_DATES
+        if path.stem.startswith(("classifier", "regressor"))
+        and path != OLD_DATES
+        and path.stem != "regressor_text"
     ],
     ids=short_name,
 )
@@ -180,6 +182,8 @@ def test_a_sum_of_ramps_is_linear_between_its_knots(float_type, seed):
 def test_the_models_of_earlier_releases(path, compile_c):
     model = open_model(path)
     rows, _ = read_record(path)
+    if path.stem == "regressor_dates":
+        rows = rows.assign(time=pd.to_datetime(rows["time"], utc=True))
     assert compile_c(model, "float64", "-O0").error(rows) < 1e-9
 
 

@@ -52,16 +52,22 @@ def test_a_frame_with_strings_and_a_classifier(labels, is_encoded):
     assert_allclose(probabilities, model.predict_proba(TABLE), atol=1e-5)
 
 
+def voting_regressor(members):
+    model = VotingRegressor(members).fit(X, y)
+    model.estimators_[0].onnx_parser()  # skl2onnx does not ask the members of this class.
+    return model
+
+
 def test_two_models_in_one_graph_keep_their_own_weights():
     members = [(name, regressor(max_iter=2, random_state=seed)) for seed, name in enumerate("ab")]
-    model = VotingRegressor(members).fit(X, y)
+    model = voting_regressor(members)
     rows = np.float32(X)
     assert_allclose(run(to_onnx(model, rows), {"X": rows})[0][:, 0], model.predict(X), atol=1e-5)
 
 
 def test_two_models_in_one_graph_take_many_rows_in_blocks():
     members = [(f"width {n}", regressor(max_iter=1, hidden_layer_sizes=n)) for n in (64, 100)]
-    model = VotingRegressor(members).fit(X, y)
+    model = voting_regressor(members)
     rows = np.float32(plane(10_007)[0])
     graph = to_onnx(model, rows)
     assert [node.op_type for node in graph.graph.node].count("Scan") == 2
