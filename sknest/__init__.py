@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sknest._export.onnx.to_onnx import to_onnx
     from sknest._io.save_load import load, save
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CertifiedApproximator",
