@@ -12,6 +12,7 @@ from sknest._data.blocks import RowBlocks, needs_streaming
 from sknest._data.constraints import read_monotonic_cst
 from sknest._data.listed_columns import read_listed_columns
 from sknest._data.sample import Sample, check_alignment, read_groups, read_weights
+from sknest._data.totals import without_totals
 from sknest._data.untransformed import advising_transform_input, check_transformed_alike
 from sknest._estimators import auto
 from sknest._estimators.attributes import FittedEstimator
@@ -293,6 +294,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         check_consistent_length(range(table.shape[0]), y)
 
         given_weight = read_weights(sample_weight, len(y), weight_name)
+        y, given_weight = without_totals(table, y, given_weight, y_name)
         weight = self._weigh(y, given_weight, reference)
         if not (weight.any() or may_be_empty):
             raise ValueError(
