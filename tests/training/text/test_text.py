@@ -107,10 +107,10 @@ def test_addresses_are_found_in_any_script(places, form):
     assert kinds(fit(pd.DataFrame({"a": cells}), chosen.sum(axis=1), max_iter=1)) == ["text"]
 
 
-def test_text_is_found_beside_a_row_of_totals():
+def test_text_is_found_beside_a_subtotal():
     X, y = staff(150)
-    X.loc[150] = 5.0, "Total"
-    assert kinds(fit(X, np.append(y, y.sum()), max_iter=1))[1] == "text"
+    X.loc[150] = 5.0, "Subtotal"
+    assert kinds(fit(X, np.append(y, y[:120].sum()), max_iter=1))[1] == "text"
 
 
 def test_text_is_found_under_weights_of_any_size():
