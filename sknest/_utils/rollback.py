@@ -31,6 +31,23 @@ class Rollback:
     def keep_list(self, items: list[Any]) -> None:
         self.add(partial(_restore_list, items, list(items)))
 
+    def keep_containers(self, outermost: dict[Any, Any]) -> None:
+        """Keep a dict, and the dicts and lists within it at any depth."""
+        waiting: list[Any] = [outermost]
+        seen = set()
+        while waiting:
+            container = waiting.pop()
+            if id(container) in seen:
+                continue
+            seen.add(id(container))
+            if isinstance(container, dict):
+                self.keep_dict(container)
+                contents = list(container.values())
+            else:
+                self.keep_list(container)
+                contents = container
+            waiting.extend(each for each in contents if isinstance(each, dict | list))
+
     def undo(self) -> None:
         """Run the steps, the latest first."""
         for step in reversed(self._steps):

@@ -94,8 +94,7 @@ def keep_training_state(nets: list[Net], rollback: Rollback) -> None:
     keep_nets(nets, rollback)
     for net in nets:
         for _, callback in net.callbacks_:
-            rollback.add(partial(vars(callback).update, deepcopy(vars(callback))))
-            rollback.keep_attributes(callback)
+            rollback.keep_containers(vars(callback))  # It may hold a file, which has no copy.
         for group in net.optimizer_.param_groups:
             rollback.keep_dict(group)
         if net.owns_optimizer:

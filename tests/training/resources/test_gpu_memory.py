@@ -1,6 +1,7 @@
 """What a fit keeps on a GPU, and what it does when that has too little memory."""
 
 import gc
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -158,11 +159,13 @@ def test_auto_takes_the_cpu_if_the_weights_do_not_fit(simulator, monkeypatch):
 
 class EpochList(Callback):
     def initialize(self):
-        self.epochs_ = []
+        self.log_ = {"epochs": []}
+        self.log_["cycle"] = self.log_
+        self.lock_ = threading.Lock()  # Like an open file, it cannot be copied.
         return self
 
     def on_epoch_end(self, net, **kwargs):
-        self.epochs_.append(len(net.history))
+        self.log_["epochs"].append(len(net.history))
 
 
 def test_the_data_leaves_the_device_first_and_a_callback_forgets_the_attempt(
@@ -182,7 +185,7 @@ def test_the_data_leaves_the_device_first_and_a_callback_forgets_the_attempt(
     with pytest.warns(UserWarning, match="the data is sent in batches"):
         model.fit(X, y)
     assert_allclose(model.predict(X), expected, atol=1e-6)
-    assert dict(model.nets_[0].callbacks_)["list"].epochs_ == [1, 2, 3]
+    assert dict(model.nets_[0].callbacks_)["list"].log_["epochs"] == [1, 2, 3]
 
 
 def test_a_device_that_the_user_named_is_never_left(simulator, monkeypatch):
