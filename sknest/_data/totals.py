@@ -1,31 +1,51 @@
 """Find the row of totals that a spreadsheet often has. Trained on, it spoils every prediction."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from sknest._data.cells import is_blank
+from sknest._data.cells import is_blank, is_label_of_totals, number_in_text
+from sknest._data.columns.base import FEW_VALUES
 from sknest._data.table import Table
 from sknest._utils.warn import warn
 
-# A sum must be this many times its largest term. Otherwise a value can reach it by chance, as the
-# last of 1, 2, 4, 8, ... does.
-_MIN_SUM_OVER_LARGEST = 10
+# A total is at least this many times the largest other value. The last of 1, 2, 4, 8, ... is not.
+_MIN_MULTIPLE = 3
+_MIN_MULTIPLE_IF_UNSURE = 10  # Where neither a label nor an exact sum shows what the row is.
+_MIN_ROWS = 6
+_USUAL_GAP_SHARE = 0.1  # In a column with so many gaps, one more shows nothing.
 _ROUNDING = 1e-4  # A sheet that is saved with few digits no longer adds up exactly.
 
 
+class _Excess(NamedTuple):
+    """A value that is at least the sum of the others in its column."""
+
+    position: int
+    multiple: float  # Of the largest other value.
+    is_exact_sum: bool
+
+
 def without_totals(
-    table: Table, y: np.ndarray, weight: np.ndarray, y_name: str
+    table: Table, y: np.ndarray, weight: np.ndarray, y_name: str, weight_name: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return ``y`` and ``weight``. If a row holds totals, warn, and give it no weight."""
     rows = np.flatnonzero(weight)
-    row = _find_row_of_totals(table, y, rows)
+    if len(rows) < _MIN_ROWS:
+        return y, weight
+
+    name, values = y_name, _output_with_clearest_excess(y, rows)
+    row = _row_with_total_target(table, values, rows)
+    if row is None:  # Where y is a rate, the total is in the exposure.
+        name, values = weight_name, weight
+        row = _row_with_total_weight(table, weight, rows)
     if row is None:
         return y, weight
+
+    # A position would mislead, since the rows may have been shuffled or cut into blocks.
     warn(
-        f"Row {row} (counting from 0) looks like a row of totals and was set aside: its {y_name}, "
-        f"{y[row]}, is at least the sum of all the others. Drop the row to avoid this warning. If "
-        "it is a real case, give that row twice."
+        f"The row in which {name} is {values[row]} looks like a row of totals, and was set aside. "
+        "Leave it out when you read the file. If it is a real case, give that row twice."
     )
     y, weight = y.copy(), weight.copy()
     weight[row] = 0
@@ -33,47 +53,97 @@ def without_totals(
     return y, weight
 
 
-def _find_row_of_totals(table: Table, y: np.ndarray, rows: np.ndarray) -> int | None:
-    if y.dtype.kind not in "iuf" or len(rows) <= _MIN_SUM_OVER_LARGEST:
-        return None
-    targets = y.reshape(len(y), -1)[rows].astype(np.float64)
-    targets = (targets / targets.shape[1]).sum(axis=1)  # Unlike mean(), this cannot overflow.
-    position = int(np.abs(targets).argmax())
-    ratio = _ratio_to_sum(targets[position], np.delete(targets, position))
-    if ratio < 1 - _ROUNDING:
-        return None
-    row = int(rows[position])
-    if ratio <= 1 + _ROUNDING:
-        return row
+def _output_with_clearest_excess(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the column of y in which a total stands out most. Others may hold an average."""
+    if y.ndim == 1:
+        return y
 
-    # After a split or a filter, a total exceeds the sum of the rows that are left. But so can one
-    # huge claim, so X must agree.
-    if table.is_sparse:
+    def multiple(output: np.ndarray) -> float:
+        excess = _find_excess(output[rows])
+        return excess.multiple if excess else 0.0
+
+    return max(y.T, key=multiple)
+
+
+def _row_with_total_target(table: Table, targets: np.ndarray, rows: np.ndarray) -> int | None:
+    excess = _find_excess(targets[rows])
+    if excess is None:
         return None
-    other_rows = np.delete(rows, position)
-    for j in range(table.shape[1]):
-        column = table.column(j)
-        if _suits_a_row_of_totals(column[row], column[other_rows]):
+    row = int(rows[excess.position])
+    if excess.is_exact_sum:
+        # Few values, such as the codes of classes, can add up by chance.
+        has_many_values = len(np.unique(targets[rows])) > FEW_VALUES
+        if has_many_values or _count_total_cells(table, row, rows):
             return row
+    return row if _x_shows_totals(table, excess, rows) else None
+
+
+def _row_with_total_weight(table: Table, weight: np.ndarray, rows: np.ndarray) -> int | None:
+    """An exact sum shows nothing here: balancing gives one to the only row of a class."""
+    excess = _find_excess(weight[rows])
+    if excess and _x_shows_totals(table, excess, rows):
+        return int(rows[excess.position])
     return None
 
 
-def _suits_a_row_of_totals(cell: object, other_cells: np.ndarray) -> bool:
-    """Tell whether a cell is its column's only gap, or at least the sum of the other cells."""
-    if is_blank(cell):
-        return not any(map(is_blank, other_cells))
-    if not isinstance(cell, np.integer | np.floating) or other_cells.dtype.kind not in "iuf":
+def _x_shows_totals(table: Table, excess: _Excess, rows: np.ndarray) -> bool:
+    """Tell a total from one huge case, when some of the rows that it sums may be elsewhere."""
+    if table.is_sparse:
         return False
-    others = other_cells[np.isfinite(other_cells)].astype(np.float64)
-    return _ratio_to_sum(float(cell), others) >= 1 - _ROUNDING
+    row = int(rows[excess.position])
+    n_columns = table.shape[1]
+    if any(_is_only_label(table.column(j), row, rows) for j in range(n_columns)):
+        return True
+    if excess.multiple < _MIN_MULTIPLE_IF_UNSURE:
+        return False
+    # A huge case is often huge in one column of X too.
+    return _count_total_cells(table, row, rows) >= max(2, n_columns / 2)
 
 
-def _ratio_to_sum(value: float, others: np.ndarray) -> float:
-    """Return ``value / sum(others)``, or 0 if that sum is too small to stand out."""
-    largest = float(np.abs(others).max(initial=0))
-    if largest == 0 or not math.isfinite(value):
-        return 0.0
-    sum_over_largest = float((others / largest).sum())
-    if abs(sum_over_largest) < _MIN_SUM_OVER_LARGEST:
-        return 0.0
-    return float(value) / largest / sum_over_largest
+def _is_only_label(column: np.ndarray, row: int, rows: np.ndarray) -> bool:
+    """A label that other rows have too, such as "All", is an ordinary level."""
+    label = column[row]
+    if not is_label_of_totals(label):
+        return False
+    return sum(isinstance(cell, str) and cell == label for cell in column[rows]) == 1
+
+
+def _count_total_cells(table: Table, row: int, rows: np.ndarray) -> int:
+    """Count the row's cells that are an unusual gap, or at least the sum of their column."""
+    if table.is_sparse:
+        return 0
+    position = int(np.searchsorted(rows, row))
+    count = 0
+    for j in range(table.shape[1]):
+        cells = table.column(j)[rows]
+        if is_blank(cells[position]):
+            n_other_gaps = sum(map(is_blank, cells)) - 1
+            count += n_other_gaps < _USUAL_GAP_SHARE * len(cells)
+        elif excess := _find_excess(_finite_numbers(cells)):
+            count += excess.position == position
+    return count
+
+
+def _finite_numbers(cells: np.ndarray) -> np.ndarray:
+    """Return a column as floats, with 0 for every cell that holds no finite number."""
+    if cells.dtype.kind not in "biuf":
+        cells = np.array([number_in_text(str(cell)) or 0.0 for cell in cells])
+    return np.where(np.isfinite(cells), cells, 0.0)
+
+
+def _find_excess(values: np.ndarray) -> _Excess | None:
+    if values.dtype.kind not in "iuf":
+        return None
+    values = values.astype(np.float64, copy=False)
+    position = int(np.abs(values).argmax())
+    value, others = float(values[position]), np.delete(values, position)
+    largest = float(np.abs(others).max())
+    multiple = abs(value) / largest if largest else 0.0
+    if multiple < _MIN_MULTIPLE:
+        return None
+
+    # In units of the largest other value, the sum cannot overflow.
+    sum_of_others = float((others / largest).sum()) * math.copysign(1, value)
+    if not 0 < sum_of_others * (1 - _ROUNDING) <= multiple:
+        return None
+    return _Excess(position, multiple, is_exact_sum=multiple <= sum_of_others * (1 + _ROUNDING))

@@ -294,7 +294,7 @@ class NestNetEstimator(Parameters, FittedEstimator, CallbackSupport):
         check_consistent_length(range(table.shape[0]), y)
 
         given_weight = read_weights(sample_weight, len(y), weight_name)
-        y, given_weight = without_totals(table, y, given_weight, y_name)
+        y, given_weight = without_totals(table, y, given_weight, y_name, weight_name)
         weight = self._weigh(y, given_weight, reference)
         if not (weight.any() or may_be_empty):
             raise ValueError(

@@ -26,6 +26,7 @@ def sales():
             "id": np.arange(N_ROWS),
             "day": pd.date_range("2024-01-01", periods=N_ROWS).strftime("%Y-%m-%d"),
             "shop": rng.choice(["north", "south", "east"], N_ROWS),
+            "year": rng.integers(2015, 2024, N_ROWS),
             "units": units,
             "price": price,
             "revenue": (units * price).round(2),
@@ -49,13 +50,14 @@ def kinds(model):
     return [(column["kind"], column["n_levels"]) for column in model.columns_]
 
 
-def rows_set_aside(X, y):
-    _, weight = without_totals(Table(X), np.asarray(y), np.ones(len(y)), "y")
+def rows_set_aside(X, y, weight=None):
+    weight = np.ones(len(y)) if weight is None else np.asarray(weight)
+    _, weight = without_totals(Table(X), np.asarray(y), weight, "y", "sample_weight")
     return np.flatnonzero(weight == 0).tolist()
 
 
 @pytest.mark.filterwarnings("ignore:.* count as missing. 'Total'")
-@pytest.mark.parametrize("label_in", [None, "id", "day", "shop", "price"])
+@pytest.mark.parametrize("label_in", [None, "id", "day", "shop", "year", "price"])
 @pytest.mark.parametrize("summed", [["revenue"], ["units", "price", "revenue"]])
 @pytest.mark.parametrize("kept", [slice(None), slice(30, None)], ids=["whole", "split"])
 def test_a_regressor_is_the_same_as_without_the_totals(label_in, summed, kept):
@@ -85,12 +87,12 @@ def test_totals_among_the_validation_rows_do_not_count():
     clean = sales()
 
     def validation_losses(table):
-        X_val, y_val = split(table[90:])
-        model = regressor(max_iter=2).fit(*split(clean[:90]), X_val=X_val, y_val=y_val)
+        X_val, y_val = split(table[110:])
+        model = regressor(max_iter=2).fit(*split(clean[:110]), X_val=X_val, y_val=y_val)
         return model.validation_loss_curve_
 
     expected = validation_losses(clean)
-    with pytest.warns(UserWarning, match=f"Row 30 .* {SET_ASIDE}.* its y_val"):
+    with pytest.warns(UserWarning, match=f"in which y_val is .* {SET_ASIDE}"):
         losses = validation_losses(with_totals(clean, ["units", "revenue"], "shop"))
     assert_array_equal(losses, expected)
 
@@ -114,7 +116,7 @@ def test_the_callers_arrays_are_left_alone():
     X, y = split(with_totals(sales(), ["revenue"]))
     y, weight = y.to_numpy(copy=True), np.ones(len(y))
     total = y[-1]
-    with pytest.warns(UserWarning, match=f"Row {N_ROWS} .* its y, {total}, "):
+    with pytest.warns(UserWarning, match=f"in which y is {total} {SET_ASIDE}"):
         regressor(max_iter=1).fit(X, y, weight)
     assert y[-1] == total
     assert weight[-1] == 1
@@ -141,13 +143,68 @@ def test_totals_are_found_in_any_place_sign_and_scale(container, seed):
             ]
 
 
+@pytest.mark.parametrize("container", [pd.DataFrame, np.asarray, lambda X: X.to_numpy().tolist()])
+@pytest.mark.parametrize("label_in", [None, "shop"])
+def test_totals_are_found_among_objects_after_a_split(container, label_in):
+    table = with_totals(sales(), ["units", "price", "revenue"], label_in)
+    X, y = split(table[["shop", "units", "price", "revenue"]][30:])
+    with pytest.warns(UserWarning, match=SET_ASIDE):
+        assert rows_set_aside(container(X), y) == [len(y) - 1]
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTAL:", "Grand Total", "Total général", "Summe"])
+def test_a_label_is_enough_beside_formatted_numbers_and_a_long_tail(label):
+    y = np.r_[np.ones(20), 10, 40]  # Ten rows went elsewhere.
+    X = pd.DataFrame({"shop": ["a"] * 21 + [label], "cost": ["$5.00"] * 21 + ["$1,150.00"]})
+    with pytest.warns(UserWarning, match=SET_ASIDE):
+        assert rows_set_aside(X, y) == [21]
+
+
+def test_a_total_in_one_output_is_enough():
+    clean = sales()
+    table = with_totals(clean, ["revenue"]).fillna({"price": clean["price"].mean()})
+    with pytest.warns(UserWarning, match=SET_ASIDE):
+        assert rows_set_aside(table[["units"]], table[["price", "revenue"]]) == [N_ROWS]
+
+
+def test_a_total_of_the_exposure_is_found_beside_an_ordinary_rate():
+    table = with_totals(sales(), ["units", "revenue"], "shop")
+    rate = table["revenue"] / table["units"]
+    with pytest.warns(UserWarning, match=f"in which sample_weight is .* {SET_ASIDE}"):
+        assert rows_set_aside(table[["shop", "day"]], rate, table["units"]) == [N_ROWS]
+
+
+def test_the_weight_that_balances_a_class_of_one_row_is_no_total():
+    rng = np.random.default_rng(0)
+    weight = rng.uniform(1, 2, 100)
+    weight[0] = weight[1:].sum()
+    assert rows_set_aside(rng.normal(size=(100, 3)), np.arange(100) == 0, weight) == []
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pytest.param({"size": 1e6}, id="huge in X too"),
+        pytest.param({"size": np.nan}, id="the only gap"),
+        pytest.param({"cause": "Total loss"}, id="a word"),
+        pytest.param({"cover": "All"}, id="an ordinary level"),
+    ],
+)
+def test_one_huge_claim_is_kept(cells):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"size": rng.uniform(size=60), "cause": "Fire", "cover": ["All", "Part"] * 30})
+    for name, cell in cells.items():
+        X.loc[59, name] = cell
+    assert rows_set_aside(X, np.r_[rng.uniform(size=59), 1e6]) == []
+
+
 @pytest.mark.parametrize(
     "y",
     [
         pytest.param(2.0 ** np.arange(60), id="doubling"),
         pytest.param(np.r_[np.zeros(58), 1, 1], id="two positives"),
         pytest.param(np.r_[np.zeros(54), np.ones(5), 5], id="small counts"),
-        pytest.param(np.r_[np.ones(59), 1e6], id="one huge claim"),
+        pytest.param(np.r_[np.zeros(29), np.ones(30), 30], id="the code of a class"),
         pytest.param(np.r_[np.ones(58), 58, 58], id="given twice"),
         pytest.param(np.full(60, 1e308), id="overflowing sum"),
         pytest.param(np.zeros(60), id="zeros"),
