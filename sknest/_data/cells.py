@@ -20,10 +20,6 @@ _GAP_MARK = re.compile(
     r"\W*|#\D*0?!?|n\W?[ad]\W?|nan|none|null|\\n|nil|missing|unknown|not available|tb[ad]",
     re.IGNORECASE,
 )
-_LABEL_OF_TOTALS = re.compile(
-    r"(grand )?total(s|e| g[eé]n[eé]ral| \d+)?|totaal|sum(a|me)?|gesamt\w*|all|overall",
-    re.IGNORECASE,
-)
 
 
 def is_missing(cell: Any) -> bool:
@@ -43,11 +39,6 @@ def is_blank(cell: Any) -> bool:
 def is_gap_mark(cell: Any) -> bool:
     """Recognise what people write where they have no value, such as "n.a.", "-" or "#N/A"."""
     return isinstance(cell, str) and bool(_GAP_MARK.fullmatch(cell.strip()))
-
-
-def is_label_of_totals(cell: Any) -> bool:
-    """Recognise what people call a row of totals, such as "Grand Total", but not "Total loss"."""
-    return isinstance(cell, str) and bool(_LABEL_OF_TOTALS.fullmatch(cell.strip(" :*")))
 
 
 def number_in_text(text: str | bytes) -> float | None:

@@ -1,11 +1,12 @@
 """Find the row of totals that a spreadsheet often has. Trained on, it spoils every prediction."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
 
-from sknest._data.cells import is_blank, is_label_of_totals, number_in_text
+from sknest._data.cells import is_blank, number_in_text
 from sknest._data.columns.base import FEW_VALUES
 from sknest._data.table import Table
 from sknest._utils.warn import warn
@@ -16,6 +17,10 @@ _MIN_MULTIPLE_IF_UNSURE = 10  # Where neither a label nor an exact sum shows wha
 _MIN_ROWS = 6
 _USUAL_GAP_SHARE = 0.1  # In a column with so many gaps, one more shows nothing.
 _ROUNDING = 1e-4  # A sheet that is saved with few digits no longer adds up exactly.
+_LABEL = re.compile(
+    r"(grand )?total(s|e| g[eé]n[eé]ral| \d+)?|totaal|sum(a|me)?|gesamt\w*|all|overall",
+    re.IGNORECASE,
+)
 
 
 class _Excess(NamedTuple):
@@ -47,6 +52,7 @@ def without_totals(
         f"The row in which {name} is {values[row]} looks like a row of totals, and was set aside. "
         "Leave it out when you read the file. If it is a real case, give that row twice."
     )
+    table.row_of_totals = row
     y, weight = y.copy(), weight.copy()
     weight[row] = 0
     y[row] = y[weight.argmax()]  # A classifier takes its classes from rows without weight too.
@@ -103,7 +109,7 @@ def _x_shows_totals(table: Table, excess: _Excess, rows: np.ndarray) -> bool:
 def _is_only_label(column: np.ndarray, row: int, rows: np.ndarray) -> bool:
     """A label that other rows have too, such as "All", is an ordinary level."""
     label = column[row]
-    if not is_label_of_totals(label):
+    if not (isinstance(label, str) and _LABEL.fullmatch(label.strip(" :*"))):
         return False
     return sum(isinstance(cell, str) and cell == label for cell in column[rows]) == 1
 

@@ -70,6 +70,17 @@ def test_a_regressor_is_the_same_as_without_the_totals(label_in, summed, kept):
     assert_array_equal(model.predict(X), expected.predict(X))
 
 
+def test_a_separator_in_a_total_leaves_its_column_a_quantity():
+    clean = sales()
+    table = with_totals(clean, ["revenue"], "shop")
+    table["units"] = [f"{units:,}" for units in [*clean["units"], clean["units"].sum()]]
+    expected = regressor(max_iter=2).fit(*split(clean))
+    with pytest.warns(UserWarning, match=SET_ASIDE):
+        model = regressor(max_iter=2).fit(*split(table))
+    X, _ = split(clean)
+    assert_array_equal(model.predict(X), expected.predict(X))
+
+
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_a_count_of_positives_is_no_class(class_weight):
     clean = sales().assign(revenue=lambda table: (table["revenue"] > 150).astype(int))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sknest._data.cells import is_blank, is_label_of_totals, short_repr
+from sknest._data.cells import is_blank, short_repr
 from sknest._data.columns.base import FEW_VALUES
 from sknest._data.parsing.cell_counts import CellCounts, UnreadableError
 from sknest._data.parsing.level_effects import has_level_effects
@@ -99,11 +99,10 @@ def _is_text_on_purpose(column: CellCounts) -> bool:
     """Tell whether every cell is a plain number as text. No CSV reader would leave that as text."""
     if column.has_gap_marks:
         return False
-    if not all(isinstance(cell, str) and _match_plain(cell) for cell in column.all_counts):
-        return False
-    # A row of totals has no weight, but its label is enough to make the column text.
+    cells = list(column.all_counts)
     table = column.context.table
-    is_left_out = np.ones(table.shape[0], dtype=bool)
-    is_left_out[column.context.rows] = False
-    left_out = table.cells(column.position, is_left_out)
-    return not any(map(is_label_of_totals, left_out))
+    if table.row_of_totals is not None:  # Its "Total" or "1,250" is enough to make the column text.
+        total = table.column(column.position)[table.row_of_totals]
+        if not is_blank(total):
+            cells.append(total)
+    return all(isinstance(cell, str) and _match_plain(cell) for cell in cells)
