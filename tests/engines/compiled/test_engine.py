@@ -251,5 +251,7 @@ calls.play()
     }  # Such kernels are cached under other names.
     command = [sys.executable, "-c", code]
     done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("within bounds\n", "")
+    assert done.stdout == "within bounds\n"
+    # An emulator reports the signal that ends the process.
+    assert [line for line in done.stderr.splitlines() if not line.startswith("qemu: ")] == []
     assert done.returncode
