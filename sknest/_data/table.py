@@ -54,7 +54,7 @@ class Table:
         # What a call that trains has made of each column of text. Its scores are cross-fitted.
         self.encoded_text: dict[int, np.ndarray] = {}
         self.zones: dict[int, datetime.tzinfo | None] = {}  # Of the columns parsed as dates.
-        self.row_of_totals: int | None = None  # Once one has been set aside.
+        self.rows_of_totals: list[int] = []  # Those that were set aside, subtotals included.
         self._converted: dict[int, np.ndarray] = {}  # The numbers of columns without a notation.
         self._whole_blocks: dict[bytes, np.ndarray] = {}  # See `block`. The key is the columns.
         self._columns: dict[int, np.ndarray] = {}  # Those of a frame are read when needed.

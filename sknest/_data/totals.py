@@ -8,6 +8,7 @@ import numpy as np
 
 from sknest._data.cells import is_blank, number_in_text
 from sknest._data.columns.base import FEW_VALUES
+from sknest._data.subtotals import find_subtotals
 from sknest._data.table import Table
 from sknest._utils.warn import warn
 
@@ -34,28 +35,41 @@ class _Excess(NamedTuple):
 def without_totals(
     table: Table, y: np.ndarray, weight: np.ndarray, y_name: str, weight_name: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``y`` and ``weight``. If a row holds totals, warn, and give it no weight."""
+    """Return ``y`` and ``weight``. Warn of any rows of totals, and give them no weight."""
     rows = np.flatnonzero(weight)
     if len(rows) < _MIN_ROWS:
         return y, weight
 
-    name, values = y_name, _output_with_clearest_excess(y, rows)
-    row = _row_with_total_target(table, values, rows)
+    # The warnings give values. A position would mislead, once rows are shuffled or cut into blocks.
+    targets = _output_with_clearest_excess(y, rows)
+    subtotals = find_subtotals(table, targets, rows)
+    if len(subtotals):
+        warn(
+            f"Subtotals were set aside in {len(subtotals):,} of the rows, such as the one in which "
+            f"{y_name} is {targets[subtotals[0]]}. Leave them out when you read the file. If they "
+            'are real cases, take the word "total" out of their labels.'
+        )
+        rows = np.setdiff1d(rows, subtotals)
+    table.rows_of_totals = subtotals.tolist()
+
+    name, values = y_name, targets
+    row = _row_with_total_target(table, targets, rows)
     if row is None:  # Where y is a rate, the total is in the exposure.
         name, values = weight_name, weight
         row = _row_with_total_weight(table, weight, rows)
-    if row is None:
+    if row is not None:
+        warn(
+            f"The row in which {name} is {values[row]} looks like a row of totals, and was set "
+            "aside. Leave it out when you read the file. If it is a real case, give that row twice."
+        )
+        table.rows_of_totals.append(row)
+    if not table.rows_of_totals:
         return y, weight
 
-    # A position would mislead, since the rows may have been shuffled or cut into blocks.
-    warn(
-        f"The row in which {name} is {values[row]} looks like a row of totals, and was set aside. "
-        "Leave it out when you read the file. If it is a real case, give that row twice."
-    )
-    table.row_of_totals = row
     y, weight = y.copy(), weight.copy()
-    weight[row] = 0
-    y[row] = y[weight.argmax()]  # A classifier takes its classes from rows without weight too.
+    weight[table.rows_of_totals] = 0
+    # A classifier takes its classes from rows without weight too, so they get a real row's y.
+    y[table.rows_of_totals] = y[weight.argmax()]
     return y, weight
 
 
@@ -138,7 +152,7 @@ def _finite_numbers(cells: np.ndarray) -> np.ndarray:
 
 
 def _find_excess(values: np.ndarray) -> _Excess | None:
-    if values.dtype.kind not in "iuf":
+    if values.dtype.kind not in "iuf" or len(values) < _MIN_ROWS:
         return None
     values = values.astype(np.float64, copy=False)
     position = int(np.abs(values).argmax())

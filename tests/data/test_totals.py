@@ -225,3 +225,41 @@ def test_real_rows_are_kept(y):
     X = np.random.default_rng(0).uniform(size=(60, 3))
     X[::2, 0] = X[-1, 0] = np.nan
     assert rows_set_aside(X, y) == []
+
+
+def with_subtotals(table, key, label, grand_total):
+    parts = []
+    for group, rows in table.groupby(key):
+        parts += [
+            rows,
+            pd.DataFrame([{key: label.format(group), "revenue": rows["revenue"].sum()}]),
+        ]
+    if grand_total:
+        parts.append(pd.DataFrame([{key: grand_total, "revenue": table["revenue"].sum()}]))
+    return pd.read_csv(io.StringIO(pd.concat(parts).to_csv(index=False)))
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{SET_ASIDE}", "ignore:.* count as missing. '.*otal")
+@pytest.mark.parametrize("key", ["shop", "year"])
+@pytest.mark.parametrize("label", ["{} Total", "Total {}", "Subtotal", "Total"])
+@pytest.mark.parametrize("grand_total", [None, "Grand Total"])
+def test_a_regressor_is_the_same_as_without_the_subtotals(key, label, grand_total):
+    clean = sales().sort_values(key, kind="stable")
+    expected = regressor(max_iter=2).fit(*split(clean))
+    with pytest.warns(UserWarning, match=f"Subtotals were set aside in {clean[key].nunique()} of"):
+        model = regressor(max_iter=2).fit(*split(with_subtotals(clean, key, label, grand_total)))
+    X, _ = split(clean)
+    assert_array_equal(model.predict(X), expected.predict(X))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["Fire", "Theft", "Total loss"],
+        ["Bilirubin", "Albumin", "Bilirubin total"],
+        ["Young", "Old", "Total"],
+    ],
+)
+def test_an_ordinary_level_with_large_targets_is_kept(levels):
+    X = pd.DataFrame({"kind": levels * 20, "size": np.arange(60.0)})
+    assert rows_set_aside(X, [1.0, 2.0, 50.0] * 20) == []

@@ -99,10 +99,8 @@ def _is_text_on_purpose(column: CellCounts) -> bool:
     """Tell whether every cell is a plain number as text. No CSV reader would leave that as text."""
     if column.has_gap_marks:
         return False
-    cells = list(column.all_counts)
+    # One "Total" or "1,250" in a row of totals is enough to make the column text.
     table = column.context.table
-    if table.row_of_totals is not None:  # Its "Total" or "1,250" is enough to make the column text.
-        total = table.column(column.position)[table.row_of_totals]
-        if not is_blank(total):
-            cells.append(total)
+    totals = table.column(column.position)[table.rows_of_totals]
+    cells = [*column.all_counts, *(cell for cell in totals if not is_blank(cell))]
     return all(isinstance(cell, str) and _match_plain(cell) for cell in cells)

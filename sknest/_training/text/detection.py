@@ -64,7 +64,7 @@ def words_predict(
     means = np.array(
         [(np.bincount(indices, weight * row) / string_weights)[drawn] for row in targets]
     )
-    # One or two outliers, such as subtotals, would hide any effect.
+    # One or two outliers would hide any effect.
     ends = np.sort(means, axis=1)[:, [MIN_ROWS - 1, -MIN_ROWS]]
     means = means.clip(ends[:, :1], ends[:, 1:])
     means -= means.mean(axis=1, keepdims=True)

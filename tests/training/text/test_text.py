@@ -107,9 +107,9 @@ def test_addresses_are_found_in_any_script(places, form):
     assert kinds(fit(pd.DataFrame({"a": cells}), chosen.sum(axis=1), max_iter=1)) == ["text"]
 
 
-def test_text_is_found_beside_a_subtotal():
+def test_text_is_found_beside_a_huge_target():
     X, y = staff(150)
-    X.loc[150] = 5.0, "Subtotal"
+    X.loc[150] = 5.0, "Owner"
     assert kinds(fit(X, np.append(y, y[:120].sum()), max_iter=1))[1] == "text"
 
 
